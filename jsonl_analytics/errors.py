@@ -1,0 +1,17 @@
+"""The exceptions. Bad rows are never exceptions: they are data, in `issues`."""
+
+
+class Error(Exception):
+    """Base of everything this package raises on purpose. The message is one line for the user."""
+
+
+class InputError(Error):
+    """The input cannot be read at all."""
+
+
+class OutputError(Error):
+    """The output cannot be written, or writing it would destroy something."""
+
+
+class UsageError(Error, ValueError):
+    """An argument makes no sense for this data."""

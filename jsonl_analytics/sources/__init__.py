@@ -1,0 +1,1 @@
+"""Paths to chunks of text: folders, archives, compression, encodings and record boundaries."""

@@ -1,0 +1,127 @@
+"""Cuts a stream into chunks that hold whole records, so that each can be read on its own."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from jsonl_analytics.sources.scanner import IsRecord, Scanner, Style, UndecidedError
+from jsonl_analytics.sources.streams import BLOCK_BYTES, Blocks
+
+CHUNK_BYTES = 8 << 20
+HEAD_BYTES = 1 << 16
+MAX_RECORD_BYTES = 256 << 20
+
+_LONE_CR = re.compile(rb"\r(?!\r?\n)")
+_COULD_END_RECORD = re.compile(rb"[\r\n]|\}[ \t,]*\{")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    data: bytes
+    style: Style
+    oversized_lines: int | None = None
+    """Set where the chunk stands in for one record over the limit: the line ends that it held."""
+
+
+def with_lf(data: bytes) -> bytes:
+    """Turn CR line ends into LF, keeping every offset. The CR of a CRLF stays, as white space."""
+    return _LONE_CR.sub(b"\n", data) if b"\r" in data else data
+
+
+def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -> Iterator[Chunk]:
+    pieces = (block[at : at + size] for block in blocks for at in range(0, len(block), size))
+    buffer, wanted = bytearray(), size
+    for piece in pieces:
+        buffer += piece
+        if len(buffer) < wanted:
+            continue
+        if end := _last_record_line(buffer, style) or _last_scanned_record(buffer, style, is_record):
+            yield Chunk(bytes(memoryview(buffer)[:end]), style)
+            del buffer[:end]
+            wanted = size
+        elif len(buffer) > MAX_RECORD_BYTES + HEAD_BYTES:
+            lines, buffer = _skip_record(buffer, pieces, style)
+            yield Chunk(b"", style, lines)
+            wanted = size
+        else:
+            # Doubling keeps the search through one long record linear.
+            wanted = min(2 * len(buffer), MAX_RECORD_BYTES + HEAD_BYTES + 1)
+    if buffer:
+        yield Chunk(bytes(buffer), style)
+
+
+def _record_line(style: Style) -> re.Pattern[bytes]:
+    return re.compile(rb"[\r\n][ \t]{0,%d}\{" % style.indent)
+
+
+def _last_record_line(buffer: bytearray, style: Style) -> int:
+    if buffer.find(b"\n") < 0 and buffer.find(b"\r") < 0:
+        return 0
+    for start in (max(len(buffer) - HEAD_BYTES, 0), 0):
+        if ends := [match.start() + 1 for match in _record_line(style).finditer(buffer, start)]:
+            return ends[-1]
+    return 0
+
+
+def _last_scanned_record(buffer: bytearray, style: Style, is_record: IsRecord) -> int:
+    """The slow way, for a one-line array or a long stretch that is not JSON."""
+    blank = re.match(rb"[ \t\r\n]*\n", buffer)
+    if blank or not _COULD_END_RECORD.search(buffer):
+        return blank.end() if blank else 0
+    text = with_lf(bytes(buffer)).decode("utf-8", "surrogateescape")
+    end, after_object = 0, False
+    with suppress(UndecidedError):
+        for span in Scanner(text, style, is_record, partial=True):
+            if span.starts_line:
+                end = max(end, text.rfind("\n", end, span.start) + 1)
+            elif after_object and text[span.start] == "{":
+                end = span.start
+            after_object = isinstance(span.value, dict)
+    return len(text[:end].encode("utf-8", "surrogateescape"))
+
+
+def _skip_record(buffer: bytearray, pieces: Blocks, style: Style) -> tuple[int, bytearray]:
+    """Drop a record up to the next line that cannot belong to it. Gives its line ends and the rest."""
+    next_line = re.compile(rb"(?:\n|\r(?!\r?\n))(?=[ \t]{0,%d}[^ \t\r\n}])" % style.indent)
+    kept = style.indent + 3
+    lines, data = 0, bytes(buffer[-BLOCK_BYTES:])
+    del buffer[-BLOCK_BYTES:]
+    lines += buffer.count(b"\n")
+    buffer.clear()
+    for piece in itertools.chain([b""], pieces):
+        data += piece
+        if (b"\n" in data or b"\r" in data) and (match := next_line.search(data)):
+            return lines + with_lf(data[: match.end()]).count(b"\n"), bytearray(data[match.end() :])
+        lines += with_lf(data)[:-kept].count(b"\n")
+        data = data[-kept:]
+    return lines + with_lf(data).count(b"\n"), bytearray()
+
+
+def byte_range(path: Path, start: int, end: int, style: Style) -> Blocks:
+    """The records of a plain file whose first line follows a line end in [start, end).
+
+    Ranges that tile a file give each of its bytes once, without looking at each other.
+    """
+    first = _record_line_from(path, start, end, style) if start else 0
+    if first is None:
+        return
+    size = path.stat().st_size
+    left = (_record_line_from(path, end, size, style) or size) - first
+    with path.open("rb") as file:
+        file.seek(first)
+        while block := file.read(min(left, BLOCK_BYTES)):
+            left -= len(block)
+            yield block
+
+
+def _record_line_from(path: Path, start: int, end: int, style: Style) -> int | None:
+    with path.open("rb") as file:
+        for at in range(start, end, HEAD_BYTES):
+            file.seek(at)
+            match = _record_line(style).search(file.read(HEAD_BYTES + style.indent + 1))
+            if match and at + match.start() < end:
+                return at + match.start() + 1
+    return None

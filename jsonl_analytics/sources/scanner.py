@@ -1,0 +1,180 @@
+"""Finds the records in text that is not simply one object a line.
+
+Arrays, pretty-printed records, glued records and damage all come here. The scanner keeps no state
+between records, so it gives the same answer wherever the text was cut into chunks.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+IsRecord = Callable[[dict[str, Any]], bool]
+
+_MAX_RECOVERY_ATTEMPTS = 200
+_LONGEST_TOKEN = 12  # An error this near the end may be a literal or an escape that was cut.
+
+_GAP = re.compile(r"[ \t\r\n,\ufeff]*")
+_LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
+_OPENS_ARRAY = re.compile(r'\[[ \t]*(?:(?:[-+.\w]+|"[^"\n]*")[ \t]*,[ \t]*)*+\{')
+_AFTER_ARRAY = re.compile(r"[ \t\r,;\ufeff]*(?:\n|\Z|[\[{])")
+_AFTER_VALUE = re.compile(r"[ \t\r]*,?[ \t\r]*(?:\n|\Z)|[ \t]*,[ \t]*\{")
+_AFTER_ELEMENT = re.compile(r"[ \t\r]*(?:[,\]{\n]|\Z)")
+_OBJECT_START = re.compile(r'\{\s*"')
+_JSON_START = r'(?:["{}\[\]\d-]|true|false|null|NaN|Infinity)'
+_LOOKS_LIKE_JSON = re.compile(_JSON_START)
+_CLOSING_LINE = re.compile(r"\n[ \t]*\}[ \t\r,]*(?=\n|\Z)")
+
+_decode = json.JSONDecoder().raw_decode
+
+
+class Style(NamedTuple):
+    """How a file lays its records out, as its start shows."""
+
+    indent: int = 0
+    """A line that opens an object, indented this far at most, always starts a record."""
+    array: bool = False
+
+    @classmethod
+    def of(cls, head: bytes) -> "Style":
+        head = head.removeprefix(b"\xef\xbb\xbf")
+        indents = [len(indent) for indent in re.findall(rb"(?:^|[\r\n])([ \t]*)\{", head)]
+        array = re.search(rb"(?:^|[\r\n])[ \t]*\[\s*\{|^\s*\[[ \t]*[\r\n][ \t]", head) is not None
+        # After `[{` or `}, {` the lines that open an object are those of nested ones.
+        hanging = re.search(rb"(?:^|[\r\n])[ \t]*(?:\[|\},)[ \t]*\{", head) is not None
+        return cls(0 if hanging else min(indents, default=0), array)
+
+
+class Broken(NamedTuple):
+    """Why some text is not JSON."""
+
+    code: str
+    message: str
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    value: Any
+    """The decoded value, or a `Broken`."""
+    starts_line: bool
+
+
+class UndecidedError(Exception):
+    """The answer depends on text that has not been read yet."""
+
+
+class Scanner:
+    def __init__(self, text: str, style: Style, is_record: IsRecord, *, partial: bool = False) -> None:
+        self.open_arrays = 0
+        self._text = text
+        self._style = style
+        self._is_record = is_record
+        self._partial = partial
+        self._line_end = -1
+
+    def __iter__(self) -> Iterator[Span]:
+        text, end = self._text, 0
+        while (start := _end_of(_GAP, text, end)) < len(text):
+            starts_line = end == 0 or text.find("\n", end, start) >= 0
+            if text[start] in "[]" and self._is_bracket(start, starts_line):
+                self.open_arrays += 1 if text[start] == "[" else -1
+                end = start + 1
+                continue
+            span = self._read(start, starts_line, follows_comma=text.find(",", end, start) >= 0)
+            yield span
+            end = span.end
+
+    def _is_bracket(self, at: int, starts_line: bool) -> bool:
+        """Whether this bracket belongs to an array of records."""
+        if self._text[at] == "]":
+            return (self._style.array or not starts_line) and bool(_AFTER_ARRAY.match(self._text, at + 1))
+        alone = self._style.array and _LINE_END.match(self._text, at + 1)
+        return bool(alone or _OPENS_ARRAY.match(self._text, at))
+
+    def _read(self, start: int, starts_line: bool, follows_comma: bool) -> Span:
+        text = self._text
+        looks_like_json = _LOOKS_LIKE_JSON.match(text, start) is not None
+        if looks_like_json and (found := self._value_at(start)):
+            value, end = found
+            if isinstance(value, dict) or (_AFTER_VALUE if starts_line else _AFTER_ELEMENT).match(text, end):
+                return Span(start, end, value, starts_line)
+        if self._line_end < start:
+            self._line_end = text.find("\n", start) % (len(text) + 1)
+        end = self._line_end
+        # A record inside a title or a comment stays unread. One behind a cut record is recovered.
+        indented = starts_line and start - text.rfind("\n", 0, start) - 1 > self._style.indent
+        if text[start] == "{" or (follows_comma and not starts_line) or (indented and looks_like_json):
+            end = self._next_record(start, self._end_of_continuation(end))
+        if self._partial and _end_of(_GAP, text, end) + _LONGEST_TOKEN >= len(text):
+            raise UndecidedError
+        broken = text[start:end].rstrip(" \t\r\n,")
+        if self._style.array and broken.endswith("}]"):
+            self.open_arrays -= 1
+        return Span(start, start + len(broken), _diagnose(broken), starts_line)
+
+    def _value_at(self, start: int) -> tuple[Any, int] | None:
+        """Decode in a growing window, as the cost of a JSON error grows with the text before it."""
+        size = 2048
+        while True:
+            window = self._text[start : start + size]
+            last = start + size >= len(self._text)
+            try:
+                value, end = _decode(window)
+                if end + _LONGEST_TOKEN < len(window) or (last and not self._partial):
+                    return value, start + end
+            except json.JSONDecodeError as error:
+                ran_out = error.msg.startswith("Unterminated") or error.pos + _LONGEST_TOKEN >= len(window)
+                if not ran_out or (last and not self._partial):
+                    return None
+            except (RecursionError, ValueError):
+                return None
+            if last:
+                raise UndecidedError
+            size *= 8
+
+    def _end_of_continuation(self, line_end: int) -> int:
+        """A broken pretty-printed record takes its indented lines and its closing brace with it."""
+        lines = re.compile(rf"(?:\n[\r\n]*[ \t]{{{self._style.indent + 1},}}{_JSON_START}[^\n]*)*+")
+        end = _end_of(lines, self._text, line_end)
+        return _end_of(_CLOSING_LINE, self._text, end) if end > line_end else end
+
+    def _next_record(self, start: int, end: int) -> int:
+        """Where the first whole record inside broken text starts, or else where that text ends."""
+        at, failures = start + 1, 0
+        while failures < _MAX_RECOVERY_ATTEMPTS and (opening := _OBJECT_START.search(self._text, at, end)):
+            found = self._value_at(opening.start())
+            if found is None:
+                at, failures = opening.start() + 1, failures + 1
+            elif self._is_record(found[0]) and _AFTER_ELEMENT.match(self._text, found[1]):
+                return opening.start()
+            else:
+                at = found[1]
+        return end
+
+
+def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at
+
+
+def _diagnose(text: str) -> Broken:
+    if text.startswith(("{", '["', "[[")):
+        try:
+            _decode(text)
+        except json.JSONDecodeError as error:
+            rest = text[error.pos : error.pos + _LONGEST_TOKEN]
+            if error.msg.startswith("Unterminated") or re.fullmatch(r"[-+.\w\\]{0,6}", rest):
+                return Broken("cut_record", f"the record stops after {len(text):,} characters, unfinished")
+            cause = re.sub(r"( starting)? at$", "", error.msg[0].lower() + error.msg[1:])
+            return Broken("invalid_json", f"not valid JSON: {cause} at character {error.pos + 1:,}")
+        except RecursionError:
+            return TOO_DEEP
+        except ValueError:
+            return Broken("invalid_json", "not valid JSON: a number has thousands of digits")
+    start = text[:40] + "…" * (len(text) > 40)
+    return Broken("invalid_json", f"not JSON: {json.dumps(start, ensure_ascii=False)}")
+
+
+MAX_DEPTH = 200
+TOO_DEEP = Broken("too_deep", f"the record is nested deeper than the limit of {MAX_DEPTH} levels")
