@@ -1,0 +1,1 @@
+"""Chunks to accepted records and issues: JSON Schema, and its fast equivalent."""

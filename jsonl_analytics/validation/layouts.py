@@ -1,0 +1,108 @@
+"""Proves lines valid without parsing them.
+
+A record whose keys come in a known order is a regular language, so one regular expression, built from
+the JSON Schema, can vouch for a whole line. It may be as cautious as it likes: a line that it misses
+takes the general path, and costs only time.
+"""
+
+import re
+from dataclasses import dataclass
+
+from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json
+from jsonl_analytics.validation.schema import Schema, type_names
+
+_SPACE = r"[ \t]*"
+_HEX = "[0-9a-fA-F]"
+# No NUL, and surrogates only in pairs.
+_ESCAPE = (
+    rf'\\(?:["\\/bfnrt]|u(?:000[1-9a-fA-F]|00[1-9a-fA-F]{_HEX}|0[1-9a-fA-F]{_HEX}{{2}}|[1-9a-cA-CefEF]{_HEX}{{3}}'
+    rf"|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))"
+)
+_STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
+# Nested lists are split at `],` so a string inside them may not hold that.
+_NESTED_STRING = rf'"(?:[^"\\\]\x00-\x1f]|{_ESCAPE}|\]+(?:[^"\\\],\x00-\x1f]|{_ESCAPE}))*\]*"'
+# Fifteen digits are exact in a float, and a two-digit exponent cannot overflow.
+_DIGITS = "(?:0|[1-9][0-9]{0,14})"
+_MAGNITUDE = rf"{_DIGITS}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{{1,2}})?"
+_ANY_SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
+_HANDLED = {"type", "items", "minimum", "maximum", "minItems", "maxItems", "uniqueItems", "title"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one writer spells a record."""
+
+    keys: tuple[str, ...]
+    colon: str
+    comma: str
+    """Between the items of a list."""
+    padding: str
+    """Inside the brackets of a list."""
+
+    @classmethod
+    def of(cls, line: str, schema: Schema) -> "Layout | None":
+        """The layout that this line shows, if it has the keys that the schema asks for."""
+        try:
+            row = decode_json(line.rstrip(" \t\r,"))
+        except JSON_FAULTS:
+            return None
+        if not isinstance(row, dict) or not all(re.fullmatch(r"[\w.-]+", key, re.ASCII) for key in row):
+            return None
+        dependencies = schema.get("dependencies", {})
+        needed = [*schema["required"], *(other for key in row for other in dependencies.get(key, ()))]
+        if not set(needed) <= row.keys():
+            return None
+        bare = re.sub(r'"(?:[^"\\]|\\.)*+"', '""', line)
+        colon = _first(r'"([ \t]*:[ \t]*)', bare, ":")
+        comma = _first(r"\[[^\]]*?(,[ \t]*)", bare, _first(r"(,[ \t]*)", bare, ","))
+        return cls(tuple(row), colon, comma, _first(r"\[([ \t]*)", bare, ""))
+
+    def pattern(self, schema: Schema, indent: int) -> str:
+        fields = (
+            f'"{re.escape(key)}"{self.colon}{self._value(schema["properties"].get(key, _ANY_SCALAR), False)}'
+            for key in self.keys
+        )
+        body = f"{_SPACE},{_SPACE}".join(fields)
+        return rf"^[ \t]{{0,{indent}}}\{{{_SPACE}{body}{_SPACE}\}}[ \t\r,]*$"
+
+    def _value(self, schema: Schema, nested: bool) -> str:
+        if unknown := schema.keys() - _HANDLED:
+            raise NotImplementedError(f"no pattern for the keywords {unknown}")
+        return "(?:" + "|".join(self._of_type(name, schema, nested) for name in type_names(schema)) + ")"
+
+    def _of_type(self, name: str, schema: Schema, nested: bool) -> str:
+        match name, schema.get("minimum"), schema.get("maximum"):
+            case "null", _, _:
+                return "null"
+            case "boolean", _, _:
+                return "true|false"
+            case "string", _, _:
+                return _NESTED_STRING if nested else _STRING
+            case "integer", 0, int(maximum) if maximum >= 10**15:
+                return rf"{_DIGITS}(?:\.0)?"
+            case "number", None, None:
+                return f"-?{_MAGNITUDE}"
+            case "number", None, 0:
+                return rf"-{_MAGNITUDE}|0(?:\.0)?"
+            case "array", _, _:
+                return self._array(schema, nested)
+        raise NotImplementedError(f"no pattern for {schema}")
+
+    def _array(self, schema: Schema, nested: bool) -> str:
+        items = schema["items"]
+        if isinstance(items, list):
+            values = [self._value(item, True) for item in items]
+            optional = ""
+            for value in reversed(values[schema["minItems"] :]):
+                optional = f"(?:{self.comma}{value}{optional})?"
+            return (
+                rf"\[{self.padding}{self.comma.join(values[: schema['minItems']])}{optional}{self.padding}\]"
+            )
+        value = self._value(items, True)
+        filled = rf"\[{self.padding}{value}(?:{self.comma}{value})*{self.padding}\]"
+        return rf"{filled}|\[ ?\]" if nested else filled
+
+
+def _first(pattern: str, text: str, default: str) -> str:
+    match = re.search(pattern, text)
+    return match[1] if match else default

@@ -1,0 +1,46 @@
+"""Mends what Python's JSON allows and a table cannot hold: lone surrogates, NaN and infinities."""
+
+import math
+import re
+import sys
+from typing import Any
+
+from jsonl_analytics.validation.issues import Fault, field_name
+from jsonl_analytics.validation.schema import Path
+
+SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def repaired(value: Any, faults: list[Fault], path: Path = ()) -> Any:
+    kind = type(value)
+    if kind is str:
+        if value.isascii() or not SURROGATE.search(value):
+            return value
+        faults.append(Fault("lone_surrogate", field_name(path), "half a surrogate pair became U+FFFD"))
+        return SURROGATE.sub("\ufffd", value)
+    if kind is dict:
+        keys = [repaired(key, faults, path) for key in value]
+        pairs = zip(keys, value.values(), strict=True)
+        return {key: repaired(item, faults, (*path, key)) for key, item in pairs}
+    if kind is list:
+        return [repaired(item, faults, (*path, at)) for at, item in enumerate(value)]
+    if kind in (int, float) and not abs(value) <= sys.float_info.max:
+        name = "NaN" if kind is float and math.isnan(value) else "-Infinity" if value < 0 else "Infinity"
+        faults.append(Fault("non_finite_as_null", field_name(path), f"{name} was read as null"))
+        return None
+    return value
+
+
+def with_null_refused(repairs: list[Fault], faults: list[Fault]) -> list[Fault]:
+    """Where the schema refuses the null that a NaN became, tell of the NaN and not of the null."""
+    nulled = {fault.field: fault for fault in repairs if fault.code == "non_finite_as_null"}
+    refused = {fault.field for fault in faults if fault.code == "wrong_type" and fault.field in nulled}
+    return [
+        *(fault for fault in repairs if fault.field not in refused),
+        *(
+            Fault("not_finite", fault.field, f"{nulled[fault.field].message.split()[0]} is not allowed here")
+            if fault.field in refused
+            else fault
+            for fault in faults
+        ),
+    ]
