@@ -1,0 +1,107 @@
+"""Where work runs. This module has the interface and the local runner; `cluster` has the other."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from jsonl_analytics.engine.content import Content, load_chunk
+from jsonl_analytics.engine.files import LoadedFile, Options, Piece, read_input
+from jsonl_analytics.engine.storage import Spill
+from jsonl_analytics.errors import Error
+from jsonl_analytics.loaders.format import Format
+from jsonl_analytics.sources.chunks import Chunk
+from jsonl_analytics.sources.members import Advance
+from jsonl_analytics.sources.paths import Input
+
+T = TypeVar("T")
+
+Task = tuple[Callable[..., T], Sequence[Any]]
+"""A function and a list of handles. The function is called with a list of what they stand for."""
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Each worker holds a decoded chunk, so their number bounds memory.
+WORKERS = min(_CORES, 6)
+
+
+class Runner(Protocol):
+    is_remote: bool
+
+    def read(self, inputs: Sequence[Input], options: Options, advance: Advance) -> Iterator[list[LoadedFile]]:
+        """The loaded files of each input."""
+
+    def run(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
+        """The results, in order."""
+
+    def keep(self, tasks: Iterable[Task[tuple[T, list[Content]]]]) -> Iterator[tuple[T, Any]]:
+        """Like `run`, but the contents stay with the runner, and a handle comes back in their place."""
+
+    def pick(self, handle: Any, slot: int) -> Any:
+        """A handle for one of a handle's contents."""
+
+    def scratch(self) -> AbstractContextManager["Runner"]:
+        """A runner on the same workers, for contents that are needed only inside the block."""
+
+    def close(self) -> None: ...
+
+
+def in_threads(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """In order, and never far ahead of the consumer."""
+    pending: deque[Future[T]] = deque()
+    pool = ThreadPoolExecutor(WORKERS)
+    try:
+        for call in calls:
+            pending.append(pool.submit(call))
+            if len(pending) > WORKERS + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class LocalRunner:
+    """Threads, as Polars releases the GIL. `decoder` may name an executor to decode a format's chunks on."""
+
+    is_remote = False
+
+    def __init__(self, decoder: Callable[[Format], Executor | None] = lambda _: None) -> None:
+        self._decoder = decoder
+        self._spill = Spill()
+
+    def read(self, inputs: Sequence[Input], options: Options, advance: Advance) -> Iterator[list[LoadedFile]]:
+        def load(format: Format, chunks: Iterator[Chunk]) -> Iterator[Piece]:
+            executor = self._decoder(format)
+            return in_threads(partial(self._load, executor, chunk, format, options) for chunk in chunks)
+
+        return (read_input(source, options, load, advance) for source in inputs)
+
+    def _load(self, executor: Executor | None, chunk: Chunk, format: Format, options: Options) -> Piece:
+        work = partial(load_chunk, chunk, format.name, options.keep_source)
+        try:
+            summary, content = executor.submit(work).result() if executor else work()
+        except BrokenExecutor:
+            raise Error("a worker process died, perhaps for lack of memory") from None
+        return Piece(summary, [content.held_by(self._spill.hold)])
+
+    def run(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
+        return in_threads(partial(function, handles) for function, handles in tasks)
+
+    def keep(self, tasks: Iterable[Task[tuple[T, list[Content]]]]) -> Iterator[tuple[T, Any]]:
+        def kept(function: Callable[..., tuple[T, list[Content]]], handles: Sequence[Any]) -> tuple[T, Any]:
+            result, contents = function(handles)
+            return result, [content.held_by(self._spill.hold) for content in contents]
+
+        return in_threads(partial(kept, *task) for task in tasks)
+
+    def pick(self, handle: Any, slot: int) -> Any:
+        return [handle[slot]]
+
+    def scratch(self) -> AbstractContextManager[Runner]:
+        return closing(LocalRunner())
+
+    def close(self) -> None:
+        self._spill.close()

@@ -1,0 +1,39 @@
+"""The taxonomy of semantic Lean errors, and the mending of labels as people type them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from jsonl_analytics.validation.issues import Fault, quote
+
+SOURCES = ("CombiBench", "FormalMath", "ProofNet", "ProverBench")
+VERDICTS = ("YES", "NO")
+
+_TAGS = {
+    "problem_statement_error": "ambiguity_or_unformalizable wrong_question incomplete_statement "
+    "unprovable_problem literal_mismatch",
+    "specification_error": "missing_hypothesis extra_hypothesis distinctness_missing incomplete_spec "
+    "incorrect_spec oversimplified_spec base_case_missing division_by_zero_risk uniqueness_missing",
+    "formalization_error": "goal_mismatch missing_subgoal premise_translation_error goal_translation_error "
+    "connective_mismatch contradictory_premises",
+    "domain_mismatch": "type_mismatch domain_of_variables_mismatch truncation_issue",
+    "definition_mismatch": "misuse_of_concept wrong_operator wrong_constant library_usage_error "
+    "incorrect_function_choice paper_vs_lean_semantics encoding_issue",
+    "quantifier_indexing_mismatch": "quantifier_mismatch indexing_mismatch bound_mismatch variable_mismatch",
+}
+CATEGORIES = tuple(_TAGS)
+CATEGORY_OF_TAG = {tag: category for category, tags in _TAGS.items() for tag in tags.split()}
+
+
+def _letters(label: str) -> str:
+    return re.sub(r"[\s_/-]", "", label).lower()
+
+
+def mend(holder: Any, key: str | int, known: Iterable[str], field: str) -> Iterator[Fault]:
+    """Replace `holder[key]` if only case, spaces or hyphens keep it from a known label."""
+    label = holder[key]
+    if isinstance(label, str) and label not in known:
+        letters = _letters(label)
+        if mended := next((option for option in known if _letters(option) == letters), None):
+            holder[key] = mended
+            yield Fault("mended_label", field, f'{quote(label)} was read as "{mended}"')

@@ -1,0 +1,1 @@
+"""Mistral Data Capture extracts."""

@@ -1,0 +1,34 @@
+"""`request_date` in its many spellings."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NUMBER = re.compile(r"[0-9]{9,19}(\.[0-9]+)?")
+_SLASHED = re.compile(r"^(\d{4})/(\d\d)/(\d\d)")
+_ZONE_NAME = re.compile(r" ?(UTC|GMT)$")
+
+
+def to_utc(value: str | float) -> datetime | None:
+    """None if the value is ambiguous or no date at all. Only year-first dates are read."""
+    if not isinstance(value, str):
+        return _from_epoch(value)
+    value = value.strip().upper()
+    if _NUMBER.fullmatch(value):
+        return _from_epoch(float(value) if "." in value else int(value))
+    try:
+        if value[4:5] != "-" or value.endswith(("C", "T")):
+            value = _ZONE_NAME.sub("Z", _SLASHED.sub(r"\1-\2-\3", value))
+        moment = datetime.fromisoformat(value)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _from_epoch(number: float) -> datetime | None:
+    """Seconds down to nanoseconds: at most one unit gives a date from 2001 to 2128."""
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if 1e9 <= number / per_second < 5e9:
+            seconds, rest = divmod(number, per_second)
+            return _EPOCH + timedelta(seconds=seconds, microseconds=rest * 10**6 / per_second)
+    return None

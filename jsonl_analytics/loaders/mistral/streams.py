@@ -1,0 +1,89 @@
+"""Adds the events of a stream up to the body that the same call would give unstreamed."""
+
+from typing import Any
+
+from jsonl_analytics.loaders.mistral.shapes import index, is_error, mapping, objects, string
+from jsonl_analytics.validation.rows import Row
+
+_CARRIED = ("id", "model", "usage", "conversation_id")
+
+
+def assemble(events: list[Row]) -> Row:
+    body: Row = {}
+    choices: dict[int, Row] = {}
+    outputs: dict[tuple[int, str], Row] = {}
+    for event in events:
+        if "choices" in event:
+            for choice in objects(event["choices"]):
+                _add_choice(choices, choice)
+        elif is_error(event):
+            body["stream_error"] = event
+            continue
+        elif (kind := string(event.get("type")) or "").startswith(("message.", "function.", "tool.")):
+            _add_output(outputs, event, kind)
+            event = {"model": event.get("model")}
+        elif kind.startswith("conversation."):
+            body["object"] = "conversation.response"
+        elif kind.startswith("transcription."):
+            said = string(event.get("text")) or ""
+            delta = kind == "transcription.text.delta"
+            body["text"] = said if kind == "transcription.done" else body.get("text", "") + said * delta
+            body["segments"] = []
+        elif kind.startswith("speech."):
+            body["audio_data"] = ""
+        for key in _CARRIED:
+            if value := event.get(key):
+                body[key] = value
+    if choices:
+        body["choices"] = [_finished(choices[at]) for at in sorted(choices)]
+    if outputs:
+        body["outputs"] = list(outputs.values())
+    return body
+
+
+def _add_content(pieces: list[Any], content: Any) -> None:
+    """Content switches between string and list in mid-stream. A list may hold both."""
+    if type(content) is list:
+        pieces += content
+    elif content:
+        pieces.append(content)
+
+
+def _add_choice(choices: dict[int, Row], update: Row) -> None:
+    at = index(update.get("index"), 0)
+    if at not in choices:
+        choices[at] = {"index": at, "content": [], "calls": [], "open": {}}
+    choice, delta = choices[at], mapping(update.get("delta") or update.get("message"))
+    if reason := update.get("finish_reason"):
+        choice["finish_reason"] = reason
+    _add_content(choice["content"], delta.get("content"))
+    for fragment in objects(delta.get("tool_calls")):
+        slot, function = index(fragment.get("index"), 0), mapping(fragment.get("function"))
+        call_id = fragment.get("id") if fragment.get("id") != "null" else None
+        call = choice["open"].get(slot)
+        # Whole calls sometimes all have index 0. A new id tells them from fragments.
+        if call is None or (call_id and call["id"] and call_id != call["id"]):
+            call = choice["open"][slot] = {"id": None, "function": {}}
+            choice["calls"].append(call)
+        call["id"] = call["id"] or call_id
+        _add_call(call["function"], function)
+
+
+def _add_call(call: Row, fragment: Row) -> None:
+    call["name"] = call.get("name") or fragment.get("name")
+    so_far, more = call.get("arguments"), fragment.get("arguments")
+    if more is not None:
+        call["arguments"] = so_far + more if type(so_far) is str and type(more) is str else more
+
+
+def _finished(choice: Row) -> Row:
+    message = {"role": "assistant", "content": choice["content"], "tool_calls": choice["calls"]}
+    return {"index": choice["index"], "finish_reason": choice.get("finish_reason"), "message": message}
+
+
+def _add_output(outputs: dict[tuple[int, str], Row], event: Row, kind: str) -> None:
+    kind = kind.rpartition(".")[0]
+    new: Row = {"type": kind, "content": [], "id": event.get("id"), "tool_call_id": event.get("tool_call_id")}
+    entry = outputs.setdefault((index(event.get("output_index"), 0), f"{kind} {event.get('id')}"), new)
+    _add_content(entry["content"], event.get("content"))
+    _add_call(entry, event)
