@@ -1,0 +1,1 @@
+"""Breakdowns of Lean labels, and the scoring of judges."""

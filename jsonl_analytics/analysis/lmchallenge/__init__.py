@@ -1,0 +1,1 @@
+"""Metrics, comparison and selection for LM Challenge logs."""

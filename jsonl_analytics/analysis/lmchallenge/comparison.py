@@ -1,0 +1,162 @@
+"""Is the candidate better than the baseline? Paired differences, and where they arose."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from jsonl_analytics.analysis import intervals, sums
+from jsonl_analytics.analysis.grouping import By, Keys, eager
+from jsonl_analytics.analysis.lmchallenge.definitions import (
+    ALIASES,
+    CHALLENGES,
+    RATIOS,
+    by_user_where_enough,
+    clustering,
+)
+from jsonl_analytics.analysis.lmchallenge.pairing import Pairing, Pairs
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.loaders.format import FLOAT, INT, STRING
+from jsonl_analytics.loaders.lmchallenge import TOKENS
+
+_CLUSTER = ["user_id", "message"]
+_GROUPABLE = pl.Schema(
+    {n: TOKENS.schema[n] for n in (*_CLUSTER, "token", "character", "target", "target_length")}
+)
+_SCHEMA = pl.Schema(
+    {"metric": STRING}
+    | dict.fromkeys(("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT)
+    | {"tokens": INT, "clustered_by": STRING, "clusters": INT}
+)
+
+
+class Comparison(NamedTuple):
+    metrics: pl.DataFrame
+    changes: list[pl.DataFrame]
+
+
+def _paired_values(pairs: Pairs, metrics: Sequence[str]) -> pl.DataFrame:
+    """For each metric, both runs' terms on the tokens that count towards it in both."""
+    columns = []
+    for name in metrics:
+        challenge, top, bottom, _, _ = RATIOS[name]
+        values = CHALLENGES[challenge].values
+        if not all(side.select(CHALLENGES[challenge].carried.any()).item() for side in pairs):
+            continue
+        old, new = (side.select(top=values[top], bottom=values[bottom].cast(pl.Int64)) for side in pairs)
+        counts = values["scored_tokens" if top == "logp_sum" else bottom.replace("characters", "tokens")]
+        both = pairs.baseline["selected"]
+        for side in pairs:
+            both = both & side.select(counts).to_series()
+        kept = pl.select(
+            (pl.when(both).then(series).alias(f"{name}:{part}"))
+            for part, series in {
+                "old": old["top"],
+                "new": new["top"],
+                "of": old["bottom"],
+                "tokens": both,
+            }.items()
+        )
+        columns += kept.get_columns()
+    return pairs.baseline.select(*_GROUPABLE).hstack(columns).filter(pairs.baseline["selected"])
+
+
+def _summed(rows: pl.DataFrame, keys: list[str], metrics: Sequence[str]) -> pl.DataFrame:
+    return sums.partial(
+        rows, keys, {name: pl.col(name) for name in rows.columns if name.partition(":")[0] in metrics}
+    )
+
+
+def _bucket_sums(groupings: list[Keys], pairs: Pairs) -> list[pl.DataFrame]:
+    rows = _paired_values(pairs, list(RATIOS))
+    leads = [challenge.lead for challenge in CHALLENGES.values()]
+    cells = _summed(by_user_where_enough([], rows), _CLUSTER, list(RATIOS))
+    return [cells, *(_summed(eager(keys.added_to(rows.lazy())), keys.names, leads) for keys in groupings)]
+
+
+def compare(
+    pairing: Pairing, changes_by: Sequence[By] = (), also: Callable[[Pairs], Any] = lambda _: None
+) -> tuple[Comparison, list[Any]]:
+    """`also` runs on every bucket of pairs in the same pass, and its results come second."""
+    groupings = [Keys.of(by, _GROUPABLE, ALIASES) for by in changes_by]
+    if not all(expression.meta.is_row_separable() for keys in groupings for expression in keys.expressions):
+        raise UsageError("a comparison groups by expressions that look at one row at a time")
+    totals = [
+        sums.Total(_CLUSTER, partial(by_user_where_enough, [])),
+        *(sums.Total(k.names) for k in groupings),
+    ]
+    others = []
+    for frames, other in pairing.map(lambda pairs: (_bucket_sums(groupings, pairs), also(pairs))):
+        others.append(other)
+        for total, frame in zip(totals, frames, strict=True):
+            total.add(frame)
+    cells, *grouped = (total.result() for total in totals)
+    changes = [
+        keys.labelled(_changes(frame, keys.names)) for keys, frame in zip(groupings, grouped, strict=True)
+    ]
+    return Comparison(_differences(cells), changes), others
+
+
+def _differences(cells: pl.DataFrame) -> pl.DataFrame:
+    rows = []
+    for name, ratio in RATIOS.items():
+        if f"{name}:of" not in cells or not cells[f"{name}:of"].sum():
+            continue
+        old, new, of = (pl.col(f"{name}:{part}") for part in ("old", "new", "of"))
+        row = cells.select(
+            baseline=sums.ratio(old.sum(), of.sum()) * ratio.scale + 0.0,
+            candidate=sums.ratio(new.sum(), of.sum()) * ratio.scale + 0.0,
+            difference=sums.ratio((new - old).sum(), of.sum()) * ratio.scale + 0.0,
+            error=intervals.jackknife_error(new - old, of) * abs(ratio.scale),
+            tokens=pl.sum(f"{name}:tokens"),
+            clustered_by=clustering(),
+            clusters=(of > 0).sum(),
+        ).row(0, named=True)
+        row |= intervals.paired_test(row["difference"], row.pop("error"), row["clusters"])._asdict()
+        rows.append({"metric": name} | row)
+        if name == "entropy":
+            rows.append(_perplexity(rows[-1]))
+    if not rows:
+        raise UsageError(
+            "the runs have no challenge in common on their selected tokens, so nothing can be compared"
+        )
+    less_is_better = pl.col("metric").is_in(
+        ["perplexity", *(n for n, ratio in RATIOS.items() if ratio.scale < 0)]
+    )
+    gain = pl.when(less_is_better).then(-pl.col("difference")).otherwise("difference")
+    frame = pl.DataFrame(rows, schema=_SCHEMA)
+    return frame.insert_column(7, intervals.verdict(gain, pl.col("p_value")).alias("verdict"))
+
+
+def _perplexity(entropy: dict[str, Any]) -> dict[str, Any]:
+    """The entropy's interval, carried over by the slope between the two runs. Its test is the same."""
+    row = entropy | {"metric": "perplexity"}
+    if entropy["difference"] is None or max(entropy["baseline"], entropy["candidate"]) > 690:
+        return row | dict.fromkeys(("baseline", "candidate", "difference", "low", "high"))
+    step = abs(entropy["difference"])
+    old, new = math.exp(entropy["baseline"]), math.exp(entropy["candidate"])
+    slope = max(old, new) * (-math.expm1(-step) / step if step else 1)
+    scaled = {
+        key: None if entropy[key] is None else entropy[key] * slope for key in ("difference", "low", "high")
+    }
+    return row | scaled | {"baseline": old, "candidate": new}
+
+
+def _changes(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Largest gain first. The contributions of a metric's groups add up to its overall difference."""
+    frames = []
+    for name in (challenge.lead for challenge in CHALLENGES.values() if f"{challenge.lead}:of" in groups):
+        old, new, of = (pl.col(f"{name}:{part}") for part in ("old", "new", "of"))
+        frame = groups.filter(of > 0).select(
+            *keys,
+            metric=pl.lit(name),
+            tokens=of,
+            baseline=sums.ratio(old, of),
+            candidate=sums.ratio(new, of),
+            difference=sums.ratio(new - old, of),
+            contribution=sums.ratio(new - old, of.sum()),
+        )
+        frames.append(frame.sort("contribution", descending=True, nulls_last=True, maintain_order=True))
+    return pl.concat(frames) if frames else groups.clear()

@@ -1,0 +1,113 @@
+"""Each metric as a ratio of two sums over the selected tokens."""
+
+import math
+from typing import NamedTuple
+
+import polars as pl
+
+MIN_USERS = 10
+"""With fewer, intervals are clustered by message."""
+
+ALIASES = {
+    "user": pl.col("user_id"),
+    "word": pl.col("target"),
+    "length": pl.col("target_length"),
+    "position": pl.col("token"),
+    "token_position": pl.col("token"),
+}
+
+_logp, _rank, _length = pl.col("logp"), pl.col("rank"), pl.col("target_length")
+_has_completions = pl.col("completed").is_not_null()
+HIT_RANKS = (1, 3, 10, 20)
+
+
+class Challenge(NamedTuple):
+    carried: pl.Expr
+    """Whether a row has this challenge's payload."""
+    columns: tuple[str, ...]
+    """What its values read."""
+    values: dict[str, pl.Expr]
+    """What each row adds to each sum. The first counts the rows that carry the payload."""
+    lead: str
+    """The metric that stands for it where there is room for one."""
+
+
+CHALLENGES = {
+    "entropy": Challenge(
+        pl.col("has_logp"),
+        ("has_logp", "logp"),
+        {
+            "logp_tokens": pl.col("has_logp"),
+            "scored_tokens": _logp.is_not_null(),
+            "scored_characters": _length * _logp.is_not_null(),
+            "logp_sum": _logp,
+        },
+        "mean_logp",
+    ),
+    "completion": Challenge(
+        _has_completions,
+        ("rank", "completed", "characters_completed"),
+        {
+            "prediction_tokens": _has_completions,
+            "prediction_characters": _length * _has_completions,
+            "hits": _rank.is_not_null(),
+            **{f"hits{n}": _rank <= n for n in HIT_RANKS},
+            "reciprocal_ranks": 1 / _rank,
+            "completed_tokens": pl.col("completed"),
+            "completed_characters": pl.col("characters_completed"),
+        },
+        "mrr",
+    ),
+    "reranking": Challenge(
+        pl.col("correct_before").is_not_null(),
+        ("correct_before", "correct_after", "correct_heldout", "correct_logged"),
+        {
+            "reranking_tokens": pl.col("correct_before").is_not_null(),
+            "heldout_tokens": pl.col("correct_heldout").is_not_null(),
+            "logged_tokens": pl.col("correct_logged").is_not_null(),
+            **{f"right_{way}": pl.col(f"correct_{way}") for way in ("before", "after", "heldout", "logged")},
+        },
+        "reranking_accuracy",
+    ),
+}
+
+
+class Ratio(NamedTuple):
+    challenge: str
+    numerator: str
+    denominator: str
+    scale: float = 1.0
+    """Negative where less is better."""
+    is_rate: bool = True
+
+
+RATIOS = {
+    "mean_logp": Ratio("entropy", "logp_sum", "scored_tokens", is_rate=False),
+    "entropy": Ratio("entropy", "logp_sum", "scored_tokens", -1, is_rate=False),
+    "bits_per_character": Ratio("entropy", "logp_sum", "scored_characters", -1 / math.log(2), is_rate=False),
+    "logp_coverage": Ratio("entropy", "scored_tokens", "logp_tokens"),
+    "hit": Ratio("completion", "hits", "prediction_tokens"),
+    **{f"hit{n}": Ratio("completion", f"hits{n}", "prediction_tokens") for n in HIT_RANKS},
+    "mrr": Ratio("completion", "reciprocal_ranks", "prediction_tokens"),
+    "completion_hit_rate": Ratio("completion", "completed_tokens", "prediction_tokens"),
+    "completion_character_rate": Ratio("completion", "completed_characters", "prediction_characters"),
+    "reranking_base_accuracy": Ratio("reranking", "right_before", "reranking_tokens"),
+    "reranking_accuracy": Ratio("reranking", "right_after", "reranking_tokens"),
+    "reranking_heldout_accuracy": Ratio("reranking", "right_heldout", "heldout_tokens"),
+    "reranking_logged_accuracy": Ratio("reranking", "right_logged", "logged_tokens"),
+}
+ESTIMATES = [name for ratio in RATIOS for name in ([ratio, "perplexity"] if ratio == "entropy" else [ratio])]
+"""The metrics that have an interval."""
+
+
+def by_user_where_enough(keys: list[str], cells: pl.DataFrame) -> pl.DataFrame:
+    """Forget the message in each group that has enough users, so that its sums add up by user."""
+    users = pl.col("user_id").n_unique()
+    return cells.with_columns(
+        message=pl.when((users.over(keys) if keys else users) < MIN_USERS).then("message")
+    )
+
+
+def clustering() -> pl.Expr:
+    """Of a group of such sums."""
+    return pl.when(pl.col("message").count() == 0).then(pl.lit("user")).otherwise(pl.lit("message"))

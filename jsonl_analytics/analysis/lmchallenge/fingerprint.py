@@ -1,0 +1,53 @@
+"""LM Challenge's fingerprint of the text. Everything here wraps at 2**32."""
+
+import hashlib
+from functools import lru_cache
+
+import polars as pl
+
+_COMBINE, _INTEGER, _NULL = 48677, 50123, 49307
+_GOLDEN = 2654435761
+
+
+@lru_cache(maxsize=1 << 18)
+def _of_string(text: str) -> int:
+    return int.from_bytes(hashlib.md5(text.encode(), usedforsecurity=False).digest()[:4], "little")
+
+
+def _of_strings(texts: pl.Series) -> pl.Series:
+    distinct = texts.unique().drop_nulls()
+    hashes = pl.Series(list(map(_of_string, distinct.to_list())), dtype=pl.UInt32)
+    return texts.replace_strict(distinct, hashes, default=_NULL, return_dtype=pl.UInt32)
+
+
+def _then(so_far: pl.Series, numbers: pl.Series) -> pl.Series:
+    return so_far * _COMBINE + numbers.cast(pl.UInt32, wrap_numerical=True) * _INTEGER
+
+
+def _of_messages(rows: pl.DataFrame) -> pl.Series:
+    users = rows["user_id"]
+    runs = users.rle().struct.unnest()  # Far fewer than rows, as a log goes user by user.
+    return _then(_of_strings(runs["value"]).gather(users.rle_id()), rows["message"])
+
+
+def of_rows(rows: pl.DataFrame) -> pl.Series:
+    """Each row's term. Their sum is the fingerprint."""
+    return (_then(_of_messages(rows), rows["token"]) * _COMBINE + _of_strings(rows["target"])).cast(pl.Int64)
+
+
+def printed(total: pl.Series) -> pl.Series:
+    return pl.Series([f"{value % 2**32:08x}" for value in total.fill_null(0)], dtype=pl.String)
+
+
+def message_lots(rows: pl.DataFrame) -> pl.Series:
+    """A number from 0 to 1 for each row's message that is as good as random, and the same in every run."""
+    return _scrambled(_of_messages(rows))
+
+
+def token_lots(rows: pl.DataFrame) -> pl.Series:
+    return _scrambled(_then(_of_messages(rows), rows["token"]))
+
+
+def _scrambled(values: pl.Series) -> pl.Series:
+    values = values * _GOLDEN
+    return (values ^ (values // 2**15)) * _GOLDEN / 2**32
