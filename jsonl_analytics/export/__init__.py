@@ -1,0 +1,1 @@
+"""Parquet for BI tools, CSV for spreadsheets and JSONL for fine-tuning; and reading Parquet back."""

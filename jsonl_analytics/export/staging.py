@@ -1,0 +1,109 @@
+"""Outputs that appear whole or not at all, and never in the place of an input."""
+
+import ctypes
+import glob
+import os
+import secrets
+import shutil
+import socket
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from jsonl_analytics.errors import OutputError
+from jsonl_analytics.sources.paths import reason
+
+
+def _refuse_inputs(target: Path, inputs: Collection[Path]) -> None:
+    for source in inputs:
+        same = target.exists() and source.exists() and target.samefile(source)
+        if same or source.resolve().is_relative_to(target.resolve()):
+            raise OutputError(
+                f"{target}: writing here would replace the input {source}; choose another target"
+            )
+
+
+@contextmanager
+def _staged(target: Path, shown: Path) -> Iterator[Path]:
+    """A hidden path beside the target, removed at the end. What killed writers left there goes first."""
+    prefix = f".{target.name[:80]}.partial-{socket.gethostname()}-"
+    staging = target.with_name(f"{prefix}{os.getpid()}-{secrets.token_hex(4)}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for stale in target.parent.glob(f"{glob.escape(prefix)}*"):
+            if _has_ended(stale.name.removeprefix(prefix).partition("-")[0]):
+                _remove(stale)
+        yield staging
+    except OSError as error:
+        raise OutputError(f"cannot write {shown}: {reason(error)}") from None
+    finally:
+        _remove(staging)
+
+
+def _has_ended(process: str) -> bool:
+    if os.name != "posix" or not process.isdigit():
+        return False
+    try:
+        os.kill(int(process), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def flush(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def new_file(target: Path, inputs: Collection[Path], overwrite: bool = True) -> Iterator[IO[bytes]]:
+    _refuse_inputs(target, inputs)
+    if target.is_dir():
+        raise OutputError(f"{target}: is a folder; name a file")
+    if target.exists() and not target.is_file():
+        with target.open("wb") as device:  # A pipe or a device must not be replaced.
+            yield device
+        return
+    if target.exists() and not overwrite:
+        raise OutputError(f"{target}: already exists; pass --overwrite (overwrite=True) to replace it")
+    with _staged(target.resolve(), target) as staging:
+        with staging.open("wb") as file:
+            yield file
+            flush(file)
+        staging.replace(target.resolve())
+
+
+@contextmanager
+def new_folder(target: Path, inputs: Collection[Path]) -> Iterator[Path]:
+    """Replaces whatever folder is there: the caller has made sure that it may."""
+    _refuse_inputs(target, inputs)
+    real = target.resolve()
+    with _staged(real, target) as staging:
+        staging.mkdir()
+        yield staging
+        if not real.exists():
+            staging.rename(real)
+        elif not _exchange(staging, real):
+            # Not a name that a later export cleans up: after a kill it holds the only copy.
+            earlier = real.rename(real.with_name(f"{real.name}.earlier-{secrets.token_hex(4)}"))
+            try:
+                staging.rename(real)
+            finally:
+                earlier.rename(staging if real.exists() else real)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, where the system can."""
+    system = ctypes.CDLL(None) if sys.platform != "win32" else None
+    paths, here, swap = (os.fsencode(first), os.fsencode(second)), -100, 2
+    if system and hasattr(system, "renameat2"):
+        return bool(system.renameat2(here, paths[0], here, paths[1], swap) == 0)
+    return bool(system and hasattr(system, "renamex_np") and system.renamex_np(*paths, swap) == 0)
