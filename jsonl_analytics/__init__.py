@@ -1,0 +1,54 @@
+"""Validated dataframes, metrics and reports from the JSON Lines that language-model work leaves behind.
+
+The public API is the names in `__all__`, and those in the `__all__` of the three analysis modules.
+The subpackages are internal.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from jsonl_analytics.errors import Error, InputError, OutputError, UsageError
+from jsonl_analytics.version import __version__
+
+if _typing.TYPE_CHECKING:
+    from jsonl_analytics import lean, lmchallenge, mistral
+    from jsonl_analytics.api.dataset import Dataset
+    from jsonl_analytics.api.reading import read
+    from jsonl_analytics.api.reports import Report, TokenView, report
+else:
+    # Imported on first use, so that `--help` does not wait for Polars.
+    _HOMES = {
+        "Dataset": "dataset",
+        "read": "reading",
+        "Report": "reports",
+        "TokenView": "reports",
+        "report": "reports",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(_importlib.import_module(f"{__name__}.api.{_HOMES[name]}"), name)
+        if name in __all__:
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "Dataset",
+    "Error",
+    "InputError",
+    "OutputError",
+    "Report",
+    "TokenView",
+    "UsageError",
+    "__version__",
+    "lean",
+    "lmchallenge",
+    "mistral",
+    "read",
+    "report",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__

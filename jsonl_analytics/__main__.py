@@ -1,0 +1,4 @@
+from jsonl_analytics.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""Checks what is passed to an analysis, and gives what it works on."""
+
+import polars as pl
+
+from jsonl_analytics.analysis.grouping import Source
+from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.engine.corpus import Corpus
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.loaders.format import STRING
+from jsonl_analytics.loaders.registry import FORMATS
+
+Data = Dataset | pl.DataFrame | pl.LazyFrame
+
+
+def source_of(data: Data, format: str) -> Source:
+    """What an analysis of this format works on."""
+    main = FORMATS[format].main
+    if isinstance(data, Dataset):
+        return corpus_of(data, format)
+    if not isinstance(data, pl.DataFrame | pl.LazyFrame):
+        raise UsageError(
+            f"expected a dataset from read(), or its {main} table, and got {type(data).__name__}"
+        )
+    declared, given = FORMATS[format].tables[main], data.collect_schema()
+    absent = [name for name in declared.columns if name not in given]
+    # Analyses can do without text that they only pass on, but never without a column that they count.
+    if needed := [name for name in absent if not declared.columns[name].is_text or name == "target"]:
+        raise UsageError(
+            f"the frame lacks {', '.join(needed)}; filter the {main} table, but keep its columns"
+        )
+    return data.lazy().with_columns(pl.lit(None, STRING).alias(name) for name in absent)
+
+
+def corpus_of(dataset: Dataset, format: str) -> Corpus:
+    if not isinstance(dataset, Dataset):
+        raise UsageError(f"expected a dataset from read(), and got {type(dataset).__name__}")
+    if dataset.format != format:
+        raise UsageError(f"{dataset._read.name} has the format {dataset.format}, where {format} is needed")
+    return dataset._corpus

@@ -1,0 +1,87 @@
+"""Analyses of LM Challenge logs. Each takes a dataset, or its `tokens` table after any filter."""
+
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.analysis.grouping import By
+from jsonl_analytics.analysis.lmchallenge import comparison, passages
+from jsonl_analytics.analysis.lmchallenge import metrics as measures
+from jsonl_analytics.analysis.lmchallenge.pairing import Pairing
+from jsonl_analytics.api import outputs
+from jsonl_analytics.api.arguments import Data, corpus_of, source_of
+from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.api.reports import Report, TokenView
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.loaders.lmchallenge import COMPLETION_CHOICES
+from jsonl_analytics.reporting.sections.comparison import comparison as comparison_document
+
+__all__ = ["changes", "compare", "compare_report", "metrics", "show"]
+
+_FORMAT = "lmchallenge"
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def metrics(log: Data, by: By = None, *, completion_choices: int = COMPLETION_CHOICES) -> pl.DataFrame:
+    """One row for each run, or each group within it. `NAME_low` and `NAME_high` bound a 95% interval.
+
+    `by` is `user`, `target`, `length`, `position`, any column, any expression, or a list of these.
+    `completion_choices` is how many completions a user is taken to see.
+    """
+    if completion_choices != COMPLETION_CHOICES:
+        if not isinstance(log, Dataset):
+            raise UsageError("completion_choices needs the completions table: pass the dataset, not a frame")
+        log = log._with_completion_choices(completion_choices)
+    return measures.metrics(source_of(log, _FORMAT), by)
+
+
+def _pairing(baseline: Data, candidate: Data, common: bool) -> Pairing:
+    return Pairing(source_of(baseline, _FORMAT), source_of(candidate, _FORMAT), common)
+
+
+def compare(baseline: Data, candidate: Data, *, common: bool = False) -> pl.DataFrame:
+    """One row a metric: both values, candidate minus baseline, its 95% interval, a p-value and a verdict.
+
+    Runs of different text are refused, unless `common` asks to compare the part that they share.
+    """
+    return comparison.compare(_pairing(baseline, candidate, common))[0].metrics
+
+
+def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool = False) -> pl.DataFrame:
+    """Where the difference arose: each group's contribution to it, from largest gain to largest loss."""
+    return comparison.compare(_pairing(baseline, candidate, common), [by])[0].changes[0]
+
+
+def compare_report(
+    baseline: Dataset, candidate: Dataset, *, common: bool = False, text: bool = True
+) -> Report:
+    """`compare` and `changes` as a report. `text=False` leaves users' text out."""
+    corpora = corpus_of(baseline, _FORMAT), corpus_of(candidate, _FORMAT)
+    outputs.require_records(corpora)
+    document = comparison_document(*corpora, common, text)
+    document.settings |= {"common": "yes"} if common else {}
+    return Report(document, [baseline, candidate], text)
+
+
+def show(
+    log: Data,
+    *,
+    against: Data | None = None,
+    worst: bool = False,
+    limit: int | None = 20,
+    common: bool = False,
+) -> TokenView:
+    """At most `limit` messages, each token marked by its outcome or by its change `against` a baseline.
+
+    `worst` puts first the messages with the lowest mean score, or with the largest loss.
+    """
+    if limit is not None and limit < 1:
+        raise UsageError(f"the limit must be at least 1, not {limit}")
+    if against is None:
+        return TokenView(passages.passages(source_of(log, _FORMAT), limit, worst), "mean score")
+    pairing = _pairing(against, log, common)
+    buckets = list(pairing.map(partial(passages.changed_in_bucket, pairing.names[1], limit, worst)))
+    return TokenView(passages.changed_passages(buckets, limit, worst), "total change")

@@ -1,0 +1,85 @@
+"""Draws a report as strict JSON: null for undefined, and times in UTC."""
+
+import json
+import math
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
+from typing import Any
+
+import polars as pl
+
+from jsonl_analytics.reporting.model import Document, Entry, Quality, Table
+from jsonl_analytics.version import __version__
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pl.DataFrame):
+        return _plain(value.to_dicts())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, datetime):
+        return (value.astimezone(UTC) if value.tzinfo else value).strftime("%Y-%m-%dT%H:%M:%SZ")
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return (
+        value
+        if value is None or isinstance(value, int | str)
+        else value.isoformat()
+        if isinstance(value, date)
+        else str(value)
+    )
+
+
+def _counts(quality: Quality) -> dict[str, Any]:
+    keys = ("name", "format", "records", "accepted", "rejected", "warnings")
+    return {key: getattr(quality, key) for key in keys} | {
+        "issue_counts": dict(quality.codes.select("code", "issues").rows())
+    }
+
+
+def _tables(tables: Sequence[Table]) -> dict[str, pl.DataFrame]:
+    return {table.name: table.frame for table in tables}
+
+
+def _entry(entry: Entry) -> dict[str, Any]:
+    start = _counts(entry.quality) if entry.quality else {"name": entry.name}
+    examples = {"issue_examples": entry.quality.examples} if entry.quality else {}
+    return start | {
+        "metrics": entry.metrics,
+        "intervals": entry.intervals,
+        "tables": _tables(entry.tables) | examples,
+    }
+
+
+def document(report: Document) -> dict[str, Any]:
+    entries = [_entry(entry) for section in report.sections for entry in section.entries]
+    if report.kind == "datasets":
+        body: dict[str, Any] = {"datasets": entries}
+    else:
+        (section,) = report.sections
+        lead = section.lead.frame.to_dicts() if section.lead else None
+        body = {"metrics": {row.pop("metric"): row for row in lead}} if lead else {"judges": entries}
+        body |= {
+            "tables": _tables(section.tables),
+            "datasets": [_counts(quality) for quality in section.quality],
+        }
+    body |= {
+        "notes": [note for section in report.sections for note in section.notes],
+        "inputs": report.inputs,
+    }
+    body |= {"skipped_files": report.skipped, "settings": report.settings, "version": __version__}
+    return dict(_plain(body))
+
+
+def validation(found: Sequence[Quality], issues: pl.DataFrame, skipped: dict[str, str]) -> dict[str, Any]:
+    return dict(
+        _plain(
+            {"datasets": [_counts(quality) for quality in found], "issues": issues, "skipped_files": skipped}
+        )
+    )
+
+
+def dumps(value: dict[str, Any]) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"

@@ -1,0 +1,176 @@
+"""Draws the model's charts with Altair."""
+
+import re
+from typing import Any
+
+import altair as alt
+import polars as pl
+import vl_convert
+
+from jsonl_analytics.reporting.cells import shortened
+from jsonl_analytics.reporting.model import Chart
+
+WIDTH = 400
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#000000"]
+_VERDICTS = {"better": "#0072b2", "worse": "#d55e00", "no clear difference": "#777777"}
+_INK = "#333333"
+
+
+def to_altair(chart: Chart) -> Any:
+    frame = chart.frame.with_columns(_labels(column) for column in chart.frame if column.dtype == pl.String)
+    if frame["key"].dtype.is_temporal():
+        frame = frame.with_columns(pl.col("key").cast(pl.Datetime).dt.strftime("%Y-%m-%dT%H:%M:%SZ"))
+    base = alt.Chart(alt.Data(values=frame.to_dicts()))  # type: ignore[no-untyped-call]
+    draw = {"bars": _bars, "lines": _lines, "stacks": _stacks, "heat": _heat, "intervals": _intervals}[
+        chart.kind
+    ]
+    drawn = draw(base, chart, frame)
+    return (
+        drawn.properties(
+            width=WIDTH, autosize={"type": "fit-x", "contains": "padding"}, description=chart.title
+        )
+        .configure(font="Helvetica, Arial, sans-serif", background="white")
+        .configure_axis(
+            labelFontSize=11,
+            titleFontSize=11,
+            titleFontWeight="normal",
+            titleColor=_INK,
+            gridColor="#ececec",
+            labelLimit=170,
+        )
+        .configure_legend(orient="bottom", columns=2, labelFontSize=11, labelLimit=150, offset=10)
+        .configure_view(stroke=None)
+    )
+
+
+def to_svg(chart: Chart, prefix: str) -> str:
+    svg = vl_convert.vegalite_to_svg(to_altair(chart).to_dict(validate=False), allowed_base_urls=[])
+    # Every SVG numbers its ids from the same start, and a page has one set of ids.
+    return re.sub(r'( id="|="url\(#)(?=(?:clip|gradient))', rf"\1{prefix}-", svg)
+
+
+def _labels(texts: pl.Series) -> pl.Series:
+    """Short and visible, and still distinct."""
+    labels: dict[str | None, str] = {}
+    for text in texts.unique(maintain_order=True):
+        label = "(none)" if text is None else shortened(text if text.strip() else f'"{text}"', 40)
+        while label in labels.values():
+            label += "′"
+        labels[text] = label
+    return pl.Series(texts.name, [labels[text] for text in texts], pl.String)
+
+
+def _order(frame: pl.DataFrame, column: str) -> list[Any]:
+    return frame[column].unique(maintain_order=True).to_list()
+
+
+def _colour(frame: pl.DataFrame, always: bool = False) -> Any:
+    if "series" not in frame or (frame["series"].n_unique() == 1 and not always):
+        return alt.value(PALETTE[0])
+    series = _order(frame, "series")
+    colours = [_VERDICTS[name] for name in series] if set(series) <= _VERDICTS.keys() else PALETTE
+    return alt.Color("series:N", title=None, scale=alt.Scale(domain=series, range=colours))
+
+
+def _value_axis(chart: Chart, frame: pl.DataFrame) -> Any:
+    if chart.is_share:
+        return alt.Axis(format="~%", tickCount=5)
+    if frame["value"].dtype.is_integer():
+        return alt.Axis(format="~s", tickCount=5, tickMinStep=1)
+    return alt.Axis(format="~g", tickCount=5)
+
+
+def _rows(frame: pl.DataFrame, grouped: bool) -> tuple[dict[str, Any], int]:
+    """A row for each key, with a lane in it for each series, and the height that takes."""
+    lanes = frame["series"].n_unique() if grouped and "series" in frame else 1
+    channels: dict[str, Any] = {
+        "y": alt.Y(
+            "key:N",
+            title=None,
+            sort=_order(frame, "key"),
+            axis=alt.Axis(ticks=False, domain=False, labelPadding=6),
+        )
+    }
+    if lanes > 1:
+        channels["yOffset"] = alt.YOffset("series:N", sort=_order(frame, "series"))
+    return channels, max(frame["key"].n_unique() * (10 + 12 * lanes), 60)
+
+
+def _bars(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
+    channels, height = _rows(frame, grouped=True)
+    value = alt.X("value:Q", title=chart.value_title, axis=_value_axis(chart, frame))
+    drawn = base.mark_bar().encode(x=value, color=_colour(frame), **channels)
+    if "low" in frame:
+        drawn += base.mark_rule(color=_INK).encode(x="low:Q", x2="high:Q", **channels)
+    return drawn.properties(height=height)
+
+
+def _intervals(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
+    channels, height = _rows(frame, grouped=frame["key"].is_duplicated().any())
+    channels["color"] = _colour(frame, always=chart.reference is not None)
+    value = alt.X(
+        "value:Q",
+        title=chart.value_title,
+        axis=_value_axis(chart, frame),
+        scale=alt.Scale(zero=False, padding=8),
+    )
+    drawn = base.mark_point(filled=True, size=55, opacity=1).encode(x=value, **channels)
+    if "low" in frame:
+        drawn += base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q", **channels)
+    if chart.reference is not None:
+        drawn += base.mark_rule(color=_INK, strokeDash=[3, 3]).encode(x=alt.datum(chart.reference))
+    return drawn.properties(height=height)
+
+
+def _lines(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
+    axis = alt.Axis(grid=False, tickMinStep=1)
+    return base.mark_line(point=frame["key"].n_unique() <= 25).encode(
+        x=alt.X("key:Q", title=chart.key_title, scale=alt.Scale(zero=False, nice=False), axis=axis),
+        y=alt.Y("value:Q", title=chart.value_title, axis=_value_axis(chart, frame)),
+        color=_colour(frame),
+    ).properties(height=200)  # fmt: skip
+
+
+def _stacks(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
+    """Over time. `key_title` is the unit of a bar."""
+    units: dict[str, tuple[Any, str]] = {
+        "hour": ("utcyearmonthdatehours", "%d %b %Hh"),
+        "day": ("utcyearmonthdate", "%d %b"),
+        "month": ("utcyearmonth", "%b %Y"),
+        "year": ("utcyear", "%Y"),
+    }
+    unit, pattern = units[chart.key_title]
+    axis = alt.Axis(
+        format=pattern, tickCount=5, grid=False, labelAngle=0, labelOverlap=True, labelSeparation=8
+    )
+    return base.mark_bar().encode(
+        x=alt.X("key:T", timeUnit=unit, title=f"{chart.key_title} (UTC)", axis=axis),
+        y=alt.Y("value:Q", title=chart.value_title, axis=_value_axis(chart, frame)),
+        color=_colour(frame, always=True),
+    ).properties(height=200)  # fmt: skip
+
+
+def _heat(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
+    """`key` down the side and `series` across."""
+    cells = base.encode(
+        y=alt.Y(
+            "key:N",
+            title=chart.key_title,
+            sort=_order(frame, "key"),
+            axis=alt.Axis(ticks=False, domain=False),
+        ),
+        x=alt.X(
+            "series:N",
+            title=chart.value_title,
+            sort=_order(frame, "series"),
+            axis=alt.Axis(labelAngle=-40, ticks=False, domain=False),
+        ),
+    )
+    most = max(frame["value"].to_list()) or 1
+    fill = alt.Color("value:Q", legend=None, scale=alt.Scale(domain=[0, most], range=["#f3f7fb", "#005a8f"]))
+    ink = alt.when(alt.datum.value > most * 0.6).then(alt.value("white")).otherwise(alt.value(_INK))
+    drawn = cells.mark_rect(stroke="white").encode(color=fill) + cells.mark_text().encode(
+        text="value:Q", color=ink
+    )
+    return drawn.properties(height=28 * frame["key"].n_unique())

@@ -1,0 +1,55 @@
+"""Draws reports as HTML that needs no script and no network. Jinja escapes every value."""
+
+import secrets
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import jinja2
+import polars as pl
+from markupsafe import Markup
+
+from jsonl_analytics.reporting import cells, passages
+from jsonl_analytics.reporting.cells import Grid
+from jsonl_analytics.reporting.model import Chart, Document, Quality
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jsonl_analytics.reporting"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: cells.visible(value) if type(value) is str else value,
+    )
+    environment.globals.update(cells=cells, passages=passages, svg=_svg)
+    return environment
+
+
+def _svg(chart: Chart) -> Markup:
+    from jsonl_analytics.reporting import charts  # Altair is slow to import.
+
+    return Markup(charts.to_svg(chart, secrets.token_hex(3)))  # Vega escapes the text in it.
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.html").render(**values)
+
+
+def page(report: Document) -> str:
+    return _render("page", report=report)
+
+
+def fragment(report: Document) -> str:
+    """For a notebook cell. Its styles reach no further than itself."""
+    return _render("report", report=report)
+
+
+def dataset(title: str, found: Sequence[Quality], tables: Grid) -> str:
+    return _render("dataset", title=title, found=found, tables=tables)
+
+
+def shown(tokens: pl.DataFrame, score_label: str) -> str:
+    return _render("shown", tokens=tokens, score_label=score_label)

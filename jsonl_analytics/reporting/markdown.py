@@ -1,0 +1,57 @@
+"""Draws a report as Markdown."""
+
+import re
+from collections.abc import Iterator
+
+from jsonl_analytics.reporting import cells
+from jsonl_analytics.reporting.cells import Grid
+from jsonl_analytics.reporting.model import Document, Section
+
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# Markup, an underscore that could open emphasis, and what turns text into a link.
+_SPECIAL = re.compile(r"[&<>\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def _text(text: str) -> str:
+    return _SPECIAL.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), cells.visible(text))
+
+
+def _table(grid: Grid) -> Iterator[str]:
+    headings, is_number = grid.headings, grid.is_number
+    rows = [[f"{cell.text} {cell.aside}".strip() for cell in row] for row in grid.rows]
+    if grid.meanings:
+        headings, is_number = [*headings, "Meaning"], [*is_number, False]
+        rows = [[*row, meaning] for row, meaning in zip(rows, grid.meanings, strict=True)]
+    lines = [
+        map(_text, headings),
+        ("---:" if right else "---" for right in is_number),
+        *(map(_text, r) for r in rows),
+    ]
+    yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    if grid.note:
+        yield _text(grid.note)
+
+
+def _section(section: Section) -> Iterator[str]:
+    yield f"## {_text(section.title)}"
+    yield from _table(cells.headline(section))
+    yield from map(_text, section.notes)
+    yield "### Data quality"
+    for quality in section.quality:
+        yield _text(cells.quality_line(quality))
+        if quality.codes.height:
+            yield from _table(cells.code_grid(quality))
+            lines = cells.issue_lines(quality.examples)
+            yield "\n".join(f"- {_text(place)}, {code}: {_text(cause)}" for place, _, code, cause in lines)
+    for grid in cells.tables_of(section):
+        yield f"### {_text(grid.title)}"
+        yield from _table(grid)
+
+
+def document(report: Document) -> str:
+    blocks = [
+        f"# {_text(report.title)}",
+        *(block for section in report.sections for block in _section(section)),
+    ]
+    facts = [f"- {name}: {_text(value)}" for name, value in cells.provenance(report)]
+    return "\n\n".join([*blocks, "## About this report", "\n".join(facts)]) + "\n"

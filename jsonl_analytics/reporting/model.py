@@ -1,0 +1,120 @@
+"""A report as data. Every output is drawn from this, so they cannot disagree."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import polars as pl
+
+from jsonl_analytics.analysis.grouping import By
+
+
+@dataclass(frozen=True)
+class Options:
+    by: By = None
+    prices: pl.DataFrame | None = None
+    has_text: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    frame: pl.DataFrame
+    """In full, for JSON."""
+    note: str = ""
+    columns: Sequence[str] | None = None
+    """Those that a person is shown."""
+    rows: int = 20
+    """How many a person is shown."""
+    is_detail: bool = False
+    """Left out of the terminal, and folded in a page."""
+    shown: pl.DataFrame | None = None
+    """The same numbers in a shape that reads better, such as a cross table."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    note: str
+    kind: Literal["bars", "lines", "stacks", "heat", "intervals"]
+    frame: pl.DataFrame
+    """Columns `key` and `value`, and maybe `series`, `low` and `high`."""
+    key_title: str = ""
+    value_title: str = ""
+    is_share: bool = False
+    reference: float | None = None
+    """Where to draw a line across an interval chart."""
+
+
+@dataclass(frozen=True)
+class Passages:
+    title: str
+    tokens: Callable[[], pl.DataFrame]
+    """Takes passes over the log, so only an output that shows them asks."""
+    score_label: str
+
+
+@dataclass(frozen=True)
+class Quality:
+    """What became of the records of one dataset or run."""
+
+    name: str
+    format: str
+    records: int
+    accepted: int
+    rejected: int
+    warnings: int
+    codes: pl.DataFrame
+    examples: pl.DataFrame
+
+
+@dataclass
+class Entry:
+    """A run, a pooled dataset or a judge."""
+
+    name: str
+    metrics: dict[str, Any]
+    intervals: dict[str, list[float | None]] = field(default_factory=dict)
+    tables: list[Table] = field(default_factory=list)
+    passages: Passages | None = None
+    quality: Quality | None = None
+
+    @classmethod
+    def of_row(cls, name: str, row: dict[str, Any]) -> "Entry":
+        """From a row in which `X_low` and `X_high` are the interval of `X`."""
+        intervals = {key: [row[f"{key}_low"], row[f"{key}_high"]] for key in row if f"{key}_low" in row}
+        metrics = {
+            key: value
+            for key, value in row.items()
+            if key.rpartition("_")[0] not in intervals or not key.endswith(("_low", "_high"))
+        }
+        return cls(name, metrics, {key: ends for key, ends in intervals.items() if None not in ends})
+
+
+@dataclass
+class Section:
+    """Entries that belong side by side."""
+
+    title: str
+    entries: list[Entry] = field(default_factory=list)
+    headline: Sequence[str] = ()
+    """The metrics that a person is shown, in order."""
+    lead: Table | None = None
+    """In place of the entries' metrics."""
+    notes: list[str] = field(default_factory=list)
+    quality: list[Quality] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    passages: Passages | None = None
+
+
+@dataclass
+class Document:
+    title: str
+    kind: Literal["datasets", "judges", "comparison"]
+    sections: list[Section]
+    inputs: list[str] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""What goes into a report, for each format and each kind of report."""

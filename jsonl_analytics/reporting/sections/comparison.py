@@ -1,0 +1,129 @@
+"""The report of a paired comparison."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.analysis.glossary import TERMS
+from jsonl_analytics.analysis.lmchallenge import passages
+from jsonl_analytics.analysis.lmchallenge.comparison import compare
+from jsonl_analytics.analysis.lmchallenge.pairing import Pairing
+from jsonl_analytics.engine.corpus import Corpus
+from jsonl_analytics.reporting.cells import counted, label_of
+from jsonl_analytics.reporting.model import Chart, Document, Passages, Section, Table
+from jsonl_analytics.reporting.sections.lmchallenge import interval_note
+from jsonl_analytics.reporting.sections.quality import quality
+
+_EACH_WAY = 5
+_SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "verdict")
+
+
+def comparison(baseline: Corpus, candidate: Corpus, common: bool, has_text: bool) -> Document:
+    pairing = Pairing(baseline, candidate, common)
+    places = ["word", "user", "length"] if has_text else ["length"]
+    examples = partial(passages.changed_in_bucket, pairing.names[1], 3, True)
+    (metrics, changes), buckets = compare(pairing, places, examples)
+    extremes = {
+        place: _extremes(frame) for place, frame in zip(places, changes, strict=True) if "metric" in frame
+    }
+    section = Section(
+        f"{pairing.names[1]} (candidate) against {pairing.names[0]} (baseline)",
+        lead=Table("metrics", "", metrics, columns=_SHOWN, rows=metrics.height),
+        notes=list(_notes(metrics, pairing)),
+        quality=[quality(side.runs()[0], has_text) for side in (baseline, candidate)],
+        charts=[
+            *_difference_charts(metrics),
+            *(_change_chart(place, frame) for place, frame in extremes.items()),
+        ],
+        tables=[_change_table(place, frame) for place, frame in extremes.items()],
+    )
+    if has_text:
+        worst = partial(passages.changed_passages, buckets, 3, True)
+        section.passages = Passages("Messages that lost most", worst, "total change")
+    return Document("Is the candidate better?", "comparison", [section])
+
+
+def _notes(metrics: pl.DataFrame, pairing: Pairing) -> Iterator[str]:
+    rows = {row["metric"]: row for row in metrics.iter_rows(named=True)}
+    first = metrics.row(0, named=True)
+    tokens = counted(max(metrics["tokens"]), "paired token")
+    yield f"Differences are candidate minus baseline, on {tokens}; pt is percentage points."
+    yield interval_note(first["clustered_by"], first["clusters"])
+    if (coverage := rows.get("logp_coverage")) and (
+        scored := rows.get("entropy", {}).get("tokens", 0)
+    ) < coverage["tokens"]:
+        yield (
+            f"Entropy is compared on the {counted(scored, 'token')} that both scored. Coverage is "
+            f"{coverage['baseline']:.2%} for the baseline and {coverage['candidate']:.2%} for the candidate."
+        )
+    if pairing.unpaired:
+        yield f"Only the common part is compared: {counted(pairing.unpaired, 'position')} had no partner."
+
+
+def _extremes(changes: pl.DataFrame) -> pl.DataFrame:
+    """The largest gains and losses. They come sorted, gains first."""
+    place, contribution = pl.int_range(pl.len()).over("metric"), pl.col("contribution")
+    gains = (place < _EACH_WAY) & (contribution > 0)
+    return changes.filter(gains | ((place >= pl.len().over("metric") - _EACH_WAY) & (contribution < 0)))
+
+
+def _change_table(place: str, frame: pl.DataFrame) -> Table:
+    names = frame["metric"].unique(maintain_order=True).to_list()
+    columns = [name for name in frame.columns if name != "metric" or len(names) > 1]
+    title = f"Largest gains and losses by {place}: {', '.join(map(label_of, names))}"
+    note = "Contribution is the part of the overall difference that a row accounts for." * (place == "length")
+    return Table(f"changes_by_{place}", title, frame, note, columns, rows=frame.height)
+
+
+def _change_chart(place: str, frame: pl.DataFrame) -> Chart:
+    name = frame["metric"][0] if frame.height else ""
+    direction = pl.when(pl.col("contribution") > 0).then(pl.lit("better")).otherwise(pl.lit("worse"))
+    bars = frame.filter(metric=name).select(
+        key=pl.first().cast(pl.String), value="contribution", series=direction
+    )
+    note = "Each bar is its part of the overall difference. These are not tested for noise."
+    is_share = name in TERMS and TERMS[name].kind == "rate"
+    return Chart(
+        f"changes_by_{place}",
+        f"Where it changed, by {place}",
+        note,
+        "bars",
+        bars,
+        "",
+        label_of(name),
+        is_share,
+    )
+
+
+def _difference_charts(metrics: pl.DataFrame) -> Iterator[Chart]:
+    """Rates and log scores have different units, so they get an axis each."""
+    frame = metrics.select("metric", "low", "high", value="difference", series="verdict").with_columns(
+        key=pl.Series([label_of(name) for name in metrics["metric"]])
+    )
+    is_rate = pl.col("metric").is_in([name for name, term in TERMS.items() if term.kind == "rate"] + ["mrr"])
+    note = "Candidate minus baseline, with 95% intervals. One that crosses the dashed line may be noise."
+    scores = frame.filter(pl.col("metric").is_in(["mean_logp", "bits_per_character"]))
+    yield Chart(
+        "score_differences",
+        "Differences in log scores",
+        note,
+        "intervals",
+        scores,
+        "",
+        "nats, or bits",
+        reference=0,
+    )
+    rates = frame.filter(is_rate)
+    if rates["value"].abs().sum():
+        yield Chart(
+            "rate_differences",
+            "Differences in rates",
+            note,
+            "intervals",
+            rates,
+            "",
+            "percentage points",
+            True,
+            0,
+        )

@@ -1,0 +1,116 @@
+"""Draws reports as text. Users' text only ever goes into `Text`, in which Rich reads no markup."""
+
+import io
+import shutil
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from jsonl_analytics.reporting import cells, passages
+from jsonl_analytics.reporting.cells import Grid
+from jsonl_analytics.reporting.model import Document, Quality, Section
+
+# Blue against orange stays apart for colour-blind readers.
+_STYLES = {
+    "good": "bold #4f9fe0",
+    "plain": "",
+    "middling": "italic #cc79a7",
+    "bad": "underline #e08214",
+    "muted": "dim",
+}
+_VERDICTS = {"better": _STYLES["good"], "worse": "bold #e08214", "error": "bold #e08214"}
+_PIPE_WIDTH = 120
+
+
+def console(file: io.StringIO | None = None) -> Console:
+    found = Console(file=file, markup=False, emoji=False, highlight=False, force_jupyter=False)
+    if not found.is_terminal:
+        found.width = shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns if file is None else _PIPE_WIDTH
+    return found
+
+
+def rendered(items: Iterator[RenderableType], out: Console) -> str:
+    with out.capture() as capture:
+        for item in items:
+            # A line of text stays one line, so that it can be searched and its path clicked.
+            out.print(item, soft_wrap=isinstance(item, Text) and item.no_wrap is True)
+    return "".join(line.rstrip(" ") + "\n" for line in capture.get().rstrip("\n").split("\n"))
+
+
+def table(grid: Grid) -> Iterator[RenderableType]:
+    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading, is_number in zip(grid.headings, grid.is_number, strict=True):
+        drawn.add_column(Text(heading), justify="right" if is_number else "left", overflow="fold")
+    asides = [max(len(cell.aside) for cell in column) for column in zip(*grid.rows, strict=True)]
+    for row in grid.rows:
+        drawn.add_row(
+            *(
+                # Padding the intervals to one width lines the values up.
+                Text.assemble(
+                    (cell.text, _VERDICTS.get(cell.text, "")),
+                    (f" {cell.aside:\xa0>{width}}" * bool(width), "dim"),
+                )
+                for cell, width in zip(row, asides, strict=True)
+            )
+        )
+    if grid.title:
+        yield Text(grid.title, "bold")
+    yield drawn
+    if grid.note:
+        yield Text(grid.note, "dim")
+    yield Text()
+
+
+def quality(found: Sequence[Quality], most_examples: int) -> Iterator[RenderableType]:
+    for own in found:
+        yield Text(cells.quality_line(own), "bold" if own.rejected else "", no_wrap=True)
+        if own.codes.height:
+            yield Text()
+            yield from table(cells.code_grid(own))
+            lines = cells.issue_lines(own.examples.head(most_examples))
+            for place, severity, code, cause in lines:
+                yield Text.assemble(
+                    f"{place}  ", (severity, _VERDICTS.get(severity, "")), f"  {code}  {cause}", no_wrap=True
+                )
+            if more := own.codes["issues"].sum() - len(lines):
+                yield Text(f"… and {more:,} more", "dim")
+            yield Text()
+
+
+def _section(section: Section, width: int) -> Iterator[RenderableType]:
+    yield Text(cells.visible(section.title), "bold underline")
+    abreast = max((width - 26) // 27, 1)
+    for at in range(0, max(len(section.entries), 1), abreast):
+        yield from table(cells.headline(section, section.entries[at : at + abreast]))
+    yield from (Text(cells.visible(note)) for note in section.notes)
+    yield from quality(section.quality, 5)
+    if not (section.quality and section.quality[-1].codes.height):
+        yield Text()
+    for grid in cells.tables_of(section):
+        if not grid.is_detail:
+            yield from table(grid)
+
+
+def document(report: Document, out: Console) -> str:
+    text = rendered((item for section in report.sections for item in _section(section, out.width)), out)
+    return "".join(line.rstrip(" ") + "\n" for line in text.replace("\xa0", " ").splitlines())
+
+
+def shown(tokens: pl.DataFrame, score_label: str, out: Console) -> str:
+    def line(some: list[passages.Token]) -> Text:
+        if out.color_system is None or out.no_color:
+            return Text("".join(map(passages.marked, some)))
+        return Text.assemble(
+            *(piece for token in some for piece in (token.gap, (token.text, _STYLES[token.tone])))
+        )
+
+    def items() -> Iterator[RenderableType]:
+        yield Text("Legend:") + line(passages.legend(tokens))
+        for message in passages.messages(tokens, score_label):
+            yield from (Text(), Text(message.heading, "bold"), line(message.tokens))
+
+    return rendered(items(), out)
