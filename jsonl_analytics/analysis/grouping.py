@@ -93,4 +93,4 @@ def each_part(source: Source, keys: Keys, function: Callable[[pl.LazyFrame], T])
 
 def eager(rows: pl.LazyFrame) -> pl.DataFrame:
     """For the rows of one part, which fit in memory, and whose order must hold."""
-    return rows.collect(engine="in-memory")
+    return rows.collect(engine="in-memory").rechunk()

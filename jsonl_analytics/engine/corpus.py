@@ -13,7 +13,7 @@ from polars.io.plugins import register_io_source
 from jsonl_analytics.engine.content import Content, Summary
 from jsonl_analytics.engine.placement import PlacedPart, Placement
 from jsonl_analytics.engine.runners import Runner, Task
-from jsonl_analytics.loaders.format import Format, Part, gather
+from jsonl_analytics.loaders.format import Format, Part
 from jsonl_analytics.validation.issues import ERRORS
 
 T = TypeVar("T")
@@ -102,19 +102,18 @@ class Corpus:
         return partial(_on_parts, function, places, self.views), [ref.handle for ref in refs]
 
     def map(self, function: Callable[[Part], T]) -> Iterator[T]:
-        groups = self.groups() if self.runner.is_remote else [[ref] for ref in self.refs]
-        tasks = (self.task(partial(_on_each, function), refs) for refs in groups)
-        return (result for results in self.runner.run(tasks) for result in results)
+        """Several parts go as one, since every Polars call has a fixed cost. For small results."""
+        return self.runner.run(self.task(partial(_on_joined, function), refs) for refs in self.groups())
 
     def stream(self, function: Callable[[Part], T]) -> Iterator[T]:
-        """`map` for bulk results: a few parts at a time, so that neither side piles them up."""
+        """For bulk results: part by part, and a few at a time, so that neither side piles them up."""
         for at in range(0, len(self.refs), _PARTS_HELD_AT_ONCE):
-            some = replace(self, refs=self.refs[at : at + _PARTS_HELD_AT_ONCE])
-            yield from list(some.map(function))
+            refs = self.refs[at : at + _PARTS_HELD_AT_ONCE]
+            yield from list(self.runner.run(self.task(partial(_on_joined, function), [ref]) for ref in refs))
 
     def scan(self, table: str) -> pl.LazyFrame:
         if len(self.refs) <= _PARTS_HELD_AT_ONCE:
-            return gather(self, lambda part: part[table]).lazy()
+            return pl.concat(self.stream(lambda part: part[table].collect(engine="in-memory"))).lazy()
 
         def batches(
             columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _size: int | None
@@ -147,5 +146,14 @@ def _on_parts(
     return function(parts())
 
 
-def _on_each(function: Callable[[Part], T], parts: Iterator[Part]) -> list[T]:
-    return [function(part) for part in parts]
+class _Joined:
+    def __init__(self, parts: list[Part]) -> None:
+        self.name = parts[0].name
+        self._parts = parts
+
+    def __getitem__(self, table: str) -> pl.LazyFrame:
+        return pl.concat([part[table] for part in self._parts], parallel=False)
+
+
+def _on_joined(function: Callable[[Part], T], parts: Iterator[Part]) -> T:
+    return function(_Joined(list(parts)))

@@ -48,14 +48,14 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
-def in_threads(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+def in_threads(calls: Iterable[Callable[[], T]], threads: int = WORKERS) -> Iterator[T]:
     """In order, and never far ahead of the consumer."""
     pending: deque[Future[T]] = deque()
-    pool = ThreadPoolExecutor(WORKERS)
+    pool = ThreadPoolExecutor(threads)
     try:
         for call in calls:
             pending.append(pool.submit(call))
-            if len(pending) > WORKERS + 1:
+            if len(pending) > threads + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -75,7 +75,9 @@ class LocalRunner:
     def read(self, inputs: Sequence[Input], options: Options, advance: Advance) -> Iterator[list[LoadedFile]]:
         def load(format: Format, chunks: Iterator[Chunk]) -> Iterator[Piece]:
             executor = self._decoder(format)
-            return in_threads(partial(self._load, executor, chunk, format, options) for chunk in chunks)
+            loads = (partial(self._load, executor, chunk, format, options) for chunk in chunks)
+            # With an executor the threads only wait, and a second chunk each keeps its workers busy.
+            return in_threads(loads, 2 * WORKERS if executor else WORKERS)
 
         return (read_input(source, options, load, advance) for source in inputs)
 

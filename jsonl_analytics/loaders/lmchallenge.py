@@ -25,7 +25,7 @@ from jsonl_analytics.loaders.format import (
     has_most,
     text,
 )
-from jsonl_analytics.validation.columns import columns
+from jsonl_analytics.validation.columns import columns, in_record_order
 from jsonl_analytics.validation.issues import flag
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import Rules
@@ -103,13 +103,12 @@ def _load(ledger: Ledger, with_children: bool) -> Frames:
     issues = [_positive_logps(tokens)]
     if tokens["has_completions"].any():
         lists = decoded.lists["completions"].rename({"position": "prefix_length"})
-        tokens = _with_completion_results(tokens, lists)
+        entries = decoded.entries["completions"]
+        tokens = _with_completion_results(tokens, lists, entries)
         if with_children:
-            ranks = pl.int_ranges(1, pl.col("items").list.len() + 1)
-            flat = lists.select("record", "prefix_length", rank=ranks, completion="items")
-            tables["completions"] = flat.explode("rank", "completion")
+            tables["completions"] = _suggestions(lists.sort("record", "prefix_length"), entries)
     if tokens["has_results"].any():
-        candidates = _candidates(decoded.lists["results"], tokens)
+        candidates = _candidates(in_record_order(decoded.lists["results"]), tokens)
         contests = _beside_target(candidates)
         tokens = _with_reranking_results(tokens, candidates, contests)
         lost = tokens.filter(pl.col("has_results") & pl.col("found").is_null())
@@ -132,9 +131,14 @@ def _positive_logps(tokens: pl.DataFrame) -> pl.DataFrame:
     return flag(tokens.filter(pl.col("logp") > 0), "positive_logp", "logp", message)
 
 
-def _of_record(children: pl.DataFrame, parents: pl.DataFrame, column: str) -> pl.Series:
-    """A parent's value for each child. Both frames are in record order."""
-    return parents[column].gather(parents["record"].search_sorted(children["record"]))
+def _of_record(children: pl.DataFrame, parents: pl.DataFrame) -> pl.DataFrame:
+    """Each child's parent, or nulls. Record numbers in a part are dense, so indexing beats a join."""
+    records = pl.concat([parents["record"], children["record"]])
+    first, last = (records.min(), records.max()) if len(records) else (0, 0)
+    assert isinstance(first, int) and isinstance(last, int)
+    rows = pl.repeat(None, last - first + 1, dtype=pl.UInt32, eager=True)
+    rows.scatter(parents["record"] - first, pl.int_range(parents.height, dtype=pl.UInt32, eager=True))
+    return parents.drop("record").select(pl.all().gather(rows.gather(children["record"] - first)))
 
 
 def with_completions(tokens: pl.LazyFrame, hits: pl.LazyFrame, carried: pl.Expr) -> pl.LazyFrame:
@@ -151,29 +155,34 @@ def with_completions(tokens: pl.LazyFrame, hits: pl.LazyFrame, carried: pl.Expr)
     )
 
 
-def _with_completion_results(tokens: pl.DataFrame, lists: pl.DataFrame) -> pl.DataFrame:
-    items, target = pl.col("items"), pl.col("target")
-    lists = lists.with_columns(_of_record(lists, tokens, "target"))
-    ranks = (
-        lists.filter(pl.col("prefix_length") == 0)
-        .filter(items.list.contains(target))
-        .select("record", "target", "items", rank=pl.int_ranges(1, items.list.len() + 1))
-        .explode("items", "rank")
-        .filter(items == target)
-        .select("record", "rank")
+def _suggestions(lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
+    ranks = pl.int_ranges(1, pl.col("completion").list.len() + 1)
+    filled = lists.with_columns(completion=entries.gather(lists["entry"]))
+    return filled.with_columns(rank=ranks).explode("rank", "completion")
+
+
+def _with_completion_results(tokens: pl.DataFrame, lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
+    lists = lists.hstack(_of_record(lists, tokens.select("record", "target")))
+    predictions = lists.filter(pl.col("prefix_length") == 0)
+    used = predictions.select(pl.col("entry").unique())
+    ranks = predictions.join(
+        _suggestions(used, entries), left_on=["entry", "target"], right_on=["entry", "completion"]
     )
-    rest = target.str.slice(pl.col("prefix_length"))
-    offered = pl.any_horizontal(
-        items.list.get(at, null_on_oob=True) == rest for at in range(COMPLETION_CHOICES)
+    ranks = ranks.select("record", "rank")
+    rest = lists["target"].str.slice(lists["prefix_length"])
+    choices = (
+        entries.list.get(at, null_on_oob=True).gather(lists["entry"]) for at in range(COMPLETION_CHOICES)
     )
-    hits = lists.with_columns(offered=offered).drop("items").filter("offered")
+    hits = lists.filter(pl.any_horizontal(choice == rest for choice in choices))
     ranked = tokens.lazy().join(ranks.lazy(), on="record", how="left", maintain_order="left")
     return with_completions(ranked, hits.lazy(), pl.col("has_completions")).collect(engine="in-memory")
 
 
 def _candidates(results: pl.DataFrame, tokens: pl.DataFrame) -> pl.DataFrame:
     names = {"item_0": "candidate", "item_1": "error_score", "item_2": "lm_score", "item_3": "combined_score"}
-    matches = (results["item_0"] == _of_record(results, tokens, "target")).arg_true()
+    matches = (
+        results["item_0"] == _of_record(results, tokens.select("record", "target"))["target"]
+    ).arg_true()
     first = matches.filter(results["record"].gather(matches).is_first_distinct())
     is_target = pl.repeat(False, results.height, eager=True).scatter(first, True)
     return results.drop("line").rename(names).with_columns(is_target=is_target)
@@ -185,7 +194,8 @@ def _beside_target(candidates: pl.DataFrame) -> pl.DataFrame:
     targets = scores.filter(candidates["is_target"]).rename(
         {"error_score": "target_error", "lm_score": "target_lm", "combined_score": "target_combined"}
     )
-    return scores.filter(~candidates["is_target"]).join(targets, on="record", maintain_order="left")
+    beside = scores.hstack(_of_record(scores, targets))
+    return beside.filter(~candidates["is_target"] & pl.col("target_error").is_not_null())
 
 
 def _with_reranking_results(
@@ -217,15 +227,15 @@ def _with_reranking_results(
 
 
 def _rivals(contests: pl.DataFrame) -> pl.DataFrame:
-    """Drop each rival that the target, or another rival, beats on both scores."""
-    lm, target_lm = pl.col("lm_score").fill_null(-float("inf")), pl.col("target_lm").fill_null(-float("inf"))
-    best_so_far = lm.cum_max().shift().over("record")
-    return (
-        contests.select(*_RIVALS.columns)
-        .filter((pl.col("error_score") >= pl.col("target_error")) | (lm > target_lm))
-        .sort("record", "error_score", lm, descending=[False, True, True])
-        .filter((lm > best_so_far).fill_null(True))
-    )
+    """Drop the rivals that the target, or another rival, clearly beats on both scores."""
+    error, lm = pl.col("error_score"), pl.col("lm_score")
+    above_target = (lm > pl.col("target_lm")).fill_null(lm.is_not_null())
+    rivals = contests.select(*_RIVALS.columns).filter((error >= pl.col("target_error")) | above_target)
+    if rivals.select(((error > error.shift()) & (pl.col("record").diff() == 0)).any()).item():
+        rivals = rivals.sort("record", error, descending=[False, True], maintain_order=True)
+    # One rising number for the record and the coarse LM score lets a single running maximum serve all.
+    level = pl.col("record") * 2**22 + (lm.clip(-1000, 1000).fill_null(-1001) * 1024).floor().cast(pl.Int64)
+    return rivals.filter(level == level.cum_max())
 
 
 _SAME_USER = pl.col("user_id").eq_missing(pl.col("user_id").shift()) & pl.col("record").shift().is_not_null()

@@ -1,6 +1,5 @@
 """Cuts a stream into chunks that hold whole records, so that each can be read on its own."""
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -33,45 +32,51 @@ def with_lf(data: bytes) -> bytes:
 
 def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -> Iterator[Chunk]:
     pieces = (block[at : at + size] for block in blocks for at in range(0, len(block), size))
-    buffer, wanted = bytearray(), size
+    held: list[bytes] = []
+    length, wanted = 0, size
     for piece in pieces:
-        buffer += piece
-        if len(buffer) < wanted:
+        held.append(piece)
+        length += len(piece)
+        if length < wanted:
             continue
-        if end := _last_record_line(buffer, style) or _last_scanned_record(buffer, style, is_record):
-            yield Chunk(bytes(memoryview(buffer)[:end]), style)
-            del buffer[:end]
-            wanted = size
-        elif len(buffer) > MAX_RECORD_BYTES + HEAD_BYTES:
-            lines, buffer = _skip_record(buffer, pieces, style)
+        # The usual cut is in the last piece, and then the chunk is copied only once.
+        if not (end := _last_record_line(piece, style)):
+            held = [piece := b"".join(held)]
+            end = _last_record_line(piece, style) or _last_scanned_record(piece, style, is_record)
+        if end:
+            held[-1], piece = piece[:end], piece[end:]
+            yield Chunk(b"".join(held), style)
+        elif length > MAX_RECORD_BYTES + HEAD_BYTES:
+            lines, piece = _skip_record(held.pop(), pieces, style)
             yield Chunk(b"", style, lines)
-            wanted = size
         else:
             # Doubling keeps the search through one long record linear.
-            wanted = min(2 * len(buffer), MAX_RECORD_BYTES + HEAD_BYTES + 1)
-    if buffer:
-        yield Chunk(bytes(buffer), style)
+            wanted = min(2 * length, MAX_RECORD_BYTES + HEAD_BYTES + 1)
+            continue
+        held, length, wanted = [piece], len(piece), size
+    if length:
+        yield Chunk(b"".join(held), style)
 
 
 def _record_line(style: Style) -> re.Pattern[bytes]:
     return re.compile(rb"[\r\n][ \t]{0,%d}\{" % style.indent)
 
 
-def _last_record_line(buffer: bytearray, style: Style) -> int:
-    if buffer.find(b"\n") < 0 and buffer.find(b"\r") < 0:
+def _last_record_line(buffer: bytes, style: Style) -> int:
+    if b"\n" not in buffer and b"\r" not in buffer:
         return 0
-    for start in (max(len(buffer) - HEAD_BYTES, 0), 0):
+    for start in (max(len(buffer) - 4096, 0), 0):
         if ends := [match.start() + 1 for match in _record_line(style).finditer(buffer, start)]:
             return ends[-1]
     return 0
 
 
-def _last_scanned_record(buffer: bytearray, style: Style, is_record: IsRecord) -> int:
+def _last_scanned_record(buffer: bytes, style: Style, is_record: IsRecord) -> int:
     """The slow way, for a one-line array or a long stretch that is not JSON."""
     blank = re.match(rb"[ \t\r\n]*\n", buffer)
     if blank or not _COULD_END_RECORD.search(buffer):
         return blank.end() if blank else 0
-    text = with_lf(bytes(buffer)).decode("utf-8", "surrogateescape")
+    text = with_lf(buffer).decode("utf-8", "surrogateescape")
     end, after_object = 0, False
     with suppress(UndecidedError):
         for span in Scanner(text, style, is_record, partial=True):
@@ -83,21 +88,18 @@ def _last_scanned_record(buffer: bytearray, style: Style, is_record: IsRecord) -
     return len(text[:end].encode("utf-8", "surrogateescape"))
 
 
-def _skip_record(buffer: bytearray, pieces: Blocks, style: Style) -> tuple[int, bytearray]:
+def _skip_record(start: bytes, pieces: Blocks, style: Style) -> tuple[int, bytes]:
     """Drop a record up to the next line that cannot belong to it. Gives its line ends and the rest."""
     next_line = re.compile(rb"(?:\n|\r(?!\r?\n))(?=[ \t]{0,%d}[^ \t\r\n}])" % style.indent)
     kept = style.indent + 3
-    lines, data = 0, bytes(buffer[-BLOCK_BYTES:])
-    del buffer[-BLOCK_BYTES:]
-    lines += buffer.count(b"\n")
-    buffer.clear()
-    for piece in itertools.chain([b""], pieces):
+    lines, data = with_lf(start).count(b"\n", 0, -kept), start[-kept:]
+    for piece in pieces:
         data += piece
         if (b"\n" in data or b"\r" in data) and (match := next_line.search(data)):
-            return lines + with_lf(data[: match.end()]).count(b"\n"), bytearray(data[match.end() :])
-        lines += with_lf(data)[:-kept].count(b"\n")
+            return lines + with_lf(data[: match.end()]).count(b"\n"), data[match.end() :]
+        lines += with_lf(data).count(b"\n", 0, -kept)
         data = data[-kept:]
-    return lines + with_lf(data).count(b"\n"), bytearray()
+    return lines + with_lf(data).count(b"\n"), b""
 
 
 def byte_range(path: Path, start: int, end: int, style: Style) -> Blocks:

@@ -1,8 +1,5 @@
 """Prove fast, explain slowly: validates a chunk into columns."""
 
-import codecs
-from collections.abc import Iterator
-
 import polars as pl
 
 from jsonl_analytics.sources import chunks
@@ -13,30 +10,23 @@ from jsonl_analytics.validation.ledger import Ledger
 
 MAX_LAYOUTS = 8
 _SAMPLED_LINES = 24
+_FEW_LINES = 8  # Not worth another pattern.
 _LONGEST_PROVEN_LINE = 1 << 20
 
 
-def _as_nuls(error: UnicodeError) -> tuple[str, int]:
-    """No pattern matches a NUL, and one for each bad byte keeps the offsets."""
-    assert isinstance(error, UnicodeDecodeError)
-    return "\0" * (error.end - error.start), error.end
-
-
-codecs.register_error("jsonl_analytics.nul", _as_nuls)
-
-
 def columns(ledger: Ledger) -> Columns:
-    """The accepted records, in order. Every frame has `record` and `line`."""
-    lines = _split(ledger.text)
-    ledger.line_ends += lines.height - 1
+    """The accepted records, with their scalars in order. Every frame has `record` and `line`."""
+    lines, raw_lines = _split(ledger.text)
+    ledger.line_ends += lines.height - (bool(ledger.text) and not ledger.text.endswith(b"\n"))
     proven, rest = _prove(lines, ledger)
     proven_lines = pl.concat([lines["line"].clear(), *(part.scalars["line"] for part in proven)]).sort()
-    proven_before = proven_lines.search_sorted(rest["line"])
-    skipped = dict(zip(rest["line"].to_list(), proven_before.to_list(), strict=True))
+    numbers = rest["line"].to_list()
+    proven_before = dict(zip(numbers, proven_lines.search_sorted(rest["line"]).to_list(), strict=True))
+    raw = [raw_lines[number] for number in numbers] if raw_lines else rest["text"].cast(pl.Binary).to_list()
 
     found_lines, places, rows = [], [], []
-    for number, found in enumerate(ledger.finder.find(_raw_lines(ledger.text, lines, rest))):
-        record = number + skipped.get(found.line, 0)
+    for number, found in enumerate(ledger.finder.find(zip(numbers, raw, strict=True))):
+        record = number + proven_before.get(found.line, 0)
         found_lines.append(found.line)
         if (row := ledger.enter(record, found)) is not None:
             places.append((record, found.line))
@@ -50,27 +40,45 @@ def columns(ledger: Ledger) -> Columns:
         records += pl.Series(found_lines).search_sorted(proven_lines).cast(pl.Int64)
     record_of_line = lines["line"].clone().scatter(proven_lines, records)
 
-    def merged(first: pl.DataFrame, others: list[pl.DataFrame]) -> pl.DataFrame:
-        frames = [frame.with_columns(record=record_of_line.gather(frame["line"])) for frame in others]
-        frame = pl.concat([first, *frames], how="diagonal")
-        return frame if frame["record"].is_sorted() else frame.sort("record", maintain_order=True)
-
-    return Columns(
-        merged(general.scalars, [part.scalars for part in proven]),
-        {
-            key: merged(frame, [part.lists[key] for part in proven if key in part.lists])
-            for key, frame in general.lists.items()
-        },
-    )
+    return _merged(general, proven, record_of_line)
 
 
-def _split(text: bytes) -> pl.DataFrame:
+def _merged(general: Columns, proven: list[Columns], record_of_line: pl.Series) -> Columns:
+    def numbered(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(record=record_of_line.gather(frame["line"]))
+
+    lists, entries = dict(general.lists), dict(general.entries)
+    for part in proven:
+        for key, frame in part.lists.items():
+            if key in entries:
+                frame = frame.with_columns(pl.col("entry") + len(entries[key]))
+                entries[key] = pl.concat([entries[key], part.entries[key]])
+            lists[key] = pl.concat([lists[key], numbered(frame)], how="diagonal")
+    scalars = pl.concat([general.scalars, *(numbered(part.scalars) for part in proven)], how="diagonal")
+    return Columns(in_record_order(scalars), lists, entries)
+
+
+def in_record_order(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame if frame["record"].is_sorted() else frame.sort("record", maintain_order=True)
+
+
+def _split(text: bytes) -> tuple[pl.DataFrame, list[bytes] | None]:
+    """The numbered lines; and their bytes too, if some are not UTF-8 and so stand there as blanks."""
+    raw_lines = None
     try:
-        whole = pl.Series([text]).cast(pl.String)
-    except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
-        whole = pl.Series([text.decode("utf-8", "jsonl_analytics.nul")])
-    lines = whole.str.split("\n").explode()
-    return pl.DataFrame({"line": pl.int_range(len(lines), eager=True), "text": lines})
+        # Polars would take some first bytes for the mark of a compressed file.
+        lines = pl.read_lines(text) if text.startswith(b"{") else pl.read_lines(b"\n" + text).slice(1)
+    except pl.exceptions.ComputeError:
+        raw_lines = text.removesuffix(b"\n").split(b"\n")
+        lines = pl.DataFrame([pl.Series([_text_or_blank(line) for line in raw_lines], dtype=pl.String)])
+    return lines.select(line=pl.int_range(pl.len()), text=pl.first()), raw_lines
+
+
+def _text_or_blank(line: bytes) -> str:
+    try:
+        return line.removesuffix(b"\r").decode()
+    except UnicodeDecodeError:
+        return ""
 
 
 def _prove(lines: pl.DataFrame, ledger: Ledger) -> tuple[list[Columns], pl.DataFrame]:
@@ -81,7 +89,7 @@ def _prove(lines: pl.DataFrame, ledger: Ledger) -> tuple[list[Columns], pl.DataF
     unproven = pl.repeat(True, lines.height, eager=True)
     proven: list[Columns] = []
     tried: set[Layout | None] = {None}
-    while len(tried) <= MAX_LAYOUTS:
+    while len(tried) <= MAX_LAYOUTS and open_lines.height > _FEW_LINES * bool(proven):
         sample = open_lines["text"].gather_every(open_lines.height // _SAMPLED_LINES + 1)
         layouts = (Layout.of(line, schema) for line in sample)
         layout = next((layout for layout in layouts if layout not in tried), None)
@@ -90,14 +98,8 @@ def _prove(lines: pl.DataFrame, ledger: Ledger) -> tuple[list[Columns], pl.DataF
         tried.add(layout)
         matches = open_lines["text"].str.contains(layout.pattern(schema, ledger.chunk.style.indent))
         if matches.any():
-            proven.append(decode.from_lines(open_lines.filter(matches), layout, ledger.rules))
+            joined = ledger.text if matches.sum() == lines.height else None
+            proven.append(decode.from_lines(open_lines.filter(matches), layout, ledger.rules, joined))
             unproven.scatter(proven[-1].scalars["line"], False)
             open_lines = open_lines.filter(~matches)
     return proven, lines.filter(unproven)
-
-
-def _raw_lines(text: bytes, lines: pl.DataFrame, wanted: pl.DataFrame) -> Iterator[tuple[int, bytes]]:
-    lengths = lines["text"].str.len_bytes().cast(pl.Int64)
-    ends = ((lengths + 1).cum_sum() - 1).gather(wanted["line"]).to_list()
-    for line, end, length in zip(wanted["line"].to_list(), ends, lengths.gather(wanted["line"]), strict=True):
-        yield line, text[end - length : end]

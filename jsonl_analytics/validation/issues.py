@@ -53,6 +53,7 @@ WARNINGS = {
 SCHEMA = pl.Schema(
     {"line": pl.Int64, "code": pl.String, "field": pl.String, "message": pl.String, "record": pl.Int64}
 )
+_NONE = pl.DataFrame(schema=SCHEMA)
 
 
 class Fault(NamedTuple):
@@ -67,11 +68,14 @@ class Fault(NamedTuple):
 
 def issue_frame(rows: Iterable[tuple[int | None, str, str | None, str, int | None]]) -> pl.DataFrame:
     """Issues from (line, code, field, message, record)."""
-    return pl.DataFrame(list(zip(*rows, strict=True)) or None, schema=SCHEMA, orient="col")
+    columns = list(zip(*rows, strict=True))
+    return pl.DataFrame(columns, schema=SCHEMA, orient="col") if columns else _NONE
 
 
 def flag(rows: pl.DataFrame, code: str, field: str | None, message: pl.Expr) -> pl.DataFrame:
     """One issue for each of `rows`, which have `line` and `record`."""
+    if not rows.height:
+        return _NONE
     named = rows.with_columns(code=pl.lit(code), field=pl.lit(field, pl.String), message=message)
     return named.select(SCHEMA.names())
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json
 from jsonl_analytics.validation.schema import Schema, type_names
 
-_SPACE = r"[ \t]*"
 _HEX = "[0-9a-fA-F]"
 # No NUL, and surrogates only in pairs.
 _ESCAPE = (
@@ -34,6 +33,10 @@ class Layout:
 
     keys: tuple[str, ...]
     colon: str
+    separator: str
+    """Between a value and the next key."""
+    ending: str
+    """From the last value to the end of the line."""
     comma: str
     """Between the items of a list."""
     padding: str
@@ -43,7 +46,7 @@ class Layout:
     def of(cls, line: str, schema: Schema) -> "Layout | None":
         """The layout that this line shows, if it has the keys that the schema asks for."""
         try:
-            row = decode_json(line.rstrip(" \t\r,"))
+            row = decode_json(line.rstrip(" \t,"))
         except JSON_FAULTS:
             return None
         if not isinstance(row, dict) or not all(re.fullmatch(r"[\w.-]+", key, re.ASCII) for key in row):
@@ -53,17 +56,23 @@ class Layout:
         if not set(needed) <= row.keys():
             return None
         bare = re.sub(r'"(?:[^"\\]|\\.)*+"', '""', line)
-        colon = _first(r'"([ \t]*:[ \t]*)', bare, ":")
-        comma = _first(r"\[[^\]]*?(,[ \t]*)", bare, _first(r"(,[ \t]*)", bare, ","))
-        return cls(tuple(row), colon, comma, _first(r"\[([ \t]*)", bare, ""))
+        separator = _first(r'([ \t]*,[ \t]*)""[ \t]*:', bare, ",")
+        return cls(
+            keys=tuple(row),
+            colon=_first(r'"([ \t]*:[ \t]*)', bare, ":"),
+            separator=separator,
+            ending=_first(r"([ \t]*\}[ \t,]*)$", bare, "}"),
+            comma=_first(r"\[[^:]*?(,[ \t]*)", bare, separator.lstrip()),
+            padding=_first(r"\[([ \t]*)", bare, ""),
+        )
 
     def pattern(self, schema: Schema, indent: int) -> str:
         fields = (
             f'"{re.escape(key)}"{self.colon}{self._value(schema["properties"].get(key, _ANY_SCALAR), False)}'
             for key in self.keys
         )
-        body = f"{_SPACE},{_SPACE}".join(fields)
-        return rf"^[ \t]{{0,{indent}}}\{{{_SPACE}{body}{_SPACE}\}}[ \t\r,]*$"
+        ending = self.ending.replace("}", r"\}")
+        return rf"^[ \t]{{0,{indent}}}\{{[ \t]*{self.separator.join(fields)}{ending}$"
 
     def _value(self, schema: Schema, nested: bool) -> str:
         if unknown := schema.keys() - _HANDLED:

@@ -60,25 +60,23 @@ class Finder:
         held: list[bytes] = []
         first = 0
         for number, line in lines:
-            if held and (number != first + len(held) or line[:reach].lstrip(b" \t").startswith(b"{")):
-                yield from self._read(first, held)
+            opens = line[:1] == b"{" or line[:reach].lstrip(b" \t")[:1] == b"{"
+            if held and (opens or number != first + len(held)):
+                yield from self._scan(first, held)
                 held = []
-            if not held:
-                first = number
-            held.append(line)
-        yield from self._read(first, held)
-
-    def _read(self, line: int, lines: list[bytes]) -> Iterator[Found]:
-        data = b"\n".join(lines)
-        raw = data.rstrip(b" \t\r\n,")
-        if raw[:1] == b"{" or (lines and lines[0].lstrip(b" \t").startswith(b"{")):
-            try:
-                value = decode_json(raw)
-            except JSON_FAULTS:
-                pass
+            if opens and (value := _strictly(line)) is not None:
+                yield Found(number, line, value, True)
+            elif held:
+                held.append(line)
             else:
-                yield Found(line, raw, value, True)
-                return
+                first, held = number, [line]
+        yield from self._scan(first, held)
+
+    def _scan(self, line: int, lines: list[bytes]) -> Iterator[Found]:
+        data = b"\n".join(lines)
+        if type(value := _strictly(raw := data.rstrip(b" \t\r\n,"))) is dict and lines[0].strip():
+            yield Found(line, raw, value, True)
+            return
         text = data.decode("utf-8", "surrogateescape")
         scanner, counted = Scanner(text, self._chunk.style, self._is_record), 0
         for start, end, value, _ in scanner:
@@ -88,6 +86,14 @@ class Finder:
                 value = _invalid_byte(ord(bad[0]) - 0xDC00, bad.start())
             yield Found(line, source.encode("utf-8", "surrogateescape"), value, False)
         self.open_arrays += scanner.open_arrays
+
+
+def _strictly(raw: bytes) -> Any:
+    """None unless this is one value of strict JSON."""
+    try:
+        return decode_json(raw)
+    except JSON_FAULTS:
+        return None
 
 
 def _invalid_byte(byte: int, at: int) -> Broken:
@@ -122,7 +128,7 @@ def judge(found: Found, rules: Rules) -> tuple[Row | None, list[Fault]]:
         shown = quote(repaired(value, []))
         return None, [Fault("not_an_object", None, f"a record must be an object, found {shown}")]
     repairs: list[Fault] = []
-    if not found.is_plain and _may_need_repair(found.raw):
+    if not found.is_plain and _strictly(found.raw) is None:
         value = repaired(value, repairs)
     faults = list(rules.mend(value))
     if not rules.checker.holds(value):
@@ -131,11 +137,3 @@ def judge(found: Found, rules: Rules) -> tuple[Row | None, list[Fault]]:
     if repairs:
         faults = with_null_refused(repairs, faults)
     return (None if faults and any(fault.is_error for fault in faults) else value), faults
-
-
-def _may_need_repair(raw: bytes) -> bool:
-    try:
-        decode_json(raw)
-    except JSON_FAULTS:
-        return True
-    return False

@@ -88,6 +88,9 @@ class Checker:
         self._fixed: dict[str | int, Checker] = {key: Checker(child) for key, child in fixed}
         self._rest = Checker(rest) if rest else None
         self._container = list if items else dict
+        is_bare = self._own.keys() <= {"type"} and not (self._fixed or self._rest)
+        # The types that need no further look.
+        self._always = {kind for name in type_names(schema) for kind in _TYPES[name][1] if is_bare} - {int}
         self.holds: Predicate = self._holds_nested if self._fixed or self._rest else self._own_holds
 
     def _entries(self, value: Any) -> Any:
@@ -100,10 +103,10 @@ class Checker:
             return False
         fixed, rest = self._fixed, self._rest
         if rest and type(value) is list and self._container is list:
-            return all(map(rest.holds, value))
+            return set(map(type, value)) <= rest._always or all(map(rest.holds, value))
         for key, item in self._entries(value):
             child = fixed.get(key, rest)
-            if child and not child.holds(item):
+            if child and type(item) not in child._always and not child.holds(item):
                 return False
         return True
 

@@ -58,7 +58,7 @@ def _endpoint_of_response(response: Row) -> str | None:
 
 def failure_of(response: Row) -> tuple[bool, str | None, str | None, str | None]:
     """Whether the call failed, and the error's type, code and message."""
-    error = mapping(response.get("stream_error")) or response
+    error = mapping(response["stream_error"]) if "stream_error" in response else response
     if not is_error(error):
         return False, None, None, None
     error = mapping(error.get("error")) or error
@@ -67,41 +67,38 @@ def failure_of(response: Row) -> tuple[bool, str | None, str | None, str | None]
     return True, kind, json_text(error.get("code")), json_text(said)
 
 
+_COUNTS = (
+    *("prompt_tokens", "completion_tokens", "total_tokens", "cached_tokens", "reasoning_tokens"),
+    *("audio_tokens", "connector_tokens", "pages_processed"),
+)
+
+
 def usage_of(response: Row, faults: list[Fault]) -> list[Any]:
-    """The counts, in the order of the `requests` table."""
+    """The counts, then the seconds of audio, in the order of the `requests` table."""
     usage = response.get("usage")
     if type(usage) is not dict:
         if usage is not None:
             faults.append(Fault("unusable_count", "response.usage", f"{quote(usage)} is not an object"))
         usage = {}
-    prompt = mapping(usage.get("prompt_tokens_details") or usage.get("prompt_token_details"))
-    cached = prompt.get("cached_tokens")
-    counts = {
-        "prompt_tokens": usage.get("prompt_tokens"),
-        "completion_tokens": usage.get("completion_tokens"),
-        "total_tokens": usage.get("total_tokens"),
-        "cached_tokens": cached
-        or usage.get("num_cached_tokens")
-        or _first(cached, usage.get("num_cached_tokens")),
-        "reasoning_tokens": mapping(usage.get("completion_tokens_details")).get("reasoning_tokens"),
-        "audio_tokens": prompt.get("audio_tokens"),
-        "connector_tokens": usage.get("connector_tokens"),
-        "pages_processed": mapping(response.get("usage_info")).get("pages_processed"),
-    }
-    seconds: Any = usage.get("prompt_audio_seconds")
-    return [
-        *(
-            count
-            if count is None or (type(count) is int and 0 <= count < _MAX_COUNT)
-            else _odd(name, count, faults)
-            for name, count in counts.items()
-        ),
-        float(seconds) if _is_amount(seconds) else None,
+    get = usage.get
+    prompt = mapping(get("prompt_tokens_details") or get("prompt_token_details"))
+    cached, other_spelling = prompt.get("cached_tokens"), get("num_cached_tokens")
+    counts = [
+        get("prompt_tokens"),
+        get("completion_tokens"),
+        get("total_tokens"),
+        cached if cached or other_spelling is None else other_spelling,
+        mapping(get("completion_tokens_details")).get("reasoning_tokens"),
+        prompt.get("audio_tokens"),
+        get("connector_tokens"),
+        mapping(response["usage_info"]).get("pages_processed") if "usage_info" in response else None,
     ]
-
-
-def _first(value: Any, otherwise: Any) -> Any:
-    return otherwise if value is None else value
+    for at, count in enumerate(counts):
+        if count is not None and (type(count) is not int or not 0 <= count < _MAX_COUNT):
+            counts[at] = _odd(_COUNTS[at], count, faults)
+    seconds = get("prompt_audio_seconds")
+    counts.append(float(seconds) if seconds is not None and _is_amount(seconds) else None)
+    return counts
 
 
 def _is_amount(value: Any) -> bool:

@@ -13,12 +13,11 @@ def to_utc(value: str | float) -> datetime | None:
     """None if the value is ambiguous or no date at all. Only year-first dates are read."""
     if not isinstance(value, str):
         return _from_epoch(value)
-    value = value.strip().upper()
-    if _NUMBER.fullmatch(value):
-        return _from_epoch(float(value) if "." in value else int(value))
+    if value[4:5] != "-" or value[-1] not in "Z0123456789":
+        value = _ZONE_NAME.sub("Z", _SLASHED.sub(r"\1-\2-\3", value.strip().upper()))
+        if _NUMBER.fullmatch(value):
+            return _from_epoch(float(value) if "." in value else int(value))
     try:
-        if value[4:5] != "-" or value.endswith(("C", "T")):
-            value = _ZONE_NAME.sub("Z", _SLASHED.sub(r"\1-\2-\3", value))
         moment = datetime.fromisoformat(value)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):

@@ -1,12 +1,12 @@
 """Flattens the rows of an extract, and applies the rules that span them."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import msgspec
 import polars as pl
+import xxhash
 
 from jsonl_analytics.loaders.format import (
     PROVENANCE,
@@ -35,7 +35,7 @@ from jsonl_analytics.validation.rows import Row, Rules
 
 Rows = list[tuple[object, ...]]
 
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_pack = msgspec.msgpack.Encoder(order="sorted").encode
 _DATA_URI = r"(data:[\w/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 
@@ -92,20 +92,30 @@ def _date_of(row: Row, faults: list[Fault]) -> datetime | None:
     return date
 
 
+def _outcome(response: Row) -> tuple[list[str | None], list[str | None], object]:
+    """The choices' finish reasons, the names of the tools called, and the model that a message names."""
+    reasons, tools, model = [], [], None
+    for choice in objects(response.get("choices")):
+        reasons.append(string(choice.get("finish_reason")))
+    for _, message in response_messages(response):
+        model = model or message.get("model")
+        if made := message.get("tool_calls"):
+            tools += [string(function_of(call).get("name")) for call in objects(made)]
+    return reasons, tools, model
+
+
 def _request_row(row: Row, request: Body, response: Body, faults: list[Fault]) -> tuple[object, ...]:
     sent, received = request.fields, response.fields
     if not (model := row.get("model") or None):
         faults.append(Fault("missing_model", "model", "the row names no model"))
     date = _date_of(row, faults)
-    reasons = [string(choice.get("finish_reason")) for choice in objects(received.get("choices"))]
-    answers = [message for _, message in response_messages(received)]
-    tools = [string(function_of(call).get("name")) for m in answers for call in objects(m.get("tool_calls"))]
-    identity = [date or row.get("request_date"), sent or request.text, received or response.text]
+    reasons, tools, answer_model = _outcome(received)
+    answer = row["response"] if response.streamed else received or response.text
     return (
         date,
         model,
         string(sent.get("model")),
-        string(received.get("model") or (answers[0].get("model") if answers else None)),
+        string(received.get("model") or answer_model),
         calls.endpoint_of(sent, received, model),
         response.streamed,
         *calls.failure_of(received),
@@ -117,10 +127,18 @@ def _request_row(row: Row, request: Body, response: Body, faults: list[Fault]) -
         string(received.get("id")),
         string(received.get("conversation_id") or sent.get("conversation_id")),
         string(sent.get("agent_id")),
-        json_text(sent.get("metadata")),
+        json_text(sent["metadata"]) if "metadata" in sent else None,
         False,
-        hashlib.sha256(_canonical(identity)).hexdigest()[:32],
+        _digest([date or row.get("request_date"), sent or request.text, answer]),
     )
+
+
+def _digest(value: object) -> str:
+    """Blind to key order and spacing. Exports store it, so it must never change."""
+    try:
+        return xxhash.xxh3_128_hexdigest(_pack(value))
+    except OverflowError:  # An integer beyond 64 bits.
+        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
 
 
 def _turns(row: Row, request: Body, response: Body) -> Iterator[tuple[str, int | None, Row]]:

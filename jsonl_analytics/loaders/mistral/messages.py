@@ -42,11 +42,13 @@ def _entry(entry: Row, role: str) -> Row:
 def response_messages(response: Row) -> list[tuple[int | None, Row]]:
     """Each message, with the index of its choice."""
     if "choices" in response:
-        return [
-            (index(choice.get("index"), at), message)
-            for at, choice in enumerate(objects(response["choices"]))
-            for message in objects(choice.get("messages") or [choice.get("message")])
-        ]
+        found: list[tuple[int | None, Row]] = []
+        for at, choice in enumerate(objects(response["choices"])):
+            if type(message := choice.get("message")) is dict:
+                found.append((index(choice.get("index"), at), message))
+            else:
+                found += [(index(choice.get("index"), at), one) for one in objects(choice.get("messages"))]
+        return found
     if "outputs" in response:
         return [(None, _entry(entry, "assistant")) for entry in objects(response["outputs"])]
     texts = [page.get("markdown") for page in objects(response.get("pages"))] or [response.get("text")]

@@ -29,9 +29,9 @@ def chunks(content: Any) -> list[Row]:
 
 
 def is_error(body: Row) -> bool:
-    if str(body.get("object")).lower() == "error" or body.get("type") == "conversation.response.error":
-        return True
     if body.get("choices") or body.get("outputs"):
         return False
+    if body.get("object") in ("error", "Error") or body.get("type") == "conversation.response.error":
+        return True
     gateway = "request_id" in body and "message" in body and len(body) == 2
     return gateway or bool(body.get("detail") or body.get("error"))

@@ -5,23 +5,26 @@ from typing import Any
 from jsonl_analytics.loaders.mistral.shapes import index, is_error, mapping, objects, string
 from jsonl_analytics.validation.rows import Row
 
-_CARRIED = ("id", "model", "usage", "conversation_id")
+_CARRIED = ("id", "model", "conversation_id")
 
 
 def assemble(events: list[Row]) -> Row:
     body: Row = {}
+    latest: Row = {}
+    usage = None
     choices: dict[int, Row] = {}
     outputs: dict[tuple[int, str], Row] = {}
     for event in events:
-        if "choices" in event:
-            for choice in objects(event["choices"]):
-                _add_choice(choices, choice)
+        if type(updates := event.get("choices")) is list:
+            for update in updates:
+                if type(update) is dict:
+                    _add_choice(choices, update)
         elif is_error(event):
             body["stream_error"] = event
             continue
         elif (kind := string(event.get("type")) or "").startswith(("message.", "function.", "tool.")):
             _add_output(outputs, event, kind)
-            event = {"model": event.get("model")}
+            event = {"model": event.get("model") or latest.get("model")}
         elif kind.startswith("conversation."):
             body["object"] = "conversation.response"
         elif kind.startswith("transcription."):
@@ -31,9 +34,9 @@ def assemble(events: list[Row]) -> Row:
             body["segments"] = []
         elif kind.startswith("speech."):
             body["audio_data"] = ""
-        for key in _CARRIED:
-            if value := event.get(key):
-                body[key] = value
+        usage = event.get("usage") or usage
+        latest.update(event)
+    body |= {key: latest[key] for key in _CARRIED if key in latest} | {"usage": usage}
     if choices:
         body["choices"] = [_finished(choices[at]) for at in sorted(choices)]
     if outputs:
@@ -53,11 +56,13 @@ def _add_choice(choices: dict[int, Row], update: Row) -> None:
     at = index(update.get("index"), 0)
     if at not in choices:
         choices[at] = {"index": at, "content": [], "calls": [], "open": {}}
-    choice, delta = choices[at], mapping(update.get("delta") or update.get("message"))
+    choice, delta = choices[at], update.get("delta") or update.get("message")
     if reason := update.get("finish_reason"):
         choice["finish_reason"] = reason
+    if type(delta) is not dict:
+        return
     _add_content(choice["content"], delta.get("content"))
-    for fragment in objects(delta.get("tool_calls")):
+    for fragment in objects(delta["tool_calls"]) if "tool_calls" in delta else ():
         slot, function = index(fragment.get("index"), 0), mapping(fragment.get("function"))
         call_id = fragment.get("id") if fragment.get("id") != "null" else None
         call = choice["open"].get(slot)
