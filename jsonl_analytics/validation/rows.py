@@ -105,7 +105,7 @@ def _too_large(note: str = "") -> Broken:
 
 
 def is_too_deep(value: Any, raw: bytes) -> bool:
-    if len(raw) <= 2 * MAX_DEPTH or raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH:
+    if raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH:
         return False
     level = [value]
     for _ in range(MAX_DEPTH):
@@ -117,10 +117,10 @@ def is_too_deep(value: Any, raw: bytes) -> bool:
 
 def judge(found: Found, rules: Rules) -> tuple[Row | None, list[Fault]]:
     """The row as it is to be stored, or None if it is rejected, and everything that is wrong with it."""
-    value = found.value
-    if len(found.raw) > chunks.MAX_RECORD_BYTES:
+    _, raw, value, is_plain = found
+    if len(raw) > chunks.MAX_RECORD_BYTES:
         value = _too_large()
-    elif type(value) in (dict, list) and is_too_deep(value, found.raw):
+    elif len(raw) > 2 * MAX_DEPTH and type(value) in (dict, list) and is_too_deep(value, raw):
         value = TOO_DEEP
     if type(value) is Broken:
         return None, [Fault(value.code, None, value.message.rstrip("."))]
@@ -128,7 +128,7 @@ def judge(found: Found, rules: Rules) -> tuple[Row | None, list[Fault]]:
         shown = quote(repaired(value, []))
         return None, [Fault("not_an_object", None, f"a record must be an object, found {shown}")]
     repairs: list[Fault] = []
-    if not found.is_plain and _strictly(found.raw) is None:
+    if not is_plain and _strictly(raw) is None:
         value = repaired(value, repairs)
     faults = list(rules.mend(value))
     if not rules.checker.holds(value):

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from functools import partial
+from itertools import islice
 
-import msgspec
 import polars as pl
-import xxhash
 
 from jsonl_analytics.loaders.format import (
     PROVENANCE,
@@ -19,23 +18,24 @@ from jsonl_analytics.loaders.format import (
     gather,
     later_repeats,
 )
-from jsonl_analytics.loaders.mistral import calls, dates, tables
-from jsonl_analytics.loaders.mistral.bodies import Body, json_text, read_body
+from jsonl_analytics.loaders.mistral import calls, tables
+from jsonl_analytics.loaders.mistral.bodies import Body, json_text
 from jsonl_analytics.loaders.mistral.messages import (
     function_of,
     request_messages,
     response_messages,
     split_content,
 )
+from jsonl_analytics.loaders.mistral.requests import Batch
 from jsonl_analytics.loaders.mistral.shapes import objects, string
 from jsonl_analytics.sources.paths import ids_in_name
-from jsonl_analytics.validation.issues import Fault, quote
+from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import Row, Rules
 
 Rows = list[tuple[object, ...]]
 
-_pack = msgspec.msgpack.Encoder(order="sorted").encode
+_BATCH_ROWS = 256
 _DATA_URI = r"(data:[\w/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 
@@ -46,28 +46,30 @@ def _check_bodies(row: Row) -> Iterator[Fault]:
 
 
 def _load(ledger: Ledger, with_children: bool) -> Frames:
-    requests: Rows = []
+    requests: dict[str, list[object]] = {name: [] for name in tables.REQUESTS.columns if name != "file"}
     files: Rows = []
     messages: Rows = []
     tool_calls: Rows = []
     bodies: Rows = []
-    for record, line, row in ledger.rows():
-        faults: list[Fault] = []
-        request = read_body(row.get("request"), "request", faults)
-        response = read_body(row.get("response"), "response", faults)
-        requests.append(
-            (record, line, *_request_row(row, request, response, faults), ledger.rules.extra(row))
-        )
-        if mapped := row.get("file_mapping"):
-            entries = enumerate(mapped.items())
-            files += [(record, at, url, file_id, None, None) for at, (url, file_id) in entries if file_id]
-        if with_children:
-            _add_messages(record, _turns(row, request, response), messages, tool_calls)
-            bodies.append((record, json_text(row.get("request")), json_text(row.get("response"))))
-        if faults:
-            ledger.note(record, line, faults)
+    accepted = ledger.rows()
+    while some := list(islice(accepted, _BATCH_ROWS)):
+        records, lines, rows = map(list, zip(*some, strict=True))
+        batch = Batch(rows, partial(_note, ledger, some))
+        own = {"record": records, "line": lines, "extra": list(map(ledger.rules.extra, rows))}
+        for name, values in (batch.columns() | own).items():
+            requests[name] += values
+        for at, (record, _, row) in enumerate(some):
+            if mapped := row.get("file_mapping"):
+                entries = enumerate(mapped.items())
+                files += [(record, n, url, file_id, None, None) for n, (url, file_id) in entries if file_id]
+            if with_children:
+                request = batch.sent_texts.get(at) or Body(batch.sent[at])
+                response = batch.received_texts.get(at) or Body(batch.received[at])
+                _add_messages(record, _turns(row, request, response), messages, tool_calls)
+                bodies.append((record, json_text(row.get("request")), json_text(row.get("response"))))
+    schema = {name: tables.REQUESTS.schema[name] for name in requests}
     frames = {
-        "requests": _without_base64(tables.REQUESTS.frame(requests, without=["file"]), "error_message"),
+        "requests": _without_base64(pl.DataFrame(requests, schema=schema), "error_message"),
         "files": _without_base64(tables.FILES.frame(files), "url"),
     }
     if with_children:
@@ -81,64 +83,8 @@ def _without_base64(frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
     return frame.with_columns(pl.col(columns).str.replace_all(_DATA_URI, "${1}…"))
 
 
-def _date_of(row: Row, faults: list[Fault]) -> datetime | None:
-    given = row.get("request_date")
-    if given is None:
-        faults.append(Fault("missing_date", "request_date", "the row has no date"))
-        return None
-    if (date := dates.to_utc(given)) is None:
-        message = f"{quote(given)} is ambiguous or no date, and was read as null; use ISO 8601 or epoch time"
-        faults.append(Fault("unreadable_date", "request_date", message))
-    return date
-
-
-def _outcome(response: Row) -> tuple[list[str | None], list[str | None], object]:
-    """The choices' finish reasons, the names of the tools called, and the model that a message names."""
-    reasons, tools, model = [], [], None
-    for choice in objects(response.get("choices")):
-        reasons.append(string(choice.get("finish_reason")))
-    for _, message in response_messages(response):
-        model = model or message.get("model")
-        if made := message.get("tool_calls"):
-            tools += [string(function_of(call).get("name")) for call in objects(made)]
-    return reasons, tools, model
-
-
-def _request_row(row: Row, request: Body, response: Body, faults: list[Fault]) -> tuple[object, ...]:
-    sent, received = request.fields, response.fields
-    if not (model := row.get("model") or None):
-        faults.append(Fault("missing_model", "model", "the row names no model"))
-    date = _date_of(row, faults)
-    reasons, tools, answer_model = _outcome(received)
-    answer = row["response"] if response.streamed else received or response.text
-    return (
-        date,
-        model,
-        string(sent.get("model")),
-        string(received.get("model") or answer_model),
-        calls.endpoint_of(sent, received, model),
-        response.streamed,
-        *calls.failure_of(received),
-        reasons[0] if reasons else None,
-        ("length" in reasons or "model_length" in reasons) if any(reasons) else None,
-        *calls.usage_of(received, faults),
-        len(tools),
-        json_text(tools) if tools else None,
-        string(received.get("id")),
-        string(received.get("conversation_id") or sent.get("conversation_id")),
-        string(sent.get("agent_id")),
-        json_text(sent["metadata"]) if "metadata" in sent else None,
-        False,
-        _digest([date or row.get("request_date"), sent or request.text, answer]),
-    )
-
-
-def _digest(value: object) -> str:
-    """Blind to key order and spacing. Exports store it, so it must never change."""
-    try:
-        return xxhash.xxh3_128_hexdigest(_pack(value))
-    except OverflowError:  # An integer beyond 64 bits.
-        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
+def _note(ledger: Ledger, rows: list[tuple[int, int, Row]], at: int, fault: Fault) -> None:
+    ledger.note(rows[at][0], rows[at][1], [fault])
 
 
 def _turns(row: Row, request: Body, response: Body) -> Iterator[tuple[str, int | None, Row]]:

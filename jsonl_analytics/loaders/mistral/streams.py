@@ -53,15 +53,19 @@ def _add_content(pieces: list[Any], content: Any) -> None:
 
 
 def _add_choice(choices: dict[int, Row], update: Row) -> None:
-    at = index(update.get("index"), 0)
-    if at not in choices:
-        choices[at] = {"index": at, "content": [], "calls": [], "open": {}}
-    choice, delta = choices[at], update.get("delta") or update.get("message")
+    at = update.get("index")
+    choice = choices.get(at) if type(at) is int else None
+    if choice is None:
+        at = index(at, 0)
+        choice = choices.setdefault(at, {"index": at, "content": [], "calls": [], "open": {}})
     if reason := update.get("finish_reason"):
         choice["finish_reason"] = reason
-    if type(delta) is not dict:
+    if type(delta := update.get("delta") or update.get("message")) is not dict:
         return
-    _add_content(choice["content"], delta.get("content"))
+    if type(content := delta.get("content")) is str:
+        choice["content"].append(content)
+    else:
+        _add_content(choice["content"], content)
     for fragment in objects(delta["tool_calls"]) if "tool_calls" in delta else ():
         slot, function = index(fragment.get("index"), 0), mapping(fragment.get("function"))
         call_id = fragment.get("id") if fragment.get("id") != "null" else None

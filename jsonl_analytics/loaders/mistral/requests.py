@@ -1,0 +1,211 @@
+"""The `requests` table, a column at a time.
+
+Python's cost is in its calls. So each column is one pass over a batch of rows, mostly inside `map`,
+and only the rare row, such as a failure, is looked at alone.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import compress, count, repeat
+from typing import Any
+
+import msgspec
+import xxhash
+
+from jsonl_analytics.loaders.mistral import calls, dates
+from jsonl_analytics.loaders.mistral.bodies import Body, json_text, read_body
+from jsonl_analytics.loaders.mistral.messages import function_of, response_messages
+from jsonl_analytics.loaders.mistral.shapes import objects, string
+from jsonl_analytics.validation.issues import Fault, quote
+from jsonl_analytics.validation.rows import Row
+
+Values = list[Any]
+
+_MAX_COUNT = 10**12
+_NONE = type(None)
+_EMPTY: Row = {}
+_pack = msgspec.msgpack.Encoder(order="sorted").encode
+
+
+def _pluck(rows: list[Row], key: str) -> Values:
+    return list(map(dict.get, rows, repeat(key)))
+
+
+def _strings(rows: list[Row], key: str) -> Values:
+    values = _pluck(rows, key)
+    return values if set(map(type, values)) <= {str, _NONE} else list(map(string, values))
+
+
+def _mappings(rows: list[Row], key: str) -> list[Row]:
+    return [value if type(value) is dict else _EMPTY for value in _pluck(rows, key)]
+
+
+def _either(first: Values, second: Values) -> Values:
+    return [one or (one if other is None else other) for one, other in zip(first, second, strict=True)]
+
+
+def _where(values: Values) -> Iterator[int]:
+    return compress(count(), values)
+
+
+def _digest(value: object) -> str:
+    """Blind to key order and spacing. Exports store it, so it must never change."""
+    try:
+        return xxhash.xxh3_128_hexdigest(_pack(value))
+    except OverflowError:  # An integer beyond 64 bits.
+        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
+
+
+class Batch:
+    """Some accepted rows. `note` is told of each fault, with the index of its row."""
+
+    def __init__(self, rows: list[Row], note: Callable[[int, Fault], None]) -> None:
+        self._rows, self._note = rows, note
+        self.sent, self.sent_texts = self._bodies("request")
+        self.received, self.received_texts = self._bodies("response")
+        self.streamed = [
+            at in self.received_texts and self.received_texts[at].streamed for at in range(len(rows))
+        ]
+
+    def _bodies(self, side: str) -> tuple[list[Row], dict[int, Body]]:
+        """Every body as an object, and what became of those that came as strings."""
+        fields, texts = _mappings(self._rows, side), {}
+        for at, value in enumerate(_pluck(self._rows, side)):
+            if type(value) is str:
+                faults: list[Fault] = []
+                texts[at] = read_body(value, side, faults)
+                fields[at] = texts[at].fields
+                for fault in faults:
+                    self._note(at, fault)
+        return fields, texts
+
+    def columns(self) -> dict[str, Values]:
+        sent, received = self.sent, self.received
+        models, moments = self._models(), self._dates()
+        return {
+            "request_date": moments,
+            "model": models,
+            "request_model": _strings(sent, "model"),
+            "endpoint": list(map(calls.endpoint_of, sent, received, models)),
+            "streamed": self.streamed,
+            **self._outcomes(),
+            **self._usage(),
+            "response_id": _strings(received, "id"),
+            "conversation_id": _either(
+                _strings(received, "conversation_id"), _strings(sent, "conversation_id")
+            ),
+            "agent_id": _strings(sent, "agent_id"),
+            "metadata": [None if value is None else json_text(value) for value in _pluck(sent, "metadata")],
+            "is_repeat": [False] * len(models),
+            "content_hash": self._digests(moments),
+        }
+
+    def _models(self) -> Values:
+        models = _pluck(self._rows, "model")
+        for at in [] if all(models) else _where([not model for model in models]):
+            models[at] = None
+            self._note(at, Fault("missing_model", "model", "the row names no model"))
+        return models
+
+    def _dates(self) -> Values:
+        given = _pluck(self._rows, "request_date")
+        moments = [None if value is None else dates.to_utc(value) for value in given]
+        for at in [] if all(moments) else _where([moment is None for moment in moments]):
+            if given[at] is None:
+                self._note(at, Fault("missing_date", "request_date", "the row has no date"))
+            else:
+                message = (
+                    f"{quote(given[at])} is ambiguous or no date, so it is null; use ISO 8601 or epoch time"
+                )
+                self._note(at, Fault("unreadable_date", "request_date", message))
+        return moments
+
+    def _outcomes(self) -> dict[str, Values]:
+        received, size = self.received, len(self.received)
+        only = [
+            c[0] if type(c) is list and len(c) == 1 and type(c[0]) is dict else _EMPTY
+            for c in _pluck(received, "choices")
+        ]
+        reasons, messages = _strings(only, "finish_reason"), _mappings(only, "message")
+        columns: dict[str, Values] = {
+            "response_model": _strings(received, "model"),
+            "finish_reason": reasons,
+            "truncated": [reason in calls.TRUNCATIONS if reason else None for reason in reasons],
+            "failed": [False] * size,
+            "tool_call_count": [0] * size,
+            **{name: [None] * size for name in ("error_type", "error_code", "error_message", "tool_names")},
+        }
+        # That is all there is to a response of one message and no tool call.
+        signs = zip(messages, _pluck(messages, "tool_calls"), self.streamed, strict=True)
+        for at in _where([not message or made or streamed for message, made, streamed in signs]):
+            for name, value in _outcome(received[at]).items():
+                columns[name][at] = value
+        return columns
+
+    def _usage(self) -> dict[str, Values]:
+        given, usage = _pluck(self.received, "usage"), _mappings(self.received, "usage")
+        for at in (
+            []
+            if set(map(type, given)) <= {dict, _NONE}
+            else _where([type(u) not in (dict, _NONE) for u in given])
+        ):
+            self._note(at, Fault("unusable_count", "response.usage", f"{quote(given[at])} is not an object"))
+        prompt = _either(_mappings(usage, "prompt_tokens_details"), _mappings(usage, "prompt_token_details"))
+        counts = {
+            **{name: _pluck(usage, name) for name in ("prompt_tokens", "completion_tokens", "total_tokens")},
+            "cached_tokens": _either(_pluck(prompt, "cached_tokens"), _pluck(usage, "num_cached_tokens")),
+            "reasoning_tokens": _pluck(_mappings(usage, "completion_tokens_details"), "reasoning_tokens"),
+            "audio_tokens": _pluck(prompt, "audio_tokens"),
+            "connector_tokens": _pluck(usage, "connector_tokens"),
+            "pages": _pluck(_mappings(self.received, "usage_info"), "pages_processed"),
+        }
+        seconds = [
+            float(s) if s is not None and _is_amount(s) else None
+            for s in _pluck(usage, "prompt_audio_seconds")
+        ]
+        return {name: self._counts(name, values) for name, values in counts.items()} | {
+            "audio_seconds": seconds
+        }
+
+    def _counts(self, name: str, values: Values) -> Values:
+        if set(map(type, values)) <= {int, _NONE}:
+            known = set(values) - {None} or {0}
+            if min(known) >= 0 and max(known) < _MAX_COUNT:
+                return values
+        for at in _where([value is not None for value in values]):
+            value = values[at]
+            values[at] = int(value) if _is_amount(value) and value == int(value) else None
+            if values[at] is None:
+                message = f"a count must be a whole number from 0 up, found {quote(value)}, so it is null"
+                self._note(at, Fault("unusable_count", f"response.usage.{name}", message))
+        return values
+
+    def _digests(self, moments: Values) -> Values:
+        sides: list[Values] = []
+        for side, fields, texts in (
+            ("request", self.sent, self.sent_texts),
+            ("response", self.received, self.received_texts),
+        ):
+            sides.append(list(fields))
+            for at, body in texts.items():
+                if body.streamed or body.text is not None:
+                    sides[-1][at] = self._rows[at][side]
+        return list(
+            map(_digest, zip(_either(moments, _pluck(self._rows, "request_date")), *sides, strict=True))
+        )
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < _MAX_COUNT
+
+
+def _outcome(response: Row) -> dict[str, Any]:
+    found = calls.failure_of(response)
+    if reasons := [string(choice.get("finish_reason")) for choice in objects(response.get("choices"))]:
+        found["finish_reason"] = reasons[0]
+        found["truncated"] = not calls.TRUNCATIONS.isdisjoint(reasons) if any(reasons) else None
+    tools = []
+    for _, message in response_messages(response):
+        if "model" in message and not response.get("model"):
+            found["response_model"] = string(message["model"])
+        tools += [string(function_of(call).get("name")) for call in objects(message.get("tool_calls"))]
+    return found | {"tool_call_count": len(tools), "tool_names": json_text(tools)} if tools else found
