@@ -17,7 +17,7 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # Leaving by an exception is what removes temporary files.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
-    # Decoded JSON has no cycles, and looking for them takes a tenth of the time.
+    # Decoded JSON has no cycles, so looking for them is wasted time.
     gc.set_threshold(200_000)
     try:
         from jsonl_analytics.cli.commands import app
@@ -31,4 +31,6 @@ def main() -> NoReturn:
         cause = "out of memory" if isinstance(error, MemoryError) else str(error)
         print(f"error: {visible(cause)}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # Spares the interpreter its last search through every module.
     sys.exit(0)
