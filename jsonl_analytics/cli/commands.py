@@ -161,7 +161,7 @@ def export(
     output: Annotated[
         Path, Option("--output", "-o", metavar="TARGET", help="A folder; for finetune, a file.")
     ],
-    to: Annotated[Target, Option(help="What to write.")] = Target.PARQUET,
+    to: Annotated[Target, Option(metavar="parquet|csv|finetune", help="What to write.")] = Target.PARQUET,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
     no_text: NoText = False,
     select: Select = None,

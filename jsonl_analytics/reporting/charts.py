@@ -47,7 +47,7 @@ def to_altair(chart: Chart) -> Any:
 def to_svg(chart: Chart, prefix: str) -> str:
     svg = vl_convert.vegalite_to_svg(to_altair(chart).to_dict(validate=False), allowed_base_urls=[])
     # Every SVG numbers its ids from the same start, and a page has one set of ids.
-    return re.sub(r'( id="|="url\(#)(?=(?:clip|gradient))', rf"\1{prefix}-", svg)
+    return re.sub(r'( id="|="url\(#)(?=(?:clip|gradient))', rf"\g<1>{prefix}-", svg)
 
 
 def _labels(texts: pl.Series) -> pl.Series:

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint notebooks benchmark
+
+demo: $(VENV)/with-core
+	$(BIN)/jsonl-analytics report data/samples --prices data/samples/mistral/prices.csv
+
+test: $(VENV)/with-test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --quiet .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: $(VENV)/with-notebooks
+	$(BIN)/jupyter lab notebooks
+
+benchmark: $(VENV)/with-test
+	$(BIN)/python -m compileall -q jsonl_analytics
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable "$(if $(filter core,$*),.,.[$*])"
+	touch $@

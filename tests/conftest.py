@@ -1,0 +1,46 @@
+import json
+import signal
+import sys
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from jsonl_analytics.cli.main import main
+from jsonl_analytics.sources import chunks
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """The real entry point, in this process."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["jsonl-analytics", *map(str, words)])
+        monkeypatch.setattr("gc.freeze", lambda: None)
+        handler = signal.getsignal(signal.SIGTERM)
+        with pytest.raises(SystemExit) as ending:
+            main()
+        signal.signal(signal.SIGTERM, handler)
+        return Result(ending.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def chunk_size(monkeypatch):
+    return lambda size: monkeypatch.setattr(chunks, "CHUNK_BYTES", size)

@@ -1,0 +1,105 @@
+import random
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy import stats
+from support import log, rows_of, shared, token, write
+
+import jsonl_analytics as ja
+from jsonl_analytics.engine import shuffle
+
+compare = ja.lmchallenge.compare
+
+
+@pytest.mark.parametrize("challenge", ["we", "wc", "wr"])
+def test_a_run_equals_itself_and_swapping_flips_the_sign(challenge):
+    old, new = ja.read(log(f"2gram.{challenge}")), ja.read(log(f"3gram.{challenge}"))
+    assert set(compare(new, new).select("difference", "p_value", "verdict").rows()) == {
+        (0, 1, "no clear difference")
+    }
+    swapped = compare(new, old).select(
+        difference=-pl.col("difference"), low=-pl.col("high"), p_value="p_value"
+    )
+    assert_frame_equal(compare(old, new).select(swapped.columns), swapped)
+
+
+def reciprocal_rank(row):
+    predictions = row["completions"][0]
+    return 1 / (predictions.index(row["target"]) + 1) if row["target"] in predictions else 0
+
+
+@pytest.mark.parametrize(
+    ("challenge", "metric", "score"),
+    [("we", "mean_logp", lambda r: r["logp"]), ("wc", "mrr", reciprocal_rank)],
+)
+def test_reference_pairs_against_a_literal_jackknife(challenge, metric, score):
+    paths = [shared(f"data/lmchallenge/{model}.{challenge}.jsonl.gz") for model in ("2gram", "3gram")]
+    pairs = [(old, new) for old, new in zip(*map(rows_of, paths), strict=True) if score(old) is not None]
+    gains = np.array([score(new) - score(old) for old, new in pairs])
+    messages = np.array([f"{old['user']} {old['message']}" for old, _ in pairs])
+    left_out = np.array([gains[messages != message].mean() for message in set(messages)])
+    error = np.sqrt((len(left_out) - 1) * ((left_out - gains.mean()) ** 2).mean())
+    t = stats.t(len(left_out) - 1)
+    runs = [ja.read(path) for path in paths]
+    found = compare(*runs).filter(metric=metric).select("difference", "high", "p_value").row(0)
+    assert found == pytest.approx(
+        (gains.mean(), gains.mean() + t.ppf(0.975) * error, 2 * t.sf(abs(gains.mean()) / error))
+    )
+    assert ja.lmchallenge.changes(*runs, by="word")["contribution"].sum() == pytest.approx(gains.mean())
+
+
+def test_equal_models_raise_about_five_false_alarms_in_100(tmp_path):
+    rows = [token(n, message=m) for m in range(30) for n in range(1 + m % 9)]
+    tokens, draw = ja.read(write(tmp_path / "log", rows))["tokens"].collect(), np.random.default_rng(5)
+
+    def model():
+        return tokens.with_columns(
+            logp=-9 + draw.normal(0, 1, 30)[tokens["message"]] + draw.normal(0, 1, len(rows))
+        )
+
+    alarms = [compare(model(), model())["p_value"][0] < 0.05 for _ in range(300)]
+    assert 0.02 <= np.mean(alarms) <= 0.08
+
+
+def test_rows_pair_by_position_in_any_order_and_any_buckets(tmp_path, monkeypatch):
+    old, rows = ja.read(log("2gram.we")), rows_of(log("3gram.we"))
+    expected = compare(old, ja.read(log("3gram.we")))
+    random.Random(0).shuffle(rows)
+    monkeypatch.setattr(shuffle, "BUCKET_ROWS", 900)
+    assert_frame_equal(compare(old, ja.read(write(tmp_path / "log", rows))), expected)
+
+
+def test_different_text_is_refused_unless_the_common_part_is_asked_for(cli, tmp_path):
+    old = write(tmp_path / "old", [token(0), token(1, "cat"), token(2), token(3)])
+    new = write(tmp_path / "new", [token(0), token(1, "dog"), token(2)])
+    refused = cli("compare", old, new)
+    assert refused.code == 2 and 'token 1, old:2 has "cat" and new:2 has "dog"' in refused.err
+    assert cli("compare", old, new, "--common", "--json").json["metrics"]["entropy"]["tokens"] == 2
+
+
+def test_entropy_is_compared_where_both_scored(tmp_path):
+    old, new = (
+        [token(n, logp=logp) for n, logp in enumerate(logps)] for logps in ([-1, -9, None], [-2, None, None])
+    )
+    found = compare(ja.read(write(tmp_path / "old", old)), ja.read(write(tmp_path / "new", new)))
+    values = {metric: rest for metric, *rest in found.select("metric", "baseline", "candidate").rows()}
+    assert (values["entropy"], values["logp_coverage"]) == ([1, 2], pytest.approx([2 / 3, 1 / 3]))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "metric", "code"), [(2, 3, "entropy", 0), (3, 2, "perplexity", 1), (2, 3, "mrr", 2)]
+)
+def test_fail_if_worse(cli, old, new, metric, code):
+    assert cli("compare", log(f"{old}gram.we"), log(f"{new}gram.we"), "--fail-if-worse", metric).code == code
+
+
+def test_show(cli, tmp_path):
+    rows = [token(0, "fine", logp=-1), token(0, "[b]\x1b[2J", message=1, logp=-20)]
+    new = write(tmp_path / "new", rows)
+    worst = cli("show", new, "--worst", "--limit", 1).out
+    assert "[-[b]\\x1b[2J-]" in worst and "fine" not in worst and "logp below" in worst
+    changed = cli("show", new, "--against", write(tmp_path / "old", [row | {"logp": -9} for row in rows])).out
+    assert "[+fine+]" in changed
+    assert '<span class="good">fine</span>' in ja.lmchallenge.show(ja.read(new))._repr_html_()

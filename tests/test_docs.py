@@ -1,0 +1,73 @@
+"""The manual is complete, and its examples and the notebooks run."""
+
+import inspect
+import re
+import shlex
+import shutil
+
+import nbformat
+import pytest
+import reference
+import typer
+from nbclient import NotebookClient
+from support import ROOT
+
+import jsonl_analytics as ja
+from jsonl_analytics.cli.commands import app
+from jsonl_analytics.validation.issues import ERRORS, WARNINGS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_examples_run_and_links_resolve(cli, path, tmp_path, monkeypatch):
+    import duckdb
+
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    text, names = path.read_text("utf-8"), {}
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.S | re.M):
+        if language == "python":
+            exec(code, names)
+        elif language == "sql":
+            assert all(duckdb.sql(statement).fetchall() for statement in code.split(";") if statement.strip())
+        elif language == "console":
+            for command, shown in re.findall(r"^\$ jsonl-analytics (.*)\n((?:(?!\$ ).*\n)*)", code, re.M):
+                result = cli(*shlex.split(command))
+                assert result.code == ("Failed:" in shown), result.err
+                assert all(
+                    line.split() in map(str.split, result.out.splitlines())
+                    for line in shown.splitlines()
+                    if line != "…"
+                )
+    assert all((path.parent / target).exists() for target in re.findall(r"\]\(([^)#:]+)[)#]", text))
+
+
+def test_every_issue_code_has_a_cause_and_a_remedy():
+    listed = re.findall(r"^\| `(\w+)` \| (error|warning) \| .+ \| .+ \|$", page("validation.md"), re.M)
+    assert dict(listed) == dict.fromkeys(ERRORS, "error") | dict.fromkeys(WARNINGS, "warning")
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "jsonl_analytics").rglob("*.py"))
+    assert set(re.findall(r'(?:Fault|Broken)\(\s*"(\w+)"', source)) <= dict(listed).keys()
+
+
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_generated_pages_are_current(name):
+    assert page(name) == reference.PAGES[name](), "run: python docs/reference.py"
+
+
+def test_every_option_has_help_and_every_public_name_a_docstring():
+    for command in typer.main.get_command(app).commands.values():
+        assert "Examples:" in command.help and all(parameter.help for parameter in command.params)
+    for module in (ja, ja.lmchallenge, ja.lean, ja.mistral):
+        assert all(inspect.getdoc(getattr(module, name)) for name in dir(module))
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
+def test_notebook(path):
+    notebook = nbformat.read(path, as_version=4)
+    assert any(cell.get("outputs") for cell in notebook.cells)
+    NotebookClient(notebook, timeout=120, resources={"metadata": {"path": path.parent}}).execute()
