@@ -17,7 +17,8 @@ GENERATED = "<!-- Written by docs/reference.py from the definitions in the code.
 
 def _table(name: str, table: Table, export_only: bool = False) -> str:
     rows = (
-        f"| `{column}`{' †' * own.is_text}{' ‡' * own.is_identity} | {TYPE_NAMES[own.dtype]} | {own.description} |"
+        f"| `{column}`{' †' * own.is_text}{' ‡' * own.is_identity} "
+        f"| {TYPE_NAMES[own.dtype]} | {own.description} |"
         for column, own in table.columns.items()
     )
     about = table.description + " In exports only." * export_only
@@ -57,9 +58,9 @@ def _entry(name: str, member: object) -> str:
 def api() -> str:
     blocks = [GENERATED, "# Python API"]
     blocks += [
-        "With `import jsonl_analytics as ja`, this page is the whole public API, and it stays compatible from one\n"
-        "release to the next. Other modules, and the constructors of these classes, are internal.",
-        "`dataset[name]` is a `pl.LazyFrame` of one of the [tables](columns.md). Analyses return a `pl.DataFrame`.",
+        "With `import jsonl_analytics as ja`, this page is the whole public API. It stays compatible.\n"
+        "Other modules, and the constructors of these classes, are internal.",
+        "`dataset[name]` is a `pl.LazyFrame` of a [table](columns.md). Analyses return a `pl.DataFrame`.",
     ]
     blocks += ["## Reading and reporting", _entry("ja.read", ja.read), _entry("ja.report", ja.report)]
     for kind in (ja.Dataset, ja.Report, ja.TokenView):

@@ -71,3 +71,7 @@ def assert_same_tables(first, second):
     assert first.tables == second.tables
     for left, right in zip(tables(first).values(), tables(second).values(), strict=True):
         assert_frame_equal(left, right, check_exact=True)
+
+
+def close(expected):
+    return {name: v if isinstance(v, str) else pytest.approx(v, rel=1e-9) for name, v in expected.items()}

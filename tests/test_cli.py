@@ -13,9 +13,16 @@ BAD = SAMPLES / "lmchallenge" / "bad-rows.we.jsonl"
 
 @pytest.mark.parametrize(
     ("options", "code"),
-    [("", 1), ("--max-rejected 5", 0), ("--max-rejected 4", 1), ("--max-rejected 2%", 0), ("--max-rejected 1.5%", 1),
-     ("--max-rejected 5 --strict", 1), ("--max-rejected many", 2)],
-)  # fmt: skip
+    [
+        ("", 1),
+        ("--max-rejected 5", 0),
+        ("--max-rejected 4", 1),
+        ("--max-rejected 2%", 0),
+        ("--max-rejected 1.5%", 1),
+        ("--max-rejected 5 --strict", 1),
+        ("--max-rejected many", 2),
+    ],
+)
 def test_validate_exit_codes(cli, options, code):
     assert cli("validate", BAD, *options.split()).code == code
 

@@ -209,7 +209,8 @@ def test_csv_keeps_text_as_text(tmp_path, monkeypatch):
     )
     rows = []
     for name in ("tokens.csv", "tokens-2.csv"):
-        assert (path := tmp_path / "out" / "tokens" / name).read_bytes().startswith(b"\xef\xbb\xbf")
+        path = tmp_path / "out" / "tokens" / name
+        assert path.read_bytes().startswith(b"\xef\xbb\xbf")
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows += csv.DictReader(file)
     assert [row["target"] for row in rows] == ["'=1+1", "'-", "'@a", "'007", *targets[4:]]

@@ -11,7 +11,7 @@ import zipfile
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import DATA, assert_same_tables, token, write
+from support import DATA, assert_same_tables, close, token, write
 
 import jsonl_analytics as ja
 from jsonl_analytics.sources import chunks
@@ -32,9 +32,7 @@ def test_case(cli, case):
         assert any(word in report.err.replace(str(path), "").lower() for word in case["refused"])
         return
     (found,) = report.json["datasets"]
-    assert {name: found["metrics"][name] for name in case["metrics"]} == pytest.approx(
-        case["metrics"], rel=1e-9
-    )
+    assert {name: found["metrics"][name] for name in case["metrics"]} == close(case["metrics"])
     assert (found["accepted"], found["rejected"]) == (case["accepted"], len(case["rejected_lines"]))
     assert found["warnings"] or not case.get("warns")
     validate = cli("validate", path, "--json")

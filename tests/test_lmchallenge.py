@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from scipy import stats
-from support import log, rows_of, shared, token, write
+from support import close, log, rows_of, shared, token, write
 
 import jsonl_analytics as ja
 from jsonl_analytics.analysis import student
@@ -35,7 +35,7 @@ def test_every_value_of_lmc_stats():
         expected |= {
             new: lmc[part][old] for part in lmc.keys() & LMC_NAMES for old, new in LMC_NAMES[part].items()
         }
-        assert {name: ours[name] for name in expected} == pytest.approx(expected, rel=1e-9)
+        assert {name: ours[name] for name in expected} == close(expected)
         assert ("mrr" in ours, "entropy" in ours) == ("prediction" in lmc, "entropy" in lmc)
         if "reranking" in lmc:
             assert ours["reranking_accuracy"] >= lmc["reranking"]["accuracy"]

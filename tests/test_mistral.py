@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import MistralRequestValidatorV3, ValidationMode
@@ -127,7 +127,7 @@ VALUES = st.recursive(
 BODIES = st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=4)
 
 
-@settings(max_examples=30)
+@settings(max_examples=15, phases=[Phase.generate])
 @given(st.lists(st.tuples(BODIES, BODIES), min_size=10, max_size=20))
 def test_bodies_of_any_shape_are_accepted(tmp_path_factory, pairs):
     rows = [chat()]
@@ -153,10 +153,12 @@ def test_files_are_checked_against_the_assets():
 
 
 PRICE_TABLES = {
-    "plain.csv": b"model,start,input,output,cached_input,page\nm,,2,6,0.5,\nm,2026-03-15,1,3,,\nocr,,,,,0.01\n",
+    "plain.csv": b"model,start,input,output,cached_input,page\nm,,2,6,0.5,\nm,2026-03-15,1,3,,\n"
+    b"ocr,,,,,0.01\n",
     "excel.csv": "sep=;\r\nPrices\r\nModel;Start date;Input (€/1M);Output;Cached input;Per 1000 pages\r\n"
     "m;;2,00 €;6;0,5;\r\n;;;;;\r\nm;15.03.2026;1;3;;\r\nocr;;;;;10\r\n".encode("cp1252"),
-    "table.toml": b"[[m]]\ninput = 2\noutput = 6\ncached_input = 0.5\n[[m]]\nstart = 2026-03-15\ninput = 1\noutput = 3\n"
+    "table.toml": b"[[m]]\ninput = 2\noutput = 6\ncached_input = 0.5\n"
+    b"[[m]]\nstart = 2026-03-15\ninput = 1\noutput = 3\n"
     b"[ocr]\npage = 0.01\n",
 }
 

@@ -77,13 +77,13 @@ def _value_axis(chart: Chart, frame: pl.DataFrame) -> Any:
     if chart.is_share:
         return alt.Axis(format="~%", tickCount=5)
     if frame["value"].dtype.is_integer():
-        return alt.Axis(format="~s", tickCount=5, tickMinStep=1)
+        return alt.Axis(format="~s" if (frame["value"] > 9999).any() else ",d", tickCount=5, tickMinStep=1)
     return alt.Axis(format="~g", tickCount=5)
 
 
-def _rows(frame: pl.DataFrame, grouped: bool) -> tuple[dict[str, Any], int]:
+def _rows(frame: pl.DataFrame) -> tuple[dict[str, Any], int]:
     """A row for each key, with a lane in it for each series, and the height that takes."""
-    lanes = frame["series"].n_unique() if grouped and "series" in frame else 1
+    lanes = frame["series"].n_unique() if frame["key"].is_duplicated().any() else 1
     channels: dict[str, Any] = {
         "y": alt.Y(
             "key:N",
@@ -94,11 +94,11 @@ def _rows(frame: pl.DataFrame, grouped: bool) -> tuple[dict[str, Any], int]:
     }
     if lanes > 1:
         channels["yOffset"] = alt.YOffset("series:N", sort=_order(frame, "series"))
-    return channels, max(frame["key"].n_unique() * (10 + 12 * lanes), 60)
+    return channels, max(frame["key"].n_unique() * (11 + 9 * lanes), 60)
 
 
 def _bars(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
-    channels, height = _rows(frame, grouped=True)
+    channels, height = _rows(frame)
     value = alt.X("value:Q", title=chart.value_title, axis=_value_axis(chart, frame))
     drawn = base.mark_bar().encode(x=value, color=_colour(frame), **channels)
     if "low" in frame:
@@ -107,7 +107,7 @@ def _bars(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
 
 
 def _intervals(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
-    channels, height = _rows(frame, grouped=frame["key"].is_duplicated().any())
+    channels, height = _rows(frame)
     channels["color"] = _colour(frame, always=chart.reference is not None)
     value = alt.X(
         "value:Q",

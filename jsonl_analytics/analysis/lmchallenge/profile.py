@@ -11,7 +11,7 @@ from jsonl_analytics.loaders.format import Part
 LONGEST_LENGTH = 15
 LOWEST_LOGP = -30
 _HIGHEST_RANK = 20
-_HARDEST = 15
+_HARDEST = 12
 
 _CORRECTION = (
     pl.when("correct_before", "correct_after")
@@ -82,9 +82,14 @@ def _hit_curve(ranks: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def hardness(metric: str) -> pl.Expr:
+    """Lower is harder. Many words share a rate of 0, so for a rate it is minus what the word loses in all."""
+    return (pl.col(metric) - 1) * pl.col("tokens") if RATIOS[metric].is_rate else pl.col(metric)
+
+
 def hardest_words(words: pl.DataFrame, metric: str) -> pl.DataFrame:
     """Among words seen often enough for their mean to say something, where there are such."""
     scored = words.filter(pl.col(metric).is_not_null())
     frequent = scored.filter(pl.col("tokens") >= 5)
     chosen = frequent if frequent.height >= _HARDEST else scored
-    return chosen.sort(pl.col(metric).round(12), -pl.col("tokens"), "target").head(_HARDEST)
+    return chosen.sort(hardness(metric).round(9), -pl.col("tokens"), "target").head(_HARDEST)

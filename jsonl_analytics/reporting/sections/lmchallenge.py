@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from jsonl_analytics.analysis.lmchallenge import passages, profile
-from jsonl_analytics.analysis.lmchallenge.definitions import ALIASES, CHALLENGES, ESTIMATES, MIN_USERS
+from jsonl_analytics.analysis.lmchallenge.definitions import ALIASES, CHALLENGES, ESTIMATES, MIN_USERS, RATIOS
 from jsonl_analytics.analysis.lmchallenge.metrics import metrics
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.reporting.cells import counted, label_of
@@ -184,20 +184,27 @@ def _charts(runs: dict[str, dict[str, pl.DataFrame]], lead: str) -> Iterator[Cha
     yield _users_chart(of("users", "user_id", lead), lead)
     if "words" in first:
         hardest = profile.hardest_words(first["words"], lead).select(key="target")
-        frame = hardest.join(of("words", "target", lead), on="key", maintain_order="left_right")
-        note = (
-            f"The lowest in {next(iter(runs))}, among words seen five times or more where there are enough."
-        )
-        yield Chart(
-            f"hardest_words_{lead}",
-            "Hardest words",
-            note,
-            "intervals",
-            frame,
-            "",
-            label_of(lead),
-            lead in _SHARES,
-        )
+        chart = partial(Chart, f"hardest_words_{lead}", "Hardest words")
+        if RATIOS[lead].is_rate:
+            frame = hardest.join(
+                of("words", "target", -profile.hardness(lead)), on="key", maintain_order="left_right"
+            )
+            yield chart(
+                "The words that cost the score most, over all their tokens.",
+                "bars",
+                frame,
+                "",
+                "tokens' worth lost",
+            )
+        else:
+            frame = hardest.join(of("words", "target", lead), on="key", maintain_order="left_right")
+            yield chart(
+                "The lowest means, among words seen five times if enough are.",
+                "intervals",
+                frame,
+                "",
+                label_of(lead),
+            )
 
 
 def _users_chart(users: pl.DataFrame, lead: str) -> Chart:
