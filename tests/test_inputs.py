@@ -211,3 +211,15 @@ def test_folders_and_globs(tmp_path):
     merged = ja.read(f"{tmp_path}/*/*.jsonl", merge=True)
     assert ja.lmchallenge.metrics(merged)["tokens"].to_list() == [80]
     assert merged.issues.select("line", "code").rows() == [(1, "out_of_order")]
+
+
+@pytest.mark.parametrize("size", [500, 1 << 20])
+def test_a_bad_element_of_a_one_line_array_is_rejected_alone(tmp_path, chunk_size, size):
+    chunk_size(size)
+    bad = token(20, logp="}, {")
+    (path := tmp_path / "log").write_text("\n" + json.dumps([*ROWS[:20], bad, *ROWS[21:]]) + "\n")
+    run = ja.read(path)
+    assert run.issues.select("line", "record", "code").rows() == [(2, 21, "wrong_type")]
+    assert set(run["tokens"].collect()["line"]) == {2} and run.accepted == 39
+    run.write_rejects(tmp_path / "rejects")
+    assert json.loads((tmp_path / "rejects").read_text()) == bad

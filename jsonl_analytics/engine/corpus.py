@@ -21,7 +21,7 @@ T = TypeVar("T")
 View = Callable[[Part], Part]
 """Changes what a part's tables show, as a selection does."""
 
-_PARTS_IN_A_GROUP = 8
+_PARTS_IN_A_GROUP = 4
 _PARTS_HELD_AT_ONCE = 4
 
 

@@ -13,7 +13,7 @@ from jsonl_analytics.loaders.format import Part
 
 T = TypeVar("T")
 
-BUCKET_ROWS = 300_000
+BUCKET_ROWS = 200_000
 
 
 def by_key(

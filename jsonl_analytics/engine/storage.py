@@ -13,7 +13,7 @@ import polars as pl
 
 from jsonl_analytics.errors import OutputError
 
-MEMORY_BUDGET = 256 << 20
+MEMORY_BUDGET = 192 << 20
 
 
 class Held(Protocol):

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from jsonl_analytics.sources.scanner import IsRecord, Scanner, Style, UndecidedError
 from jsonl_analytics.sources.streams import BLOCK_BYTES, Blocks
 
@@ -14,7 +16,8 @@ HEAD_BYTES = 1 << 16
 MAX_RECORD_BYTES = 256 << 20
 
 _LONE_CR = re.compile(rb"\r(?!\r?\n)")
-_COULD_END_RECORD = re.compile(rb"[\r\n]|\}[ \t,]*\{")
+_BETWEEN_OBJECTS = re.compile(rb"\}[ \t,]*\{")
+_decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 @dataclass(frozen=True)
@@ -59,23 +62,39 @@ def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -
 
 
 def _record_line(style: Style) -> re.Pattern[bytes]:
-    return re.compile(rb"[\r\n][ \t]{0,%d}\{" % style.indent)
+    """For text with LF line ends."""
+    return re.compile(rb"\n[ \t]{0,%d}\{" % style.indent)
 
 
 def _last_record_line(buffer: bytes, style: Style) -> int:
-    if b"\n" not in buffer and b"\r" not in buffer:
-        return 0
     for start in (max(len(buffer) - 4096, 0), 0):
-        if ends := [match.start() + 1 for match in _record_line(style).finditer(buffer, start)]:
-            return ends[-1]
+        if ends := [match.start() + 1 for match in _record_line(style).finditer(with_lf(buffer[start:]))]:
+            return start + ends[-1]
     return 0
 
 
+def array_elements(line: bytes) -> list[msgspec.Raw] | None:
+    """The objects of a sound stretch of a one-line array. None for any other text."""
+    if b"\n" in line or b"\r" in line:
+        return None
+    try:
+        elements = _decode_elements(b"[%b]" % line.strip(b" ,").removeprefix(b"[").removesuffix(b"]"))
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        return None
+    return elements if len(elements) > 1 and all(memoryview(e)[0] == ord("{") for e in elements) else None
+
+
 def _last_scanned_record(buffer: bytes, style: Style, is_record: IsRecord) -> int:
-    """The slow way, for a one-line array or a long stretch that is not JSON."""
-    blank = re.match(rb"[ \t\r\n]*\n", buffer)
-    if blank or not _COULD_END_RECORD.search(buffer):
-        return blank.end() if blank else 0
+    """For a one-line array, or a long stretch that is not JSON."""
+    if blank := re.match(rb"[ \t\r\n]*\n", buffer):
+        return blank.end()
+    if b"\n" not in buffer and b"\r" not in buffer and not _BETWEEN_OBJECTS.search(buffer):
+        return 0
+    joints = [
+        match.end() - 1 for match in _BETWEEN_OBJECTS.finditer(buffer, max(len(buffer) - HEAD_BYTES, 0))
+    ]
+    if joints and array_elements(buffer[: joints[-1]]):
+        return joints[-1]
     text = with_lf(buffer).decode("utf-8", "surrogateescape")
     end, after_object = 0, False
     with suppress(UndecidedError):
@@ -123,7 +142,7 @@ def _record_line_from(path: Path, start: int, end: int, style: Style) -> int | N
     with path.open("rb") as file:
         for at in range(start, end, HEAD_BYTES):
             file.seek(at)
-            match = _record_line(style).search(file.read(HEAD_BYTES + style.indent + 1))
+            match = _record_line(style).search(with_lf(file.read(HEAD_BYTES + style.indent + 1)))
             if match and at + match.start() < end:
                 return at + match.start() + 1
     return None

@@ -1,5 +1,7 @@
 """Prove fast, explain slowly: validates a chunk into columns."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from jsonl_analytics.sources import chunks
@@ -16,9 +18,28 @@ _LONGEST_PROVEN_LINE = 1 << 20
 
 def columns(ledger: Ledger) -> Columns:
     """The accepted records, with their scalars in order. Every frame has `record` and `line`."""
-    lines, raw_lines = _split(ledger.text)
-    ledger.line_ends += lines.height - (bool(ledger.text) and not ledger.text.endswith(b"\n"))
-    proven, rest = _prove(lines, ledger)
+    elements = (
+        chunks.array_elements(line := ledger.text.removesuffix(b"\n")) if _is_one_line(ledger.text) else None
+    )
+    if elements is None:
+        found, line_count = _columns(ledger.text, ledger)
+        ledger.line_ends += line_count - (bool(ledger.text) and not ledger.text.endswith(b"\n"))
+        return found
+    # The elements of a one-line array take the same path as lines, and then get their one line back.
+    ledger.is_one_line = True
+    ledger.line_ends += len(line) < len(ledger.text)
+    ledger.finder.open_arrays += line.lstrip().startswith(b"[") - line.rstrip(b" ,").endswith(b"]")
+    found, _ = _columns(b"\n".join(elements), ledger)
+    return replace(found, scalars=found.scalars.with_columns(line=pl.col("line") * 0))
+
+
+def _is_one_line(text: bytes) -> bool:
+    return text.find(b"\n") in (-1, len(text) - 1)
+
+
+def _columns(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
+    lines, raw_lines = _split(text)
+    proven, rest = _prove(lines, text, ledger)
     proven_lines = pl.concat([lines["line"].clear(), *(part.scalars["line"] for part in proven)]).sort()
     numbers = rest["line"].to_list()
     proven_before = dict(zip(numbers, proven_lines.search_sorted(rest["line"]).to_list(), strict=True))
@@ -40,7 +61,7 @@ def columns(ledger: Ledger) -> Columns:
         records += pl.Series(found_lines).search_sorted(proven_lines).cast(pl.Int64)
     record_of_line = lines["line"].clone().scatter(proven_lines, records)
 
-    return _merged(general, proven, record_of_line)
+    return _merged(general, proven, record_of_line), lines.height
 
 
 def _merged(general: Columns, proven: list[Columns], record_of_line: pl.Series) -> Columns:
@@ -81,7 +102,7 @@ def _text_or_blank(line: bytes) -> str:
         return ""
 
 
-def _prove(lines: pl.DataFrame, ledger: Ledger) -> tuple[list[Columns], pl.DataFrame]:
+def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> tuple[list[Columns], pl.DataFrame]:
     """The decoded lines of each layout that the chunk shows, and the lines that none vouches for."""
     schema = ledger.rules.checker.schema
     longest = min(_LONGEST_PROVEN_LINE, chunks.MAX_RECORD_BYTES)
@@ -98,7 +119,7 @@ def _prove(lines: pl.DataFrame, ledger: Ledger) -> tuple[list[Columns], pl.DataF
         tried.add(layout)
         matches = open_lines["text"].str.contains(layout.pattern(schema, ledger.chunk.style.indent))
         if matches.any():
-            joined = ledger.text if matches.sum() == lines.height else None
+            joined = text if matches.sum() == lines.height else None
             proven.append(decode.from_lines(open_lines.filter(matches), layout, ledger.rules, joined))
             unproven.scatter(proven[-1].scalars["line"], False)
             open_lines = open_lines.filter(~matches)

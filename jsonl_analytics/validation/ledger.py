@@ -19,6 +19,7 @@ class Ledger:
         self.text = with_lf(chunk.data)
         self.finder = Finder(chunk, rules.is_record)
         self.records = 0
+        self.is_one_line = False
         self.line_ends = chunk.oversized_lines or 0
         self.rejected: list[int] = []
         self._issues: list[tuple[int, str, str | None, str, int]] = []
@@ -35,9 +36,10 @@ class Ledger:
 
     def enter(self, record: int, found: Found) -> Row | None:
         row, faults = judge(found, self.rules)
-        self._sources[record] = found.line, found.raw
+        line = 0 if self.is_one_line else found.line
+        self._sources[record] = line, found.raw
         if faults:
-            self.note(record, found.line, faults)
+            self.note(record, line, faults)
         if row is None:
             self.rejected.append(record)
         return row
@@ -57,4 +59,10 @@ class Ledger:
             last = line + raw.count(b"\n")
             before, after = self._sources.get(record - 1), self._sources.get(record + 1)
             shared = (before and before[0] + before[1].count(b"\n") == line) or (after and after[0] == last)
-            yield record, line, raw + b"\n" if shared else self.chunk.data[starts[line] : starts[last + 1]]
+            yield (
+                record,
+                line,
+                raw + b"\n"
+                if shared or self.is_one_line
+                else self.chunk.data[starts[line] : starts[last + 1]],
+            )
