@@ -8,7 +8,7 @@ demo: $(VENV)/with-core
 	$(BIN)/jsonl-analytics report data/samples --prices data/samples/mistral/prices.csv
 
 test: $(VENV)/with-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import polars as pl
 
+from jsonl_analytics.loaders.format import detached
+
 _FINE = ":fine"
 _GRID = 2.0**16
 _MERGE_AT_ROWS = 200_000
@@ -15,7 +17,8 @@ _MERGE_AT_ROWS = 200_000
 def _reduced(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     columns = (pl.col(name) for name in rows.columns if name not in keys)
     ways = {"min_": pl.Expr.min, "max_": pl.Expr.max}
-    return rows.group_by(keys).agg(ways.get(c.meta.output_name()[:4], pl.Expr.sum)(c) for c in columns)
+    reduced = (ways.get(column.meta.output_name()[:4], pl.Expr.sum)(column) for column in columns)
+    return detached(rows.group_by(keys).agg(reduced))
 
 
 def partial(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, pl.Expr]) -> pl.DataFrame:

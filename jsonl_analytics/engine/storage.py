@@ -12,8 +12,10 @@ from typing import Protocol
 import polars as pl
 
 from jsonl_analytics.errors import OutputError
+from jsonl_analytics.loaders.format import detached
 
 MEMORY_BUDGET = 192 << 20
+_SMALL_FRAME = 1 << 20
 
 
 class Held(Protocol):
@@ -56,6 +58,8 @@ class Spill:
 
     def hold(self, frame: pl.DataFrame) -> Held:
         size = _size(frame)
+        if size < _SMALL_FRAME:
+            frame = detached(frame)
         try:
             with self._lock:
                 if Spill._in_memory + size <= MEMORY_BUDGET or size < 4096:

@@ -95,9 +95,14 @@ class Parts(Protocol):
         """Apply a function to each part, wherever that lives. The results come in order."""
 
 
+def detached(frame: pl.DataFrame) -> pl.DataFrame:
+    """With its own copy of its strings. A few rows taken from a large frame keep all its text in memory."""
+    return frame.with_columns(pl.col(pl.String) + "")
+
+
 def gather(parts: Parts, query: Callable[[Part], pl.LazyFrame]) -> pl.DataFrame:
     """The rows that a query gives on each part, one after the other."""
-    return pl.concat(parts.map(lambda part: query(part).collect(engine="in-memory")))
+    return pl.concat(parts.map(lambda part: detached(query(part).collect(engine="in-memory"))))
 
 
 @dataclass(frozen=True)

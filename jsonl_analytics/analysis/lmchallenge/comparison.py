@@ -133,7 +133,9 @@ def _differences(cells: pl.DataFrame) -> pl.DataFrame:
 def _perplexity(entropy: dict[str, Any]) -> dict[str, Any]:
     """The entropy's interval, carried over by the slope between the two runs. Its test is the same."""
     row = entropy | {"metric": "perplexity"}
-    if entropy["difference"] is None or max(entropy["baseline"], entropy["candidate"]) > 690:
+    if any(
+        entropy[key] is None or abs(entropy[key]) > 690 for key in ("baseline", "candidate", "difference")
+    ):
         return row | dict.fromkeys(("baseline", "candidate", "difference", "low", "high"))
     step = abs(entropy["difference"])
     old, new = math.exp(entropy["baseline"]), math.exp(entropy["candidate"])

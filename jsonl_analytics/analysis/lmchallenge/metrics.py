@@ -16,6 +16,7 @@ from jsonl_analytics.analysis.lmchallenge.definitions import (
     clustering,
 )
 from jsonl_analytics.analysis.lmchallenge.reranking import mixtures_of
+from jsonl_analytics.loaders.format import detached
 
 _COLUMNS = ("user_id", "message", "token", "target", "target_length", "selected", "candidate_count")
 _CLUSTER = ["user_id", "message"]
@@ -67,7 +68,7 @@ def _part_sums(keys: list[str], tokens: pl.LazyFrame) -> tuple[pl.DataFrame, pl.
 def _joined_runs(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """Count runs of one message across stretches of rows, given each stretch's first and last message."""
     seams = (pl.col("first") == pl.col("last").shift()).sum()
-    return runs.group_by(keys).agg(pl.first("first"), pl.last("last"), pl.sum("messages") - seams)
+    return detached(runs.group_by(keys).agg(pl.first("first"), pl.last("last"), pl.sum("messages") - seams))
 
 
 def metrics(source: Source, by: By = None) -> pl.DataFrame:

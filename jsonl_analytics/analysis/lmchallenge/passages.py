@@ -5,6 +5,7 @@ import polars as pl
 from jsonl_analytics.analysis import sums
 from jsonl_analytics.analysis.grouping import Keys, Source, each_part, eager
 from jsonl_analytics.analysis.lmchallenge.pairing import Pairs
+from jsonl_analytics.loaders.format import detached
 
 _MESSAGE = ["run", "user_id", "message"]
 _SHOWN = [*_MESSAGE, "record", "token", "character", "target"]
@@ -99,7 +100,7 @@ def passages(source: Source, limit: int | None, worst: bool) -> pl.DataFrame:
 
     def wanted(rows: pl.LazyFrame) -> pl.DataFrame:
         rows = rows.join(chosen.lazy(), on=_MESSAGE, how="semi", nulls_equal=True)
-        return eager(rows.select(*_SHOWN, *_first_that_holds(cases)))
+        return detached(eager(rows.select(*_SHOWN, *_first_that_holds(cases))))
 
     return _in_order(pl.concat(each_part(source, keys, wanted)), chosen)
 
@@ -127,7 +128,7 @@ def changed_in_bucket(
         ("middling", "scored by one run only", pl.col("lone")),
     ]
     shown = rows.join(chosen, on=_MESSAGE, how="semi", nulls_equal=True)
-    return chosen, shown.select(*_SHOWN, *_first_that_holds(cases))
+    return detached(chosen), detached(shown.select(*_SHOWN, *_first_that_holds(cases)))
 
 
 def changed_passages(

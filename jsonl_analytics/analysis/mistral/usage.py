@@ -9,7 +9,7 @@ from jsonl_analytics.analysis.grouping import By, Keys, Source, each_part, eager
 from jsonl_analytics.analysis.mistral.cost import with_cost
 from jsonl_analytics.engine.corpus import Corpus, Overlay
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.format import Part
+from jsonl_analytics.loaders.format import Part, detached
 
 _date = pl.col("request_date")
 ALIASES = {
@@ -164,7 +164,9 @@ def largest(source: Source, limit: int, prices: pl.DataFrame | None = None) -> p
         return requests.filter(size > 0).sort(-size, "record").head(limit)
 
     columns = ("record", "file", "line", "request_date", "model", "endpoint", *TOKEN_COUNTS, "cost")
-    parts = each_part(source, Keys((), ()), lambda rows: eager(with_cost(top(rows), prices).select(columns)))
+    parts = each_part(
+        source, Keys((), ()), lambda rows: detached(eager(with_cost(top(rows), prices).select(columns)))
+    )
     return eager(top(pl.concat(parts).lazy()))
 
 
