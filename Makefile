@@ -27,5 +27,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable "$(if $(filter core,$*),.,.[$*])"
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable "$(if $(filter core,$*),.,.[$*])"
 	touch $@
