@@ -1,7 +1,7 @@
 """Draws reports as text. Users' text only ever goes into `Text`, in which Rich reads no markup."""
 
 import io
-import shutil
+import os
 from collections.abc import Iterator, Sequence
 
 import polars as pl
@@ -28,8 +28,9 @@ _PIPE_WIDTH = 120
 
 def console(file: io.StringIO | None = None) -> Console:
     found = Console(file=file, markup=False, emoji=False, highlight=False, force_jupyter=False)
-    if not found.is_terminal:
-        found.width = shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns if file is None else _PIPE_WIDTH
+    # Rich finds the width through any of the standard streams, which suits a pipe into a pager.
+    if file is not None or not (found.is_terminal or os.isatty(2) or "COLUMNS" in os.environ):
+        found.width = _PIPE_WIDTH
     return found
 
 

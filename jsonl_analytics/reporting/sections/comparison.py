@@ -65,7 +65,7 @@ def _extremes(changes: pl.DataFrame) -> pl.DataFrame:
     """The largest gains and losses. They come sorted, gains first."""
     place, contribution = pl.int_range(pl.len()).over("metric"), pl.col("contribution")
     gains = (place < _EACH_WAY) & (contribution > 0)
-    return changes.filter(gains | ((place >= pl.len().over("metric") - _EACH_WAY) & (contribution < 0)))
+    return changes.filter(gains | ((place + _EACH_WAY >= pl.len().over("metric")) & (contribution < 0)))
 
 
 def _change_table(place: str, frame: pl.DataFrame) -> Table:
