@@ -111,7 +111,7 @@ def _runner(request: Request, size: int, stack: ExitStack) -> Runner:
 
         return LocalRunner(stack.enter_context(processes.decoder(size)))
     if executor is None or (isinstance(executor, Executor) and not hasattr(executor, "_client")):
-        return LocalRunner(lambda _: executor)
+        return LocalRunner(lambda *_: executor)
     from jsonl_analytics.engine import cluster
 
     if isinstance(executor, str):

@@ -32,11 +32,15 @@ def _start_worker() -> None:
 
 
 @contextmanager
-def decoder(input_bytes: int) -> Iterator[Callable[[Format], Executor | None]]:
+def decoder(input_bytes: int) -> Iterator[Callable[[Format, int], Executor | None]]:
     pools: list[ProcessPoolExecutor] = []
+    seen = 0
 
-    def pool_for(format: Format) -> Executor | None:
-        if not format.holds_gil or input_bytes < MIN_BYTES or WORKERS == 1:
+    def pool_for(format: Format, chunk_bytes: int) -> Executor | None:
+        nonlocal seen
+        seen += chunk_bytes * format.holds_gil
+        # A compressed file or a pipe shows its size only as it is read.
+        if not format.holds_gil or max(input_bytes, 3 * seen) < MIN_BYTES or WORKERS == 1:
             return None
         if not pools:
             pools.append(ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), _start_worker))

@@ -64,20 +64,22 @@ def in_threads(calls: Iterable[Callable[[], T]], threads: int = WORKERS) -> Iter
 
 
 class LocalRunner:
-    """Threads, as Polars releases the GIL. `decoder` may name an executor to decode a format's chunks on."""
+    """Threads, as Polars releases the GIL. `decoder` may name an executor for a format and a chunk size."""
 
     is_remote = False
 
-    def __init__(self, decoder: Callable[[Format], Executor | None] = lambda _: None) -> None:
+    def __init__(self, decoder: Callable[[Format, int], Executor | None] = lambda *_: None) -> None:
         self._decoder = decoder
         self._spill = Spill()
 
     def read(self, inputs: Sequence[Input], options: Options, advance: Advance) -> Iterator[list[LoadedFile]]:
         def load(format: Format, chunks: Iterator[Chunk]) -> Iterator[Piece]:
-            executor = self._decoder(format)
-            loads = (partial(self._load, executor, chunk, format, options) for chunk in chunks)
-            # With an executor the threads only wait, and a second chunk each keeps its workers busy.
-            return in_threads(loads, 2 * WORKERS if executor else WORKERS)
+            loads = (
+                partial(self._load, self._decoder(format, len(chunk.data)), chunk, format, options)
+                for chunk in chunks
+            )
+            # Where processes decode, the threads only wait, and a second chunk each keeps them busy.
+            return in_threads(loads, 2 * WORKERS if format.holds_gil else WORKERS)
 
         return (read_input(source, options, load, advance) for source in inputs)
 
