@@ -89,8 +89,3 @@ def each_part(source: Source, keys: Keys, function: Callable[[pl.LazyFrame], T])
     yield function(pl.LazyFrame(schema=rows.collect_schema()))
     for batch in rows.collect_batches(chunk_size=100_000):
         yield function(batch.lazy())
-
-
-def eager(rows: pl.LazyFrame) -> pl.DataFrame:
-    """For the rows of one part, which fit in memory, and whose order must hold."""
-    return rows.collect(engine="in-memory").rechunk()

@@ -14,27 +14,29 @@ _GRID = 2.0**16
 _MERGE_AT_ROWS = 200_000
 
 
-def _reduced(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    columns = (pl.col(name) for name in rows.columns if name not in keys)
+def _reduced(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.DataFrame:
     ways = {"min_": pl.Expr.min, "max_": pl.Expr.max}
-    reduced = (ways.get(column.meta.output_name()[:4], pl.Expr.sum)(column) for column in columns)
-    return detached(rows.group_by(keys).agg(reduced))
+    names = (name for name in rows.collect_schema() if name not in keys)
+    groups = rows.group_by(keys).agg(ways.get(name[:4], pl.Expr.sum)(pl.col(name)) for name in names)
+    # The streaming engine adds up as it hashes, which is faster than listing each group's rows first.
+    return detached(groups.collect(engine="streaming"))
 
 
 def partial(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, pl.Expr]) -> pl.DataFrame:
     """One part's share of a `Total`."""
     if not keys:
         rows, keys = rows.with_columns(_all=True), ["_all"]
-    frame = rows.select(*keys, **values)
+    frame = rows.select(*keys, **values).lazy()
+    schema = frame.collect_schema()
     # Floats on a coarse grid add exactly, and what is left of each is too small for its rounding to show.
     split = []
     for name in values:
-        if frame.schema[name] == pl.Float64 and name[:4] not in ("min_", "max_"):
+        if schema[name] == pl.Float64 and name[:4] not in ("min_", "max_"):
             value = pl.col(name)
             coarse = pl.when(value.abs() < 2.0**36).then((value * _GRID).floor() / _GRID).otherwise(value)
             split += [coarse.alias(name), (value - coarse).alias(name + _FINE)]
-    frame = _reduced(frame.with_columns(split), keys)
-    return frame.with_columns(pl.col(n).cast(pl.Int64) for n in values if frame.schema[n].is_integer())
+    groups = _reduced(frame.with_columns(split), keys)
+    return groups.cast({name: pl.Int64 for name in values if groups.schema[name].is_integer()})
 
 
 class Total:
@@ -47,13 +49,13 @@ class Total:
         self._coarsen = coarsen
         self._frames: list[pl.DataFrame] = []
 
-    def add(self, frame: pl.DataFrame) -> None:
-        self._frames.append(frame)
+    def add(self, *frames: pl.DataFrame) -> None:
+        self._frames += frames
         if sum(frame.height for frame in self._frames[1:]) > max(_MERGE_AT_ROWS, self._frames[0].height):
             self._frames = [self._merged()]
 
     def _merged(self) -> pl.DataFrame:
-        return _reduced(self._coarsen(pl.concat(self._frames, how="diagonal")), self._keys)
+        return _reduced(self._coarsen(pl.concat(self._frames, how="diagonal")).lazy(), self._keys)
 
     def result(self) -> pl.DataFrame:
         """Sorted by key."""

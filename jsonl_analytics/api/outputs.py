@@ -6,13 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import eager
 from jsonl_analytics.analysis.registry import ANALYSES
 from jsonl_analytics.api.provenance import PathLike, PriceTable, Provenance, joint, price_table
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.export import staging, write
-from jsonl_analytics.loaders.format import INT, STRING
+from jsonl_analytics.loaders.format import INT, STRING, eager
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.sections.quality import first_issues
 

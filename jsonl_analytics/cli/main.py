@@ -7,6 +7,7 @@ import sys
 from typing import NoReturn
 
 from jsonl_analytics.errors import Error
+from jsonl_analytics.tuning import tune
 
 INTERRUPTED, TERMINATED = 130, 143
 
@@ -17,8 +18,7 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # Leaving by an exception is what removes temporary files.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
-    # Decoded JSON has no cycles, so looking for them is wasted time.
-    gc.set_threshold(200_000)
+    tune()
     try:
         from jsonl_analytics.cli.commands import app
 

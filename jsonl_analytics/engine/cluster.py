@@ -10,18 +10,17 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from jsonl_analytics.engine.content import Content, load_chunk
-from jsonl_analytics.engine.files import LoadedFile, Options, Piece, detected, ending_faults, read_input
+from jsonl_analytics.engine import plans
+from jsonl_analytics.engine.content import Content, Summary, load_chunk
+from jsonl_analytics.engine.files import LoadedFile, Options, Piece, read_input
 from jsonl_analytics.engine.runners import Runner, Task
 from jsonl_analytics.engine.storage import Packed
 from jsonl_analytics.errors import Error, InputError, UsageError
-from jsonl_analytics.loaders import registry
 from jsonl_analytics.loaders.format import Format
-from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.chunks import Chunk
-from jsonl_analytics.sources.members import Advance, is_plain, members
+from jsonl_analytics.sources.members import Advance
 from jsonl_analytics.sources.paths import Input
-from jsonl_analytics.sources.scanner import Style
+from jsonl_analytics.sources.ranges import Range
 
 T = TypeVar("T")
 
@@ -63,8 +62,7 @@ class ClusterRunner:
     def _start(self, source: Input, options: Options) -> Callable[[], list[LoadedFile]]:
         if source.path is None or not (source.within or source.path.is_file()):
             raise UsageError(f"{source.name}: workers cannot read a pipe; give a file on shared storage")
-        step = options.chunk_bytes * CHUNKS_IN_A_RANGE
-        plan = _plan_ranges(source, options) if source.size > step else None
+        plan = plans.plan(source, options, options.chunk_bytes * CHUNKS_IN_A_RANGE)
         if plan is None:
             whole = self.keep([(partial(_read_whole, source, options), [])])
             return lambda: [
@@ -72,16 +70,9 @@ class ClusterRunner:
                 for files, handle in whole
                 for file in files
             ]
-        format, style = plan
-        read_range = partial(_read_range, source, options, format.name, style)
-        ranges = self.keep((partial(read_range, at, at + step), []) for at in range(0, source.size, step))
-
-        def collect() -> list[LoadedFile]:
-            pieces = [piece._replace(handle=handle) for found, handle in ranges for piece in found]
-            faults = ending_faults(pieces, style, is_cut=False)
-            return [LoadedFile(source.name, source.name, source.within, format.name, pieces, faults)]
-
-        return collect
+        read_range = partial(_read_range, source, options, plan.format_name)
+        ranges = self.keep((partial(read_range, part), []) for part in plan.ranges)
+        return lambda: [plan.file([p._replace(handle=handle) for pieces, handle in ranges for p in pieces])]
 
     def _submit(self, function: Callable[..., Any], argument: Any) -> Any:
         if self._client.status != "running":
@@ -127,25 +118,8 @@ def _packed(function: Callable[..., tuple[T, list[Content]]], handles: list[Any]
     return result, [content.held_by(Packed.of) for content in contents]
 
 
-def _plan_ranges(source: Input, options: Options) -> tuple[Format, Style] | None:
-    """The format and style of a file that can be read in byte ranges. Only its start is read."""
-    assert source.path is not None
-    try:
-        with source.path.open("rb") as file:
-            head = file.read(512)
-        if is_plain(head):
-            for member in members(source, lambda _: None):
-                return detected(member, replace(options, chunk_bytes=chunks.HEAD_BYTES))[:2]
-    except (InputError, OSError):
-        pass  # Reading it whole gives the same outcome as a local run.
-    return None
-
-
-def _load_all(
-    format_name: str, found: Iterable[Chunk], options: Options, kept: list[Content]
-) -> Iterator[Piece]:
-    for chunk in found:
-        summary, content = load_chunk(chunk, format_name, options.keep_source)
+def _kept(loaded: Iterable[tuple[Summary, Content]], kept: list[Content]) -> Iterator[Piece]:
+    for summary, content in loaded:
         kept.append(content.held_by(Packed.of))
         yield Piece(summary, None, len(kept) - 1)
 
@@ -158,18 +132,16 @@ def _require_shared(source: Input) -> None:
 def _read_whole(source: Input, options: Options, _: object) -> tuple[list[LoadedFile], list[Content]]:
     _require_shared(source)
     kept: list[Content] = []
-    files = read_input(
-        source, options, lambda f, found: _load_all(f.name, found, options, kept), lambda _: None
-    )
-    return files, kept
+
+    def load(format: Format, chunks: Iterator[Chunk]) -> Iterator[Piece]:
+        return _kept((load_chunk(chunk, format.name, options.keep_source) for chunk in chunks), kept)
+
+    return read_input(source, options, load, lambda _: None), kept
 
 
 def _read_range(
-    source: Input, options: Options, format_name: str, style: Style, start: int, end: int, _: object
+    source: Input, options: Options, format_name: str, part: Range, _: object
 ) -> tuple[list[Piece], list[Content]]:
     _require_shared(source)
-    assert source.path is not None
     kept: list[Content] = []
-    blocks = chunks.byte_range(source.path, start, end, style)
-    found = chunks.cut(blocks, style, registry.is_record, options.chunk_bytes)
-    return list(_load_all(format_name, found, options, kept)), kept
+    return list(_kept(plans.load_range(part, format_name, options), kept)), kept

@@ -87,8 +87,14 @@ def count_codes(issues: pl.DataFrame) -> Counter[str]:
 
 
 def trimmed(frames: Frames, format: Format) -> dict[str, Held]:
-    """Only the declared columns that hold something."""
+    """Only the declared columns that hold something, with integers as narrow as they go."""
     return {
-        name: pl.DataFrame([c for c in frame if c.name in format.all_tables[name].columns and c.count()])
+        name: pl.DataFrame(
+            [
+                column.shrink_dtype() if column.dtype.is_integer() else column
+                for column in frame
+                if column.name in format.all_tables[name].columns and column.count()
+            ]
+        )
         for name, frame in frames.items()
     }

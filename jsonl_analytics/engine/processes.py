@@ -3,7 +3,6 @@
 The library never starts one by itself: spawning runs the caller's script again in each worker.
 """
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -14,14 +13,14 @@ from contextlib import contextmanager
 
 from jsonl_analytics.engine.runners import WORKERS
 from jsonl_analytics.loaders.format import Format
+from jsonl_analytics.tuning import tune
 
 MIN_BYTES = 48 << 20
-GC_THRESHOLD = 200_000
 
 
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
-    gc.set_threshold(GC_THRESHOLD)
+    tune()
     if parent := multiprocessing.parent_process():
 
         def exit_with_parent() -> None:

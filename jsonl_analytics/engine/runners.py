@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol, TypeVar
 
-from jsonl_analytics.engine.content import Content, load_chunk
+from jsonl_analytics.engine import plans
+from jsonl_analytics.engine.content import Content, Summary, load_chunk
 from jsonl_analytics.engine.files import LoadedFile, Options, Piece, read_input
 from jsonl_analytics.engine.storage import Spill
 from jsonl_analytics.errors import Error
 from jsonl_analytics.loaders.format import Format
+from jsonl_analytics.loaders.registry import FORMATS
 from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.sources.members import Advance
 from jsonl_analytics.sources.paths import Input
@@ -21,10 +24,13 @@ T = TypeVar("T")
 
 Task = tuple[Callable[..., T], Sequence[Any]]
 """A function and a list of handles. The function is called with a list of what they stand for."""
+_Job = Callable[[], Iterator[tuple[Summary, Content]]]
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Each worker holds a decoded chunk, so their number bounds memory.
 WORKERS = min(_CORES, 6)
+# A thread often waits for the GIL or for Polars' own pool, and a spare one fills those gaps.
+THREADS = WORKERS + (WORKERS > 1)
 
 
 class Runner(Protocol):
@@ -48,19 +54,27 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
-def in_threads(calls: Iterable[Callable[[], T]], threads: int = WORKERS) -> Iterator[T]:
+def in_threads(calls: Iterable[Callable[[], T]], threads: int = THREADS) -> Iterator[T]:
     """In order, and never far ahead of the consumer."""
     pending: deque[Future[T]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for call in calls:
             pending.append(pool.submit(call))
-            if len(pending) > threads + 1:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _load_chunk(chunk: Chunk, format_name: str, options: Options) -> Iterator[tuple[Summary, Content]]:
+    yield load_chunk(chunk, format_name, options.keep_source)
+
+
+def _finished(job: _Job) -> list[tuple[Summary, Content]]:
+    return list(job())
 
 
 class LocalRunner:
@@ -73,23 +87,33 @@ class LocalRunner:
         self._spill = Spill()
 
     def read(self, inputs: Sequence[Input], options: Options, advance: Advance) -> Iterator[list[LoadedFile]]:
-        def load(format: Format, chunks: Iterator[Chunk]) -> Iterator[Piece]:
-            loads = (
-                partial(self._load, self._decoder(format, len(chunk.data)), chunk, format, options)
-                for chunk in chunks
-            )
-            # Where processes decode, the threads only wait, and a second chunk each keeps them busy.
-            return in_threads(loads, 2 * WORKERS if format.holds_gil else WORKERS)
+        def load_chunks(format: Format, chunks: Iterator[Chunk]) -> Iterator[Piece]:
+            jobs = ((partial(_load_chunk, c, format.name, options), len(c.data)) for c in chunks)
+            return self._load(format, jobs, lambda _: None)
 
-        return (read_input(source, options, load, advance) for source in inputs)
+        for source in inputs:
+            if plan := plans.plan(source, options, options.chunk_bytes):
+                name = plan.format_name
+                jobs = ((partial(plans.load_range, r, name, options), r.end - r.start) for r in plan.ranges)
+                yield [plan.file(list(self._load(FORMATS[name], jobs, advance)))]
+            else:
+                yield read_input(source, options, load_chunks, advance)
 
-    def _load(self, executor: Executor | None, chunk: Chunk, format: Format, options: Options) -> Piece:
-        work = partial(load_chunk, chunk, format.name, options.keep_source)
-        try:
-            summary, content = executor.submit(work).result() if executor else work()
-        except BrokenExecutor:
-            raise Error("a worker process died, perhaps for lack of memory") from None
-        return Piece(summary, [content.held_by(self._spill.hold)])
+    def _load(self, format: Format, jobs: Iterator[tuple[_Job, int]], advance: Advance) -> Iterator[Piece]:
+        """Each job comes with the bytes that it covers."""
+
+        def pieces(executor: Executor | None, job: _Job, size: int) -> list[Piece]:
+            try:
+                loaded = executor.submit(_finished, job).result() if executor else job()
+            except BrokenExecutor:
+                raise Error("a worker process died, perhaps for lack of memory") from None
+            found = [Piece(summary, [content.held_by(self._spill.hold)]) for summary, content in loaded]
+            advance(size)
+            return found
+
+        calls = (partial(pieces, self._decoder(format, size), job, size) for job, size in jobs)
+        # Where processes decode, the threads only wait, and a second job each keeps them busy.
+        return chain.from_iterable(in_threads(calls, 2 * WORKERS if format.holds_gil else THREADS))
 
     def run(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
         return in_threads(partial(function, handles) for function, handles in tasks)

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import eager
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.export import staging
 from jsonl_analytics.export.chat_examples import Example, UnusableError
-from jsonl_analytics.loaders.format import INT, STRING, Part
+from jsonl_analytics.loaders.format import INT, STRING, Part, eager
 from jsonl_analytics.loaders.mistral.bodies import read_body
 from jsonl_analytics.validation.issues import Fault
 

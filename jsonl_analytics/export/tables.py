@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from jsonl_analytics.analysis import privacy, sums
-from jsonl_analytics.analysis.grouping import eager
 from jsonl_analytics.analysis.registry import ANALYSES, Prices
 from jsonl_analytics.engine.corpus import Corpus
-from jsonl_analytics.loaders.format import ISSUES, Part, Table
+from jsonl_analytics.loaders.format import ISSUES, Part, Table, eager
 from jsonl_analytics.loaders.registry import FORMATS
 
 

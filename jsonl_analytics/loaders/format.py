@@ -95,6 +95,11 @@ class Parts(Protocol):
         """Apply a function to each part, wherever that lives. The results come in order."""
 
 
+def eager(rows: pl.LazyFrame) -> pl.DataFrame:
+    """For the rows of one part, which fit in memory, and whose order must hold."""
+    return rows.collect(engine="in-memory").rechunk()
+
+
 def detached(frame: pl.DataFrame) -> pl.DataFrame:
     """With its own copy of its strings. A few rows taken from a large frame keep all its text in memory."""
     return frame.with_columns(pl.col(pl.String) + "")

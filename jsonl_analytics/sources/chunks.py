@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
 from jsonl_analytics.sources.scanner import IsRecord, Scanner, Style, UndecidedError
-from jsonl_analytics.sources.streams import BLOCK_BYTES, Blocks
+from jsonl_analytics.sources.streams import Blocks
 
 CHUNK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 16
@@ -61,14 +60,14 @@ def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -
         yield Chunk(b"".join(held), style)
 
 
-def _record_line(style: Style) -> re.Pattern[bytes]:
+def record_line(style: Style) -> re.Pattern[bytes]:
     """For text with LF line ends."""
     return re.compile(rb"\n[ \t]{0,%d}\{" % style.indent)
 
 
 def _last_record_line(buffer: bytes, style: Style) -> int:
     for start in (max(len(buffer) - 4096, 0), 0):
-        if ends := [match.start() + 1 for match in _record_line(style).finditer(with_lf(buffer[start:]))]:
+        if ends := [match.start() + 1 for match in record_line(style).finditer(with_lf(buffer[start:]))]:
             return start + ends[-1]
     return 0
 
@@ -119,30 +118,3 @@ def _skip_record(start: bytes, pieces: Blocks, style: Style) -> tuple[int, bytes
         lines += with_lf(data).count(b"\n", 0, -kept)
         data = data[-kept:]
     return lines + with_lf(data).count(b"\n"), b""
-
-
-def byte_range(path: Path, start: int, end: int, style: Style) -> Blocks:
-    """The records of a plain file whose first line follows a line end in [start, end).
-
-    Ranges that tile a file give each of its bytes once, without looking at each other.
-    """
-    first = _record_line_from(path, start, end, style) if start else 0
-    if first is None:
-        return
-    size = path.stat().st_size
-    left = (_record_line_from(path, end, size, style) or size) - first
-    with path.open("rb") as file:
-        file.seek(first)
-        while block := file.read(min(left, BLOCK_BYTES)):
-            left -= len(block)
-            yield block
-
-
-def _record_line_from(path: Path, start: int, end: int, style: Style) -> int | None:
-    with path.open("rb") as file:
-        for at in range(start, end, HEAD_BYTES):
-            file.seek(at)
-            match = _record_line(style).search(with_lf(file.read(HEAD_BYTES + style.indent + 1)))
-            if match and at + match.start() < end:
-                return at + match.start() + 1
-    return None

@@ -39,8 +39,13 @@ def _is_one_line(text: bytes) -> bool:
 
 def _columns(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
     lines, raw_lines = _split(text)
-    proven, rest = _prove(lines, text, ledger)
+    proven = _prove(lines, text, ledger)
+    if proven and sum(part.scalars.height for part in proven) == lines.height:
+        # The usual chunk, in which each line is one record.
+        ledger.records = lines.height
+        return _merged(decode.of_no_rows(ledger.rules), proven, pl.col("line")), lines.height
     proven_lines = pl.concat([lines["line"].clear(), *(part.scalars["line"] for part in proven)]).sort()
+    rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
     numbers = rest["line"].to_list()
     proven_before = dict(zip(numbers, proven_lines.search_sorted(rest["line"]).to_list(), strict=True))
     raw = [raw_lines[number] for number in numbers] if raw_lines else rest["text"].cast(pl.Binary).to_list()
@@ -54,19 +59,17 @@ def _columns(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
             rows.append(row)
     ledger.records = len(proven_lines) + len(found_lines)
 
-    place_frame = pl.DataFrame(places, schema={"record": pl.Int64, "line": pl.Int64}, orient="row")
-    general = decode.from_rows(rows, place_frame, ledger.rules)
+    general = decode.from_rows(rows, places, ledger.rules)
     records = pl.int_range(len(proven_lines), eager=True)
     if found_lines:
         records += pl.Series(found_lines).search_sorted(proven_lines).cast(pl.Int64)
     record_of_line = lines["line"].clone().scatter(proven_lines, records)
+    return _merged(general, proven, pl.lit(record_of_line).gather(pl.col("line"))), lines.height
 
-    return _merged(general, proven, record_of_line), lines.height
 
-
-def _merged(general: Columns, proven: list[Columns], record_of_line: pl.Series) -> Columns:
+def _merged(general: Columns, proven: list[Columns], record: pl.Expr) -> Columns:
     def numbered(frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.with_columns(record=record_of_line.gather(frame["line"]))
+        return frame.with_columns(record=record)
 
     lists, entries = dict(general.lists), dict(general.entries)
     for part in proven:
@@ -102,12 +105,11 @@ def _text_or_blank(line: bytes) -> str:
         return ""
 
 
-def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> tuple[list[Columns], pl.DataFrame]:
-    """The decoded lines of each layout that the chunk shows, and the lines that none vouches for."""
+def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> list[Columns]:
+    """The decoded lines of each layout that the chunk shows."""
     schema = ledger.rules.checker.schema
     longest = min(_LONGEST_PROVEN_LINE, chunks.MAX_RECORD_BYTES)
-    open_lines = lines.filter(lines["text"].str.len_bytes().is_between(3, longest))
-    unproven = pl.repeat(True, lines.height, eager=True)
+    open_lines = lines.filter(pl.col("text").str.len_bytes().is_between(3, longest))
     proven: list[Columns] = []
     tried: set[Layout | None] = {None}
     while len(tried) <= MAX_LAYOUTS and open_lines.height > _FEW_LINES * bool(proven):
@@ -121,6 +123,5 @@ def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> tuple[list[Colum
         if matches.any():
             joined = text if matches.sum() == lines.height else None
             proven.append(decode.from_lines(open_lines.filter(matches), layout, ledger.rules, joined))
-            unproven.scatter(proven[-1].scalars["line"], False)
             open_lines = open_lines.filter(~matches)
-    return proven, lines.filter(unproven)
+    return proven

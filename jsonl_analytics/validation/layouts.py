@@ -23,6 +23,7 @@ _NESTED_STRING = rf'"(?:[^"\\\]\x00-\x1f]|{_ESCAPE}|\]+(?:[^"\\\],\x00-\x1f]|{_E
 # Fifteen digits are exact in a float, and a two-digit exponent cannot overflow.
 _DIGITS = "(?:0|[1-9][0-9]{0,14})"
 _MAGNITUDE = rf"{_DIGITS}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{{1,2}})?"
+_NOTHING = r"[^\s\S]"
 _ANY_SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 _HANDLED = {"type", "items", "minimum", "maximum", "minItems", "maxItems", "uniqueItems", "title"}
 
@@ -32,6 +33,8 @@ class Layout:
     """How one writer spells a record."""
 
     keys: tuple[str, ...]
+    string_keys: frozenset[str]
+    """Those whose value is a string. With them, the number of quotes before each value is known."""
     colon: str
     separator: str
     """Between a value and the next key."""
@@ -59,6 +62,7 @@ class Layout:
         separator = _first(r'([ \t]*,[ \t]*)""[ \t]*:', bare, ",")
         return cls(
             keys=tuple(row),
+            string_keys=frozenset(key for key, value in row.items() if type(value) is str),
             colon=_first(r'"([ \t]*:[ \t]*)', bare, ":"),
             separator=separator,
             ending=_first(r"([ \t]*\}[ \t,]*)$", bare, "}"),
@@ -67,12 +71,14 @@ class Layout:
         )
 
     def pattern(self, schema: Schema, indent: int) -> str:
-        fields = (
-            f'"{re.escape(key)}"{self.colon}{self._value(schema["properties"].get(key, _ANY_SCALAR), False)}'
-            for key in self.keys
-        )
+        fields = (self._field(key, schema["properties"].get(key, _ANY_SCALAR)) for key in self.keys)
         ending = self.ending.replace("}", r"\}")
         return rf"^[ \t]{{0,{indent}}}\{{[ \t]*{self.separator.join(fields)}{ending}$"
+
+    def _field(self, key: str, schema: Schema) -> str:
+        names = [name for name in type_names(schema) if (name == "string") == (key in self.string_keys)]
+        value = self._value(schema | {"type": names}, False) if names else _NOTHING
+        return f'"{re.escape(key)}"{self.colon}{value}'
 
     def _value(self, schema: Schema, nested: bool) -> str:
         if unknown := schema.keys() - _HANDLED:

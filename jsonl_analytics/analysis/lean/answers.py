@@ -3,7 +3,8 @@
 import polars as pl
 
 from jsonl_analytics.analysis import sums
-from jsonl_analytics.analysis.grouping import By, Keys, Source, each_part, eager, schema_of
+from jsonl_analytics.analysis.grouping import By, Keys, Source, each_part, schema_of
+from jsonl_analytics.loaders.format import eager
 
 COUNTS = {
     "answers": sums.one(),

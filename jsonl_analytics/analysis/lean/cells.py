@@ -2,10 +2,11 @@
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import Source, eager
+from jsonl_analytics.analysis.grouping import Source
 from jsonl_analytics.analysis.lean.labels import labels, table_of
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.loaders.format import eager
 from jsonl_analytics.loaders.lean_labels import CATEGORIES
 
 VIEWS = ("category", "lenient", "binary")

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.analysis import intervals, sums
-from jsonl_analytics.analysis.grouping import By, Keys, Source, eager, schema_of
+from jsonl_analytics.analysis.grouping import By, Keys, Source, schema_of
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.loaders.format import eager
 from jsonl_analytics.loaders.lean_labels import CATEGORIES, VERDICTS
 
 ALIASES = {"verdict": pl.col("expected_verdict"), "primary": pl.col("error_primary")}

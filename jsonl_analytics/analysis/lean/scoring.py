@@ -9,10 +9,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jsonl_analytics.analysis import intervals
-from jsonl_analytics.analysis.grouping import By, Keys, eager, schema_of
+from jsonl_analytics.analysis.grouping import By, Keys, schema_of
 from jsonl_analytics.analysis.lean.cells import BASELINES, Answers
 from jsonl_analytics.analysis.lean.labels import ALIASES, table_of
-from jsonl_analytics.loaders.format import FLOAT, INT, STRING
+from jsonl_analytics.loaders.format import FLOAT, INT, STRING, eager
 
 Floats = NDArray[np.float64]
 

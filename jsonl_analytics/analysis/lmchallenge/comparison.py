@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from jsonl_analytics.analysis import intervals, sums
-from jsonl_analytics.analysis.grouping import By, Keys, eager
+from jsonl_analytics.analysis.grouping import By, Keys
 from jsonl_analytics.analysis.lmchallenge.definitions import (
     ALIASES,
     CHALLENGES,
+    CLUSTER,
     RATIOS,
     by_user_where_enough,
     clustering,
 )
 from jsonl_analytics.analysis.lmchallenge.pairing import Pairing, Pairs
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.format import FLOAT, INT, STRING
+from jsonl_analytics.loaders.format import FLOAT, INT, STRING, eager
 from jsonl_analytics.loaders.lmchallenge import TOKENS
 
-_CLUSTER = ["user_id", "message"]
 _GROUPABLE = pl.Schema(
-    {n: TOKENS.schema[n] for n in (*_CLUSTER, "token", "character", "target", "target_length")}
+    {n: TOKENS.schema[n] for n in (*CLUSTER, "token", "character", "target", "target_length")}
 )
 _SCHEMA = pl.Schema(
     {"metric": STRING}
@@ -72,7 +72,7 @@ def _summed(rows: pl.DataFrame, keys: list[str], metrics: Sequence[str]) -> pl.D
 def _bucket_sums(groupings: list[Keys], pairs: Pairs) -> list[pl.DataFrame]:
     rows = _paired_values(pairs, list(RATIOS))
     leads = [challenge.lead for challenge in CHALLENGES.values()]
-    cells = _summed(by_user_where_enough([], rows), _CLUSTER, list(RATIOS))
+    cells = _summed(by_user_where_enough([], rows), CLUSTER, list(RATIOS))
     return [cells, *(_summed(eager(keys.added_to(rows.lazy())), keys.names, leads) for keys in groupings)]
 
 
@@ -84,7 +84,7 @@ def compare(
     if not all(expression.meta.is_row_separable() for keys in groupings for expression in keys.expressions):
         raise UsageError("a comparison groups by expressions that look at one row at a time")
     totals = [
-        sums.Total(_CLUSTER, partial(by_user_where_enough, [])),
+        sums.Total(CLUSTER, partial(by_user_where_enough, [])),
         *(sums.Total(k.names) for k in groupings),
     ]
     others = []

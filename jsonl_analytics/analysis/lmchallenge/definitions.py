@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+CLUSTER = ["user_id", "message"]
 MIN_USERS = 10
 """With fewer, intervals are clustered by message."""
 
@@ -18,7 +19,17 @@ ALIASES = {
 
 _logp, _rank, _length = pl.col("logp"), pl.col("rank"), pl.col("target_length")
 _has_completions = pl.col("completed").is_not_null()
+_CORRECTION = (
+    pl.when("correct_before", "correct_after")
+    .then(pl.lit("right both times"))
+    .when("correct_after")
+    .then(pl.lit("mended by the LM"))
+    .when("correct_before")
+    .then(pl.lit("spoilt by the LM"))
+    .otherwise(pl.lit("wrong both times"))
+)
 HIT_RANKS = (1, 3, 10, 20)
+LOWEST_LOGP = -30
 
 
 class Challenge(NamedTuple):
@@ -28,8 +39,15 @@ class Challenge(NamedTuple):
     """What its values read."""
     values: dict[str, pl.Expr]
     """What each row adds to each sum. The first counts the rows that carry the payload."""
-    lead: str
-    """The metric that stands for it where there is room for one."""
+    broken_down: tuple[str, ...]
+    """The metrics that a report gives by user, word and length."""
+    bin: pl.Expr
+    """Where a row falls in the distribution of results."""
+
+    @property
+    def lead(self) -> str:
+        """The metric that stands for it where there is room for one."""
+        return self.broken_down[0]
 
 
 CHALLENGES = {
@@ -42,7 +60,8 @@ CHALLENGES = {
             "scored_characters": _length * _logp.is_not_null(),
             "logp_sum": _logp,
         },
-        "mean_logp",
+        ("mean_logp",),
+        (_logp.clip(LOWEST_LOGP, -0.25) * 2).floor() / 2,
     ),
     "completion": Challenge(
         _has_completions,
@@ -56,7 +75,8 @@ CHALLENGES = {
             "completed_tokens": pl.col("completed"),
             "completed_characters": pl.col("characters_completed"),
         },
-        "mrr",
+        ("mrr", "completion_hit_rate", "completion_character_rate"),
+        _rank.clip(upper_bound=HIT_RANKS[-1] + 1).fill_null(HIT_RANKS[-1] + 1),
     ),
     "reranking": Challenge(
         pl.col("correct_before").is_not_null(),
@@ -67,7 +87,8 @@ CHALLENGES = {
             "logged_tokens": pl.col("correct_logged").is_not_null(),
             **{f"right_{way}": pl.col(f"correct_{way}") for way in ("before", "after", "heldout", "logged")},
         },
-        "reranking_accuracy",
+        ("reranking_accuracy", "reranking_base_accuracy"),
+        _CORRECTION,
     ),
 }
 

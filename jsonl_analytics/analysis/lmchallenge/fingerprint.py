@@ -1,4 +1,8 @@
-"""LM Challenge's fingerprint of the text. Everything here wraps at 2**32."""
+"""LM Challenge's fingerprint of the text. Everything here wraps at 2**32.
+
+It is a sum over tokens of a hash that is linear in the message's hash, the token's number and the
+word's hash. So it can be worked out from sums by message and by word, without hashing every row.
+"""
 
 import hashlib
 from functools import lru_cache
@@ -20,8 +24,12 @@ def _of_strings(texts: pl.Series) -> pl.Series:
     return texts.replace_strict(distinct, hashes, default=_NULL, return_dtype=pl.UInt32)
 
 
+def _wrapped(numbers: pl.Series) -> pl.Series:
+    return numbers.cast(pl.UInt32, wrap_numerical=True)
+
+
 def _then(so_far: pl.Series, numbers: pl.Series) -> pl.Series:
-    return so_far * _COMBINE + numbers.cast(pl.UInt32, wrap_numerical=True) * _INTEGER
+    return so_far * _COMBINE + _wrapped(numbers) * _INTEGER
 
 
 def _of_messages(rows: pl.DataFrame) -> pl.Series:
@@ -30,9 +38,13 @@ def _of_messages(rows: pl.DataFrame) -> pl.Series:
     return _then(_of_strings(runs["value"]).gather(users.rle_id()), rows["message"])
 
 
-def of_rows(rows: pl.DataFrame) -> pl.Series:
-    """Each row's term. Their sum is the fingerprint."""
-    return (_then(_of_messages(rows), rows["token"]) * _COMBINE + _of_strings(rows["target"])).cast(pl.Int64)
+def message_terms(messages: pl.DataFrame, count: str, number_sum: str) -> pl.Series:
+    """What each message adds, given the columns that count its tokens and sum their numbers."""
+    return _then(_of_messages(messages) * _wrapped(messages[count]), messages[number_sum]) * _COMBINE
+
+
+def word_terms(words: pl.DataFrame, count: str) -> pl.Series:
+    return _of_strings(words["target"]) * _wrapped(words[count])
 
 
 def printed(total: pl.Series) -> pl.Series:

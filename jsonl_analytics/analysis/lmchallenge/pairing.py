@@ -7,11 +7,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import Source, eager
+from jsonl_analytics.analysis.grouping import Source
 from jsonl_analytics.analysis.lmchallenge.definitions import CHALLENGES
 from jsonl_analytics.engine import shuffle
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.loaders.format import eager
 
 T = TypeVar("T")
 

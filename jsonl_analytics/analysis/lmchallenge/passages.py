@@ -3,9 +3,9 @@
 import polars as pl
 
 from jsonl_analytics.analysis import sums
-from jsonl_analytics.analysis.grouping import Keys, Source, each_part, eager
+from jsonl_analytics.analysis.grouping import Keys, Source, each_part
 from jsonl_analytics.analysis.lmchallenge.pairing import Pairs
-from jsonl_analytics.loaders.format import detached
+from jsonl_analytics.loaders.format import detached, eager
 
 _MESSAGE = ["run", "user_id", "message"]
 _SHOWN = [*_MESSAGE, "record", "token", "character", "target"]

@@ -5,10 +5,10 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import Source, eager
+from jsonl_analytics.analysis.grouping import Source
 from jsonl_analytics.analysis.lmchallenge import fingerprint
 from jsonl_analytics.engine.corpus import Corpus, Overlay
-from jsonl_analytics.loaders.format import Part, gather
+from jsonl_analytics.loaders.format import Part, eager, gather
 
 FOLDS = 5
 MIN_HELDOUT_MESSAGES = 10
@@ -62,9 +62,9 @@ def _entrants(part: Part) -> pl.DataFrame:
 
 def _survey(part: Part) -> tuple[int, list[tuple[object, ...]]]:
     """How many tokens the mixture could decide, and enough messages to tell if some can be held out."""
-    entrants = _entrants(part)
-    if not entrants.height:
+    if not eager(part["tokens"].select(pl.col("correct_before").count())).item():
         return 0, []
+    entrants = _entrants(part)
     contested = entrants["record"].is_in(eager(part["_rivals"].select("record"))["record"].implode()).sum()
     return int(contested), entrants.select("user_id", "message").unique().head(MIN_HELDOUT_MESSAGES).rows()
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import eager
 from jsonl_analytics.engine.corpus import Corpus, Overlay
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.format import Part
+from jsonl_analytics.loaders.format import Part, eager
 from jsonl_analytics.loaders.lmchallenge import COMPLETION_CHOICES, with_completions
 
 # \p{Emoji} would match digits too. A keycap is a digit and U+20E3.

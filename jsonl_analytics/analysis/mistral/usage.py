@@ -5,11 +5,11 @@ from functools import partial
 import polars as pl
 
 from jsonl_analytics.analysis import sums
-from jsonl_analytics.analysis.grouping import By, Keys, Source, each_part, eager, schema_of
+from jsonl_analytics.analysis.grouping import By, Keys, Source, each_part, schema_of
 from jsonl_analytics.analysis.mistral.cost import with_cost
 from jsonl_analytics.engine.corpus import Corpus, Overlay
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.format import Part, detached
+from jsonl_analytics.loaders.format import Part, detached, eager
 
 _date = pl.col("request_date")
 ALIASES = {

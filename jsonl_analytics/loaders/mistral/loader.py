@@ -35,7 +35,7 @@ from jsonl_analytics.validation.rows import Row, Rules
 
 Rows = list[tuple[object, ...]]
 
-_BATCH_ROWS = 256
+_BATCH_ROWS = 96  # Few enough to stay in the processor's cache.
 _DATA_URI = r"(data:[\w/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 

@@ -7,7 +7,8 @@ import polars as pl
 
 from jsonl_analytics.analysis.lmchallenge import passages, profile
 from jsonl_analytics.analysis.lmchallenge.definitions import ALIASES, CHALLENGES, ESTIMATES, MIN_USERS, RATIOS
-from jsonl_analytics.analysis.lmchallenge.metrics import metrics
+from jsonl_analytics.analysis.lmchallenge.metrics import metrics, metrics_of
+from jsonl_analytics.analysis.lmchallenge.tally import tally
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.reporting.cells import counted, label_of
 from jsonl_analytics.reporting.model import Chart, Entry, Options, Passages, Section, Table
@@ -35,9 +36,10 @@ _SHARES = ("completion_hit_rate", "reranking_accuracy")
 def sections(corpus: Corpus, options: Options) -> list[Section]:
     together: dict[tuple[str, ...], list[tuple[Entry, dict[str, pl.DataFrame]]]] = {}
     for run in corpus.runs():
-        entry = Entry.of_row(run.name, metrics(run).drop("run").row(0, named=True))
+        found = tally(run, with_spreads=True)
+        entry = Entry.of_row(run.name, metrics_of(found, run).drop("run").row(0, named=True))
         challenges = tuple(name for name, challenge in CHALLENGES.items() if challenge.lead in entry.metrics)
-        frames = profile.profile(run, list(challenges)) if challenges else {}
+        frames = profile.profile(found, list(challenges)) if challenges else {}
         if frames and not options.has_text:
             frames["users"] = frames["users"].with_columns(
                 user_id=pl.format("user {}", pl.int_range(1, pl.len() + 1))

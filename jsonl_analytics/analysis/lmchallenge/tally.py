@@ -1,0 +1,112 @@
+"""One pass over the tokens, for all the sums behind the metrics and the profile."""
+
+from collections import defaultdict
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from jsonl_analytics.analysis import sums
+from jsonl_analytics.analysis.grouping import By, Keys, Source, each_part, listed, schema_of
+from jsonl_analytics.analysis.lmchallenge import fingerprint
+from jsonl_analytics.analysis.lmchallenge.definitions import (
+    ALIASES,
+    CHALLENGES,
+    CLUSTER,
+    RATIOS,
+    by_user_where_enough,
+)
+from jsonl_analytics.loaders.format import Frames, detached, eager
+
+_COLUMNS = ("user_id", "message", "token", "target", "target_length", "selected", "candidate_count")
+# The tokens that each fingerprint covers, and the sum that it is printed from.
+_TERMS = {"tokens": "terms", "scored_tokens": "scored_terms"}
+
+
+class Tally(NamedTuple):
+    keys: Keys
+    clusters: pl.DataFrame
+    """By group, and by user or message."""
+    groups: pl.DataFrame
+    """What does not add up by cluster: messages, unselected tokens and the fingerprints' terms."""
+    spreads: Frames
+    """If asked for: `words`, and each challenge's tokens by bin. Both by `value`, over all groups."""
+
+
+class _Share(NamedTuple):
+    """What one part adds."""
+
+    clusters: pl.DataFrame
+    groups: list[pl.DataFrame]
+    messages: pl.DataFrame
+    spreads: Frames
+
+
+def tally(source: Source, by: By = None, with_spreads: bool = False) -> Tally:
+    # Runs are never pooled, so the run is always the first key.
+    keys = Keys.of(["run", *listed(by)], schema_of(source), ALIASES)
+    names = keys.names
+    clusters, groups = sums.Total(names + CLUSTER, partial(by_user_where_enough, names)), sums.Total(names)
+    spreads: dict[str, sums.Total] = defaultdict(lambda: sums.Total(["value"]))
+    messages: list[pl.DataFrame] = []
+    for share in each_part(source, keys, partial(_share, names, with_spreads)):
+        clusters.add(share.clusters)
+        groups.add(*share.groups)
+        for name, frame in share.spreads.items():
+            spreads[name].add(frame)
+        messages.append(share.messages)
+        if len(messages) > 16:
+            messages = [_joined_runs(pl.concat(messages), names)]
+    groups.add(_joined_runs(pl.concat(messages), names).drop("first", "last"))
+    return Tally(
+        keys, clusters.result(), groups.result(), {n: total.result() for n, total in spreads.items()}
+    )
+
+
+def _share(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _Share:
+    rows = eager(tokens.select(*keys, *_COLUMNS, *(c for ch in CHALLENGES.values() for c in ch.columns)))
+    unselected = sums.partial(rows.select(keys).filter(~rows["selected"]), keys, {"unselected": sums.one()})
+    rows = rows.filter("selected")
+    is_carried = rows.select(**{name: challenge.carried.any() for name, challenge in CHALLENGES.items()})
+    carried = {name: challenge for name, challenge in CHALLENGES.items() if is_carried[name][0]}
+
+    values = {name: value for challenge in carried.values() for name, value in challenge.values.items()}
+    values |= {"tokens": sums.one(), "characters": pl.col("target_length")}
+    if "reranking" in carried:
+        values["max_candidates"] = pl.col("candidate_count")
+    counts = [name for name in _TERMS if name in values]
+    numbers = {f"{name}:numbers": pl.col("token") * values[name] for name in counts}
+    clusters = sums.partial(rows, keys + CLUSTER, values | numbers)
+    shown = [name for c in carried.values() for metric in c.broken_down for name in RATIOS[metric][1:3]]
+    words = sums.partial(
+        rows, [*keys, "target"], {name: values[name] for name in counts + shown * with_spreads}
+    )
+
+    spreads = {}
+    if with_spreads:
+        spreads["words"] = words.drop(keys).rename({"target": "value"})
+        for name, challenge in carried.items():
+            bins = rows.select(value=pl.when(challenge.carried).then(challenge.bin)).drop_nulls()
+            spreads[name] = sums.partial(bins, ["value"], {"tokens": sums.one()})
+    groups = [unselected, _terms(clusters, words, keys, counts)]
+    return _Share(clusters.drop(*numbers), groups, _messages(rows, keys), spreads)
+
+
+def _terms(messages: pl.DataFrame, words: pl.DataFrame, keys: list[str], counts: list[str]) -> pl.DataFrame:
+    of_messages = {_TERMS[n]: fingerprint.message_terms(messages, n, f"{n}:numbers") for n in counts}
+    of_words = {_TERMS[n]: fingerprint.word_terms(words, n) for n in counts}
+    both = pl.concat([messages.select(*keys, **of_messages), words.select(*keys, **of_words)])
+    return sums.partial(both, keys, {name: pl.col(name).cast(pl.Int64) for name in of_words})
+
+
+def _messages(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    opens = (pl.col(name).ne_missing(pl.col(name).shift()) for name in (*keys, *CLUSTER))
+    openers = rows.select(*keys, *CLUSTER).filter(pl.any_horizontal(*opens, pl.int_range(pl.len()) == 0))
+    message = openers.select(CLUSTER).hash_rows()
+    return _joined_runs(openers.select(*keys, first=message, last=message, messages=sums.one()), keys)
+
+
+def _joined_runs(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Count runs of one message across stretches of rows, given each stretch's first and last message."""
+    seams = (pl.col("first") == pl.col("last").shift()).sum()
+    return detached(runs.group_by(keys).agg(pl.first("first"), pl.last("last"), pl.sum("messages") - seams))
