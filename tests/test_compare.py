@@ -63,12 +63,24 @@ def test_equal_models_raise_about_five_false_alarms_in_100(tmp_path):
     assert 0.02 <= np.mean(alarms) <= 0.08
 
 
-def test_rows_pair_by_position_in_any_order_and_any_buckets(tmp_path, monkeypatch):
-    old, rows = ja.read(log("2gram.we")), rows_of(log("3gram.we"))
-    expected = compare(old, ja.read(log("3gram.we")))
+def test_rows_pair_by_position_in_any_order_and_any_buckets(tmp_path, monkeypatch, chunk_size):
+    rows = rows_of(log("3gram.we"))
+    expected = compare(ja.read(log("2gram.we")), ja.read(log("3gram.we")))
     random.Random(0).shuffle(rows)
+    chunk_size(40_000)
     monkeypatch.setattr(shuffle, "BUCKET_ROWS", 900)
-    assert_frame_equal(compare(old, ja.read(write(tmp_path / "log", rows))), expected)
+    old = ja.read(log("2gram.we"))
+    for new in (log("3gram.we"), write(tmp_path / "log", rows)):
+        assert_frame_equal(compare(old, ja.read(new)), expected)
+
+
+def test_buckets_that_only_one_run_has_are_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "BUCKET_ROWS", 1)
+    old, new = (
+        ja.read(write(tmp_path / users, [token(n, user=user, logp=logp) for user in users for n in range(3)]))
+        for users, logp in (("abc", -2), ("cde", -1))
+    )
+    assert compare(old, new, common=True).select("difference", "tokens").row(0) == (1, 3)
 
 
 def test_different_text_is_refused_unless_the_common_part_is_asked_for(cli, tmp_path):

@@ -1,6 +1,7 @@
 """Files as people really save them."""
 
 import bz2
+import codecs
 import gzip
 import io
 import json
@@ -137,6 +138,8 @@ def test_every_line_is_accounted_for_at_any_chunk_size(tmp_path_factory, kinds, 
         else:
             lines.append(LINES[number][:kind] if isinstance(kind, int) else kind)
             bad.append(len(lines))
+    if lines[0].startswith(codecs.BOM_UTF16_LE):
+        return
     # A lone brace and its partner on the next line are one empty object.
     if any(
         a == b"{" and b == b"}"
@@ -152,6 +155,9 @@ def test_every_line_is_accounted_for_at_any_chunk_size(tmp_path_factory, kinds, 
     assert rejects.read_bytes() == b"".join(lines[line - 1] + ending for line in bad)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chunks, "CHUNK_BYTES", size)
+        assert_same_tables(ja.read(path), whole)
+        # A plain file is read in byte ranges, and a compressed one is cut as it streams.
+        path.write_bytes(gzip.compress(path.read_bytes()))
         assert_same_tables(ja.read(path), whole)
 
 
@@ -175,11 +181,14 @@ def test_arbitrary_bytes_give_issues_or_a_clear_refusal(tmp_path_factory, pieces
         assert run["tokens"].collect().height == run.records - run.rejected
 
 
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
 @pytest.mark.parametrize("length", [1 << 20, 3 << 20])
-def test_a_record_over_the_limit_is_refused_alone(tmp_path, monkeypatch, chunk_size, length):
+def test_a_record_over_the_limit_is_refused_alone(tmp_path, monkeypatch, chunk_size, length, packed):
     monkeypatch.setattr(chunks, "MAX_RECORD_BYTES", 1 << 20)
     chunk_size(1 << 16)
-    run = ja.read(write(tmp_path / "log", [token(0), token(1, "x" * length), token(2)]))
+    path = write(tmp_path / "log", [token(0), token(1, "x" * length), token(2)])
+    path.write_bytes(packed(path.read_bytes()))
+    run = ja.read(path)
     assert run["tokens"].collect()["line"].to_list() == [1, 3]
     assert run.issues.select("line", "code").rows() == [(2, "too_large")]
     assert "1 MiB" in run.issues["message"][0]

@@ -113,6 +113,14 @@ def test_groups(chunk_size, by, key):
     assert found == pytest.approx({name: np.mean(logps) if logps else None for name, logps in groups.items()})
 
 
+def test_the_fingerprint_wraps_on_huge_positions(tmp_path):
+    def rows(offset):
+        return [token(n, "ab"[n % 2], message=offset + n // 4) | {"token": offset + n} for n in range(8)]
+
+    small, huge = (metrics(ja.read(write(tmp_path / "log", rows(offset)))) for offset in (0, 2**62))
+    assert small["fingerprint"].equals(huge["fingerprint"])
+
+
 LONGEST = max(row["token"] for row in rows_of(log("3gram.we")))
 
 

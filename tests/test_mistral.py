@@ -11,6 +11,7 @@ from mistral_common.protocol.instruct.validator import MistralRequestValidatorV3
 from support import EXTRACT, chat, rows_of, shared, tables, write
 
 import jsonl_analytics as ja
+from jsonl_analytics.loaders.mistral import chat_stream, streams
 
 RECORDED = "data/mistral/recorded.jsonl"
 ENDPOINTS = {
@@ -75,6 +76,32 @@ def test_streams_are_reassembled(tmp_path, end):
     assert found["requests"].select("total_tokens", "finish_reason", "tool_call_count").rows() == [
         (7, "stop", 1)
     ]
+
+
+def some_of(**fields):
+    return st.fixed_dictionaries(
+        {}, optional={key: st.sampled_from(values) for key, values in fields.items()}
+    )
+
+
+FRAGMENT = {"id": "c", "function": {"name": "f", "arguments": "{"}}
+DELTA = some_of(content=[None, "", "a", ["b", {"type": "text", "text": "c"}]], tool_calls=[None, [FRAGMENT]])
+UPDATE = st.builds(
+    lambda delta, rest: {"delta": delta} | rest,
+    DELTA,
+    some_of(index=[0], finish_reason=[None, "stop", "length"]),
+)
+EVENT = st.builds(
+    lambda update, rest: {"id": "i", "model": "m", "choices": [update]} | rest,
+    UPDATE,
+    some_of(model=["n"], usage=[None, {}, {"total_tokens": 1}, {"total_tokens": 2}]),
+)
+
+
+@given(st.lists(EVENT, min_size=1, max_size=5))
+def test_a_chat_stream_as_one_event_adds_up_to_the_same(events):
+    whole = chat_stream.as_one_event("".join(f"data: {json.dumps(event)}\n\n" for event in events))
+    assert streams.assemble([whole]) == streams.assemble(events)
 
 
 def test_soft_faults_are_warnings_and_nulls(tmp_path):

@@ -6,15 +6,16 @@ import socket
 import sys
 import tempfile
 import time
+import zipfile
 
 import polars as pl
 import psutil
 import pytest
 from distributed import Client, LocalCluster
-from support import EXTRACT, assert_same_tables, log, rows_of
+from support import EXTRACT, assert_same_tables, log, rows_of, token, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.engine import cluster, processes, runners, storage
+from jsonl_analytics.engine import cluster, plans, processes, runners, storage
 
 
 @pytest.fixture
@@ -51,13 +52,36 @@ def test_an_interrupted_read_cleans_up(spill_folder, monkeypatch):
     assert not list(spill_folder.iterdir())
 
 
-def test_processes_and_one_thread_give_the_same(cli, monkeypatch, chunk_size):
-    expected = cli("report", EXTRACT, "--json").json
+@pytest.mark.parametrize("change", ["grows", "shrinks"])
+def test_a_file_may_grow_but_not_shrink_while_it_is_read(tmp_path, monkeypatch, chunk_size, change):
+    chunk_size(500)
+    path, plan = write(tmp_path / "log", map(token, range(50))), plans.plan
+
+    def plan_and_change(*arguments):
+        planned = plan(*arguments)
+        write(path, map(token, range(80 if change == "grows" else 20)))
+        return planned
+
+    monkeypatch.setattr(plans, "plan", plan_and_change)
+    if change == "grows":
+        assert ja.read(path)["tokens"].collect()["token"].to_list() == list(range(50))
+    else:
+        with pytest.raises(ja.InputError, match="log: the file shrank"):
+            ja.read(path)
+
+
+@pytest.mark.parametrize("unpacked", [False, True])
+def test_processes_and_threads_give_the_same(cli, monkeypatch, tmp_path, chunk_size, unpacked):
+    path = zipfile.ZipFile(EXTRACT).extract("extract/part-0.jsonl", tmp_path) if unpacked else EXTRACT
+    expected = cli("report", path, "--json").json
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     chunk_size(200_000)
     monkeypatch.setattr(processes, "MIN_BYTES", 0)
-    assert cli("report", EXTRACT, "--json").json == expected
+    assert cli("report", path, "--json").json == expected
+    assert not list(scratch.iterdir())
     monkeypatch.setattr(runners, "WORKERS", 1)
-    assert ja.report(ja.read(EXTRACT)).to_dict() == expected
+    assert ja.report(ja.read(path)).to_dict() == expected
 
 
 @pytest.fixture(scope="module")

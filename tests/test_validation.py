@@ -118,6 +118,18 @@ def test_real_logs_take_the_fast_path_and_lose_nothing_by_it(monkeypatch, name):
     assert_same_tables(fast, ja.read(log(name)))
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r\r\n", " \r\n", ",\r\n"])
+@pytest.mark.parametrize("last", ["logp", "token", "select", "user", "target"])
+def test_the_last_value_of_a_line_is_read_whole(tmp_path, ending, last):
+    rows = [token(10 + n, 'a"' if n == 3 else " b ", None, logp=-1.25, select=n > 1) for n in range(12)]
+    rows[5]["token"] = 15.0
+    lines = (json.dumps({key: row[key] for key in sorted(row, key=last.__eq__)}) + ending for row in rows)
+    (path := tmp_path / "log").write_bytes("".join(lines).encode())
+    assert ja.read(path)["tokens"].select(
+        "user_id", "token", "target", "logp", "selected"
+    ).collect().rows() == [(None, row["token"], row["target"], -1.25, row["select"]) for row in rows]
+
+
 def test_all_faults_of_a_row_are_found_in_one_pass(tmp_path):
     row = {
         "user": 3,

@@ -5,15 +5,23 @@ The library never starts one by itself: spawning runs the caller's script again 
 
 import multiprocessing
 import os
+import pickle
 import signal
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
 from jsonl_analytics.engine.runners import WORKERS
+from jsonl_analytics.engine.storage import no_room
 from jsonl_analytics.loaders.format import Format
 from jsonl_analytics.tuning import tune
+
+T = TypeVar("T")
 
 MIN_BYTES = 48 << 20
 
@@ -30,9 +38,35 @@ def _start_worker() -> None:
         threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
+class _Pool(ProcessPoolExecutor):
+    """Hands each call over in a file, which for a chunk costs far less than a pipe."""
+
+    def __init__(self) -> None:
+        super().__init__(WORKERS, multiprocessing.get_context("spawn"), _start_worker)
+        self._folder = tempfile.TemporaryDirectory(prefix="jsonl-analytics-", ignore_cleanup_errors=True)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        try:
+            with tempfile.NamedTemporaryFile(dir=self._folder.name, delete=False) as file:
+                pickle.dump(partial(fn, *args, **kwargs), file, pickle.HIGHEST_PROTOCOL)
+        except OSError as error:
+            raise no_room(error) from None
+        return super().submit(_call_from, Path(file.name))
+
+    def close(self) -> None:
+        self.shutdown(wait=False, cancel_futures=True)
+        self._folder.cleanup()
+
+
+def _call_from(path: Path) -> Any:
+    call = pickle.loads(path.read_bytes())
+    path.unlink()
+    return call()
+
+
 @contextmanager
 def decoder(input_bytes: int) -> Iterator[Callable[[Format, int], Executor | None]]:
-    pools: list[ProcessPoolExecutor] = []
+    pools: list[_Pool] = []
     seen = 0
 
     def pool_for(format: Format, chunk_bytes: int) -> Executor | None:
@@ -42,11 +76,11 @@ def decoder(input_bytes: int) -> Iterator[Callable[[Format, int], Executor | Non
         if not format.holds_gil or max(input_bytes, 3 * seen) < MIN_BYTES or WORKERS == 1:
             return None
         if not pools:
-            pools.append(ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), _start_worker))
+            pools.append(_Pool())
         return pools[0]
 
     try:
         yield pool_for
     finally:
         for pool in pools:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.close()

@@ -1,15 +1,16 @@
 """Brings together the rows of two corpora that have the same key, a bounded bucket at a time."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
 from jsonl_analytics.engine.content import Content
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.format import Part
+from jsonl_analytics.loaders.format import Part, eager, gather
 
 T = TypeVar("T")
 
@@ -20,36 +21,53 @@ def by_key(
     left: Corpus,
     right: Corpus,
     query: Callable[[Part], pl.LazyFrame],
-    key: list[str],
+    key: pl.Expr,
     function: Callable[[pl.DataFrame, pl.DataFrame], T],
 ) -> Iterator[T]:
     """Call `function` on the two sides' rows of each bucket. Rows keep their order within a side."""
     if left.runner.is_remote != right.runner.is_remote:
         raise UsageError("read both runs with the same executor")
-    buckets = max(left.counts.accepted, right.counts.accepted) // BUCKET_ROWS + 1
-    split = partial(_split, query, key, buckets)
+    split = partial(_split, query, key, _buckets(left, right, query, key))
     with left.runner.scratch() as runner:
-        sides = [
-            [handle for _, handle in runner.keep(side.task(split, refs) for refs in side.groups())]
-            for side in (left, right)
-        ]
-        meet = partial(_meet, function, len(sides[0]))
+        found: dict[int, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+        for at, side in enumerate((left, right)):
+            for buckets, handle in runner.keep(side.task(split, refs) for refs in side.groups()):
+                for slot, bucket in enumerate(buckets):
+                    found[bucket][at].append(runner.pick(handle, slot))
         yield from runner.run(
-            (meet, [runner.pick(handle, bucket) for side in sides for handle in side])
-            for bucket in range(buckets)
+            (partial(_meet, function, len(lefts)), lefts + rights) for lefts, rights in found.values()
         )
 
 
+def _buckets(
+    left: Corpus, right: Corpus, query: Callable[[Part], pl.LazyFrame], key: pl.Expr
+) -> pl.DataFrame:
+    """Each key's bucket. They fill in order of first appearance, so a part's rows usually go to one or two.
+
+    Were keys dealt out by hash, every part would feed every bucket, at a cost that grows as the square.
+    """
+
+    def sizes(part: Part) -> pl.LazyFrame:
+        return query(part).group_by(key=key.hash(), maintain_order=True).agg(rows=pl.len().cast(pl.Int64))
+
+    keys = pl.concat([gather(left, sizes), gather(right, sizes)]).group_by("key", maintain_order=True).sum()
+    return keys.select("key", bucket=pl.col("rows").cum_sum() // (2 * BUCKET_ROWS))
+
+
 def _split(
-    query: Callable[[Part], pl.LazyFrame], key: list[str], buckets: int, parts: Iterator[Part]
-) -> tuple[None, list[Content]]:
-    rows = pl.concat([query(part).collect(engine="in-memory") for part in parts])
-    found = rows.with_columns(_bucket=rows.select(key).hash_rows() % buckets).partition_by(
-        "_bucket", as_dict=True, include_key=False
-    )
-    return None, [Content({"rows": found.get((bucket,), rows.clear())}) for bucket in range(buckets)]
+    query: Callable[[Part], pl.LazyFrame], key: pl.Expr, buckets: pl.DataFrame, parts: Iterator[Part]
+) -> tuple[list[int], list[Content]]:
+    rows = pl.concat([eager(query(part)) for part in parts])
+    if not rows.height:
+        return [0], [Content({"rows": rows})]
+    placed = rows.with_columns(_bucket=key.hash().replace_strict(buckets["key"], buckets["bucket"]))
+    found = placed.partition_by("_bucket", as_dict=True, include_key=False)
+    return [bucket for (bucket,) in found], [Content({"rows": frame}) for frame in found.values()]
 
 
 def _meet(function: Callable[[pl.DataFrame, pl.DataFrame], T], lefts: int, handles: list[list[Content]]) -> T:
-    frames = [handle[0].tables["rows"].lazy().collect(engine="in-memory") for handle in handles]
-    return function(pl.concat(frames[:lefts], rechunk=True), pl.concat(frames[lefts:], rechunk=True))
+    frames = [eager(handle[0].tables["rows"].lazy()) for handle in handles]
+    left, right = (
+        pl.concat([frames[0].clear(), *side], rechunk=True) for side in (frames[:lefts], frames[lefts:])
+    )
+    return function(left, right)

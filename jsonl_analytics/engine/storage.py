@@ -70,10 +70,7 @@ class Spill:
                 path = Path(folder.name, f"{next(self._names)}.arrow")
             frame.write_ipc(path, compression="lz4")
         except (OSError, pl.exceptions.ComputeError) as error:
-            where = tempfile.gettempdir()
-            raise OutputError(
-                f"cannot spill to {where} ({error}); point TMPDIR at a disk with room"
-            ) from None
+            raise no_room(error) from None
         return _Spilled(path, folder)
 
     def close(self) -> None:
@@ -84,6 +81,10 @@ class Spill:
     def _count(cls, size: int) -> None:
         with cls._lock:
             cls._in_memory += size
+
+
+def no_room(error: Exception) -> OutputError:
+    return OutputError(f"cannot spill to {tempfile.gettempdir()} ({error}); point TMPDIR at a disk with room")
 
 
 def _size(frame: pl.DataFrame) -> int:

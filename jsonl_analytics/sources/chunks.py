@@ -1,5 +1,6 @@
 """Cuts a stream into chunks that hold whole records, so that each can be read on its own."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -30,6 +31,12 @@ class Chunk:
 def with_lf(data: bytes) -> bytes:
     """Turn CR line ends into LF, keeping every offset. The CR of a CRLF stays, as white space."""
     return _LONE_CR.sub(b"\n", data) if b"\r" in data else data
+
+
+def split_lines(text: bytes) -> list[bytes]:
+    """As `text.split(b"\\n")`, which is several times slower on long lines."""
+    lines = [line.removesuffix(b"\n") for line in io.BytesIO(text)]
+    return lines if text and not text.endswith(b"\n") else [*lines, b""]
 
 
 def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -> Iterator[Chunk]:

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import polars as pl
 
-from jsonl_analytics.sources.chunks import Chunk, with_lf
+from jsonl_analytics.sources.chunks import Chunk, split_lines, with_lf
 from jsonl_analytics.validation.issues import Fault, issue_frame
 from jsonl_analytics.validation.rows import Finder, Found, Row, Rules, judge
 
@@ -27,7 +27,7 @@ class Ledger:
 
     def rows(self) -> Iterator[tuple[int, int, Row]]:
         """Record number, line and value of each accepted record, all by the general path."""
-        lines = self.text.split(b"\n")
+        lines = split_lines(self.text)
         self.line_ends += len(lines) - 1
         for record, found in enumerate(self.finder.find(enumerate(lines))):
             self.records += 1

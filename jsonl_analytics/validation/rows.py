@@ -105,7 +105,8 @@ def _too_large(note: str = "") -> Broken:
 
 
 def is_too_deep(value: Any, raw: bytes) -> bool:
-    if raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH:
+    # This counts the opening brackets, and is faster than `count`.
+    if len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) <= MAX_DEPTH:
         return False
     level = [value]
     for _ in range(MAX_DEPTH):

@@ -89,8 +89,9 @@ class Checker:
         self._rest = Checker(rest) if rest else None
         self._container = list if items else dict
         is_bare = self._own.keys() <= {"type"} and not (self._fixed or self._rest)
+        kinds = {kind for name in type_names(schema) for kind in _TYPES[name][1]}
         # The types that need no further look.
-        self._always = {kind for name in type_names(schema) for kind in _TYPES[name][1] if is_bare} - {int}
+        self._always = kinds - {int} if is_bare else kinds & {type(None)} if "enum" not in schema else set()
         self.holds: Predicate = self._holds_nested if self._fixed or self._rest else self._own_holds
 
     def _entries(self, value: Any) -> Any:
@@ -101,10 +102,12 @@ class Checker:
     def _holds_nested(self, value: Any) -> bool:
         if not self._own_holds(value):
             return False
+        if type(value) is not self._container:
+            return True
         fixed, rest = self._fixed, self._rest
-        if rest and type(value) is list and self._container is list:
+        if rest and type(value) is list:
             return set(map(type, value)) <= rest._always or all(map(rest.holds, value))
-        for key, item in self._entries(value):
+        for key, item in value.items() if type(value) is dict else enumerate(value):
             child = fixed.get(key, rest)
             if child and type(item) not in child._always and not child.holds(item):
                 return False

@@ -17,6 +17,8 @@ from jsonl_analytics.loaders.format import eager
 T = TypeVar("T")
 
 _POSITION = ["user_id", "message", "token"]
+# Some whole messages that stand together in a log.
+_NEARBY = pl.struct("user_id", pl.col("message") // 32)
 RESULTS = [column for challenge in CHALLENGES.values() for column in challenge.columns]
 _COLUMNS = ["record", "line", *_POSITION, "character", "target", "selected", *RESULTS]
 
@@ -48,7 +50,7 @@ class Pairing:
         baseline, candidate = self._sides
         if isinstance(baseline, Corpus) and isinstance(candidate, Corpus):
             buckets = shuffle.by_key(
-                baseline, candidate, lambda p: p["tokens"].select(_COLUMNS), _POSITION[:2], work
+                baseline, candidate, lambda p: p["tokens"].select(_COLUMNS), _NEARBY, work
             )
         else:
             frames = (side.scan("tokens") if isinstance(side, Corpus) else side for side in self._sides)

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from jsonl_analytics.loaders.mistral import streams
+from jsonl_analytics.loaders.mistral import chat_stream, streams
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.repair import repaired
 from jsonl_analytics.validation.rows import JSON_FAULTS, Row, decode_json, is_too_deep
 
 _OBJECT_START = re.compile(r"[\s\ufeff]*\{")
 _STREAM_START = re.compile(r"[\s\ufeff]*(?:(?:event|id|retry)?:[^\r\n]*\s+){0,9}data: ?[\[{]")
-_decode_lines = msgspec.json.Decoder(dict).decode_lines
-_LONGEST_SOUND_EVENT = 800  # Too short to nest deep enough to do harm.
 
 
 class Body(NamedTuple):
@@ -31,10 +29,10 @@ def read_body(value: Row | str | None, field: str, faults: list[Fault]) -> Body:
     if _OBJECT_START.match(value):
         if (fields := _decode(value.removeprefix("\ufeff"), field, faults)) is not None:
             return Body(fields)
-    elif _STREAM_START.match(value) and (
-        events := _sound_events(value) or list(_events(value, field, faults))
-    ):
-        return Body(streams.assemble(events), streamed=True)
+    elif _STREAM_START.match(value):
+        whole = chat_stream.as_one_event(value)
+        if events := [whole] if whole else list(_events(value, field, faults)):
+            return Body(streams.assemble(events), streamed=True)
     return Body({}, value)
 
 
@@ -54,15 +52,6 @@ def _decode(text: str, field: str, faults: list[Fault]) -> Row | None:
     return (
         value if type(value) is dict and (len(text) < 400 or not is_too_deep(value, text.encode())) else None
     )
-
-
-def _sound_events(stream: str) -> list[Row] | None:
-    """The usual stream, of short and whole `data:` lines and nothing else, in one call."""
-    lines = f"\n{stream}".replace("\ndata: [DONE]", "").split("\ndata:")
-    try:
-        return None if max(map(len, lines)) > _LONGEST_SOUND_EVENT else _decode_lines("\n".join(lines))
-    except JSON_FAULTS:
-        return None
 
 
 def _events(stream: str, field: str, faults: list[Fault]) -> Iterator[Row]:

@@ -40,9 +40,10 @@ _DATA_URI = r"(data:[\w/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 
 
-def _check_bodies(row: Row) -> Iterator[Fault]:
+def _check_bodies(row: Row) -> tuple[Fault, ...]:
     if row.get("request") is None and row.get("response") is None:
-        yield Fault("no_body", None, "the row has neither a request nor a response")
+        return (Fault("no_body", None, "the row has neither a request nor a response"),)
+    return ()
 
 
 def _load(ledger: Ledger, with_children: bool) -> Frames:

@@ -62,9 +62,6 @@ class Batch:
         self._rows, self._note = rows, note
         self.sent, self.sent_texts = self._bodies("request")
         self.received, self.received_texts = self._bodies("response")
-        self.streamed = [
-            at in self.received_texts and self.received_texts[at].streamed for at in range(len(rows))
-        ]
 
     def _bodies(self, side: str) -> tuple[list[Row], dict[int, Body]]:
         """Every body as an object, and what became of those that came as strings."""
@@ -81,12 +78,15 @@ class Batch:
     def columns(self) -> dict[str, Values]:
         sent, received = self.sent, self.received
         models, moments = self._models(), self._dates()
+        streamed = [False] * len(models)
+        for at, body in self.received_texts.items():
+            streamed[at] = body.streamed
         return {
             "request_date": moments,
             "model": models,
             "request_model": _strings(sent, "model"),
             "endpoint": list(map(calls.endpoint_of, sent, received, models)),
-            "streamed": self.streamed,
+            "streamed": streamed,
             **self._outcomes(),
             **self._usage(),
             "response_id": _strings(received, "id"),
@@ -134,9 +134,12 @@ class Batch:
             "tool_call_count": [0] * size,
             **{name: [None] * size for name in ("error_type", "error_code", "error_message", "tool_names")},
         }
-        # That is all there is to a response of one message and no tool call.
-        signs = zip(messages, _pluck(messages, "tool_calls"), self.streamed, strict=True)
-        for at in _where([not message or made or streamed for message, made, streamed in signs]):
+        # For a response of one message, only its tool calls remain.
+        for at in _where(_pluck(messages, "tool_calls")):
+            if names := _tool_names(messages[at]):
+                columns["tool_call_count"][at], columns["tool_names"][at] = len(names), json_text(names)
+        signs = zip(messages, _pluck(received, "stream_error"), strict=True)
+        for at in _where([not message or error for message, error in signs]):
             for name, value in _outcome(received[at]).items():
                 columns[name][at] = value
         return columns
@@ -198,6 +201,10 @@ def _is_amount(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < _MAX_COUNT
 
 
+def _tool_names(message: Row) -> list[str | None]:
+    return [string(function_of(call).get("name")) for call in objects(message.get("tool_calls"))]
+
+
 def _outcome(response: Row) -> dict[str, Any]:
     found = calls.failure_of(response)
     if reasons := [string(choice.get("finish_reason")) for choice in objects(response.get("choices"))]:
@@ -207,5 +214,5 @@ def _outcome(response: Row) -> dict[str, Any]:
     for _, message in response_messages(response):
         if "model" in message and not response.get("model"):
             found["response_model"] = string(message["model"])
-        tools += [string(function_of(call).get("name")) for call in objects(message.get("tool_calls"))]
+        tools += _tool_names(message)
     return found | {"tool_call_count": len(tools), "tool_names": json_text(tools)} if tools else found
