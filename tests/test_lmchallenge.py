@@ -12,7 +12,8 @@ from support import close, log, rows_of, shared, token, write
 
 import jsonl_analytics as ja
 from jsonl_analytics.analysis import student
-from jsonl_analytics.analysis.lmchallenge import reranking
+from jsonl_analytics.analysis.lmchallenge import clusters, reranking
+from jsonl_analytics.engine import storage
 
 metrics = ja.lmchallenge.metrics
 
@@ -111,6 +112,23 @@ def test_groups(chunk_size, by, key):
         groups.setdefault(key(row), []).extend([] if row["logp"] is None else [row["logp"]])
     found = dict(metrics(ja.read(log("3gram.we")), by).select(pl.nth(1), "mean_logp").rows())
     assert found == pytest.approx({name: np.mean(logps) if logps else None for name, logps in groups.items()})
+
+
+def test_messages_that_are_put_aside_give_the_same_intervals(tmp_path, monkeypatch, chunk_size):
+    def results(old, new):
+        return metrics(new), metrics(new, "user"), ja.lmchallenge.compare(old, new)
+
+    # The one row with completions leaves most lots without that challenge's sums.
+    paths = [
+        write(tmp_path / name, [*rows_of(log(name)), token(completions=[["word"]])])
+        for name in ("2gram.we", "3gram.we")
+    ]
+    expected = results(*map(ja.read, paths))
+    chunk_size(60_000)
+    monkeypatch.setattr(clusters, "MESSAGES_IN_MEMORY", 20)
+    monkeypatch.setattr(storage, "MEMORY_BUDGET", 0)
+    for found, whole in zip(results(*map(ja.read, paths)), expected, strict=True):
+        assert_frame_equal(found, whole, rel_tol=1e-12)
 
 
 def test_the_fingerprint_wraps_on_huge_positions(tmp_path):

@@ -18,17 +18,15 @@ def wilson(share: pl.Expr, count: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
     return finite((centre - half).clip(0, share)), finite((centre + half).clip(share, 1))
 
 
-def jackknife_error(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:
-    """Standard error of a ratio of sums, from a row for each cluster.
+def jackknife_shift(top: pl.Expr, bottom: pl.Expr, top_total: pl.Expr, bottom_total: pl.Expr) -> pl.Expr:
+    """How far a ratio of sums moves when a cluster is left out: a closed form, with no resampling."""
+    return (top - bottom * (top_total / bottom_total)) / (bottom_total - bottom)
 
-    Leaving a cluster out moves the ratio by a closed form, so nothing is resampled. Unlike the plain
-    sandwich estimate, this stays honest when a few clusters hold most of the rows.
-    """
-    count = (denominator > 0).sum().cast(pl.Float64)
-    shift = (numerator - denominator * (numerator.sum() / denominator.sum())) / (
-        denominator.sum() - denominator
-    )
-    return finite(((shift**2).sum() * (count - 1) / count).sqrt())
+
+def jackknife_error(squared_shifts: pl.Expr, clusters: pl.Expr) -> pl.Expr:
+    """Unlike the plain sandwich estimate, this stays honest when a few clusters hold most of the rows."""
+    count = clusters.cast(pl.Float64)
+    return finite((squared_shifts * (count - 1) / count).sqrt())
 
 
 def margin(error: pl.Series, clusters: pl.Series) -> pl.Series:

@@ -3,7 +3,7 @@
 A column whose name starts with `min_` or `max_` keeps its extreme. Every other is added up.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
@@ -14,10 +14,11 @@ _GRID = 2.0**16
 _MERGE_AT_ROWS = 200_000
 
 
-def _reduced(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.DataFrame:
+def coarsened(rows: pl.DataFrame | pl.LazyFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """Partial sums by fewer keys."""
     ways = {"min_": pl.Expr.min, "max_": pl.Expr.max}
     names = (name for name in rows.collect_schema() if name not in keys)
-    groups = rows.group_by(keys).agg(ways.get(name[:4], pl.Expr.sum)(pl.col(name)) for name in names)
+    groups = rows.lazy().group_by(keys).agg(ways.get(name[:4], pl.Expr.sum)(pl.col(name)) for name in names)
     # The streaming engine adds up as it hashes, which is faster than listing each group's rows first.
     return detached(groups.collect(engine="streaming"))
 
@@ -35,18 +36,15 @@ def partial(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, pl.Exp
             value = pl.col(name)
             coarse = pl.when(value.abs() < 2.0**36).then((value * _GRID).floor() / _GRID).otherwise(value)
             split += [coarse.alias(name), (value - coarse).alias(name + _FINE)]
-    groups = _reduced(frame.with_columns(split), keys)
+    groups = coarsened(frame.with_columns(split), keys)
     return groups.cast({name: pl.Int64 for name in values if groups.schema[name].is_integer()})
 
 
 class Total:
     """Adds partial sums up as they come, in memory that grows only with the number of keys."""
 
-    def __init__(
-        self, keys: Sequence[str], coarsen: Callable[[pl.DataFrame], pl.DataFrame] = lambda f: f
-    ) -> None:
+    def __init__(self, keys: Sequence[str]) -> None:
         self._keys = keys or ["_all"]
-        self._coarsen = coarsen
         self._frames: list[pl.DataFrame] = []
 
     def add(self, *frames: pl.DataFrame) -> None:
@@ -55,7 +53,7 @@ class Total:
             self._frames = [self._merged()]
 
     def _merged(self) -> pl.DataFrame:
-        return _reduced(self._coarsen(pl.concat(self._frames, how="diagonal")).lazy(), self._keys)
+        return coarsened(pl.concat(self._frames, how="diagonal"), self._keys)
 
     def result(self) -> pl.DataFrame:
         """Sorted by key."""

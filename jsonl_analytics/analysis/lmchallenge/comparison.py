@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from jsonl_analytics.analysis import intervals, sums
 from jsonl_analytics.analysis.grouping import By, Keys
+from jsonl_analytics.analysis.lmchallenge.clusters import Clusters
 from jsonl_analytics.analysis.lmchallenge.definitions import (
     ALIASES,
     CHALLENGES,
     CLUSTER,
     RATIOS,
-    by_user_where_enough,
-    clustering,
 )
 from jsonl_analytics.analysis.lmchallenge.pairing import Pairing, Pairs
 from jsonl_analytics.errors import UsageError
@@ -72,7 +70,7 @@ def _summed(rows: pl.DataFrame, keys: list[str], metrics: Sequence[str]) -> pl.D
 def _bucket_sums(groupings: list[Keys], pairs: Pairs) -> list[pl.DataFrame]:
     rows = _paired_values(pairs, list(RATIOS))
     leads = [challenge.lead for challenge in CHALLENGES.values()]
-    cells = _summed(by_user_where_enough([], rows), CLUSTER, list(RATIOS))
+    cells = _summed(rows.with_columns(_pair=True), ["_pair", *CLUSTER], list(RATIOS))
     return [cells, *(_summed(eager(keys.added_to(rows.lazy())), keys.names, leads) for keys in groupings)]
 
 
@@ -83,45 +81,50 @@ def compare(
     groupings = [Keys.of(by, _GROUPABLE, ALIASES) for by in changes_by]
     if not all(expression.meta.is_row_separable() for keys in groupings for expression in keys.expressions):
         raise UsageError("a comparison groups by expressions that look at one row at a time")
-    totals = [
-        sums.Total(CLUSTER, partial(by_user_where_enough, [])),
-        *(sums.Total(k.names) for k in groupings),
-    ]
+    clusters, totals = Clusters(["_pair"]), [sums.Total(keys.names) for keys in groupings]
     others = []
-    for frames, other in pairing.map(lambda pairs: (_bucket_sums(groupings, pairs), also(pairs))):
+    for (messages, *frames), other in pairing.map(
+        lambda pairs: (_bucket_sums(groupings, pairs), also(pairs))
+    ):
         others.append(other)
+        clusters.add(messages)
         for total, frame in zip(totals, frames, strict=True):
             total.add(frame)
-    cells, *grouped = (total.result() for total in totals)
+    grouped = (total.result() for total in totals)
     changes = [
         keys.labelled(_changes(frame, keys.names)) for keys, frame in zip(groupings, grouped, strict=True)
     ]
-    return Comparison(_differences(cells), changes), others
+    return Comparison(_differences(clusters), changes), others
 
 
-def _differences(cells: pl.DataFrame) -> pl.DataFrame:
+def _parts(metric: str) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
+    return pl.col(f"{metric}:old"), pl.col(f"{metric}:new"), pl.col(f"{metric}:of")
+
+
+def _differences(clusters: Clusters) -> pl.DataFrame:
+    users = clusters.users
+    shared = {name: _parts(name) for name in RATIOS if f"{name}:of" in users and users[f"{name}:of"].sum()}
+    if not shared:
+        raise UsageError(
+            "the runs have no challenge in common on their selected tokens, so nothing can be compared"
+        )
+    errors = clusters.errors({name: (new - old, of) for name, (old, new, of) in shared.items()})
     rows = []
-    for name, ratio in RATIOS.items():
-        if f"{name}:of" not in cells or not cells[f"{name}:of"].sum():
-            continue
-        old, new, of = (pl.col(f"{name}:{part}") for part in ("old", "new", "of"))
-        row = cells.select(
-            baseline=sums.ratio(old.sum(), of.sum()) * ratio.scale + 0.0,
-            candidate=sums.ratio(new.sum(), of.sum()) * ratio.scale + 0.0,
-            difference=sums.ratio((new - old).sum(), of.sum()) * ratio.scale + 0.0,
-            error=intervals.jackknife_error(new - old, of) * abs(ratio.scale),
+    for name, (old, new, of) in shared.items():
+        scale = RATIOS[name].scale
+        row = users.select(
+            baseline=sums.ratio(old.sum(), of.sum()) * scale + 0.0,
+            candidate=sums.ratio(new.sum(), of.sum()) * scale + 0.0,
+            difference=sums.ratio((new - old).sum(), of.sum()) * scale + 0.0,
             tokens=pl.sum(f"{name}:tokens"),
-            clustered_by=clustering(),
-            clusters=(of > 0).sum(),
+            error=errors[f"{name}:error"] * abs(scale),
+            clustered_by=errors["clustered_by"],
+            clusters=errors[f"{name}:clusters"],
         ).row(0, named=True)
         row |= intervals.paired_test(row["difference"], row.pop("error"), row["clusters"])._asdict()
         rows.append({"metric": name} | row)
         if name == "entropy":
             rows.append(_perplexity(rows[-1]))
-    if not rows:
-        raise UsageError(
-            "the runs have no challenge in common on their selected tokens, so nothing can be compared"
-        )
     less_is_better = pl.col("metric").is_in(
         ["perplexity", *(n for n, ratio in RATIOS.items() if ratio.scale < 0)]
     )
@@ -150,7 +153,7 @@ def _changes(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """Largest gain first. The contributions of a metric's groups add up to its overall difference."""
     frames = []
     for name in (challenge.lead for challenge in CHALLENGES.values() if f"{challenge.lead}:of" in groups):
-        old, new, of = (pl.col(f"{name}:{part}") for part in ("old", "new", "of"))
+        old, new, of = _parts(name)
         frame = groups.filter(of > 0).select(
             *keys,
             metric=pl.lit(name),

@@ -119,16 +119,3 @@ RATIOS = {
 }
 ESTIMATES = [name for ratio in RATIOS for name in ([ratio, "perplexity"] if ratio == "entropy" else [ratio])]
 """The metrics that have an interval."""
-
-
-def by_user_where_enough(keys: list[str], cells: pl.DataFrame) -> pl.DataFrame:
-    """Forget the message in each group that has enough users, so that its sums add up by user."""
-    users = pl.col("user_id").n_unique()
-    return cells.with_columns(
-        message=pl.when((users.over(keys) if keys else users) < MIN_USERS).then("message")
-    )
-
-
-def clustering() -> pl.Expr:
-    """Of a group of such sums."""
-    return pl.when(pl.col("message").count() == 0).then(pl.lit("user")).otherwise(pl.lit("message"))

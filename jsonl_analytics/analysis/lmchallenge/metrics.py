@@ -5,7 +5,8 @@ import polars as pl
 from jsonl_analytics.analysis import intervals, sums
 from jsonl_analytics.analysis.grouping import By, Source
 from jsonl_analytics.analysis.lmchallenge import fingerprint
-from jsonl_analytics.analysis.lmchallenge.definitions import CLUSTER, ESTIMATES, RATIOS, clustering
+from jsonl_analytics.analysis.lmchallenge.clusters import Clusters
+from jsonl_analytics.analysis.lmchallenge.definitions import ESTIMATES, RATIOS
 from jsonl_analytics.analysis.lmchallenge.reranking import mixtures_of
 from jsonl_analytics.analysis.lmchallenge.tally import Tally, tally
 
@@ -30,24 +31,18 @@ def metrics_of(found: Tally, source: Source) -> pl.DataFrame:
     return found.keys.labelled(_presented(groups, names, source).sort(names, nulls_last=True))
 
 
-def _estimates(cells: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    ratios = {name: ratio for name, ratio in RATIOS.items() if ratio.numerator in cells}
-    totals = [name for name in cells.columns if name not in (*keys, *CLUSTER, "max_candidates")]
-    groups = cells.group_by(keys).agg(
-        pl.sum(*totals),
+def _estimates(clusters: Clusters, keys: list[str]) -> pl.DataFrame:
+    users = clusters.users
+    ratios = {name: ratio for name, ratio in RATIOS.items() if ratio.numerator in users}
+    totals = users.group_by(keys).agg(
+        pl.exclude("user_id", "max_candidates").sum(),
         pl.col("^max_candidates$").max(),
-        *(
-            expression
-            for name, (_, top, bottom, _, _) in ratios.items()
-            for expression in (
-                intervals.jackknife_error(pl.col(top), pl.col(bottom)).alias(f"{name}:error"),
-                (pl.col(bottom) > 0).sum().alias(f"{name}:clusters"),
-            )
-        ),
-        users=pl.col("user_id").n_unique().cast(pl.Int64),
-        clusters=pl.len().cast(pl.Int64),
-        clustered_by=clustering(),
+        users=pl.len().cast(pl.Int64),
     )
+    errors = clusters.errors(
+        {name: (pl.col(r.numerator), pl.col(r.denominator)) for name, r in ratios.items()}
+    )
+    groups = totals.join(errors, on=keys, nulls_equal=True)
     halves: dict[str, pl.Series] = {}
     estimates: dict[str, pl.Expr] = {}
     for name, ratio in ratios.items():

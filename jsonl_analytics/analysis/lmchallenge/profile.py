@@ -25,7 +25,7 @@ def profile(run: Tally, challenges: list[str]) -> dict[str, pl.DataFrame]:
     length = pl.col("target").str.len_chars().clip(upper_bound=LONGEST_LENGTH).cast(pl.Int64)
     words = run.spreads["words"].rename({"value": "target"}).with_columns(target_length=length)
     tables = {
-        "users": by(run.clusters, "user_id"),
+        "users": by(run.clusters.users, "user_id"),
         "words": by(words, "target"),
         "lengths": by(words, "target_length"),
         **{_DISTRIBUTIONS[name]: run.spreads[name].rename({"value": "bin"}) for name in challenges},

@@ -9,12 +9,12 @@ import polars as pl
 from jsonl_analytics.analysis import sums
 from jsonl_analytics.analysis.grouping import By, Keys, Source, each_part, listed, schema_of
 from jsonl_analytics.analysis.lmchallenge import fingerprint
+from jsonl_analytics.analysis.lmchallenge.clusters import Clusters
 from jsonl_analytics.analysis.lmchallenge.definitions import (
     ALIASES,
     CHALLENGES,
     CLUSTER,
     RATIOS,
-    by_user_where_enough,
 )
 from jsonl_analytics.loaders.format import Frames, detached, eager
 
@@ -25,8 +25,7 @@ _TERMS = {"tokens": "terms", "scored_tokens": "scored_terms"}
 
 class Tally(NamedTuple):
     keys: Keys
-    clusters: pl.DataFrame
-    """By group, and by user or message."""
+    clusters: Clusters
     groups: pl.DataFrame
     """What does not add up by cluster: messages, unselected tokens and the fingerprints' terms."""
     spreads: Frames
@@ -46,7 +45,7 @@ def tally(source: Source, by: By = None, with_spreads: bool = False) -> Tally:
     # Runs are never pooled, so the run is always the first key.
     keys = Keys.of(["run", *listed(by)], schema_of(source), ALIASES)
     names = keys.names
-    clusters, groups = sums.Total(names + CLUSTER, partial(by_user_where_enough, names)), sums.Total(names)
+    clusters, groups = Clusters(names), sums.Total(names)
     spreads: dict[str, sums.Total] = defaultdict(lambda: sums.Total(["value"]))
     messages: list[pl.DataFrame] = []
     for share in each_part(source, keys, partial(_share, names, with_spreads)):
@@ -58,9 +57,7 @@ def tally(source: Source, by: By = None, with_spreads: bool = False) -> Tally:
         if len(messages) > 16:
             messages = [_joined_runs(pl.concat(messages), names)]
     groups.add(_joined_runs(pl.concat(messages), names).drop("first", "last"))
-    return Tally(
-        keys, clusters.result(), groups.result(), {n: total.result() for n, total in spreads.items()}
-    )
+    return Tally(keys, clusters, groups.result(), {n: total.result() for n, total in spreads.items()})
 
 
 def _share(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _Share:
