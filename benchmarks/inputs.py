@@ -2,21 +2,22 @@
 
 import gzip
 import json
+import random
 import re
 import shutil
 import zipfile
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 SAMPLES = Path(__file__).parent.parent / "data" / "samples"
 KINDS = ("we", "wc", "wr", "mistral")
 
 
-def _sample(kind: str, model: str) -> bytes:
+def _sample(kind: str) -> bytes:
     if kind != "mistral":
-        return gzip.decompress((SAMPLES / "lmchallenge" / f"{model}.{kind}.jsonl.gz").read_bytes())
+        return gzip.decompress((SAMPLES / "lmchallenge" / f"3gram.{kind}.jsonl.gz").read_bytes())
     with zipfile.ZipFile(SAMPLES / "mistral" / "extract.zip") as archive:
         return archive.read("extract/part-0.jsonl")
 
@@ -33,34 +34,61 @@ def _copies(kind: str, sample: bytes) -> Iterator[bytes]:
             yield sample.replace(b'"user": "', b'"user": "%05d-' % copy)
 
 
-def scaled(folder: Path, kind: str, megabytes: float, change: Callable[[bytes], bytes] | None = None) -> Path:
-    path = folder / f"{kind}-{megabytes:g}{f'-{change.__name__}' if change else ''}.jsonl"
+def scaled(folder: Path, kind: str, megabytes: float) -> Path:
+    path = folder / f"{kind}-{megabytes:g}.jsonl"
     if not path.exists():
-        sample = _sample(kind, "3gram")
-        copies = _copies(kind, change(sample) if change else sample)
+        sample = _sample(kind)
         with path.open("wb") as file:
-            for _ in range(max(round(megabytes * 1e6 / len(sample)), 1)):
-                file.write(next(copies))
+            file.writelines(islice(_copies(kind, sample), max(round(megabytes * 1e6 / len(sample)), 1)))
     return path
+
+
+def changed(path: Path, change: Callable[[bytes], bytes]) -> Path:
+    """A copy, changed about a megabyte of lines at a time."""
+    target = path.with_stem(f"{path.stem}-{change.__name__}")
+    if not target.exists():
+        with path.open("rb") as source, target.open("wb") as out:
+            while text := source.read(1 << 20) + source.readline():
+                out.write(change(text))
+    return target
 
 
 def gzipped(path: Path) -> Path:
     target = path.with_name(path.name + ".gz")
-    with path.open("rb") as source, gzip.open(target, "wb", compresslevel=3) as out:
-        shutil.copyfileobj(source, out, 1 << 20)
+    if not target.exists():
+        with path.open("rb") as source, gzip.open(target, "wb", compresslevel=6) as out:
+            shutil.copyfileobj(source, out, 1 << 20)
     return target
 
 
-def bad_rows(sample: bytes) -> bytes:
+def first_lines(path: Path, share: float) -> Path:
+    target = path.with_name(f"start-of-{path.name}")
+    with path.open("rb") as source:
+        target.write_bytes(source.read(int(path.stat().st_size * share)) + source.readline())
+    return target
+
+
+def bad_rows(text: bytes) -> bytes:
     """One in a hundred: cut lines and wrong types by turns."""
-    lines = sample.splitlines()
+    lines = text.splitlines()
     for turn, at in enumerate(range(50, len(lines), 100)):
         wrong = json.dumps(json.loads(lines[at]) | {"token": "x", "model": 1}, sort_keys=True).encode()
         lines[at] = wrong if turn % 2 else lines[at][:60]
     return b"\n".join(lines) + b"\n"
 
 
-def respelt(sample: bytes) -> bytes:
+def respelt(text: bytes) -> bytes:
     """The keys reversed, and no space after a comma."""
-    rows = (dict(reversed(json.loads(line).items())) for line in sample.splitlines())
+    rows = (dict(reversed(json.loads(line).items())) for line in text.splitlines())
     return "".join(json.dumps(row, separators=(",", ": ")) + "\n" for row in rows).encode()
+
+
+def unrepeated(text: bytes) -> bytes:
+    """With letters swapped at random, so that each stretch of a log has words and lists of its own."""
+    letters = b"ghijkmopqsvwxyz"  # None of them can be part of an escape, a number or null.
+    swap = bytes.maketrans(letters, bytes(random.Random(text).sample(letters, len(letters))))
+    swapped = text.translate(swap)
+    for key in json.loads(text[: text.index(b"\n")]):
+        spelt = f'"{key}": '.encode()
+        swapped = swapped.replace(spelt.translate(swap), spelt)
+    return swapped

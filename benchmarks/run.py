@@ -20,6 +20,7 @@ Command = Sequence[object]
 OURS = (sys.executable, "-m", "jsonl_analytics")
 PEERS = (sys.executable, Path(__file__).with_name("peers.py"))
 LMC_SHARE = 0.1
+TARGETS = {"we": 2.5, "wc": 2, "wr": 2, "mistral": 3}
 
 
 class Reading(NamedTuple):
@@ -77,44 +78,34 @@ def report(path: Path) -> Command:
 
 def speed(folder: Path, options: argparse.Namespace) -> None:
     heading(
-        f"{options.megabytes:g} MB",
-        "Ours",
-        "DuckDB",
-        "Ratio",
-        "Ours, gzip",
-        "DuckDB, gzip",
-        "`lmc stats`",
-        "`pl.read_ndjson`",
+        f"{options.megabytes:g} MB", "Ours", "DuckDB", "Ratio", "Target", "`lmc stats`", "`pl.read_ndjson`"
     )
     for kind in options.kinds:
         path = inputs.scaled(folder, kind, options.megabytes)
-        (peer, _), (ours, ratio) = paired(options.repeats, (*PEERS, "duckdb", kind, path), report(path))
-        zipped = inputs.gzipped(path)
-        others = [timed(report(zipped)), timed((*PEERS, "duckdb", kind, zipped))]
+        plain = timed((*PEERS, "polars", kind, path))
         lmc = "–"
         if options.lmc and kind != "mistral":
-            part = inputs.scaled(folder, kind, options.megabytes * LMC_SHARE)
+            part = inputs.first_lines(path, LMC_SHARE)
             lmc = f"{timed((options.lmc, 'stats', part)) * path.stat().st_size / part.stat().st_size:.0f} s"
-        plain = timed((*PEERS, "polars", kind, path))
-        row(
-            f"`{kind}`",
-            f"{ours:.1f} s",
-            f"{peer:.1f} s",
-            f"{ratio:.1f}×",
-            *(f"{t:.1f} s" for t in others),
-            lmc,
-            f"{plain:.1f} s",
-        )
+        row(f"`{kind}`", *against_duckdb(kind, path, options), f"{TARGETS[kind]:g}×", lmc, f"{plain:.1f} s")
+        row(f"`{kind}`, gzip", *against_duckdb(kind, inputs.gzipped(path), options), "–", "–", "–")
+        if kind == "wc":
+            fresh = inputs.changed(path, inputs.unrepeated)
+            row("`wc`, unrepeated", *against_duckdb(kind, fresh, options), "–", "–", "–")
+
+
+def against_duckdb(kind: str, path: Path, options: argparse.Namespace) -> tuple[str, str, str]:
+    peer = (sys.executable, options.duckdb) if options.duckdb else (*PEERS, "duckdb")
+    (theirs, _), (ours, ratio) = paired(options.repeats, (*peer, kind, path), report(path))
+    return f"{ours:.1f} s", f"{theirs:.1f} s", f"{ratio:.1f}×"
 
 
 def start_up(_folder: Path, options: argparse.Namespace) -> None:
-    small = {
-        kind: (*OURS, "report", inputs.SAMPLES / "lmchallenge" / f"3gram.{kind}.jsonl.gz")
-        for kind in inputs.KINDS[:3]
-    }
-    commands = {"`--help`": (*OURS, "--help")} | {
-        f"A report on the `{kind}` sample": c for kind, c in small.items()
-    }
+    samples = {kind: f"lmchallenge/3gram.{kind}.jsonl.gz" for kind in ("we", "wc", "wr")}
+    samples |= {"mistral": "mistral/extract.zip", "lean": "lean/problems.jsonl"}
+    commands = {"`--help`": (*OURS, "--help")}
+    for kind, name in samples.items():
+        commands[f"A terminal report on the `{kind}` sample"] = (*OURS, "report", inputs.SAMPLES / name)
     heading("Start-up", "Time", "Against `import polars`")
     _, *readings = paired(options.repeats, (sys.executable, "-c", "import polars"), *commands.values())
     for name, (seconds, ratio) in zip(commands, readings, strict=True):
@@ -124,35 +115,38 @@ def start_up(_folder: Path, options: argparse.Namespace) -> None:
 def faults(folder: Path, options: argparse.Namespace) -> None:
     size = options.megabytes / 3
     heading(f"Against a clean file, {size:g} MB", "One bad row in 100", "Other key order and spacing")
-    for kind in (kind for kind in options.kinds if kind != "mistral"):
-        paths = [
-            inputs.scaled(folder, kind, size, change) for change in (None, inputs.bad_rows, inputs.respelt)
-        ]
+    for kind in options.kinds:
+        clean = inputs.scaled(folder, kind, size)
+        paths = [clean, *(inputs.changed(clean, change) for change in (inputs.bad_rows, inputs.respelt))]
         row(f"`{kind}`", *(f"{ratio:.1f}×" for _, ratio in paired(options.repeats, *map(report, paths))[1:]))
 
 
 def scale(folder: Path, options: argparse.Namespace) -> None:
     sizes = options.megabytes, 10 * options.megabytes
-    heading("Command", f"{sizes[0]:g} MB", f"{sizes[1]:g} MB", "Ratio", "Peak, small", "Peak, large")
+    heading("Command", *(f"{size:g} MB" for size in sizes), "Ratio (target 11×)", "Peaks (target 1,024 MiB)")
     for kind in options.kinds:
         paths = [inputs.scaled(folder, kind, size) for size in sizes]
         for name in options.commands:
             if name == "compare" and kind == "mistral":
                 continue
-            readings = []
-            for path in paths:
-                words = {"export": ("-o", folder / "export"), "compare": (path, "--json")}.get(
-                    name, ("--json",)
-                )
-                readings.append(measure((*OURS, name, path, *words)))
-                shutil.rmtree(folder / "export", ignore_errors=True)
-            ratio = readings[1].seconds / readings[0].seconds
-            times, peaks = (
-                (f"{r.seconds:.1f} s" for r in readings),
-                (f"{r.mebibytes:.0f} MiB" for r in readings),
+            # The target for time is on the report, and a round of the others takes minutes.
+            repeats = min(options.repeats, 3) if name == "report" else 1
+            rounds = [[measure_command(name, path) for path in paths] for _ in range(repeats)]
+            small, large = zip(*rounds, strict=True)
+            row(
+                f"`{name}` on `{kind}`",
+                *(f"{statistics.median(r.seconds for r in side):.1f} s" for side in (small, large)),
+                f"{statistics.median(b.seconds / a.seconds for a, b in rounds):.1f}×",
+                " and ".join(f"{max(r.mebibytes for r in side):.0f}" for side in (small, large)) + " MiB",
             )
-            row(f"`{name}` on `{kind}`", *times, f"{ratio:.1f}×", *peaks)
-        paths[1].unlink()
+        if not options.folder:
+            paths[1].unlink()
+
+
+def measure_command(name: str, path: Path) -> Reading:
+    with tempfile.TemporaryDirectory(dir=path.parent) as target:
+        words = {"export": ("-o", Path(target, "export")), "compare": (path, "--json")}.get(name, ("--json",))
+        return measure((*OURS, name, path, *words))
 
 
 def main() -> None:
@@ -160,17 +154,23 @@ def main() -> None:
     commands = ("report", "validate", "export", "compare")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=300)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--kinds", nargs="+", choices=inputs.KINDS, default=inputs.KINDS)
     parser.add_argument(
         "--commands", nargs="+", choices=commands, default=commands, help="for the scale table"
     )
     parser.add_argument("--lmc", default=shutil.which("lmc"), help="lmc, from an environment of its own")
+    parser.add_argument("--duckdb", help="another script to time in DuckDB's column; it gets KIND FILE")
+    parser.add_argument(
+        "--folder", type=Path, help="keep the inputs here, and use any that are there, such as we-300.jsonl"
+    )
     options = parser.parse_args()
+    if options.folder:
+        options.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in options.tables:
-            tables[name](Path(folder), options)
+            tables[name](options.folder or Path(folder), options)
 
 
 if __name__ == "__main__":

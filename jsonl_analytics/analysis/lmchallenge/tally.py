@@ -73,7 +73,8 @@ def _share(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _Share:
         values["max_candidates"] = pl.col("candidate_count")
     counts = [name for name in _TERMS if name in values]
     numbers = {f"{name}:numbers": pl.col("token") * values[name] for name in counts}
-    clusters = sums.partial(rows, keys + CLUSTER, values | numbers)
+    stretches = _stretches(rows, keys + CLUSTER, values | numbers)
+    clusters = sums.coarsened(stretches, keys + CLUSTER)
     shown = [name for c in carried.values() for metric in c.broken_down for name in RATIOS[metric][1:3]]
     words = sums.partial(
         rows, [*keys, "target"], {name: values[name] for name in counts + shown * with_spreads}
@@ -86,7 +87,15 @@ def _share(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _Share:
             bins = rows.select(value=pl.when(challenge.carried).then(challenge.bin)).drop_nulls()
             spreads[name] = sums.partial(bins, ["value"], {"tokens": sums.one()})
     groups = [unselected, _terms(clusters, words, keys, counts)]
-    return _Share(clusters.drop(*numbers), groups, _messages(rows, keys), spreads)
+    return _Share(clusters.drop(*numbers), groups, _messages(stretches, keys), spreads)
+
+
+def _stretches(rows: pl.DataFrame, keys: list[str], values: dict[str, pl.Expr]) -> pl.DataFrame:
+    """Partial sums of each stretch of rows with equal keys, in order. That is faster than hashing."""
+    changes = (pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
+    opens = rows.select(pl.any_horizontal(*changes, pl.int_range(pl.len()) == 0)).to_series()
+    found = sums.partial(rows.with_columns(_stretch=opens.cum_sum()), ["_stretch"], values).sort("_stretch")
+    return rows.select(keys).filter(opens).hstack(found.drop("_stretch"))
 
 
 def _terms(messages: pl.DataFrame, words: pl.DataFrame, keys: list[str], counts: list[str]) -> pl.DataFrame:
@@ -96,11 +105,9 @@ def _terms(messages: pl.DataFrame, words: pl.DataFrame, keys: list[str], counts:
     return sums.partial(both, keys, {name: pl.col(name).cast(pl.Int64) for name in of_words})
 
 
-def _messages(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    opens = (pl.col(name).ne_missing(pl.col(name).shift()) for name in (*keys, *CLUSTER))
-    openers = rows.select(*keys, *CLUSTER).filter(pl.any_horizontal(*opens, pl.int_range(pl.len()) == 0))
-    message = openers.select(CLUSTER).hash_rows()
-    return _joined_runs(openers.select(*keys, first=message, last=message, messages=sums.one()), keys)
+def _messages(stretches: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    message = stretches.select(CLUSTER).hash_rows()
+    return _joined_runs(stretches.select(*keys, first=message, last=message, messages=sums.one()), keys)
 
 
 def _joined_runs(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from jsonl_analytics.loaders.format import (
     Findings,
     Format,
     Frames,
+    Part,
     Parts,
     checker,
     finding,
@@ -113,14 +114,26 @@ def _add_messages(
             call_rows.append((record, at, position, side, string(call.get("id")), name, json_text(arguments)))
 
 
-def _reconcile(parts: Parts, assets: Mapping[str, str]) -> Findings:
-    # Sixty-four bits of the digest tell rows apart, in far less memory.
-    digest = pl.col("content_hash").hash()
-    keys = gather(parts, lambda part: part["requests"].select(*PROVENANCE, digest))
-    repeats = later_repeats(keys, "content_hash")
-    message = pl.format("the call at {} has the same date, request and response", "earlier_place")
-    mapped = gather(parts, lambda part: part["files"].filter(pl.col("status").is_null()).drop("url"))
+def _repeats(parts: Parts) -> pl.DataFrame:
+    # Sixty-four bits of the digest find the suspects, in far less memory than whole rows take.
+    short = pl.col("content_hash").hash()
+    digests = gather(parts, lambda part: part["requests"].select(short)).to_series().sort()
+    suspects = digests.filter(digests == digests.shift()).unique().implode()
+    rows = gather(
+        parts, lambda p: p["requests"].filter(short.is_in(suspects)).select(*PROVENANCE, "content_hash")
+    )
+    return later_repeats(rows, "content_hash")
 
+
+def _reconcile(parts: Parts, assets: Mapping[str, str]) -> Findings:
+    repeats = _repeats(parts)
+    message = pl.format("the call at {} has the same date, request and response", "earlier_place")
+
+    def unresolved(part: Part) -> pl.LazyFrame:
+        files = part["files"].filter(pl.col("status").is_null()).drop("url")
+        return files.join(part["requests"].select("record", "line"), on="record", maintain_order="left")
+
+    mapped = gather(parts, unresolved)
     by_id = {file_id: name for within, name in assets.items() for file_id in ids_in_name(within)}
     mapped = mapped.with_columns(
         asset=pl.Series([by_id.get(file_id) for file_id in mapped["file_id"]], dtype=pl.String)
@@ -130,7 +143,7 @@ def _reconcile(parts: Parts, assets: Mapping[str, str]) -> Findings:
     used = set(mapped["file_id"])
     spare = [name for within, name in assets.items() if used.isdisjoint(ids_in_name(within))]
     # Assets are optional, so their absence is a fault only in an extract that has some.
-    missing = mapped.filter(pl.col("asset").is_null() & bool(assets)).join(keys, on="record")
+    missing = mapped.filter(pl.col("asset").is_null() & bool(assets))
     absent = pl.format('no asset is named for the file id "{}"', pl.col("file_id").str.head(60))
     return Findings(
         [
