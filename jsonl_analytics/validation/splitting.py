@@ -68,7 +68,7 @@ def _cut_at_quotes(text: bytes, layout: Layout, types: Types) -> pl.DataFrame:
     typed = {
         key: values[key] if key in layout.string_keys else _read(values[key], t) for key, t in types.items()
     }
-    return frame.select(**typed).collect().rechunk()
+    return frame.select(**typed).collect(engine="in-memory").rechunk()
 
 
 def _read(bare: pl.Expr, dtype: type[pl.DataType]) -> pl.Expr:
