@@ -120,8 +120,9 @@ def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> list[Columns]:
             break
         tried.add(layout)
         matches = open_lines["text"].str.contains(layout.pattern(schema, ledger.chunk.style.indent))
+        if matches.sum() == lines.height:
+            return [decode.from_lines(lines, layout, ledger.rules, text)]
         if matches.any():
-            joined = text if matches.sum() == lines.height else None
-            proven.append(decode.from_lines(open_lines.filter(matches), layout, ledger.rules, joined))
+            proven.append(decode.from_lines(open_lines.filter(matches), layout, ledger.rules, None))
             open_lines = open_lines.filter(~matches)
     return proven
