@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import MistralRequestValidatorV3, ValidationMode
-from support import EXTRACT, chat, rows_of, shared, tables, write
+from support import EXTRACT, PRICES, chat, rows_of, shared, tables, write
 
 import jsonl_analytics as ja
 from jsonl_analytics.loaders.mistral import chat_stream, streams
@@ -76,6 +76,12 @@ def test_streams_are_reassembled(tmp_path, end):
     assert found["requests"].select("total_tokens", "finish_reason", "tool_call_count").rows() == [
         (7, "stop", 1)
     ]
+
+
+def test_costs_come_out_the_same_to_the_last_digit_each_time():
+    logs = ja.read(EXTRACT)
+    first, *others = (ja.mistral.usage(logs, "day", prices=PRICES) for _ in range(5))
+    assert first["cost"].sum() > 0 and all(map(first.equals, others))
 
 
 def some_of(**fields):

@@ -14,17 +14,24 @@ _GRID = 2.0**16
 _MERGE_AT_ROWS = 200_000
 
 
-def coarsened(rows: pl.DataFrame | pl.LazyFrame, keys: Sequence[str]) -> pl.DataFrame:
+def coarsened(
+    rows: pl.DataFrame | pl.LazyFrame, keys: Sequence[str], any_order: bool = False
+) -> pl.DataFrame:
     """Partial sums by fewer keys."""
     ways = {"min_": pl.Expr.min, "max_": pl.Expr.max}
     names = (name for name in rows.collect_schema() if name not in keys)
     groups = rows.lazy().group_by(keys).agg(ways.get(name[:4], pl.Expr.sum)(pl.col(name)) for name in names)
-    # The streaming engine adds up as it hashes, which is faster than listing each group's rows first.
-    return detached(groups.collect(engine="streaming"))
+    return detached(groups.collect(engine="streaming" if any_order else "in-memory"))
 
 
-def partial(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, pl.Expr]) -> pl.DataFrame:
-    """One part's share of a `Total`."""
+def partial(
+    rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, pl.Expr], any_order: bool = False
+) -> pl.DataFrame:
+    """One part's share of a `Total`.
+
+    `any_order` is faster on many rows. It is not for values near the grid's step, such as costs, whose
+    last digit would then change from one call to the next.
+    """
     if not keys:
         rows, keys = rows.with_columns(_all=True), ["_all"]
     frame = rows.select(*keys, **values).lazy()
@@ -36,7 +43,7 @@ def partial(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, pl.Exp
             value = pl.col(name)
             coarse = pl.when(value.abs() < 2.0**36).then((value * _GRID).floor() / _GRID).otherwise(value)
             split += [coarse.alias(name), (value - coarse).alias(name + _FINE)]
-    groups = coarsened(frame.with_columns(split), keys)
+    groups = coarsened(frame.with_columns(split), keys, any_order)
     return groups.cast({name: pl.Int64 for name in values if groups.schema[name].is_integer()})
 
 

@@ -77,7 +77,10 @@ def _share(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _Share:
     clusters = sums.coarsened(stretches, keys + CLUSTER)
     shown = [name for c in carried.values() for metric in c.broken_down for name in RATIOS[metric][1:3]]
     words = sums.partial(
-        rows, [*keys, "target"], {name: values[name] for name in counts + shown * with_spreads}
+        rows,
+        [*keys, "target"],
+        {name: values[name] for name in counts + shown * with_spreads},
+        any_order=True,
     )
 
     spreads = {}
@@ -85,7 +88,7 @@ def _share(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _Share:
         spreads["words"] = words.drop(keys).rename({"target": "value"})
         for name, challenge in carried.items():
             bins = rows.select(value=pl.when(challenge.carried).then(challenge.bin)).drop_nulls()
-            spreads[name] = sums.partial(bins, ["value"], {"tokens": sums.one()})
+            spreads[name] = sums.partial(bins, ["value"], {"tokens": sums.one()}, any_order=True)
     groups = [unselected, _terms(clusters, words, keys, counts)]
     return _Share(clusters.drop(*numbers), groups, _messages(stretches, keys), spreads)
 
@@ -94,8 +97,8 @@ def _stretches(rows: pl.DataFrame, keys: list[str], values: dict[str, pl.Expr]) 
     """Partial sums of each stretch of rows with equal keys, in order. That is faster than hashing."""
     changes = (pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
     opens = rows.select(pl.any_horizontal(*changes, pl.int_range(pl.len()) == 0)).to_series()
-    found = sums.partial(rows.with_columns(_stretch=opens.cum_sum()), ["_stretch"], values).sort("_stretch")
-    return rows.select(keys).filter(opens).hstack(found.drop("_stretch"))
+    found = sums.partial(rows.with_columns(_stretch=opens.cum_sum()), ["_stretch"], values, any_order=True)
+    return rows.select(keys).filter(opens).hstack(found.sort("_stretch").drop("_stretch"))
 
 
 def _terms(messages: pl.DataFrame, words: pl.DataFrame, keys: list[str], counts: list[str]) -> pl.DataFrame:
