@@ -57,8 +57,8 @@ def test_a_file_may_grow_but_not_shrink_while_it_is_read(tmp_path, monkeypatch, 
     chunk_size(500)
     path, plan = write(tmp_path / "log", map(token, range(50))), plans.plan
 
-    def plan_and_change(*arguments):
-        planned = plan(*arguments)
+    def plan_and_change(*arguments, **named):
+        planned = plan(*arguments, **named)
         write(path, map(token, range(80 if change == "grows" else 20)))
         return planned
 

@@ -13,7 +13,7 @@ from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.provenance import PathLike, Provenance
 from jsonl_analytics.engine import assembly
 from jsonl_analytics.engine.files import LoadedFile, Options
-from jsonl_analytics.engine.runners import WORKERS, LocalRunner, Runner
+from jsonl_analytics.engine.runners import LocalRunner, Runner
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.export import manifest
 from jsonl_analytics.export.read import read_export
@@ -124,17 +124,11 @@ def _runner(request: Request, size: int, stack: ExitStack) -> Runner:
     return cluster.ClusterRunner(client)
 
 
-def _chunk_bytes(request: Request) -> int:
-    """Each chunk has a fixed cost. Larger ones fit in memory if few are open and none builds child tables."""
-    has_room = WORKERS <= 2 and not request.keep_source
-    return chunks.CHUNK_BYTES * 3 // 2 if has_room else chunks.CHUNK_BYTES
-
-
 def _load(
     inputs: list[Input], runner: Runner, request: Request, advance: Callable[[int], None]
 ) -> Iterator[tuple[Input, list[LoadedFile]]]:
     exports = [source for source in inputs if source.path and source.path.is_dir()]
-    options = Options(request.format, request.keep_source, _chunk_bytes(request))
+    options = Options(request.format, request.keep_source, chunks.CHUNK_BYTES)
     files = runner.read(
         [source for source in inputs if not (exports and source in exports)], options, advance
     )

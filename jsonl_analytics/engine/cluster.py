@@ -62,7 +62,7 @@ class ClusterRunner:
     def _start(self, source: Input, options: Options) -> Callable[[], list[LoadedFile]]:
         if source.path is None or not (source.within or source.path.is_file()):
             raise UsageError(f"{source.name}: workers cannot read a pipe; give a file on shared storage")
-        plan = plans.plan(source, options, options.chunk_bytes * CHUNKS_IN_A_RANGE)
+        plan = plans.plan(source, options, CHUNKS_IN_A_RANGE)
         if plan is None:
             whole = self.keep([(partial(_read_whole, source, options), [])])
             return lambda: [

@@ -92,10 +92,10 @@ class LocalRunner:
             return self._load(format, jobs, lambda _: None)
 
         for source in inputs:
-            if plan := plans.plan(source, options, options.chunk_bytes):
-                name = plan.format_name
-                jobs = ((partial(plans.load_range, r, name, options), r.end - r.start) for r in plan.ranges)
-                yield [plan.file(list(self._load(FORMATS[name], jobs, advance)))]
+            if plan := plans.plan(source, options, 1, has_room=WORKERS <= 2):
+                load = partial(plans.load_range, format_name=plan.format_name, options=plan.options)
+                jobs = ((partial(load, part), part.end - part.start) for part in plan.ranges)
+                yield [plan.file(list(self._load(FORMATS[plan.format_name], jobs, advance)))]
             else:
                 yield read_input(source, options, load_chunks, advance)
 

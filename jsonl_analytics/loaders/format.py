@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import polars as pl
 
+from jsonl_analytics.validation.issues import flag
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import Row, Rules
 from jsonl_analytics.validation.schema import Checker
@@ -177,5 +178,4 @@ def later_repeats(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
 
 
 def finding(rows: pl.DataFrame, code: str, field: str | None, message: pl.Expr) -> pl.DataFrame:
-    named = rows.with_columns(code=pl.lit(code), field=pl.lit(field, pl.String), message=message)
-    return named.select("record", "line", "code", "field", "message", "earlier")
+    return flag(rows, code, field, message).with_columns(rows["earlier"])
