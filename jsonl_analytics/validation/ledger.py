@@ -53,7 +53,7 @@ class Ledger:
     def source_text(self, records: Collection[int]) -> Iterator[tuple[int, int, bytes]]:
         """Each record's line and original bytes: whole lines, unless it shares them with another record."""
         starts = [0]
-        starts += accumulate(len(text) + 1 for text in self.text.split(b"\n"))
+        starts += accumulate(len(text) + 1 for text in split_lines(self.text))
         for record in sorted(records):
             line, raw = self._sources[record]
             last = line + raw.count(b"\n")

@@ -91,7 +91,10 @@ class Checker:
         is_bare = self._own.keys() <= {"type"} and not (self._fixed or self._rest)
         kinds = {kind for name in type_names(schema) for kind in _TYPES[name][1]}
         # The types that need no further look.
-        self._always = kinds - {int} if is_bare else kinds & {type(None)} if "enum" not in schema else set()
+        self._always = kinds - {int}
+        if not is_bare:
+            # Of the other keywords, only `enum` can refuse null.
+            self._always &= set() if "enum" in schema else {type(None)}
         self.holds: Predicate = self._holds_nested if self._fixed or self._rest else self._own_holds
 
     def _entries(self, value: Any) -> Any:

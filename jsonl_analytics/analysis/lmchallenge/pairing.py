@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import polars as pl
 
 from jsonl_analytics.analysis.grouping import Source
-from jsonl_analytics.analysis.lmchallenge.definitions import CHALLENGES
+from jsonl_analytics.analysis.lmchallenge.definitions import CHALLENGES, CLUSTER
 from jsonl_analytics.engine import shuffle
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import UsageError
@@ -16,7 +16,7 @@ from jsonl_analytics.loaders.format import eager
 
 T = TypeVar("T")
 
-_POSITION = ["user_id", "message", "token"]
+_POSITION = [*CLUSTER, "token"]
 # Some whole messages that stand together in a log.
 _NEARBY = pl.struct("user_id", pl.col("message") // 32)
 RESULTS = [column for challenge in CHALLENGES.values() for column in challenge.columns]
