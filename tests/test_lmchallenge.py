@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from scipy import stats
-from support import close, log, rows_of, shared, token, write
+from support import DATA, ROOT, close, log, rows_of, shared, token, write
 
 import jsonl_analytics as ja
 from jsonl_analytics.analysis import student
@@ -25,11 +25,16 @@ LMC_NAMES = {
 }
 
 
-def test_every_value_of_lmc_stats():
-    reference = rows_of(shared("data/lmchallenge/lmc-stats.jsonl"))
+@pytest.mark.parametrize("logs", ["committed", "full"])
+def test_every_value_of_lmc_stats(logs):
+    if logs == "committed":
+        folder, reference = ROOT, rows_of(DATA / "lmc" / "stats.jsonl")
+    else:
+        folder = shared("data/lmchallenge")
+        reference = rows_of(folder / "lmc-stats.jsonl")
     assert len(reference) == 9
     for lmc in reference:
-        ours = metrics(ja.read(shared(f"data/lmchallenge/{lmc['log']}"))).row(0, named=True)
+        ours = metrics(ja.read(folder / lmc["log"])).row(0, named=True)
         ours |= {f"{name}_per_user": ours[name] / ours["users"] for name in ("messages", "tokens")}
         ours["characters_per_token"] = ours["characters"] / ours["tokens"]
         expected = {name: value for name, value in lmc.items() if name not in (*LMC_NAMES, "log")}

@@ -1,0 +1,49 @@
+"""What was released still holds. Additions pass, and any loss or changed value fails.
+
+To correct a wrong value, change its pin in the same commit and give the reason there.
+"""
+
+import inspect
+import json
+
+import pytest
+from observations import OBSERVERS, PINS, observe, public_members
+
+
+def pinned(name):
+    return json.loads((PINS / f"{name}.json").read_bytes())
+
+
+def losses(old, new, path=""):
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old:
+            if key in new:
+                yield from losses(old[key], new[key], f"{path}/{key}")
+            else:
+                yield f"{path}/{key} is gone"
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for at, pair in enumerate(zip(old, new, strict=True)):
+            yield from losses(*pair, f"{path}/{at}")
+    elif type(old) is not type(new) or new != (pytest.approx(old, rel=1e-9) if type(old) is float else old):
+        yield f"{path} was {old!r} and is {new!r}"
+
+
+@pytest.mark.parametrize("name", OBSERVERS)
+def test_nothing_released_is_lost(name):
+    assert list(losses(pinned(name), observe(name))) == []
+
+
+def test_a_new_parameter_is_optional():
+    members = public_members()
+    for name, released in pinned("signatures").items():
+        if inspect.isfunction(members[name]):
+            for own in inspect.signature(members[name]).parameters.values():
+                assert own.name in released or own.default is not own.empty, f"{name}: {own.name}"
+
+
+@pytest.mark.parametrize(
+    ("new", "count"),
+    [({"a": [1.0], "b": 2}, 0), ({}, 1), ({"a": [1.001]}, 1), ({"a": [1]}, 1), ({"a": [1.0, 2.0]}, 1)],
+)
+def test_only_additions_pass(new, count):
+    assert len(list(losses({"a": [1.0]}, new))) == count
