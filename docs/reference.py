@@ -62,7 +62,12 @@ def api() -> str:
         "Other modules, and the constructors of these classes, are internal.",
         "`dataset[name]` is a `pl.LazyFrame` of a [table](columns.md). Analyses return a `pl.DataFrame`.",
     ]
-    blocks += ["## Reading and reporting", _entry("ja.read", ja.read), _entry("ja.report", ja.report)]
+    blocks += [
+        "## Reading and reporting",
+        _entry("ja.read", ja.read),
+        _entry("ja.report", ja.report),
+        _entry("ja.validate", ja.validate),
+    ]
     for kind in (ja.Dataset, ja.Report, ja.TokenView):
         blocks.append(f"## `ja.{kind.__name__}`\n\n{inspect.getdoc(kind)}")
         blocks += [_entry(f"{kind.__name__}.{name}", m) for name, m in vars(kind).items() if name[0] != "_"]

@@ -7,6 +7,7 @@ The subpackages are internal.
 import importlib as _importlib
 import typing as _typing
 
+from jsonl_analytics import tuning as _tuning  # noqa: F401
 from jsonl_analytics.errors import Error, InputError, OutputError, UsageError
 from jsonl_analytics.version import __version__
 
@@ -14,7 +15,7 @@ if _typing.TYPE_CHECKING:
     from jsonl_analytics import lean, lmchallenge, mistral
     from jsonl_analytics.api.dataset import Dataset
     from jsonl_analytics.api.reading import read
-    from jsonl_analytics.api.reports import Report, TokenView, report
+    from jsonl_analytics.api.reports import Report, TokenView, report, validate
 else:
     # Imported on first use, so that `--help` does not wait for Polars.
     _HOMES = {
@@ -23,6 +24,7 @@ else:
         "Report": "reports",
         "TokenView": "reports",
         "report": "reports",
+        "validate": "reports",
     }
 
     def __getattr__(name: str) -> object:
@@ -47,6 +49,7 @@ __all__ = [
     "mistral",
     "read",
     "report",
+    "validate",
 ]
 
 

@@ -1,5 +1,6 @@
 """Analyses of LM Challenge logs. Each takes a dataset, or its `tokens` table after any filter."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import polars as pl
@@ -7,6 +8,7 @@ import polars as pl
 from jsonl_analytics.analysis.grouping import By
 from jsonl_analytics.analysis.lmchallenge import comparison, passages
 from jsonl_analytics.analysis.lmchallenge import metrics as measures
+from jsonl_analytics.analysis.lmchallenge.gate import ComparisonRules
 from jsonl_analytics.analysis.lmchallenge.pairing import Pairing
 from jsonl_analytics.api import outputs
 from jsonl_analytics.api.arguments import Data, corpus_of, source_of
@@ -56,12 +58,23 @@ def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool 
 
 
 def compare_report(
-    baseline: Dataset, candidate: Dataset, *, common: bool = False, text: bool = True
+    baseline: Dataset,
+    candidate: Dataset,
+    *,
+    common: bool = False,
+    text: bool = True,
+    fail_if_worse: str | Sequence[str] = (),
+    allow: str | Sequence[str] = (),
 ) -> Report:
-    """`compare` and `changes` as a report. `text=False` leaves users' text out."""
+    """`compare` and `changes` as a report. `text=False` leaves users' text out.
+
+    `fail_if_worse` takes `METRIC` or `METRIC:TOLERANCE`, and sets the report's `passed` and `reasons`.
+    `allow` names warnings that do not fail it.
+    """
+    rules = ComparisonRules(fail_if_worse, allow)
     corpora = corpus_of(baseline, _FORMAT), corpus_of(candidate, _FORMAT)
     outputs.require_records(corpora)
-    document = comparison_document(*corpora, common, text)
+    document = comparison_document(*corpora, common, text, rules)
     document.settings |= {"common": "yes"} if common else {}
     return Report(document, [baseline, candidate], text)
 

@@ -3,6 +3,9 @@
 import gc
 import os
 
+FIRST_PROCESS = os.getpid()
+"""The one that imported the package. Any other has it from a fork."""
+
 
 def tune() -> None:
     """Call it before Polars is imported."""

@@ -32,10 +32,11 @@ def cli(monkeypatch, capsys):
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["jsonl-analytics", *map(str, words)])
         monkeypatch.setattr("gc.freeze", lambda: None)
-        handler = signal.getsignal(signal.SIGTERM)
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
         with pytest.raises(SystemExit) as ending:
             main()
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         return Result(ending.value.code or 0, *capsys.readouterr())
 
     return run

@@ -245,3 +245,24 @@ def test_no_text_leaves_users_text_out_of_everything(cli, tmp_path):
         texts.append((tmp_path / f"report.{ending}").read_text("utf-8"))
     assert not any(secret in text for text in texts)
     assert "--no-text" in cli("report", tmp_path / "out").err
+
+
+def test_an_export_of_an_export_keeps_its_settings_and_rejected_lines(tmp_path):
+    ja.read(SAMPLES / "lmchallenge" / "bad-rows.we.jsonl", select="a", merge=True).write_parquet(
+        tmp_path / "a"
+    )
+    ja.read(tmp_path / "a", select="e").write_parquet(tmp_path / "b")
+    again = ja.read(tmp_path / "b")
+    assert ja.report(again).to_dict()["settings"] == {"merge": "yes", "select": "a and e"}
+    assert again["rejects"].collect().height == 5
+
+
+def test_a_problem_that_two_exports_share_is_kept_as_a_rejected_line(tmp_path):
+    shared = rows_of(GOLD)[1] | {"note": [1]}
+    for name in "ab":
+        ja.read(write(tmp_path / f"{name}.jsonl", [shared, shared | {"id": name}])).write_parquet(
+            tmp_path / name
+        )
+    ja.read(tmp_path / "a", tmp_path / "b").write_parquet(tmp_path / "both")
+    ja.read(tmp_path / "both").write_rejects(tmp_path / "rejects")
+    assert rows_of(tmp_path / "rejects") == [shared]

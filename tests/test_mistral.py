@@ -78,6 +78,21 @@ def test_streams_are_reassembled(tmp_path, end):
     ]
 
 
+@pytest.mark.parametrize(
+    "start",
+    [": waiting\n\n" * 12, "trace: 7\n\n", "data:\n\n", "event: ping\ndata: keep-alive\n\n", "\ufeff"],
+)
+def test_a_stream_is_read_line_by_line(tmp_path, start):
+    spread = "".join(
+        f"data: {line}\n"
+        for line in json.dumps({"choices": [{"delta": {"content": "a"}}]}, indent=1).split("\n")
+    )
+    logs = ja.read(
+        write(tmp_path / "log", [chat() | {"response": f"{start}{spread}\n{stream({'content': 'b'})}"}])
+    )
+    assert logs.issues.is_empty() and logs["messages"].collect()["content"][1] == "ab"
+
+
 def test_costs_come_out_the_same_to_the_last_digit_each_time():
     logs = ja.read(EXTRACT)
     first, *others = (ja.mistral.usage(logs, "day", prices=PRICES) for _ in range(5))
@@ -183,48 +198,6 @@ def test_files_are_checked_against_the_assets():
     statuses = dict(logs["files"].group_by("status").len().collect().rows())
     assert (statuses["missing"], statuses["unreferenced"], logs.skipped_files) == (1, 1, {})
     assert statuses["present"] >= 1
-
-
-PRICE_TABLES = {
-    "plain.csv": b"model,start,input,output,cached_input,page\nm,,2,6,0.5,\nm,2026-03-15,1,3,,\n"
-    b"ocr,,,,,0.01\n",
-    "excel.csv": "sep=;\r\nPrices\r\nModel;Start date;Input (€/1M);Output;Cached input;Per 1000 pages\r\n"
-    "m;;2,00 €;6;0,5;\r\n;;;;;\r\nm;15.03.2026;1;3;;\r\nocr;;;;;10\r\n".encode("cp1252"),
-    "table.toml": b"[[m]]\ninput = 2\noutput = 6\ncached_input = 0.5\n"
-    b"[[m]]\nstart = 2026-03-15\ninput = 1\noutput = 3\n"
-    b"[ocr]\npage = 0.01\n",
-}
-
-
-@pytest.mark.parametrize("name", PRICE_TABLES)
-def test_cost(tmp_path, name):
-    (prices := tmp_path / name).write_bytes(PRICE_TABLES[name])
-    cached = {"prompt_tokens": 100, "completion_tokens": 10, "num_cached_tokens": 40}
-    ocr = chat(model="ocr") | {
-        "request": {"document": {}},
-        "response": {"usage_info": {"pages_processed": 3}},
-    }
-    rows = [
-        chat(usage=cached),
-        chat(date="2026-03-15", usage=cached),
-        ocr,
-        chat(model="other"),
-        chat(date=None),
-    ]
-    logs = ja.read(write(tmp_path / "log", rows))
-    expected = [(60 * 2 + 40 * 0.5 + 10 * 6) / 1e6, (100 + 10 * 3) / 1e6, 0.03, None, None]
-    assert ja.mistral.usage(logs, "line", prices=prices)["cost"].to_list() == pytest.approx(expected)
-    assert ja.mistral.usage(logs, prices=prices).select("cost_coverage", "unpriced_requests").row(0) == (
-        0.6,
-        2,
-    )
-
-
-@pytest.mark.parametrize("row", ["m,03/04/2026,1", "m,,cheap", "m,,-1", 'm,,"1,500"', ",,1"])
-def test_a_bad_price_names_its_line(tmp_path, row):
-    (prices := tmp_path / "prices.csv").write_text(f"model,start,input\n{row}\n")
-    with pytest.raises(ja.InputError, match=r"prices\.csv:2"):
-        ja.mistral.usage(ja.read(write(tmp_path / "log", [chat()])), prices=prices)
 
 
 def test_percentiles_and_days(tmp_path):

@@ -9,6 +9,7 @@ from jsonl_analytics.analysis import student
 from jsonl_analytics.analysis.sums import finite
 
 _Z = 1.959963984540054
+TOO_FEW = "too few to tell"
 
 
 def wilson(share: pl.Expr, count: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
@@ -61,10 +62,12 @@ def paired_test(difference: float | None, error: float | None, clusters: int) ->
     return Test(difference - half, difference + half, student.p_value(t, clusters - 1))
 
 
-def verdict(difference: pl.Expr, p_value: pl.Expr) -> pl.Expr:
+def verdict(difference: pl.Expr, p_value: pl.Expr, clusters: pl.Expr) -> pl.Expr:
     """For a difference of which more is better."""
     return (
-        pl.when((p_value < 0.05) & (difference > 0))
+        pl.when(clusters < 2)
+        .then(pl.lit(TOO_FEW))
+        .when((p_value < 0.05) & (difference > 0))
         .then(pl.lit("better"))
         .when((p_value < 0.05) & (difference < 0))
         .then(pl.lit("worse"))

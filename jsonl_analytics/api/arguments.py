@@ -6,7 +6,6 @@ from jsonl_analytics.analysis.grouping import Source
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.format import STRING
 from jsonl_analytics.loaders.registry import FORMATS
 
 Data = Dataset | pl.DataFrame | pl.LazyFrame
@@ -22,13 +21,14 @@ def source_of(data: Data, format: str) -> Source:
             f"expected a dataset from read(), or its {main} table, and got {type(data).__name__}"
         )
     declared, given = FORMATS[format].tables[main], data.collect_schema()
-    absent = [name for name in declared.columns if name not in given]
+    absent = {name: column for name, column in declared.columns.items() if name not in given}
     # Analyses can do without text that they only pass on, but never without a column that they count.
-    if needed := [name for name in absent if not declared.columns[name].is_text or name == "target"]:
+    needed = [name for name, c in absent.items() if name == "target" or not (c.is_text or c.is_optional)]
+    if needed:
         raise UsageError(
             f"the frame lacks {', '.join(needed)}; filter the {main} table, but keep its columns"
         )
-    return data.lazy().with_columns(pl.lit(None, STRING).alias(name) for name in absent)
+    return data.lazy().with_columns(pl.lit(None, column.dtype).alias(name) for name, column in absent.items())
 
 
 def corpus_of(dataset: Dataset, format: str) -> Corpus:

@@ -1,5 +1,6 @@
 """A validated dataset of one format."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.model import Table
 from jsonl_analytics.reporting.sections.quality import quality
+from jsonl_analytics.wording import counted
 
 F = TypeVar("F")
 
@@ -135,17 +137,26 @@ class Dataset:
         outputs.write_rejects([self._read], self._provenance.paths, file)
 
     def close(self) -> None:
-        """Remove any temporary files now. Selections made from this dataset share them."""
-        self._read.runner.close()
+        """Remove any temporary files now. Selections made from this dataset share them.
+
+        Reports stay usable. Tables that were in those files then raise `UsageError`.
+        """
+        try:
+            while self._provenance.waiting:
+                self._provenance.waiting.pop().tokens()
+        finally:
+            self._read.runner.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if sys.exception():
+            self._provenance.waiting.clear()  # Ctrl-C must not wait for a report's last passes.
         self.close()
 
     def __repr__(self) -> str:
-        name, warnings = cells.visible(self._read.name), cells.counted(self.warnings, "warning")
+        name, warnings = cells.visible(self._read.name), counted(self.warnings, "warning")
         counts = f"{self.accepted:,} accepted, {self.rejected:,} rejected, {warnings}"
         return f"<Dataset {self.format} {name}: {counts}; tables: {', '.join(self.tables)}>"
 

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from weakref import WeakSet
 
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.prices import read_prices, table_of
+from jsonl_analytics.loaders.prices import sheets
+from jsonl_analytics.loaders.prices.table import table_of
+from jsonl_analytics.reporting.model import Passages
 
 PathLike = str | os.PathLike[str]
 PriceTable = PathLike | pl.DataFrame | None
@@ -20,6 +23,8 @@ class Provenance:
     """The files that were read, which no output may replace."""
     skipped: dict[str, str]
     settings: dict[str, str]
+    waiting: WeakSet[Passages] = field(default_factory=WeakSet)
+    """The parts of living reports that have yet to read the tables."""
 
     def with_setting(self, name: str, value: str) -> "Provenance":
         return replace(self, settings=self.settings | {name: value})
@@ -44,10 +49,12 @@ def joint(owns: Sequence[Provenance], text: bool = True, prices: PriceTable = No
 
 
 def price_table(prices: PriceTable) -> pl.DataFrame | None:
+    if prices is None:
+        return None
     if isinstance(prices, pl.DataFrame):
-        return table_of(((f"prices, row {at}", row) for at, row in enumerate(prices.to_dicts())), "prices")
-    if prices is not None and not isinstance(prices, str | os.PathLike):
+        return table_of(sheets.of_frame(prices))
+    if not isinstance(prices, str | os.PathLike):
         raise UsageError(
             f"prices= takes the path of a CSV or TOML file, or a frame, and got {type(prices).__name__}"
         )
-    return None if prices is None else read_prices(Path(prices))
+    return table_of(sheets.of_file(Path(prices)))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jsonl_analytics.analysis.lmchallenge.selection import check_patterns
@@ -13,6 +13,7 @@ from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.provenance import PathLike, Provenance
 from jsonl_analytics.engine import assembly
 from jsonl_analytics.engine.files import LoadedFile, Options
+from jsonl_analytics.engine.forks import require_live_threads
 from jsonl_analytics.engine.runners import LocalRunner, Runner
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.export import manifest
@@ -30,6 +31,8 @@ class Request:
     select: Sequence[str] = ()
     drop_repeats: bool = False
     executor: Any = None
+    expected_format: str | None = None
+    """One for which the keys alone must fit."""
     keep_source: bool = True
     """Whether the on-demand tables can be asked for."""
     may_spawn: bool = False
@@ -69,6 +72,7 @@ def read_all(request: Request) -> list[Dataset]:
     if request.format is not None:
         registry.by_name(request.format)
     check_patterns(request.select)
+    require_live_threads()
     inputs = expand(request.paths, manifest.is_export)
     size = sum(source.size for source in inputs)
     with ExitStack() as stack, ExitStack() as on_failure:
@@ -81,16 +85,36 @@ def read_all(request: Request) -> list[Dataset]:
         used = [
             source.path for source, files in loaded if source.path and any(file.format_name for file in files)
         ]
-        datasets = [
-            Dataset(corpus, Provenance(used, skipped, {"merge": "yes"} if request.merge else {}))
-            for corpus in corpora
-        ]
+        provenance = _with_stored(
+            Provenance(used, skipped, {}),
+            [source for source, files in loaded if any(file.format_name for file in files)],
+        )
+        if request.merge:
+            provenance = provenance.with_setting("merge", "yes")
+        datasets = [Dataset(corpus, provenance) for corpus in corpora]
         if request.select:
             datasets = where_it_applies(datasets, "select", lambda dataset: dataset.select(*request.select))
         if request.drop_repeats:
             datasets = where_it_applies(datasets, "drop_repeats", Dataset._without_repeats)
         on_failure.pop_all()
     return datasets
+
+
+def _with_stored(provenance: Provenance, sources: list[Input]) -> Provenance:
+    """Add what exports remember: the files that they skipped, and the settings built into their tables."""
+    stored = {s.name: manifest.load(s.path, s.name) for s in sources if s.path and s.path.is_dir()}
+    for export in stored.values():
+        provenance = replace(provenance, skipped=export.skipped_files | provenance.skipped)
+    for setting in ("merge", "select", "drop_repeats"):
+        values = {
+            name: export.settings[setting] for name, export in stored.items() if setting in export.settings
+        }
+        if len(values) == len(sources) and len(set(values.values())) == 1:
+            provenance = provenance.with_setting(setting, next(iter(values.values())))
+        elif values:
+            described = ", ".join(f"{value} (in {name})" for name, value in values.items())
+            provenance = provenance.with_setting(setting, described)
+    return provenance
 
 
 def where_it_applies(
@@ -128,7 +152,7 @@ def _load(
     inputs: list[Input], runner: Runner, request: Request, advance: Callable[[int], None]
 ) -> Iterator[tuple[Input, list[LoadedFile]]]:
     exports = [source for source in inputs if source.path and source.path.is_dir()]
-    options = Options(request.format, request.keep_source, chunks.CHUNK_BYTES)
+    options = Options(request.format, request.keep_source, chunks.CHUNK_BYTES, request.expected_format)
     files = runner.read(
         [source for source in inputs if not (exports and source in exports)], options, advance
     )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from jsonl_analytics.analysis.grouping import By, UnknownKeyError, listed
+from jsonl_analytics.analysis.validation_gate import ValidationRules
 from jsonl_analytics.api import outputs
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.provenance import PathLike, PriceTable, joint
@@ -16,11 +17,13 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.export import staging
 from jsonl_analytics.reporting import as_json, markdown
 from jsonl_analytics.reporting.model import Document, Options, Section
+from jsonl_analytics.reporting.sections.quality import first_issues, quality
 from jsonl_analytics.reporting.sections.registry import SECTIONS
 
 if TYPE_CHECKING:
     import altair as alt
 
+_MOST_LISTED_ISSUES = 1000
 _ENDINGS = (".html", ".htm", ".md", ".json")
 
 
@@ -45,6 +48,20 @@ class Report:
             settings=provenance.settings | document.settings,
         )
         self._inputs = provenance.paths
+        for section in document.sections:
+            for passages in filter(None, (entry.passages for entry in section.entries)):
+                for dataset in datasets:
+                    dataset._provenance.waiting.add(passages)
+
+    @property
+    def passed(self) -> bool | None:
+        """The outcome of `validate`, or of a comparison with `fail_if_worse`. None for any other report."""
+        return None if self._document.gate is None else not self.reasons
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why it failed. Empty if it did not."""
+        return [] if self._document.gate is None else list(self._document.gate.reasons)
 
     @property
     def charts(self) -> "dict[str, alt.TopLevelMixin]":
@@ -130,3 +147,29 @@ def report(*datasets: Dataset, by: By = None, prices: PriceTable = None, text: b
     title = f"Report on {' and '.join(names)}" if len(names) <= 2 else f"Report on {len(names)} logs"
     settings = {} if by is None else {"by": ", ".join(map(str, listed(by)))}
     return Report(Document(title, "datasets", sections, settings=settings), datasets, text, prices)
+
+
+def validate(
+    *datasets: Dataset,
+    strict: bool = False,
+    max_rejected: int | str | None = None,
+    allow: str | Sequence[str] = (),
+    rejects: PathLike | None = None,
+) -> Report:
+    """Whether the datasets pass, as a report with `passed` and `reasons`. Any error fails them.
+
+    `max_rejected` tolerates a count of rejected records, or a share such as `"0.5%"`. `strict` fails on
+    warnings too, apart from the codes in `allow`. `rejects` is a file to write the rejected lines to.
+    """
+    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
+        raise UsageError("validate() takes one or more datasets from read()")
+    rules = ValidationRules(strict, max_rejected, allow)
+    corpora = [dataset._read for dataset in datasets]
+    if rejects is not None:
+        outputs.write_rejects(corpora, joint([dataset._provenance for dataset in datasets]).paths, rejects)
+    runs = [run for corpus in corpora for run in corpus.runs()]
+    issues = pl.concat(first_issues(corpus, _MOST_LISTED_ISSUES) for corpus in corpora)
+    section = Section("Validation", quality=[quality(run) for run in runs])
+    document = Document("Is the input sound?", "validation", [section], gate=rules.judge(runs))
+    document.issues = issues.head(_MOST_LISTED_ISSUES)
+    return Report(document, datasets, text=True)

@@ -1,29 +1,25 @@
 """What each command does. This is imported only once the arguments are parsed."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 from pathlib import Path
 
 import polars as pl
 
-from jsonl_analytics.analysis.lmchallenge.definitions import ESTIMATES
+from jsonl_analytics.analysis.lmchallenge.gate import ComparisonRules
+from jsonl_analytics.analysis.validation_gate import ValidationRules
 from jsonl_analytics.api import outputs, reports
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.reading import Request, where_it_applies
-from jsonl_analytics.cli.work import Work, emit, tell
+from jsonl_analytics.cli.streams import emit, tell
+from jsonl_analytics.cli.work import Work
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.export.write import check_target
 from jsonl_analytics.loaders.lmchallenge import COMPLETION_CHOICES
-from jsonl_analytics.reporting import as_json, cells
+from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.model import Table
-from jsonl_analytics.reporting.sections.quality import MOST_EXAMPLES, first_issues, quality
-from jsonl_analytics.validation.issues import FILE_ERRORS
 
 __all__ = ["Request"]
-
-_MOST_JSON_ISSUES = 1000
 
 
 def report(
@@ -54,46 +50,24 @@ def _check_output(output: Path | None) -> None:
 
 
 def validate(
-    request: Request, json: bool, strict: bool, max_rejected: str | None, rejects: Path | None
+    request: Request,
+    json: bool,
+    strict: bool,
+    max_rejected: str | None,
+    allow: Sequence[str],
+    rejects: Path | None,
 ) -> bool:
     """Whether the input passes."""
-    limit = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?%", "0" if max_rejected is None else max_rejected.strip())
-    if not limit:
-        raise UsageError(
-            f"--max-rejected takes a count such as 10 or a share such as 0.5%, not {max_rejected!r}"
-        )
+    ValidationRules(strict, max_rejected, allow)  # A misspelt option is refused before the long work.
     with Work() as work:
         datasets = work.read(replace(request, keep_source=rejects is not None))
-        corpora = [dataset._read for dataset in datasets]
-        if rejects:
-            outputs.write_rejects(corpora, datasets[0]._provenance.paths, rejects)
-        found = [quality(run) for corpus in corpora for run in corpus.runs()]
-        records, rejected = sum(own.records for own in found), sum(own.rejected for own in found)
-        failures = []
-        if rejected > int(limit[1]) if limit[1] else 100 * rejected > Fraction(limit[2]) * records:
-            failures.append(
-                cells.counted(rejected, "rejected record")
-                + f", over the limit of {max_rejected}" * bool(max_rejected)
-            )
-        # No allowance covers these, as nobody knows how many records they cost.
-        if unread := sum(corpus.counts.codes[code] for corpus in corpora for code in FILE_ERRORS):
-            failures.append(f"{cells.counted(unread, 'file')} not read to the end")
-        if strict and (warnings := sum(own.warnings for own in found)):
-            failures.append(f"{cells.counted(warnings, 'warning')} under --strict")
+        result = reports.validate(
+            *datasets, strict=strict, max_rejected=max_rejected, allow=allow, rejects=rejects
+        )
         if json:
-            issues = pl.concat(first_issues(corpus, _MOST_JSON_ISSUES) for corpus in corpora).head(
-                _MOST_JSON_ISSUES
-            )
-            result = as_json.dumps(
-                as_json.validation(found, issues, datasets[0].skipped_files) | {"passed": not failures}
-            )
-        else:
-            from jsonl_analytics.reporting import terminal
-
-            result = terminal.rendered(terminal.quality(found, MOST_EXAMPLES), terminal.console())
-            result += f"\nFailed: {'; '.join(failures)}.\n" if failures else "\nPassed.\n"
-    emit(result)
-    return not failures
+            work.note_bad_rows(datasets)
+        work.deliver(result, None, json)
+    return bool(result.passed)
 
 
 def export(
@@ -103,6 +77,7 @@ def export(
     with Work() as work:
         datasets = work.read(request)
         work.note_bad_rows(datasets)
+        work.note_repeats(datasets)
         corpora, provenances = [d._corpus for d in datasets], [d._provenance for d in datasets]
         written = outputs.export(corpora, provenances, target, storage, overwrite, text, prices)
     _emit_written(written, target)
@@ -138,23 +113,26 @@ def _emit_written(counts: pl.DataFrame, target: Path) -> None:
 
 
 def compare(
-    request: Request, output: Path | None, json: bool, common: bool, text: bool, guarded: Sequence[str]
+    request: Request,
+    output: Path | None,
+    json: bool,
+    common: bool,
+    text: bool,
+    guarded: Sequence[str],
+    allow: Sequence[str],
 ) -> bool:
-    """Whether no guarded metric is significantly worse."""
+    """Whether the candidate passes the gate, if there is one."""
     from jsonl_analytics import lmchallenge
 
     _check_output(output)
-    _check_metrics(guarded, ESTIMATES)
+    ComparisonRules(guarded, allow)  # A misspelt option is refused before the long work.
     with Work() as work:
         baseline, candidate = _read_each(work, request)
-        result = lmchallenge.compare_report(baseline, candidate, common=common, text=text)
-        metrics = result.to_dict()["metrics"]
-        _check_metrics(guarded, list(metrics))
+        result = lmchallenge.compare_report(
+            baseline, candidate, common=common, text=text, fail_if_worse=guarded, allow=allow
+        )
         work.deliver(result, output, json)
-    worse = [name for name in guarded if metrics[name]["verdict"] == "worse"]
-    for name in worse:
-        tell(f"failed: {name} is significantly worse in the candidate")
-    return not worse
+    return result.passed is not False
 
 
 def _read_each(work: Work, request: Request) -> list[Dataset]:
@@ -164,11 +142,6 @@ def _read_each(work: Work, request: Request) -> list[Dataset]:
         work.read_one(replace(request, paths=[path], keep_source=False), "lmchallenge")
         for path in request.paths
     ]
-
-
-def _check_metrics(names: Sequence[str], known: Sequence[str]) -> None:
-    if unknown := [name for name in names if name not in known]:
-        raise UsageError(f"--fail-if-worse {unknown[0]}: no such metric here; use one of {', '.join(known)}")
 
 
 def show(request: Request, worst: bool, limit: int, common: bool) -> None:
@@ -189,5 +162,6 @@ def score(gold: Request, verdicts: Request, output: Path | None, json: bool, tex
 
     _check_output(output)
     with Work() as work:
-        labels, answers = work.read_one(gold, "lean"), work.read_one(verdicts, "lean-verdicts")
+        labels = work.read_one(gold, "lean")
+        answers = work.read_one(replace(verdicts, expected_format="lean-verdicts"), "lean-verdicts")
         work.deliver(lean.score_report(labels, answers, text=text), output, json)

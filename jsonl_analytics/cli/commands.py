@@ -58,6 +58,10 @@ NoText = Annotated[bool, Option("--no-text", help="Leave users' text out, for sh
 Common = Annotated[
     bool, Option("--common", help="Where the runs' text differs, use the part that they share.")
 ]
+Allow = Annotated[
+    list[str] | None,
+    Option("--allow", metavar="CODE", help="Do not fail on this warning. May be repeated."),
+]
 Cluster = Annotated[
     str | None, Option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
 ]
@@ -130,6 +134,7 @@ def validate(
     paths: Paths,
     json: Json = False,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
+    allow: Allow = None,
     max_rejected: Annotated[
         str | None, Option(metavar="N|P%", help="Pass with up to this many rejected records.")
     ] = None,
@@ -146,11 +151,17 @@ def validate(
     Examples:
       jsonl-analytics validate run.jsonl
       jsonl-analytics validate logs/ --max-rejected 0.1% --rejects bad.jsonl
+      jsonl-analytics validate extract.zip --strict --allow repeated_request
     """
     from jsonl_analytics.cli import actions
 
     if not actions.validate(
-        actions.Request(paths, format, merge, executor=cluster), json, strict, max_rejected, rejects
+        actions.Request(paths, format, merge, executor=cluster),
+        json,
+        strict,
+        max_rejected,
+        allow or (),
+        rejects,
     ):
         raise typer.Exit(1)
 
@@ -209,8 +220,12 @@ def compare(
     json: Json = False,
     fail_if_worse: Annotated[
         list[str] | None,
-        Option(metavar="METRIC", help="Exit 1 if this is significantly worse. May be repeated."),
+        Option(
+            metavar="METRIC[:TOLERANCE]",
+            help="Exit 1 if this is significantly worse, beyond any tolerance, or untestable. Repeatable.",
+        ),
     ] = None,
+    allow: Allow = None,
     select: Select = None,
     common: Common = False,
     merge: Merge = False,
@@ -223,11 +238,12 @@ def compare(
     Examples:
       jsonl-analytics compare old.jsonl new.jsonl
       jsonl-analytics compare old.jsonl new.jsonl --select '$alpha' --fail-if-worse mrr
+      jsonl-analytics compare old.jsonl new.jsonl --fail-if-worse entropy:0.01
     """
     from jsonl_analytics.cli import actions
 
     request = actions.Request([baseline, candidate], merge=merge, select=select or (), executor=cluster)
-    if not actions.compare(request, output, json, common, not no_text, fail_if_worse or ()):
+    if not actions.compare(request, output, json, common, not no_text, fail_if_worse or (), allow or ()):
         raise typer.Exit(1)
 
 

@@ -1,6 +1,5 @@
 """What every command does around its work: reading with a progress bar, notes, and the result."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -11,31 +10,19 @@ from typing import TYPE_CHECKING, Self
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.reading import Request, read_all
 from jsonl_analytics.api.reports import Report
+from jsonl_analytics.cli.streams import emit, tell
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.reporting import as_json
-from jsonl_analytics.reporting.cells import counted, visible
-from jsonl_analytics.validation.issues import FILE_ERRORS
+from jsonl_analytics.reporting.cells import issue_lines
+from jsonl_analytics.reporting.sections.quality import quality
+from jsonl_analytics.validation.issues import FILE_ERRORS, NULLING_WARNINGS
+from jsonl_analytics.wording import counted
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-PIPE_CLOSED = 141
 _LONG_WORK_BYTES = 4 << 20
 _MOST_SKIPPED = 20
-
-
-def emit(text: str) -> None:
-    """Print a result. A reader that has gone away, such as `head`, ends the command quietly."""
-    try:
-        sys.stdout.write(text)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(PIPE_CLOSED)
-
-
-def tell(message: str) -> None:
-    print(visible(message), file=sys.stderr)
 
 
 class Work(ExitStack):
@@ -54,7 +41,7 @@ class Work(ExitStack):
         if "-" in request.paths and (sys.stdin is None or sys.stdin.isatty()):
             raise UsageError("- means standard input, and nothing is piped in")
         datasets = read_all(replace(request, may_spawn=True, progress=self._start_bar))
-        self.callback(datasets[0].close)
+        self.enter_context(datasets[0])
         if self._bar:
             self._bar.remove_task(self._bar.task_ids[-1])
             self._bar.add_task("Computing", total=None)
@@ -79,6 +66,19 @@ class Work(ExitStack):
                 )
             if any(run.counts.codes[code] for code in FILE_ERRORS):
                 self._notes.append(f"{run.name}: part of the input could not be read; validate says which")
+            if nulling := [code for code in NULLING_WARNINGS if run.counts.codes[code]]:
+                examples = quality(run).examples
+                for code in nulling:
+                    ((place, _, _, cause),) = issue_lines(examples.filter(code=code).head(1))
+                    count = counted(run.counts.codes[code], f"{code} warning")
+                    self._notes.append(f"{run.name}: {count}, the first at {place}: {cause}")
+
+    def note_repeats(self, datasets: Sequence[Dataset]) -> None:
+        for dataset in datasets:
+            repeats = dataset._read.counts.codes["repeated_request"]
+            if repeats and dataset._provenance.settings.get("drop_repeats") != "yes":
+                included = f"the export includes {counted(repeats, 'repeat')} of earlier requests"
+                self._notes.append(f"{dataset._read.name}: {included}; --drop-repeats leaves them out")
 
     def _start_bar(self, total: int) -> Callable[[int], None]:
         if not sys.stderr.isatty() or 0 < total < _LONG_WORK_BYTES:
@@ -113,3 +113,5 @@ class Work(ExitStack):
             from jsonl_analytics.reporting import terminal
 
             emit(terminal.document(report._document, terminal.console()))
+        if report._document.gate and (as_json_text or output):
+            tell(report._document.gate.sentence)

@@ -20,19 +20,23 @@ from jsonl_analytics.loaders.registry import FORMATS
 from jsonl_analytics.validation.issues import severity
 
 MERGED = "merged"
+_IS_AN_ASSET = "it is taken for an uploaded asset, as it or a file beside it is named for a mapped file id"
 
 
 def assemble(files: list[LoadedFile], runner: Runner, merge: bool) -> tuple[list[Corpus], dict[str, str]]:
     """The corpora, and the files that were skipped, each with the reason."""
-    assets = {file.name: file.within or file.name for file in sorting.find_assets(files)}
+    uploaded = sorting.find_assets(files)
+    assets = {file.name: file.within or file.name for file in uploaded}
     files = [file for file in files if file.name not in assets]
     if error := next((file.error for file in files if file.error), None):
         raise InputError(error)
     sorting.skip_twins(files, partial(_digest, runner=runner))
     skipped = {file.name: file.skipped for file in files if file.skipped}
+    skipped |= {file.name: _IS_AN_ASSET for file in uploaded if sorting.looks_like_a_log(file)}
     logs = [file for file in files if file.format_name]
     if not logs:
-        causes = [f"{name}: {cause}" for name, cause in skipped.items()] or ["no input was given"]
+        faulty_first = {file.name: file.skipped for file in files if file.faults} | skipped
+        causes = [f"{name}: {cause}" for name, cause in faulty_first.items()] or ["no input was given"]
         more = f" ({len(causes) - 1} more files were skipped)" if len(causes) > 1 else ""
         raise InputError(causes[0] + more)
 
@@ -41,7 +45,7 @@ def assemble(files: list[LoadedFile], runner: Runner, merge: bool) -> tuple[list
     for file in (file for file in files if file.faults):
         home = file if file.format_name else next((log for log in logs if log.origin == file.origin), logs[0])
         faults.setdefault(home.name, []).extend(
-            (file.name, None, "error", *fault, None) for fault in file.faults
+            (file.name, None, "error" if fault.is_error else "warning", *fault, None) for fault in file.faults
         )
 
     corpora = []

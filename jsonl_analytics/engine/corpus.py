@@ -112,6 +112,7 @@ class Corpus:
             yield from list(self.runner.run(self.task(partial(_on_joined, function), [ref]) for ref in refs))
 
     def scan(self, table: str) -> pl.LazyFrame:
+        self.runner.run([])  # A closed dataset says so now, and not from inside a query.
         if len(self.refs) <= _PARTS_HELD_AT_ONCE:
             return pl.concat(self.stream(lambda part: part[table].collect(engine="in-memory"))).lazy()
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from jsonl_analytics.engine.content import Summary
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.loaders import registry
+from jsonl_analytics.loaders.detection import NoJsonError, NotALogError, OtherFormatError, detect
 from jsonl_analytics.loaders.format import Format
-from jsonl_analytics.loaders.registry import NotALogError
 from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.chunks import Chunk
+from jsonl_analytics.sources.content import foreign_content
 from jsonl_analytics.sources.members import Advance, ArchiveCutError, Member, NestedArchiveError, members
-from jsonl_analytics.sources.paths import Input
+from jsonl_analytics.sources.paths import Input, is_named_as_archive, is_named_as_log
 from jsonl_analytics.sources.scanner import Style
 from jsonl_analytics.validation.issues import Fault
 
@@ -22,6 +23,8 @@ class Options:
     format_name: str | None
     keep_source: bool
     chunk_bytes: int
+    expected_name: str | None = None
+    """A format for which the keys alone must fit, though files of other formats are read too."""
 
 
 class Piece(NamedTuple):
@@ -61,7 +64,8 @@ Load = Callable[[Format, Iterator[Chunk]], Iterable[Piece]]
 
 def read_input(source: Input, options: Options, load: Load, advance: Advance) -> list[LoadedFile]:
     if source.within and source.path and not source.path.is_file():
-        return [LoadedFile(source.name, source.name, source.within, skipped="not a regular file")]
+        why = "not a regular file" if source.path.exists() else "it is a link that leads nowhere"
+        return [_skipped(source.name, source, source.within, NoJsonError(source.name, why))]
     files: list[LoadedFile] = []
     try:
         for member in members(source, advance):
@@ -72,6 +76,10 @@ def read_input(source: Input, options: Options, load: Load, advance: Advance) ->
         if not source.within:
             raise
         return [LoadedFile(source.name, source.name, source.within, error=str(error))]
+    if source.within and not files:
+        return [
+            _skipped(source.name, source, source.within, NotALogError(source.name, "the archive is empty"))
+        ]
     if not source.within and not any(file.format_name or file.within for file in files):
         cause = files[0].error or f"{source.name}: {files[0].skipped}" if files else None
         raise InputError(cause or f"{source.name}: the archive is empty")
@@ -86,28 +94,38 @@ def _unread(name: str, source: Input, within: str | None, fault: Fault) -> Loade
     return LoadedFile(name, source.name, within, faults=[fault], skipped=fault.message)
 
 
+def _skipped(name: str, source: Input, within: str | None, error: NotALogError) -> LoadedFile:
+    """A file whose name promises records does not go without an issue."""
+    if isinstance(error, OtherFormatError) or not (is_named_as_log(name) or is_named_as_archive(name)):
+        return LoadedFile(name, source.name, within, skipped=error.cause)
+    if isinstance(error, NoJsonError):
+        return _unread(name, source, within, Fault("unreadable_log", None, error.cause))
+    if is_named_as_archive(name):
+        return _unread(name, source, within, Fault("unreadable_log", None, f"no log in it: {error.cause}"))
+    return _unread(name, source, within, Fault("skipped_log", None, error.cause))
+
+
 def detected(member: Member, options: Options) -> tuple[Format, Style, Iterator[Chunk], Callable[[], bool]]:
     """A member's format, its style, its chunks, and whether its stream has turned out to be cut."""
     stream = member.open()
     head = stream.peek(chunks.HEAD_BYTES)
-    if head.startswith(b"PAR1"):
-        raise NotALogError(
-            member.name, "it is Parquet; to read an export, name the folder with its manifest.json"
-        )
-    if member.within and b"\0" in head[:1024] and b'{"' not in head:
-        raise NotALogError(member.name, "it is binary")
+    is_binary = b"\0" in head[:1024] and b'{"' not in head
+    if head.startswith(b"PAR1") or (member.within and is_binary):
+        raise NoJsonError(member.name, foreign_content(head) or "it is binary")
     style = Style.of(head)
     # In a folder or an archive, a format picks files. It overrides detection only for a named file.
-    forced = registry.by_name(options.format_name) if options.format_name and not member.within else None
+    asked = registry.FORMATS.get(options.format_name or "")
+    forced = None if member.within else asked
+    expected = asked or registry.FORMATS.get(options.expected_name or "")
     pieces = chunks.cut(stream, style, registry.is_record, options.chunk_bytes)
     try:
-        format, all_chunks = registry.detect(member.name, pieces, forced)
+        format, all_chunks = detect(member.name, head, pieces, forced, expected)
     except NotALogError:
         if stream.cut:
             raise InputError(f"{member.name}: the file is cut short before its first whole record") from None
         raise
     if options.format_name not in (None, format.name):
-        raise NotALogError(member.name, f"its format is {format.name}, not {options.format_name}")
+        raise OtherFormatError(member.name, f"its format is {format.name}, not {options.format_name}")
     return format, style, all_chunks, lambda: stream.cut
 
 
@@ -123,7 +141,7 @@ def _read_member(member: Member, source: Input, options: Options, load: Load) ->
             member.name, source, member.within, Fault("nested_archive", None, _cause(error, member.name))
         )
     except NotALogError as error:
-        file.skipped = error.cause
+        return _skipped(member.name, source, member.within, error)
     except InputError as error:
         file.error = str(error)
     return file

@@ -1,12 +1,13 @@
 """Puts a chunk's tables in their place in the dataset: its file, its lines and what later rules found."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import msgspec
 import polars as pl
 
 from jsonl_analytics.engine.content import Content
-from jsonl_analytics.loaders.format import Format, Frames
+from jsonl_analytics.loaders.format import REJECTS, Format, Frames, eager
 from jsonl_analytics.loaders.registry import FORMATS
 
 
@@ -54,11 +55,26 @@ class PlacedPart:
             frame = pl.LazyFrame(schema=table.schema)
         if place.rejected and name not in ("issues", "rejects"):
             frame = frame.filter(~pl.col("record").is_in(place.rejected))
+        if place.rejected and place.export and name == "rejects":
+            frame = pl.concat([frame, self._rejected_since_the_export().lazy()]).sort("record")
         if (update := place.updates.get(name)) is not None:
             frame = frame.update(update.lazy(), on=[key for key in ("record", "position") if key in update])
         if (addition := place.additions.get(name)) is not None:
             frame = pl.concat([frame, addition.lazy()]).sort("record", nulls_last=True, maintain_order=True)
         return frame
+
+    def _rejected_since_the_export(self) -> pl.DataFrame:
+        """An export has no source text for the records that it accepted, so they are written anew."""
+        assert self._format.as_records
+        stored = PlacedPart(self._content, replace(self._placement, rejected=()), has_rejects=False)
+        lines = dict(eager(stored[self._format.main].select("record", "line")).rows())
+        return REJECTS.frame(
+            [
+                (record, self._placement.file, lines[record], msgspec.json.encode(row).decode() + "\n", None)
+                for record, row in self._format.as_records(stored)
+                if record in self._placement.rejected
+            ]
+        )
 
     def _column(self, name: str, dtype: pl.DataType, stored: pl.Schema) -> pl.Expr | None:
         """How to get a declared column from the stored ones. None if it is stored as declared."""

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 from jsonl_analytics.engine import plans
 from jsonl_analytics.engine.content import Content, Summary, load_chunk
 from jsonl_analytics.engine.files import LoadedFile, Options, Piece, read_input
+from jsonl_analytics.engine.forks import require_live_threads
 from jsonl_analytics.engine.storage import Spill
 from jsonl_analytics.errors import Error
 from jsonl_analytics.loaders.format import Format
@@ -56,6 +57,7 @@ class Runner(Protocol):
 
 def in_threads(calls: Iterable[Callable[[], T]], threads: int = THREADS) -> Iterator[T]:
     """In order, and never far ahead of the consumer."""
+    require_live_threads()
     pending: deque[Future[T]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
@@ -74,6 +76,7 @@ def _load_chunk(chunk: Chunk, format_name: str, options: Options) -> Iterator[tu
 
 
 def _finished(job: _Job) -> list[tuple[Summary, Content]]:
+    require_live_threads()
     return list(job())
 
 
@@ -116,6 +119,7 @@ class LocalRunner:
         return chain.from_iterable(in_threads(calls, 2 * WORKERS if format.holds_gil else THREADS))
 
     def run(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
+        self._spill.require_open()
         return in_threads(partial(function, handles) for function, handles in tasks)
 
     def keep(self, tasks: Iterable[Task[tuple[T, list[Content]]]]) -> Iterator[tuple[T, Any]]:
@@ -123,6 +127,7 @@ class LocalRunner:
             result, contents = function(handles)
             return result, [content.held_by(self._spill.hold) for content in contents]
 
+        self._spill.require_open()
         return in_threads(partial(kept, *task) for task in tasks)
 
     def pick(self, handle: Any, slot: int) -> Any:

@@ -5,36 +5,43 @@ from pathlib import PurePosixPath
 
 from jsonl_analytics.engine.files import LoadedFile
 from jsonl_analytics.loaders.registry import FORMATS
-from jsonl_analytics.sources.paths import ids_in_name
+from jsonl_analytics.sources.paths import ids_in_name, is_named_as_log
 
 _ASSET_FOLDERS = {"assets", "attachments", "file", "files", "uploads"}
 
 
 def find_assets(files: list[LoadedFile]) -> list[LoadedFile]:
     """Files that were uploaded with the logged calls. One of them may well look like a log itself."""
-    owners = [file for file in files if file.format_name and FORMATS[file.format_name].asset_ids]
-    depth = min((_asset_folder_depth(file) for file in owners), default=0)
-    logs = [file for file in owners if _asset_folder_depth(file) == depth]
+    logs = [file for file in files if file.format_name and FORMATS[file.format_name].asset_ids]
     if not logs:
         return []
-    ids = {file_id for log in logs for piece in log.pieces for file_id in piece.summary.asset_ids}
+    referring = [log for log in logs if _mapped_ids(log)]
+    ids = {file_id for log in referring for file_id in _mapped_ids(log) - ids_in_name(log.name)}
     held = [file for file in files if file.within]
-    named = {file.name for file in held if ids and not ids.isdisjoint(ids_in_name(file.within or ""))}
+    named = {PurePosixPath(file.name) for file in held if not ids.isdisjoint(ids_in_name(file.within or ""))}
+
     # The spec does not name the file directory, so any folder of mapped files and no referring log is one.
-    referring = [log for log in logs if any(piece.summary.asset_ids for piece in log.pieces)]
-    above_logs = {folder for log in referring for folder in PurePosixPath(log.name).parents}
-    folders = {PurePosixPath(name).parent for name in named} - above_logs
-    return [
-        file
-        for file in held
-        if file.name in named
-        or _asset_folder_depth(file) > depth
-        or PurePosixPath(file.name).parent in folders
-    ]
+    own_logs = {PurePosixPath(log.name) for log in referring} - named
+    above_logs = {folder for log in own_logs for folder in log.parents}
+    directories = {path.parent for path in named} - above_logs
+    with_a_folder_an_id = {path.parent.parent for path in named if path.parent.name in ids} - above_logs
+
+    def is_asset(file: LoadedFile) -> bool:
+        path = PurePosixPath(file.name)
+        if path in named or path.parent in directories or path.parent.parent in with_a_folder_an_id:
+            return True
+        folders = PurePosixPath((file.within or "").lower()).parent.parts
+        return not looks_like_a_log(file) and not _ASSET_FOLDERS.isdisjoint(folders)
+
+    return [file for file in held if is_asset(file)]
 
 
-def _asset_folder_depth(file: LoadedFile) -> int:
-    return sum(part.lower() in _ASSET_FOLDERS for part in PurePosixPath(file.within or "").parent.parts)
+def _mapped_ids(log: LoadedFile) -> set[str]:
+    return {file_id for piece in log.pieces for file_id in piece.summary.asset_ids}
+
+
+def looks_like_a_log(file: LoadedFile) -> bool:
+    return bool(file.format_name or file.faults or file.error) or is_named_as_log(file.name)
 
 
 def skip_twins(files: list[LoadedFile], digest: Callable[[LoadedFile], object]) -> None:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import polars as pl
 
-from jsonl_analytics.errors import OutputError
+from jsonl_analytics.errors import OutputError, UsageError
 from jsonl_analytics.loaders.format import detached
 
 MEMORY_BUDGET = 192 << 20
@@ -55,6 +55,7 @@ class Spill:
     def __init__(self) -> None:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._names = itertools.count()
+        self._has_lost_frames = False
 
     def hold(self, frame: pl.DataFrame) -> Held:
         size = _size(frame)
@@ -76,6 +77,11 @@ class Spill:
     def close(self) -> None:
         if self._folder:
             self._folder.cleanup()
+            self._has_lost_frames = True
+
+    def require_open(self) -> None:
+        if self._has_lost_frames:
+            raise UsageError("the dataset is closed, and its tables were in temporary files; read it again")
 
     @classmethod
     def _count(cls, size: int) -> None:

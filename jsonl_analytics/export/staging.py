@@ -13,13 +13,15 @@ from pathlib import Path
 from typing import IO
 
 from jsonl_analytics.errors import OutputError
-from jsonl_analytics.sources.paths import reason
+from jsonl_analytics.sources.paths import real_path, reason
 
 
 def _refuse_inputs(target: Path, inputs: Collection[Path]) -> None:
+    if real_path(target).is_symlink():
+        raise OutputError(f"{target}: the symbolic link leads back to itself")
     for source in inputs:
         same = target.exists() and source.exists() and target.samefile(source)
-        if same or source.resolve().is_relative_to(target.resolve()):
+        if same or real_path(source).is_relative_to(real_path(target)):
             raise OutputError(
                 f"{target}: writing here would replace the input {source}; choose another target"
             )
@@ -74,18 +76,18 @@ def new_file(target: Path, inputs: Collection[Path], overwrite: bool = True) -> 
         return
     if target.exists() and not overwrite:
         raise OutputError(f"{target}: already exists; pass --overwrite (overwrite=True) to replace it")
-    with _staged(target.resolve(), target) as staging:
+    with _staged(real_path(target), target) as staging:
         with staging.open("wb") as file:
             yield file
             flush(file)
-        staging.replace(target.resolve())
+        staging.replace(real_path(target))
 
 
 @contextmanager
 def new_folder(target: Path, inputs: Collection[Path]) -> Iterator[Path]:
     """Replaces whatever folder is there: the caller has made sure that it may."""
     _refuse_inputs(target, inputs)
-    real = target.resolve()
+    real = real_path(target)
     with _staged(real, target) as staging:
         staging.mkdir()
         yield staging

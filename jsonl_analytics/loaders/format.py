@@ -28,6 +28,8 @@ class Column(NamedTuple):
     """Users' own words, which an output for sharing leaves out."""
     is_identity: bool = False
     """Names a person. An output for sharing keeps who is the same as whom, and no more."""
+    is_optional: bool = False
+    """A user's frame may lack it, as frames of an earlier release do."""
 
 
 def text(description: str) -> Column:
@@ -136,6 +138,10 @@ class Format:
     `issues` holds any that the ledger does not."""
     reconcile: Callable[[Parts, Mapping[str, str]], Findings]
     """Rules that span rows. Also gets the assets that came with the logs: path inside, full name."""
+    is_typical: Callable[[Row], bool] = lambda _: True
+    """Whether a record with the right keys has values that fit too. Other logs may have the same keys."""
+    as_records: Callable[[Part], Iterator[tuple[int, Row]]] | None = None
+    """The accepted records again, by number, for a format whose `reconcile` can reject a stored one."""
     restore: Callable[[Part], Frames] = lambda _: {}
     """Works out the tables for our own use from those of an export."""
     asset_ids: Callable[[Frames], Collection[str]] | None = None

@@ -14,9 +14,11 @@ from jsonl_analytics.loaders.format import (
     Findings,
     Format,
     Frames,
+    Part,
     Parts,
     Table,
     checker,
+    eager,
     finding,
     gather,
     has_most,
@@ -26,7 +28,7 @@ from jsonl_analytics.loaders.format import (
 from jsonl_analytics.loaders.lean_labels import CATEGORIES, CATEGORY_OF_TAG, SOURCES, VERDICTS, mend
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.ledger import Ledger
-from jsonl_analytics.validation.rows import Row, Rules
+from jsonl_analytics.validation.rows import Row, Rules, decode_json
 
 ID = Column(STRING, "The problem's identifier.")
 POSITION = Column(INT, "Index in its list, from 0.")
@@ -110,6 +112,19 @@ def _reconcile(parts: Parts, _assets: Mapping[str, str]) -> Findings:
     )
 
 
+def _as_records(part: Part) -> Iterator[tuple[int, Row]]:
+    lists = {
+        "error_secondary": part["secondary_categories"].select("record", item="category"),
+        "error_tags": part["tags"].filter(kind="detail").select("record", item="tag"),
+        "meta_tags": part["tags"].filter(kind="meta").select("record", item="tag"),
+    }
+    items = {key: dict(eager(rows).group_by("record").agg("item").rows()) for key, rows in lists.items()}
+    for problem in eager(part["problems"]).iter_rows(named=True):
+        row = {key: problem[key] for key in _FIELDS}
+        row |= {key: items[key].get(problem["record"], []) for key in lists}
+        yield problem["record"], row | decode_json(problem["extra"] or "{}")
+
+
 def _is_record(row: Row) -> bool:
     return has_most(row, _FIELDS) and "verdict" not in row and "Verdict" not in row
 
@@ -121,5 +136,6 @@ FORMAT = Format(
     tables={"problems": PROBLEMS, "secondary_categories": SECONDARY, "tags": TAGS},
     load=_load,
     reconcile=_reconcile,
+    as_records=_as_records,
     holds_gil=True,
 )

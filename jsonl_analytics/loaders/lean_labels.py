@@ -29,11 +29,15 @@ def _letters(label: str) -> str:
     return re.sub(r"[\s_/-]", "", label).lower()
 
 
+def known_label(label: str, known: Iterable[str]) -> str | None:
+    """The one that differs from `label` at most in case, spaces or hyphens."""
+    letters = _letters(label)
+    return next((option for option in known if _letters(option) == letters), None)
+
+
 def mend(holder: Any, key: str | int, known: Iterable[str], field: str) -> Iterator[Fault]:
-    """Replace `holder[key]` if only case, spaces or hyphens keep it from a known label."""
+    """Replace `holder[key]` with the known label that it stands for."""
     label = holder[key]
-    if isinstance(label, str) and label not in known:
-        letters = _letters(label)
-        if mended := next((option for option in known if _letters(option) == letters), None):
-            holder[key] = mended
-            yield Fault("mended_label", field, f'{quote(label)} was read as "{mended}"')
+    if isinstance(label, str) and label not in known and (mended := known_label(label, known)):
+        holder[key] = mended
+        yield Fault("mended_label", field, f'{quote(label)} was read as "{mended}"')

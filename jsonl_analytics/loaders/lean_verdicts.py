@@ -23,7 +23,7 @@ from jsonl_analytics.loaders.format import (
     text,
 )
 from jsonl_analytics.loaders.lean import ID, POSITION
-from jsonl_analytics.loaders.lean_labels import CATEGORIES, VERDICTS, mend
+from jsonl_analytics.loaders.lean_labels import CATEGORIES, VERDICTS, known_label, mend
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import Row, Rules
@@ -114,6 +114,16 @@ def _reconcile(parts: Parts, _assets: Mapping[str, str]) -> Findings:
     )
 
 
+def _is_typical(row: Row) -> bool:
+    """Any test result has an id and a verdict."""
+    verdict, category = row.get("verdict", row.get("Verdict")), row.get("category")
+    return (
+        (isinstance(verdict, str) and verdict.strip(" \t\r\n*_.").upper() in VERDICTS)
+        or (isinstance(category, str) and known_label(category, CATEGORIES) is not None)
+        or not row.keys().isdisjoint(("DetailTags", "detail_tags", "NeedsReview"))
+    )
+
+
 FORMAT = Format(
     name="lean-verdicts",
     title="Lean verdicts",
@@ -125,6 +135,7 @@ FORMAT = Format(
     tables={"verdicts": VERDICT_TABLE, "verdict_tags": VERDICT_TAGS},
     load=_load,
     reconcile=_reconcile,
+    is_typical=_is_typical,
     name_column="judge",
     holds_gil=True,
 )

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from jsonl_analytics.analysis.gates import Gate
 from jsonl_analytics.reporting.model import Document, Entry, Quality, Table
 from jsonl_analytics.version import __version__
 
@@ -54,6 +55,8 @@ def _entry(entry: Entry) -> dict[str, Any]:
 
 
 def document(report: Document) -> dict[str, Any]:
+    if report.kind == "validation":
+        return dict(_plain(_validation(report)))
     entries = [_entry(entry) for section in report.sections for entry in section.entries]
     if report.kind == "datasets":
         body: dict[str, Any] = {"datasets": entries}
@@ -70,14 +73,21 @@ def document(report: Document) -> dict[str, Any]:
         "inputs": report.inputs,
     }
     body |= {"skipped_files": report.skipped, "settings": report.settings, "version": __version__}
+    if report.kind == "comparison":
+        body |= _outcome(report.gate)
     return dict(_plain(body))
 
 
-def validation(found: Sequence[Quality], issues: pl.DataFrame, skipped: dict[str, str]) -> dict[str, Any]:
-    return dict(
-        _plain(
-            {"datasets": [_counts(quality) for quality in found], "issues": issues, "skipped_files": skipped}
-        )
+def _outcome(gate: Gate | None) -> dict[str, Any]:
+    if gate is None:
+        return {"passed": None, "reasons": []}
+    return {"passed": not gate.reasons, "reasons": gate.reasons}
+
+
+def _validation(report: Document) -> dict[str, Any]:
+    datasets = [_counts(quality) for section in report.sections for quality in section.quality]
+    return {"datasets": datasets, "issues": report.issues, "skipped_files": report.skipped} | _outcome(
+        report.gate
     )
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from jsonl_analytics.analysis.glossary import TERMS
 from jsonl_analytics.reporting.model import Document, Entry, Quality, Section, Table
 from jsonl_analytics.version import __version__
+from jsonl_analytics.wording import counted
 
 NOTHING = "–"
 LONGEST_CELL = 300
@@ -36,10 +37,6 @@ def visible(text: str) -> str:
 
 def shortened(text: str, length: int) -> str:
     return visible(text if len(text) <= length else text[: length - 1] + "…")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def label_of(name: str) -> str:

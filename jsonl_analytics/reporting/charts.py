@@ -13,7 +13,12 @@ from jsonl_analytics.reporting.model import Chart
 WIDTH = 400
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#000000"]
-_VERDICTS = {"better": "#0072b2", "worse": "#d55e00", "no clear difference": "#777777"}
+_VERDICTS = {
+    "better": "#0072b2",
+    "worse": "#d55e00",
+    "no clear difference": "#777777",
+    "too few to tell": "#b3b3b3",
+}
 _INK = "#333333"
 
 

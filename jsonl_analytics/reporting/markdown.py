@@ -34,7 +34,8 @@ def _table(grid: Grid) -> Iterator[str]:
 
 def _section(section: Section) -> Iterator[str]:
     yield f"## {_text(section.title)}"
-    yield from _table(cells.headline(section))
+    if section.entries or section.lead:
+        yield from _table(cells.headline(section))
     yield from map(_text, section.notes)
     yield "### Data quality"
     for quality in section.quality:
@@ -51,6 +52,7 @@ def _section(section: Section) -> Iterator[str]:
 def document(report: Document) -> str:
     blocks = [
         f"# {_text(report.title)}",
+        *([f"**{_text(report.gate.sentence)}**"] if report.gate else []),
         *(block for section in report.sections for block in _section(section)),
     ]
     facts = [f"- {name}: {_text(value)}" for name, value in cells.provenance(report)]

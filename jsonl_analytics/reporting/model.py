@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from jsonl_analytics.analysis.gates import Gate
 from jsonl_analytics.analysis.grouping import By
 
 
@@ -48,12 +49,18 @@ class Chart:
     """Where to draw a line across an interval chart."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Passages:
     title: str
-    tokens: Callable[[], pl.DataFrame]
+    find: Callable[[], pl.DataFrame]
     """Takes passes over the log, so only an output that shows them asks."""
     score_label: str
+    _tokens: pl.DataFrame | None = None
+
+    def tokens(self) -> pl.DataFrame:
+        if self._tokens is None:
+            self._tokens = self.find()
+        return self._tokens
 
 
 @dataclass(frozen=True)
@@ -113,8 +120,11 @@ class Section:
 @dataclass
 class Document:
     title: str
-    kind: Literal["datasets", "judges", "comparison"]
+    kind: Literal["datasets", "judges", "comparison", "validation"]
     sections: list[Section]
     inputs: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    gate: Gate | None = None
+    issues: pl.DataFrame | None = None
+    """The first of them, in a validation."""

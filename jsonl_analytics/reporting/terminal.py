@@ -66,13 +66,13 @@ def table(grid: Grid) -> Iterator[RenderableType]:
     yield Text()
 
 
-def quality(found: Sequence[Quality], most_examples: int) -> Iterator[RenderableType]:
+def quality(found: Sequence[Quality], most_examples: int | None) -> Iterator[RenderableType]:
     for own in found:
         yield Text(cells.quality_line(own), "bold" if own.rejected else "", no_wrap=True)
         if own.codes.height:
             yield Text()
             yield from table(cells.code_grid(own))
-            lines = cells.issue_lines(own.examples.head(most_examples))
+            lines = cells.issue_lines(own.examples.slice(0, most_examples))
             for place, severity, code, cause in lines:
                 yield Text.assemble(
                     f"{place}  ", (severity, _VERDICTS.get(severity, "")), f"  {code}  {cause}", no_wrap=True
@@ -97,8 +97,14 @@ def _section(section: Section, width: int) -> Iterator[RenderableType]:
 
 
 def document(report: Document, out: Console) -> str:
-    text = rendered((item for section in report.sections for item in _section(section, out.width)), out)
-    return "".join(line.rstrip(" ") + "\n" for line in text.replace("\xa0", " ").splitlines())
+    if report.kind == "validation":
+        items = quality(report.sections[0].quality, None)
+    else:
+        items = (item for section in report.sections for item in _section(section, out.width))
+    lines = rendered(items, out).replace("\xa0", " ").splitlines()
+    if report.gate:
+        lines += ["", cells.visible(report.gate.sentence)]
+    return "".join(line.rstrip(" ") + "\n" for line in lines)
 
 
 def shown(tokens: pl.DataFrame, score_label: str, out: Console) -> str:

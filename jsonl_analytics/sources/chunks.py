@@ -1,6 +1,5 @@
 """Cuts a stream into chunks that hold whole records, so that each can be read on its own."""
 
-import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from jsonl_analytics.sources.streams import Blocks
 CHUNK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 16
 MAX_RECORD_BYTES = 256 << 20
+MAX_GAP_BYTES = 1 << 20
 
 _LONE_CR = re.compile(rb"\r(?!\r?\n)")
 _BETWEEN_OBJECTS = re.compile(rb"\}[ \t,]*\{")
@@ -24,19 +24,18 @@ _decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 class Chunk:
     data: bytes
     style: Style
-    oversized_lines: int | None = None
-    """Set where the chunk stands in for one record over the limit: the line ends that it held."""
+    dropped_line_ends: int = 0
+    """Of text that the chunk stands in for and does not hold: blank lines, or a record over the limit."""
+    is_oversized: bool = False
 
 
 def with_lf(data: bytes) -> bytes:
     """Turn CR line ends into LF, keeping every offset. The CR of a CRLF stays, as white space."""
-    return _LONE_CR.sub(b"\n", data) if b"\r" in data else data
-
-
-def split_lines(text: bytes) -> list[bytes]:
-    """As `text.split(b"\\n")`, which is several times slower on long lines."""
-    lines = [line.removesuffix(b"\n") for line in io.BytesIO(text)]
-    return lines if text and not text.endswith(b"\n") else [*lines, b""]
+    if b"\r" not in data or data.count(b"\r") == data.count(b"\r\n"):
+        return data
+    if b"\n" not in data:
+        return data.replace(b"\r", b"\n")
+    return _LONE_CR.sub(b"\n", data)
 
 
 def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -> Iterator[Chunk]:
@@ -51,20 +50,34 @@ def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -
         # The usual cut is in the last piece, and then the chunk is copied only once.
         if not (end := _last_record_line(piece, style)):
             held = [piece := b"".join(held)]
-            end = _last_record_line(piece, style) or _last_scanned_record(piece, style, is_record)
+            end = (
+                _last_record_line(piece, style)
+                or _last_line_of_a_gap(piece)
+                or _last_scanned_record(piece, style, is_record)
+            )
         if end:
             held[-1], piece = piece[:end], piece[end:]
-            yield Chunk(b"".join(held), style)
+            yield _chunk(b"".join(held), style)
         elif length > MAX_RECORD_BYTES + HEAD_BYTES:
             lines, piece = _skip_record(held.pop(), pieces, style)
-            yield Chunk(b"", style, lines)
+            yield Chunk(b"", style, lines, is_oversized=True)
         else:
             # Doubling keeps the search through one long record linear.
             wanted = min(2 * length, MAX_RECORD_BYTES + HEAD_BYTES + 1)
             continue
         held, length, wanted = [piece], len(piece), size
     if length:
-        yield Chunk(b"".join(held), style)
+        yield _chunk(b"".join(held), style)
+
+
+def _chunk(data: bytes, style: Style) -> Chunk:
+    if _is_blank(data):
+        return Chunk(b"", style, with_lf(data).count(b"\n"))
+    return Chunk(data, style)
+
+
+def _is_blank(data: bytes) -> bool:
+    return not data.lstrip(b" \t\r\n") if data[:1].isspace() else not data
 
 
 def record_line(style: Style) -> re.Pattern[bytes]:
@@ -73,10 +86,21 @@ def record_line(style: Style) -> re.Pattern[bytes]:
 
 
 def _last_record_line(buffer: bytes, style: Style) -> int:
-    for start in (max(len(buffer) - 4096, 0), 0):
-        if ends := [match.start() + 1 for match in record_line(style).finditer(with_lf(buffer[start:]))]:
-            return start + ends[-1]
+    end = buffer.rfind(b"{") + 1
+    for start in (max(end - 4096, 0), 0):
+        if starts := [match.start() + 1 for match in record_line(style).finditer(with_lf(buffer[start:end]))]:
+            return start + starts[-1]
     return 0
+
+
+def _last_line_of_a_gap(buffer: bytes) -> int:
+    """Where to cut a buffer that ends in more blank lines than a record may hold."""
+    tail = buffer[-MAX_GAP_BYTES:]
+    if len(tail) < MAX_GAP_BYTES or not _is_blank(tail):
+        return 0
+    # What follows the buffer decides whether a CR in its last two bytes ends a line.
+    end = with_lf(tail).rfind(b"\n", 0, -2) + 1
+    return len(buffer) - len(tail) + end if end else 0
 
 
 def array_elements(line: bytes) -> list[msgspec.Raw] | None:
@@ -92,8 +116,9 @@ def array_elements(line: bytes) -> list[msgspec.Raw] | None:
 
 def _last_scanned_record(buffer: bytes, style: Style, is_record: IsRecord) -> int:
     """For a one-line array, or a long stretch that is not JSON."""
-    if blank := re.match(rb"[ \t\r\n]*\n", buffer):
-        return blank.end()
+    blank = len(buffer) - len(buffer.lstrip(b" \t\r\n"))
+    if end := buffer.rfind(b"\n", 0, blank) + 1:
+        return end
     if b"\n" not in buffer and b"\r" not in buffer and not _BETWEEN_OBJECTS.search(buffer):
         return 0
     joints = [

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -9,6 +10,11 @@ from pathlib import Path, PurePath
 from jsonl_analytics.errors import InputError
 
 STDIN = "-"
+
+# Rotation adds a number or a date to a name, and compression an ending of its own.
+_AFTER_THE_NAME = r"(?:[.-]\d+|\.(?:gz|gzip|bz2|xz|zst|zstd))*$"
+_LOG_NAME = re.compile(r"\.(?:jsonl|ndjson|jsonlines)" + _AFTER_THE_NAME, re.IGNORECASE)
+_ARCHIVE_NAME = re.compile(r"\.(?:zip|tar|tgz|tbz2|txz|tzst)" + _AFTER_THE_NAME, re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,14 @@ def is_litter(path: PurePath) -> bool:
     return hidden or path.name.lower().partition(".")[0] == "readme"
 
 
+def is_named_as_log(name: str) -> bool:
+    return _LOG_NAME.search(name) is not None
+
+
+def is_named_as_archive(name: str) -> bool:
+    return _ARCHIVE_NAME.search(name) is not None
+
+
 def printable_name(name: str) -> str:
     """File names are bytes, and need not be valid UTF-8."""
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
@@ -44,10 +58,15 @@ def expand(paths: Iterable[str | os.PathLike[str]], is_whole: Callable[[Path], b
     for path in (os.fspath(path) for path in paths):
         try:
             for item in _expand(path, is_whole):
-                found.setdefault(item.path and item.path.resolve(), item)
+                found.setdefault(item.path and real_path(item.path), item)
         except OSError as error:
             raise InputError(f"{error.filename or path}: {reason(error)}") from None
     return list(found.values())
+
+
+def real_path(path: Path) -> Path:
+    """As `resolve`, which raises on a link that leads back to itself."""
+    return Path(os.path.realpath(path))
 
 
 def reason(error: OSError) -> str:
@@ -59,12 +78,13 @@ def _expand(given: str, is_whole: Callable[[Path], bool]) -> Iterator[Input]:
         yield Input(None, "stdin")
         return
     path = Path(given) if os.path.lexists(given) else Path(os.path.expanduser(given))  # noqa: PTH111
-    if given and path.exists():
+    if given and os.path.lexists(path):
+        path.stat()  # Says what is wrong with a link that leads nowhere.
         matches, named = [path], True
     else:
         # pathlib cannot match an absolute pattern.
         matches = sorted(map(Path, glob.glob(str(path), recursive=True))) if given else []  # noqa: PTH207
-        matches, named = [m for m in matches if m.exists() and not is_litter(PurePath(m.name))], False
+        matches, named = [m for m in matches if not is_litter(PurePath(m.name))], False
     if not matches:
         raise InputError(f"{given}: " + ("no file matches" if "*" in given else "no such file or folder"))
     for match in matches:

@@ -50,7 +50,7 @@ class Range:
         for at in range(start, end, HEAD_BYTES):
             file.seek(at)
             window = file.read(min(HEAD_BYTES + self.style.indent + 1, self.file_size - at))
-            match = record_line(self.style).search(with_lf(window))
+            match = record_line(self.style).search(with_lf(window)) if b"{" in window else None
             if match and at + match.start() < end:
                 return at + match.start() + 1
         return None

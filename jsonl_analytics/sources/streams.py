@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import itertools
+import json
 import lzma
 import re
 import sys
@@ -135,17 +136,12 @@ def _inflate(stream: Stream, kind: str, name: str) -> Blocks:
         raise EOFError
 
 
-# JSON starts with ASCII, so the zeros give the encoding away even without a byte order mark.
-_WIDE_ENCODINGS = {
-    "utf-32-le": rb"\xff\xfe\0\0|(?:[\t-~]\0\0\0){2}",
-    "utf-32-be": rb"\0\0\xfe\xff|(?:\0\0\0[\t-~]){2}",
-    "utf-16-le": rb"\xff\xfe|(?:[\t-~]\0){2}",
-    "utf-16-be": rb"\xfe\xff|(?:\0[\t-~]){2}",
-}
-
-
 def wide_encoding_of(head: bytes) -> str | None:
-    return next((name for name, mark in _WIDE_ENCODINGS.items() if re.match(mark, head)), None)
+    encoding = json.detect_encoding(head)
+    # A log that was truncated under its writer starts with zeros, which are no sign of UTF-32.
+    if encoding.startswith("utf-8") or head.startswith(b"\0\0\0\0"):
+        return None
+    return encoding
 
 
 def as_utf8(stream: Stream) -> Stream:

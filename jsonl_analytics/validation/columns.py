@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from jsonl_analytics.sources import chunks
+from jsonl_analytics.sources.lines import has_mostly_short_lines
 from jsonl_analytics.validation import decode
 from jsonl_analytics.validation.decode import Columns
 from jsonl_analytics.validation.layouts import Layout
@@ -18,6 +19,10 @@ _LONGEST_PROVEN_LINE = 1 << 20
 
 def columns(ledger: Ledger) -> Columns:
     """The accepted records, with their scalars in order. Every frame has `record` and `line`."""
+    if has_mostly_short_lines(ledger.text):
+        accepted = list(ledger.rows())
+        places = [(record, line) for record, line, _ in accepted]
+        return decode.from_rows([row for _, _, row in accepted], places, ledger.rules)
     elements = (
         chunks.array_elements(line := ledger.text.removesuffix(b"\n")) if _is_one_line(ledger.text) else None
     )

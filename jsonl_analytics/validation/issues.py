@@ -15,6 +15,7 @@ ERRORS = {
     "too_deep": "the record is nested beyond the limit",
     "cut_file": "the file ends early",
     "nested_archive": "an archive within an archive is not read",
+    "unreadable_log": "a file named as a log or an archive holds no JSON records",
     "missing_field": "a required field is absent",
     "wrong_type": "a value has the wrong type",
     "not_finite": "NaN or an infinity stands where null is not allowed",
@@ -27,8 +28,9 @@ ERRORS = {
     "repeated_id": "an earlier problem has this id",
     "no_body": "the row has neither request nor response",
 }
-FILE_ERRORS = ("cut_file", "nested_archive")
+FILE_ERRORS = ("cut_file", "nested_archive", "unreadable_log")
 WARNINGS = {
+    "skipped_log": "a file named as a log is empty or of no known format",
     "lone_surrogate": "half a surrogate pair was replaced by U+FFFD",
     "non_finite_as_null": "NaN or an infinity was read as null",
     "positive_logp": "a log probability is above zero",
@@ -45,10 +47,17 @@ WARNINGS = {
     "missing_date": "the row has no date",
     "unreadable_date": "the date is ambiguous or unreadable",
     "unusable_count": "a usage count is not a whole number from zero up",
+    "missing_response": "the row has no response",
+    "unknown_response": "the response fits no known shape",
     "broken_stream": "an event of a streamed response is not JSON",
     "repeated_request": "an earlier row has the same date, request and response",
     "missing_asset": "a mapped file is not among the extract's assets",
 }
+NULLING_WARNINGS = (
+    *("non_finite_as_null", "unreadable_verdict", "unusable_value", "unreadable_date", "unusable_count"),
+    *("missing_response", "unknown_response", "broken_stream"),
+)
+"""Those that leave a null in place of a value, and so change the numbers."""
 
 SCHEMA = pl.Schema(
     {"line": pl.Int64, "code": pl.String, "field": pl.String, "message": pl.String, "record": pl.Int64}

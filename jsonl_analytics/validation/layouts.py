@@ -23,6 +23,8 @@ _NESTED_STRING = rf'"(?:[^"\\\]\x00-\x1f]|{_ESCAPE}|\]+(?:[^"\\\],\x00-\x1f]|{_E
 # Fifteen digits are exact in a float, and a two-digit exponent cannot overflow.
 _DIGITS = "(?:0|[1-9][0-9]{0,14})"
 _MAGNITUDE = rf"{_DIGITS}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{{1,2}})?"
+_MOST_KEYS = 64
+_WIDE_SPACING = re.compile(r"[ \t,]{64}")
 _NOTHING = r"[^\s\S]"
 _ANY_SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 _HANDLED = {"type", "items", "minimum", "maximum", "minItems", "maxItems", "uniqueItems", "title"}
@@ -59,6 +61,9 @@ class Layout:
         if not set(needed) <= row.keys():
             return None
         bare = re.sub(r'"(?:[^"\\]|\\.)*+"', '""', line)
+        # Beyond these, the searches below take quadratic time and the pattern outgrows its engine.
+        if len(row) > _MOST_KEYS or _WIDE_SPACING.search(bare):
+            return None
         separator = _first(r'([ \t]*,[ \t]*)""[ \t]*:', bare, ",")
         return cls(
             keys=tuple(row),
@@ -66,7 +71,7 @@ class Layout:
             colon=_first(r'"([ \t]*:[ \t]*)', bare, ":"),
             separator=separator,
             ending=_first(r"([ \t]*\}[ \t,]*)$", bare, "}"),
-            comma=_first(r"\[[^:]*?(,[ \t]*)", bare, separator.lstrip()),
+            comma=_first(r"\[[^:,\[]*+(,[ \t]*)", bare, separator.lstrip()),
             padding=_first(r"\[([ \t]*)", bare, ""),
         )
 

@@ -1,11 +1,11 @@
 """Accounts for every record of a chunk: its number, its line, its issues and its source text."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import accumulate
 
 import polars as pl
 
-from jsonl_analytics.sources.chunks import Chunk, split_lines, with_lf
+from jsonl_analytics.sources.chunks import Chunk, with_lf
+from jsonl_analytics.sources.lines import after_lines, numbered_lines
 from jsonl_analytics.validation.issues import Fault, issue_frame
 from jsonl_analytics.validation.rows import Finder, Found, Row, Rules, judge
 
@@ -20,16 +20,15 @@ class Ledger:
         self.finder = Finder(chunk, rules.is_record)
         self.records = 0
         self.is_one_line = False
-        self.line_ends = chunk.oversized_lines or 0
+        self.line_ends = chunk.dropped_line_ends
         self.rejected: list[int] = []
         self._issues: list[tuple[int, str, str | None, str, int]] = []
         self._sources: dict[int, tuple[int, bytes]] = {}
 
     def rows(self) -> Iterator[tuple[int, int, Row]]:
         """Record number, line and value of each accepted record, all by the general path."""
-        lines = split_lines(self.text)
-        self.line_ends += len(lines) - 1
-        for record, found in enumerate(self.finder.find(enumerate(lines))):
+        self.line_ends += self.text.count(b"\n")
+        for record, found in enumerate(self.finder.find(numbered_lines(self.text, self.chunk.style))):
             self.records += 1
             if (row := self.enter(record, found)) is not None:
                 yield record, found.line, row
@@ -52,17 +51,20 @@ class Ledger:
 
     def source_text(self, records: Collection[int]) -> Iterator[tuple[int, int, bytes]]:
         """Each record's line and original bytes: whole lines, unless it shares them with another record."""
-        starts = [0]
-        starts += accumulate(len(text) + 1 for text in split_lines(self.text))
+        start, start_line = 0, 0
         for record in sorted(records):
             line, raw = self._sources[record]
-            last = line + raw.count(b"\n")
-            before, after = self._sources.get(record - 1), self._sources.get(record + 1)
-            shared = (before and before[0] + before[1].count(b"\n") == line) or (after and after[0] == last)
-            yield (
-                record,
-                line,
-                raw + b"\n"
-                if shared or self.is_one_line
-                else self.chunk.data[starts[line] : starts[last + 1]],
-            )
+            if self.is_one_line or self._shares_a_line(record):
+                yield record, line, raw + b"\n"
+                continue
+            start, start_line = after_lines(self.text, start, line - start_line), line
+            yield record, line, self.chunk.data[start : after_lines(self.text, start, raw.count(b"\n") + 1)]
+
+    def _shares_a_line(self, record: int) -> bool:
+        def ends_where_the_next_starts(first: int) -> bool:
+            if first not in self._sources or first + 1 not in self._sources:
+                return False
+            line, raw = self._sources[first]
+            return line + raw.count(b"\n") == self._sources[first + 1][0]
+
+        return ends_where_the_next_starts(record - 1) or ends_where_the_next_starts(record)

@@ -54,7 +54,7 @@ class Finder:
         self._is_record = is_record
 
     def find(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Found]:
-        if self._chunk.oversized_lines is not None:
+        if self._chunk.is_oversized:
             yield Found(0, b"", _too_large(" The rest of its line is skipped with it"), False)
         reach = self._chunk.style.indent + 1
         held: list[bytes] = []

@@ -154,7 +154,8 @@ def differences(answers: Answers, view: str | None = None) -> pl.DataFrame:
         ("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT
     )
     frame = pl.DataFrame(rows, schema=schema, orient="row")
-    return frame.with_columns(verdict=intervals.verdict(pl.col("difference"), pl.col("p_value")))
+    problems = pl.lit(len(entrants[0][2]["f1"]) - 1 if entrants else 0)
+    return frame.with_columns(verdict=intervals.verdict(pl.col("difference"), pl.col("p_value"), problems))
 
 
 def disagreements(answers: Answers, view: str | None = None) -> pl.DataFrame:

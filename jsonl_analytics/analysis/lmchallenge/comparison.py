@@ -1,6 +1,7 @@
 """Is the candidate better than the baseline? Paired differences, and where they arose."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jsonl_analytics.analysis.lmchallenge.definitions import (
     ALIASES,
     CHALLENGES,
     CLUSTER,
+    LESS_IS_BETTER,
     RATIOS,
 )
 from jsonl_analytics.analysis.lmchallenge.pairing import Pairing, Pairs
@@ -33,6 +35,8 @@ _SCHEMA = pl.Schema(
 class Comparison(NamedTuple):
     metrics: pl.DataFrame
     changes: list[pl.DataFrame]
+    dropped: Counter[str]
+    """By challenge, the tokens that carry it in the baseline and not in the candidate."""
 
 
 def _paired_values(pairs: Pairs, metrics: Sequence[str]) -> pl.DataFrame:
@@ -74,6 +78,14 @@ def _bucket_sums(groupings: list[Keys], pairs: Pairs) -> list[pl.DataFrame]:
     return [cells, *(_summed(eager(keys.added_to(rows.lazy())), keys.names, leads) for keys in groupings)]
 
 
+def _dropped(pairs: Pairs) -> Counter[str]:
+    dropped = Counter[str]()
+    for name, challenge in CHALLENGES.items():
+        old, new = (side.select(challenge.carried & pl.col("selected")).to_series() for side in pairs)
+        dropped[name] = int((old & ~new).sum())
+    return dropped
+
+
 def compare(
     pairing: Pairing, changes_by: Sequence[By] = (), also: Callable[[Pairs], Any] = lambda _: None
 ) -> tuple[Comparison, list[Any]]:
@@ -82,10 +94,11 @@ def compare(
     if not all(expression.meta.is_row_separable() for keys in groupings for expression in keys.expressions):
         raise UsageError("a comparison groups by expressions that look at one row at a time")
     clusters, totals = Clusters(["_pair"]), [sums.Total(keys.names) for keys in groupings]
-    others = []
-    for (messages, *frames), other in pairing.map(
-        lambda pairs: (_bucket_sums(groupings, pairs), also(pairs))
+    others, dropped = [], Counter[str]()
+    for (messages, *frames), dropped_here, other in pairing.map(
+        lambda pairs: (_bucket_sums(groupings, pairs), _dropped(pairs), also(pairs))
     ):
+        dropped += dropped_here
         others.append(other)
         clusters.add(messages)
         for total, frame in zip(totals, frames, strict=True):
@@ -94,7 +107,7 @@ def compare(
     changes = [
         keys.labelled(_changes(frame, keys.names)) for keys, frame in zip(groupings, grouped, strict=True)
     ]
-    return Comparison(_differences(clusters), changes), others
+    return Comparison(_differences(clusters), changes, dropped), others
 
 
 def _parts(metric: str) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
@@ -125,12 +138,11 @@ def _differences(clusters: Clusters) -> pl.DataFrame:
         rows.append({"metric": name} | row)
         if name == "entropy":
             rows.append(_perplexity(rows[-1]))
-    less_is_better = pl.col("metric").is_in(
-        ["perplexity", *(n for n, ratio in RATIOS.items() if ratio.scale < 0)]
-    )
-    gain = pl.when(less_is_better).then(-pl.col("difference")).otherwise("difference")
-    frame = pl.DataFrame(rows, schema=_SCHEMA)
-    return frame.insert_column(7, intervals.verdict(gain, pl.col("p_value")).alias("verdict"))
+    gain = pl.when(pl.col("metric").is_in(LESS_IS_BETTER)).then(-pl.col("difference")).otherwise("difference")
+    verdict = intervals.verdict(gain, pl.col("p_value"), pl.col("clusters"))
+    # Perplexity may overflow, and entropy, whose test it shares, is the row above it.
+    verdict = pl.when(metric="perplexity").then(verdict.shift()).otherwise(verdict)
+    return pl.DataFrame(rows, schema=_SCHEMA).insert_column(7, verdict.alias("verdict"))
 
 
 def _perplexity(entropy: dict[str, Any]) -> dict[str, Any]:

@@ -119,3 +119,5 @@ RATIOS = {
 }
 ESTIMATES = [name for ratio in RATIOS for name in ([ratio, "perplexity"] if ratio == "entropy" else [ratio])]
 """The metrics that have an interval."""
+LESS_IS_BETTER = ("entropy", "perplexity", "bits_per_character")
+ON_LOGP = ("mean_logp", *LESS_IS_BETTER)

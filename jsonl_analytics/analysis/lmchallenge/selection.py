@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from jsonl_analytics.analysis import sums
 from jsonl_analytics.engine.corpus import Corpus, Overlay
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.format import Part, eager
+from jsonl_analytics.loaders.format import Part, detached, eager
 from jsonl_analytics.loaders.lmchallenge import COMPLETION_CHOICES, with_completions
 
 # \p{Emoji} would match digits too. A keycap is a digit and U+20E3.
@@ -28,16 +29,14 @@ class _Pattern(NamedTuple):
     expression: str
     negated: bool = False
 
-    def matches(self, values: pl.Series) -> pl.Series:
+    def matching(self, distinct: pl.Series) -> pl.Series:
         import regex  # Polars has no lookarounds or backreferences.
 
         compiled = regex.compile(self.expression)
         test = compiled.search if self.column == "target" else compiled.fullmatch
-        distinct = values.unique()
-        wanted = distinct.filter(
+        return distinct.filter(
             pl.Series([bool(test(str(v))) != self.negated for v in distinct], dtype=pl.Boolean)
         )
-        return values.is_in(wanted.implode(), nulls_equal=True)
 
 
 def _parse(given: str) -> _Pattern:
@@ -64,18 +63,25 @@ def check_patterns(patterns: Sequence[str]) -> None:
         _parse(pattern)
 
 
-def _selected(patterns: list[_Pattern], part: Part) -> pl.LazyFrame:
-    tokens = part["tokens"]
-    rows = eager(tokens.select("selected", *{pattern.column for pattern in patterns}))
-    selected = rows["selected"]
-    for pattern in patterns:
-        selected = selected & pattern.matches(rows[pattern.column])
-    return tokens.with_columns(selected=selected)
+def _distinct(corpus: Corpus, column: str) -> pl.Series:
+    found = sums.Total([column])
+    for values in corpus.map(lambda part: detached(eager(part["tokens"].select(pl.col(column).unique())))):
+        found.add(values)
+    return found.result()[column]
+
+
+def _selected(run: str, wanted: list[pl.Series], part: Part) -> pl.LazyFrame:
+    if part.name != run:
+        return part["tokens"]
+    matches = (pl.col(values.name).is_in(values.implode(), nulls_equal=True) for values in wanted)
+    return part["tokens"].with_columns(selected=pl.all_horizontal("selected", *matches))
 
 
 def select(corpus: Corpus, patterns: Sequence[str]) -> Corpus:
-    """Unselect the tokens that do not match every pattern. No row is removed."""
-    view = partial(Overlay, tables={"tokens": partial(_selected, [_parse(p) for p in patterns])})
+    """Unselect the tokens of a run that do not match every pattern. No row is removed."""
+    # Matched here and not on the workers, as Ctrl-C can stop a slow pattern only in the main thread.
+    wanted = [pattern.matching(_distinct(corpus, pattern.column)) for pattern in map(_parse, patterns)]
+    view = partial(Overlay, tables={"tokens": partial(_selected, corpus.name, wanted)})
     corpus = corpus.with_view(view)
     if corpus.counts.accepted and not any(
         corpus.map(lambda part: eager(part["tokens"].select("selected"))["selected"].any())

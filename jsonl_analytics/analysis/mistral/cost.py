@@ -4,11 +4,26 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from jsonl_analytics.loaders.format import FLOAT
-from jsonl_analytics.loaders.prices import RATES
+from jsonl_analytics.loaders.format import FLOAT, TIME
+from jsonl_analytics.loaders.prices.headings import RATES
+from jsonl_analytics.loaders.prices.table import STANDARD_TIERS
 
 _ALWAYS = datetime(1, 1, 2, tzinfo=UTC)
 _WITHOUT_OUTPUT = ("embeddings", "moderation", "classification")
+
+_has_usage = pl.any_horizontal(
+    pl.col("prompt_tokens", "completion_tokens", "total_tokens", "pages").is_not_null()
+)
+_has_audio = (pl.col("audio_tokens") > 0) | (pl.col("audio_seconds") > 0)
+_named_tier = pl.col("service_tier").str.strip_chars().str.to_lowercase()
+
+MODEL = pl.coalesce("model", "request_model", "response_model")
+TIER = pl.when(~_named_tier.is_in(STANDARD_TIERS)).then(_named_tier)
+"""Null for the standard one."""
+NEEDS_A_PRICE = _has_usage | ~pl.col("failed")
+IS_PARTLY_PRICED = pl.col("cost").is_not_null() & (
+    _has_audio | (pl.col("connector_tokens") > 0) | pl.col("uses_extras")
+)
 
 
 def _charge(amount: pl.Expr, rate: pl.Expr) -> pl.Expr:
@@ -17,23 +32,29 @@ def _charge(amount: pl.Expr, rate: pl.Expr) -> pl.Expr:
 
 
 def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFrame:
-    """Adds `cost`: null, and never zero, where a count or a rate that it needs is unknown."""
+    """Adds `cost`: null, and never zero, where a count or a rate that it needs is unknown.
+
+    Also adds `lacks_cached_rate`, where cached tokens are charged in full.
+    """
     if prices is None:
-        return requests.with_columns(cost=pl.lit(None, FLOAT))
-    periods = prices.sort("start", nulls_last=False).select(
+        return requests.with_columns(cost=pl.lit(None, FLOAT), lacks_cached_rate=False)
+    periods = prices.select(
         pl.col(RATES).name.prefix("_"),
         _model="model",
+        _tier=pl.col("tier").fill_null(""),
         _start=pl.col("start").fill_null(_ALWAYS),
-        _is_only=pl.col("start").count().over("model") == 0,
+        _is_only=pl.col("start").count().over("model", "tier") == 0,
     )
     priced = (
         requests.with_row_index("_row")
+        # A user's frame may show its dates in another time zone.
         .with_columns(
-            _model=pl.coalesce("model", "request_model", "response_model"),
-            _start=pl.col("request_date").fill_null(_ALWAYS),
+            _model=MODEL,
+            _tier=TIER.fill_null(""),
+            _start=pl.col("request_date").cast(TIME).fill_null(_ALWAYS),
         )
         .sort("_start")
-        .join_asof(periods.lazy().sort("_start"), on="_start", by="_model", check_sortedness=False)
+        .join_asof(periods.lazy().sort("_start"), on="_start", by=["_model", "_tier"], check_sortedness=False)
         .sort("_row")
     )
     prompt, pages = pl.col("prompt_tokens"), pl.col("pages")
@@ -47,5 +68,9 @@ def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFra
     cost = pl.when(pages.is_not_null()).then(_charge(pages, pl.col("_page"))).otherwise(for_tokens)
     # A call without a date has a price only if its model's price never changes.
     known = pl.col("_is_only").is_not_null() & (pl.col("request_date").is_not_null() | pl.col("_is_only"))
-    helpers = ("_row", "_model", "_start", "_is_only", *(f"_{rate}" for rate in RATES))
-    return priced.with_columns(cost=pl.when(known).then(cost)).drop(helpers)
+    lacks_cached_rate = pl.col("cost").is_not_null() & (cached > 0) & pl.col("_cached_input").is_null()
+    return (
+        priced.with_columns(cost=pl.when(known).then(cost))
+        .with_columns(lacks_cached_rate=lacks_cached_rate)
+        .drop("_row", "_model", "_tier", "_start", "_is_only", *(f"_{rate}" for rate in RATES))
+    )

@@ -6,7 +6,7 @@ import polars as pl
 
 from jsonl_analytics.analysis import sums
 from jsonl_analytics.analysis.grouping import By, Keys, Source, each_part, schema_of
-from jsonl_analytics.analysis.mistral.cost import with_cost
+from jsonl_analytics.analysis.mistral.cost import IS_PARTLY_PRICED, NEEDS_A_PRICE, with_cost
 from jsonl_analytics.engine.corpus import Corpus, Overlay
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.loaders.format import Part, detached, eager
@@ -32,6 +32,7 @@ METRICS = (
         "repeated_requests",
     ),
     *("truncated_requests", "truncation_rate", "tool_calls", "pages", "first_request", "last_request"),
+    "partly_priced_requests",
 )
 _PERCENTILES = (50, 90, 95, 99)
 
@@ -46,6 +47,9 @@ _VALUES = {
     "finished": pl.col("truncated").is_not_null(),
     "tool_calls": pl.col("tool_call_count"),
     "priced": pl.col("cost").is_not_null(),
+    "priceable": NEEDS_A_PRICE,
+    "partly_priced_requests": IS_PARTLY_PRICED,
+    "lacks_cached_rate": pl.col("lacks_cached_rate"),
     "min_date": _date,
     "max_date": _date,
 }
@@ -87,8 +91,8 @@ def _metrics(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         cache_share=sums.ratio("cached_tokens", "prompt_tokens"),
         usage_coverage=sums.ratio("counted", "requests"),
         cost=pl.when(pl.col("priced") > 0).then(sums.finite(pl.col("cost"))),
-        cost_coverage=sums.ratio("priced", "requests"),
-        unpriced_requests=pl.col("requests") - pl.col("priced"),
+        cost_coverage=sums.ratio("priced", "priceable"),
+        unpriced_requests=pl.col("priceable") - pl.col("priced"),
         truncation_rate=sums.ratio("truncated_requests", "finished"),
         first_request="min_date",
         last_request="max_date",

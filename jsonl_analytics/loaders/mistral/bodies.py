@@ -13,7 +13,7 @@ from jsonl_analytics.validation.repair import repaired
 from jsonl_analytics.validation.rows import JSON_FAULTS, Row, decode_json, is_too_deep
 
 _OBJECT_START = re.compile(r"[\s\ufeff]*\{")
-_STREAM_START = re.compile(r"[\s\ufeff]*(?:(?:event|id|retry)?:[^\r\n]*\s+){0,9}data: ?[\[{]")
+_FIELD = re.compile(r"[\w-]*+(?::|$)")
 
 
 class Body(NamedTuple):
@@ -29,11 +29,30 @@ def read_body(value: Row | str | None, field: str, faults: list[Fault]) -> Body:
     if _OBJECT_START.match(value):
         if (fields := _decode(value.removeprefix("\ufeff"), field, faults)) is not None:
             return Body(fields)
-    elif _STREAM_START.match(value):
+    elif _is_stream(value):
         whole = chat_stream.as_one_event(value)
         if events := [whole] if whole else list(_events(value, field, faults)):
             return Body(streams.assemble(events), streamed=True)
     return Body({}, value)
+
+
+def _is_stream(text: str) -> bool:
+    """Whether only comments and fields stand before the first event, as they do not in prose about one."""
+    if text.startswith("data: {"):
+        return True
+    if "data:" not in text:
+        return False
+    for line in _lines(text):
+        if line.startswith("data:") and line[5:].lstrip().startswith(("{", "[")):
+            return True
+        if line.strip() and not _FIELD.match(line):
+            return False
+    return False
+
+
+def _lines(stream: str) -> list[str]:
+    # Not splitlines: that also splits at U+2028, which may stand inside a string.
+    return stream.lstrip("\ufeff \t").replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
 def json_text(value: Any) -> str | None:
@@ -54,19 +73,30 @@ def _decode(text: str, field: str, faults: list[Fault]) -> Row | None:
     )
 
 
+def _data_lines(stream: str) -> Iterator[list[str]]:
+    """Those of each event. A blank line ends one, and comments and other fields say nothing of the body."""
+    data: list[str] = []
+    for line in [*_lines(stream), ""]:
+        if line.startswith("data:") and line[5:].strip() != "[DONE]":
+            data.append(line[5:].removeprefix(" "))
+        elif data and not line.strip():
+            yield data
+            data = []
+
+
 def _events(stream: str, field: str, faults: list[Fault]) -> Iterator[Row]:
-    held, broken = "", 0
-    # Not splitlines: that also splits at U+2028, which may stand inside a string.
-    for line in stream.lstrip("\ufeff").replace("\r", "\n").split("\n"):
-        if not line.startswith("data:") or (data := line[5:].strip()) == "[DONE]":
+    broken = 0
+    for lines in _data_lines(stream):
+        if len(lines) > 1 and (event := _decode("".join(lines), field, faults)) is not None:
+            yield event
             continue
-        if (event := _decode(data, field, faults)) is not None:
-            broken, held = broken + bool(held), ""
-            yield event
-        elif held and data.endswith("}") and (event := _decode(held + data, field, faults)) is not None:
-            held = ""  # One event may take several data lines.
-            yield event
-        else:
-            held += data
-    if broken := broken + bool(held):
+        # Some writers leave out the blank lines between events.
+        for line in lines:
+            if not any(mark in line for mark in "{}"):
+                continue  # A ping, or an empty event.
+            if (event := _decode(line, field, faults)) is not None:
+                yield event
+            else:
+                broken += 1
+    if broken:
         faults.append(Fault("broken_stream", field, f"{broken} of the stream's events could not be read"))

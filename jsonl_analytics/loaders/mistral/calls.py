@@ -3,11 +3,13 @@
 from typing import Any
 
 from jsonl_analytics.loaders.mistral.bodies import json_text
+from jsonl_analytics.loaders.mistral.messages import response_messages
 from jsonl_analytics.loaders.mistral.shapes import is_error, mapping, objects, string
 from jsonl_analytics.validation.rows import Row
 
 TRUNCATIONS = {"length", "model_length"}
 
+_INPUT_KEYS = ("input", "inputs", "prompt", "document", "file", "file_url", "file_id")
 _BY_MODEL_NAME = {
     "embed": "embeddings",
     "moderation": "moderation",
@@ -54,6 +56,34 @@ def _endpoint_of_response(response: Row) -> str | None:
         if any("scores" in mapping(target) for target in result.values()):
             return "classification"
     return "speech" if "audio_data" in response else None
+
+
+def has_known_shape(response: Row, endpoint: str) -> bool:
+    if failure_of(response):
+        return True
+    if "choices" in response:
+        return response["choices"] == [] or bool(response_messages(response))
+    if endpoint == "transcription" and "text" in response:
+        return True
+    return _endpoint_of_response(response) is not None
+
+
+def is_api_call(request: Row, response: Row) -> bool:
+    """Whether the bodies are those of a model's API, and not of any server."""
+    if type(request.get("messages")) is list or _endpoint_of_response(response):
+        return True
+    return "model" in request and any(key in request for key in _INPUT_KEYS)
+
+
+def uses_extras(request: Row, response: Row) -> bool:
+    """Whether the call used built-in tools or OCR annotations, which have prices of their own."""
+    if mapping(response.get("usage")).get("connectors"):
+        return True
+    if request.get("document_annotation_format") or request.get("bbox_annotation_format"):
+        return True
+    if response.get("document_annotation"):
+        return True
+    return any(entry.get("type") == "tool.execution" for entry in objects(response.get("outputs")))
 
 
 def failure_of(response: Row) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class _Event(Struct, gc=False):
     choices: tuple[_Update]
     usage: Row | None = None
     conversation_id: UnsetType = UNSET
+    service_tier: UnsetType = UNSET
 
 
 _decode_lines = json.Decoder(_Event).decode_lines

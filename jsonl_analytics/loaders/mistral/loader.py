@@ -15,12 +15,13 @@ from jsonl_analytics.loaders.format import (
     Part,
     Parts,
     checker,
+    eager,
     finding,
     gather,
     later_repeats,
 )
 from jsonl_analytics.loaders.mistral import calls, tables
-from jsonl_analytics.loaders.mistral.bodies import Body, json_text
+from jsonl_analytics.loaders.mistral.bodies import Body, json_text, read_body
 from jsonl_analytics.loaders.mistral.messages import (
     function_of,
     request_messages,
@@ -37,6 +38,8 @@ from jsonl_analytics.validation.rows import Row, Rules
 Rows = list[tuple[object, ...]]
 
 _BATCH_ROWS = 96  # Few enough to stay in the processor's cache.
+_BILLING_COLUMNS = ("service_tier", "uses_extras")
+_MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)
 _DATA_URI = r"(data:[\w/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 
@@ -171,6 +174,29 @@ def _is_record(row: Row) -> bool:
     return "request" in row and ("response" in row or "model" in row)
 
 
+def _is_typical(row: Row) -> bool:
+    """Any server's log has a request and a response."""
+    model = string(row.get("model"))
+    if model and ("request_date" in row or _MISTRAL_MODEL.search(model)):
+        return "request" in row or "response" in row
+    request, response = (_fields_of(row.get(side)) for side in ("request", "response"))
+    return calls.is_api_call(request, response)
+
+
+def _fields_of(body: object) -> Row:
+    return read_body(body, "", []).fields if isinstance(body, str | dict) else {}
+
+
+def _restore(part: Part) -> Frames:
+    """An export from before `service_tier` and `uses_extras` still has them in its bodies."""
+    if not eager(part["requests"].select(pl.col("uses_extras").null_count())).item():
+        return {}
+    bodies = eager(part["bodies"].select(request="raw_request", response="raw_response"))
+    billing = Batch(bodies.to_dicts(), note=lambda *_: None).columns()
+    restored = (pl.Series(name, billing[name], tables.REQUESTS.schema[name]) for name in _BILLING_COLUMNS)
+    return {"requests": eager(part["requests"]).with_columns(restored)}
+
+
 FORMAT = Format(
     name="mistral",
     title="Mistral Data Capture",
@@ -184,6 +210,8 @@ FORMAT = Format(
     },
     load=_load,
     reconcile=_reconcile,
+    is_typical=_is_typical,
+    restore=_restore,
     asset_ids=lambda frames: frames["files"]["file_id"].unique().to_list(),
     holds_gil=True,
 )

@@ -4,6 +4,7 @@ Python's cost is in its calls. So each column is one pass over a batch of rows, 
 and only the rare row, such as a failure, is looked at alone.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import compress, count, repeat
 from typing import Any
@@ -21,6 +22,7 @@ from jsonl_analytics.validation.rows import Row
 Values = list[Any]
 
 _MAX_COUNT = 10**12
+_JSON_START = re.compile(r'\s*+\[?\s*+\{\s*+"')
 _NONE = type(None)
 _EMPTY: Row = {}
 _pack = msgspec.msgpack.Encoder(order="sorted").encode
@@ -81,13 +83,14 @@ class Batch:
         streamed = [False] * len(models)
         for at, body in self.received_texts.items():
             streamed[at] = body.streamed
+        endpoints = list(map(calls.endpoint_of, sent, received, models))
         return {
             "request_date": moments,
             "model": models,
             "request_model": _strings(sent, "model"),
-            "endpoint": list(map(calls.endpoint_of, sent, received, models)),
+            "endpoint": endpoints,
             "streamed": streamed,
-            **self._outcomes(),
+            **self._outcomes(endpoints),
             **self._usage(),
             "response_id": _strings(received, "id"),
             "conversation_id": _either(
@@ -97,7 +100,16 @@ class Batch:
             "metadata": [None if value is None else json_text(value) for value in _pluck(sent, "metadata")],
             "is_repeat": [False] * len(models),
             "content_hash": self._digests(moments),
+            **self._billing(endpoints),
         }
+
+    def _billing(self, endpoints: list[str]) -> dict[str, Values]:
+        usage = _mappings(self.received, "usage")
+        tiers = _either(_strings(usage, "service_tier"), _strings(self.received, "service_tier"))
+        extras = list(map(bool, _pluck(usage, "connectors")))
+        for at in _where([endpoint != "chat" for endpoint in endpoints]):
+            extras[at] = calls.uses_extras(self.sent[at], self.received[at])
+        return {"service_tier": tiers, "uses_extras": extras}
 
     def _models(self) -> Values:
         models = _pluck(self._rows, "model")
@@ -119,7 +131,7 @@ class Batch:
                 self._note(at, Fault("unreadable_date", "request_date", message))
         return moments
 
-    def _outcomes(self) -> dict[str, Values]:
+    def _outcomes(self, endpoints: list[str]) -> dict[str, Values]:
         received, size = self.received, len(self.received)
         only = [
             c[0] if type(c) is list and len(c) == 1 and type(c[0]) is dict else _EMPTY
@@ -142,7 +154,21 @@ class Batch:
         for at in _where([not message or error for message, error in signs]):
             for name, value in _outcome(received[at]).items():
                 columns[name][at] = value
+            self._check_response(at, endpoints[at])
         return columns
+
+    def _check_response(self, at: int, endpoint: str) -> None:
+        """Without these warnings, a writer that changed would only lower the totals."""
+        given, fields = self._rows[at].get("response"), self.received[at]
+        if given is None or given == "":
+            self._note(at, Fault("missing_response", "response", "the row has no response, so no usage"))
+        elif at in self.received_texts and self.received_texts[at].text is not None:
+            if _JSON_START.match(given):
+                message = f"{quote(given)} starts as JSON and is no whole object, so it has no usage"
+                self._note(at, Fault("unknown_response", "response", message))
+        elif not calls.has_known_shape(fields, endpoint):
+            message = f"a response with the keys {quote(list(fields))} fits no known shape"
+            self._note(at, Fault("unknown_response", "response", message))
 
     def _usage(self) -> dict[str, Values]:
         given, usage = _pluck(self.received, "usage"), _mappings(self.received, "usage")

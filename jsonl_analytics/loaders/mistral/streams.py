@@ -5,7 +5,7 @@ from typing import Any
 from jsonl_analytics.loaders.mistral.shapes import index, is_error, mapping, objects, string
 from jsonl_analytics.validation.rows import Row
 
-_CARRIED = ("id", "model", "conversation_id")
+_CARRIED = ("id", "model", "conversation_id", "service_tier")
 
 
 def assemble(events: list[Row]) -> Row:

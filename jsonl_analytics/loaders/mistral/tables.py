@@ -50,6 +50,10 @@ REQUESTS = Table(
         "is_repeat": Column(BOOL, "An earlier row has the same date, request and response."),
         "content_hash": Column(STRING, "Digest of the date, request and response."),
         "extra": EXTRA,
+        "service_tier": Column(
+            STRING, "The tier that served the call, if the response says.", is_optional=True
+        ),
+        "uses_extras": Column(BOOL, "The call used built-in tools or OCR annotations.", is_optional=True),
     },
 )
 MESSAGES = Table(

@@ -7,30 +7,36 @@ import polars as pl
 
 from jsonl_analytics.analysis.glossary import TERMS
 from jsonl_analytics.analysis.lmchallenge import passages
-from jsonl_analytics.analysis.lmchallenge.comparison import compare
+from jsonl_analytics.analysis.lmchallenge.comparison import Comparison, compare
+from jsonl_analytics.analysis.lmchallenge.gate import ComparisonRules, more_logp_warnings
 from jsonl_analytics.analysis.lmchallenge.pairing import Pairing
 from jsonl_analytics.engine.corpus import Corpus
-from jsonl_analytics.reporting.cells import counted, label_of
+from jsonl_analytics.reporting.cells import label_of
 from jsonl_analytics.reporting.model import Chart, Document, Passages, Section, Table
 from jsonl_analytics.reporting.sections.lmchallenge import interval_note
 from jsonl_analytics.reporting.sections.quality import quality
+from jsonl_analytics.wording import counted
 
 _EACH_WAY = 5
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "verdict")
 
 
-def comparison(baseline: Corpus, candidate: Corpus, common: bool, has_text: bool) -> Document:
+def comparison(
+    baseline: Corpus, candidate: Corpus, common: bool, has_text: bool, rules: ComparisonRules
+) -> Document:
     pairing = Pairing(baseline, candidate, common)
     places = ["word", "user", "length"] if has_text else ["length"]
     examples = partial(passages.changed_in_bucket, pairing.names[1], 3, True)
-    (metrics, changes), buckets = compare(pairing, places, examples)
+    found, buckets = compare(pairing, places, examples)
+    metrics, changes = found.metrics, found.changes
+    codes = baseline.counts.codes, candidate.counts.codes
     extremes = {
         place: _extremes(frame) for place, frame in zip(places, changes, strict=True) if "metric" in frame
     }
     section = Section(
         f"{pairing.names[1]} (candidate) against {pairing.names[0]} (baseline)",
         lead=Table("metrics", "", metrics, columns=_SHOWN, rows=metrics.height),
-        notes=list(_notes(metrics, pairing)),
+        notes=[*_notes(metrics, pairing), *_doubts(found, more_logp_warnings(*codes))],
         quality=[quality(side.runs()[0], has_text) for side in (baseline, candidate)],
         charts=[
             *_difference_charts(metrics),
@@ -41,7 +47,7 @@ def comparison(baseline: Corpus, candidate: Corpus, common: bool, has_text: bool
     if has_text:
         worst = partial(passages.changed_passages, buckets, 3, True)
         section.passages = Passages("Messages that lost most", worst, "total change")
-    return Document("Is the candidate better?", "comparison", [section])
+    return Document("Is the candidate better?", "comparison", [section], gate=rules.judge(found, *codes))
 
 
 def _notes(metrics: pl.DataFrame, pairing: Pairing) -> Iterator[str]:
@@ -59,6 +65,14 @@ def _notes(metrics: pl.DataFrame, pairing: Pairing) -> Iterator[str]:
         )
     if pairing.unpaired:
         yield f"Only the common part is compared: {counted(pairing.unpaired, 'position')} had no partner."
+
+
+def _doubts(found: Comparison, warnings: dict[str, str]) -> Iterator[str]:
+    if "logp_coverage" in found.metrics["metric"]:
+        for doubt in warnings.values():
+            yield f"Do not trust the verdicts on logp: {doubt}."
+    for challenge, tokens in found.dropped.items():
+        yield f"Not compared: {counted(tokens, 'token')} on which the candidate lacks {challenge} results."
 
 
 def _extremes(changes: pl.DataFrame) -> pl.DataFrame:

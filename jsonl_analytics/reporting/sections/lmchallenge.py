@@ -10,10 +10,11 @@ from jsonl_analytics.analysis.lmchallenge.definitions import ALIASES, CHALLENGES
 from jsonl_analytics.analysis.lmchallenge.metrics import metrics, metrics_of
 from jsonl_analytics.analysis.lmchallenge.tally import tally
 from jsonl_analytics.engine.corpus import Corpus
-from jsonl_analytics.reporting.cells import counted, label_of
+from jsonl_analytics.reporting.cells import label_of
 from jsonl_analytics.reporting.model import Chart, Entry, Options, Passages, Section, Table
 from jsonl_analytics.reporting.sections.grouped import grouped_table
 from jsonl_analytics.reporting.sections.quality import quality
+from jsonl_analytics.wording import counted
 
 _HEADLINE = (
     *ESTIMATES,

@@ -7,22 +7,23 @@ import polars as pl
 
 from jsonl_analytics.analysis import sums
 from jsonl_analytics.analysis.mistral import usage
+from jsonl_analytics.analysis.mistral.cost import MODEL, TIER
 from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.loaders.format import gather
-from jsonl_analytics.reporting.cells import counted, label_of
+from jsonl_analytics.reporting.cells import label_of
 from jsonl_analytics.reporting.model import Chart, Entry, Options, Section, Table
 from jsonl_analytics.reporting.sections.grouped import grouped_table
 from jsonl_analytics.reporting.sections.quality import quality
+from jsonl_analytics.wording import counted
 
 _MOST_MODELS, _MOST_BARS = 6, 12
-_COST_METRICS = ("cost", "cost_coverage", "unpriced_requests")
+_COST_METRICS = ("cost", "cost_coverage", "unpriced_requests", "partly_priced_requests")
 
 
 def sections(corpus: Corpus, options: Options) -> list[Section]:
     priced = options.prices is not None
-    hours = usage.usage_sums(corpus, ["hour", "model", "endpoint"], options.prices).with_columns(
-        day=pl.col("hour").dt.date()
-    )
+    keys: list[str | pl.Expr] = ["hour", "model", "endpoint", MODEL.alias("priced_as"), TIER.alias("tier")]
+    hours = usage.usage_sums(corpus, keys, options.prices).with_columns(day=pl.col("hour").dt.date())
     by = {key: usage.rolled_up(hours, [key]) for key in ("model", "endpoint", "day", "hour")}
     counts = {of: usage.breakdown(corpus, of=of) for of in ("finish_reason", "error_type", "tool")}
     shown = ("requests", "prompt_tokens", "completion_tokens", "failed_requests", *["cost"] * priced)
@@ -85,22 +86,45 @@ def sections(corpus: Corpus, options: Options) -> list[Section]:
             corpus.format.title,
             [entry],
             headline,
-            notes=list(_notes(entry, by["model"], priced)),
+            notes=list(_notes(entry, hours, options.prices)),
             quality=[found],
             charts=charts,
         )
     ]
 
 
-def _notes(entry: Entry, models: pl.DataFrame, priced: bool) -> Iterator[str]:
-    if not priced:
-        yield "For cost, give a price table with --prices."
-    elif unpriced := entry.metrics["unpriced_requests"]:
-        names = models.filter(pl.col("cost").is_null())["model"].drop_nulls().head(_MOST_BARS).to_list()
+def _cost_notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
+    def models_with(rows: pl.DataFrame) -> str:
+        return ", ".join(rows["priced_as"].drop_nulls().unique().sort().head(_MOST_BARS))
+
+    if unpriced := entry.metrics["unpriced_requests"]:
+        note = f"The cost leaves out {counted(unpriced, 'request')} without a price or a count."
+        standard = usage.rolled_up(hours.filter(pl.col("tier").is_null()), ["priced_as"])
+        if models := models_with(standard.filter(pl.col("cost_coverage") == 0)):
+            note += f" Nothing is priced for {models}."
+        yield note
+    in_tiers = usage.rolled_up(hours.drop_nulls(["priced_as", "tier"]), ["priced_as", "tier"])
+    unlisted = in_tiers.join(prices, left_on=["priced_as", "tier"], right_on=["model", "tier"], how="anti")
+    unlisted = unlisted.select("priced_as", "tier", "unpriced_requests").filter(
+        pl.col("unpriced_requests") > 0
+    )
+    for model, tier, requests in unlisted.sort("priced_as", "tier").head(_MOST_BARS).rows():
         yield (
-            f"The cost leaves out {counted(unpriced, 'request')} without a price or a count."
-            + f" Nothing is priced for {', '.join(names)}." * bool(names)
+            f"The {tier} tier of {model} has no price ({counted(requests, 'request')}). "
+            f"Under the headings model,tier,input,output add the row {model},{tier},PRICE,PRICE"
         )
+    if partly := entry.metrics["partly_priced_requests"]:
+        requests = counted(partly, "request")
+        yield f"The cost leaves out the audio, built-in tools or OCR annotations of {requests}."
+    if models := models_with(hours.filter(pl.col("lacks_cached_rate") > 0)):
+        yield f"Cached tokens are priced at the full input rate for {models}; give a cached_input price."
+
+
+def _notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame | None) -> Iterator[str]:
+    if prices is None:
+        yield "For cost, give a price table with --prices."
+    else:
+        yield from _cost_notes(entry, hours, prices)
     if repeats := entry.metrics["repeated_requests"]:
         yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
 

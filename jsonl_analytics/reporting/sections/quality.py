@@ -34,7 +34,7 @@ def quality(corpus: Corpus, has_text: bool = True) -> Quality:
         turn = pl.int_range(pl.len()).over("code")
         examples = gather(flawed, lambda part: part["issues"].filter(turn < MOST_EXAMPLES))
         # Every code gets an example before any gets a second.
-        examples = examples.sort(turn, "severity", maintain_order=True).head(MOST_EXAMPLES)
+        examples = examples.sort(turn, "severity", maintain_order=True).head(max(MOST_EXAMPLES, codes.height))
     return Quality(
         corpus.name,
         corpus.format.name,

@@ -1,0 +1,5 @@
+"""Small pieces of English."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
