@@ -35,8 +35,7 @@ def test_case(cli, tmp_path, monkeypatch, folder, case):
     *earlier, last = (cli(*shlex.split(command)) for command in case["run"])
     assert [result.err for result in earlier if result.code] == []
     said = (last.out + last.err).lower()
-    if last.code == 2 and any(word in said for word in case.get("or_refused", ())):
-        return
+    # A case may allow a refusal too. Ours give the result.
     assert last.code == case.get("exit", 0), last.err
     for path, expected in case.get("json", {}).items():
         assert value_at(last.json, path) == (pytest.approx(expected) if type(expected) is float else expected)

@@ -26,6 +26,8 @@ NO_LOGS = [
     ("day2.zip", b"version https://git-lfs.github.com/spec/v1\n", "unreadable_log", "git lfs pull"),
     ("day2.zip", b'{"message": "Forbidden"}', "unreadable_log", "message"),
     ("day2.zip", b"", "unreadable_log", "empty"),
+    ("day2.jsonl.gz", gzip.compress(PAGE)[:15], "unreadable_log", "cut short"),
+    ("day2.json", PAGE, "skipped_log", "HTML"),
     ("day2.jsonl", b"\n\n", "skipped_log", "empty"),
     ("day2.jsonl.gz", gzip.compress(b'{"a": 1}'), "skipped_log", "no known format"),
 ]
@@ -100,6 +102,8 @@ def test_score_takes_the_users_word_for_its_answers(cli, tmp_path):
         (json.dumps({"payload": chat()["response"]}), "unknown_response"),
         (json.dumps(chat()["response"])[:50], "unknown_response"),
         ('data: {"payload": 1}\n\n', "unknown_response"),
+        ({"choices": [], "usage": {"promptTokens": 5}}, "unusable_count"),
+        ({"choices": [], "token_usage": {"prompt_tokens": 5}}, "unusable_count"),
         ("Plain text", None),
         ({"detail": "Unauthorized"}, None),
     ],
@@ -124,7 +128,7 @@ def test_validate_gives_its_reasons_in_every_form(cli, tmp_path):
 
 
 def test_no_allowance_passes_a_log_without_one_good_record(tmp_path):
-    assert not ja.validate(ja.read(write(tmp_path / "log", [token(logp="x")])), max_rejected=5).passed
+    assert not ja.validate(ja.read(write(tmp_path / "log", [token(logp="x")])), max_rejected=5)
 
 
 def scored_rows():
@@ -152,6 +156,9 @@ def without(row, key):
         ),
         (lambda row: without(row, "logp") if row["logp"] < -5 else row, "lacks entropy results"),
         (lambda row: row | {"logp": 2.7 ** row["logp"]}, "positive_logp"),
+        (lambda row: row | {"logp": row["logp"] - (1 if row["message"] else 1e9)}, "below -700"),
+        (lambda row: row | {"logp": 0}, "every logp"),
+        (lambda row: row | {"select": row["logp"] > -5}, "unselects"),
         (lambda row: row | {"logp": -9999 + row["logp"]}, "significantly worse"),
         (lambda row: row | {"logp": row["logp"] * 1e300}, "overflow"),
     ],

@@ -144,6 +144,12 @@ def test_a_unit_that_is_not_understood_is_refused(calls, tmp_path, place, unit):
         "Prices per model on 2026/03/01 (input/output)\nmodel,input 2026,output\nm,2,6",
         "Prices per 1K unless stated\nmodel,input per 1M,output per 1M\nm,2,6",
         "model,input,output,unit\n#m,1,1,per 1K\nm,2,6,",
+        "model,input,output\nm,0.002,0.006\n# prices per 1K tokens, from the site, March",
+        "model,input,output,notes\nm,0.002,0.006,$/1K",
+        "model,input,output,(per 1K tokens)\nm,0.002,0.006",
+        "Mistral API price list (USD per 1,000 tokens)\nmodel,input,output\nm,0.002,0.006",
+        "# Rate limit 500K tokens per minute. VAT of 20 per cent not included\nmodel,input,output\nm,2,6",
+        "model,start,end,input,output\nm,,2026-02-28,9,9\nm,2026-03-01,2026-03-01,2,6",
         "model,tier,input,output\nm,Standard,2,6\nm,batch,1,3",
         "model;input;output\nm;2,000;6,00",
         "model,input,output\nm,2.000,6",
@@ -155,6 +161,23 @@ def test_tables_that_mean_the_same(calls, tmp_path, table):
     assert cost(calls, tmp_path, table) == pytest.approx(USUAL_COST)
 
 
+DOUBTFUL_TITLES = [
+    "# 1K tokens is about 750 words",
+    "# Converted from the per 1K prices",
+    "# Budget for 100K tokens a day",
+    "Pay-per-token price list",
+    "Rounded to the nearest cent",
+    "Prices per kilotoken",
+    "Prices per half million tokens",
+    "Prices per 1,00,000 tokens",
+    "Prices in micro-dollars per token",
+    "Prices in thousands of USD",
+    "Prices 1k",
+    "Prices $/000 tokens",
+    "Precios por mil tokens",
+]
+
+
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
@@ -162,7 +185,12 @@ def test_tables_that_mean_the_same(calls, tmp_path, table):
         ("model,input per 1K,output per 1K,unit\nm,2,6,1M tokens", "two different units"),
         ("model,input,output,unit\nm,2,6,tokens", "not understood"),
         ("model,input,output,unit\nocr,1,,1000 pages", "its unit is pages"),
-        ("Prices per 1K\nmodel,input,output,page\nocr,,,1", "pages"),
+        ("Prices per 1K\nmodel,input,output,page\nocr,,,1", "may or may not"),
+        ("model,input,output\nm,2,6\nLegacy (per 1K tokens),,\nold,1,1", "may or may not"),
+        ("[m]\ninput = 2 # was 0.003 per 1K\noutput = 6", "may or may not"),
+        ("model,input,output,unit\nold,1,1,per 1K\nm,2,6,", "empty here"),
+        ("model,input,output\nm,$2,6 €", "mixes"),
+        *((f"{title}\nmodel,input,output\nm,2,6", "unit") for title in DOUBTFUL_TITLES),
         ("model,input (<100k tokens),output\nm,2,6", "not understood"),
         ("model,input,input,output\nm,2,3,6", "two columns"),
         ("model;input;output\nm;1,500;6", "ambiguous"),
@@ -172,7 +200,7 @@ def test_tables_that_mean_the_same(calls, tmp_path, table):
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(calls, tmp_path, table, cause):
-    with pytest.raises(ja.InputError, match=rf"prices\.csv:\d.*{cause}"):
+    with pytest.raises(ja.InputError, match=rf"prices\.\w+:\d.*{cause}"):
         cost(calls, tmp_path, table)
 
 
@@ -219,11 +247,15 @@ def test_start_dates(calls, tmp_path, spelling):
 
 
 @pytest.mark.parametrize(
-    "date", ["1 Mar", "Mar-26", "2026", "26-03-15", "3/4/26", "1 Mar 2026 10:00 PST", "soon"]
+    "date", ["1 Mar", "Mar-26", "26-Mar-01", "2026", "26-03-15", "3/4/26", "1 Mar 2026 10:00 PST", "soon"]
 )
 def test_a_date_is_never_guessed(calls, tmp_path, date):
     with pytest.raises(ja.InputError, match="ambiguous or unreadable"):
         cost(calls, tmp_path, f"model,start,input,output\nm,{date},2,6")
+
+
+def test_a_price_ends(calls, tmp_path):
+    assert cost(calls, tmp_path, "model,valid until,input,output\nm,2026-02-28,2,6") is None
 
 
 def test_frames_in_another_time_zone_or_without_the_later_columns(calls):

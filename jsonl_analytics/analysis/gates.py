@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jsonl_analytics.errors import UsageError
@@ -17,13 +17,24 @@ class Gate(NamedTuple):
     """What held, if it passed."""
 
     @property
+    def passed(self) -> bool:
+        return not self.reasons
+
+    @property
     def sentence(self) -> str:
-        return f"Failed: {'; '.join(self.reasons)}." if self.reasons else f"Passed: {self.grounds}."
+        return f"Passed: {self.grounds}." if self.passed else f"Failed: {'; '.join(self.reasons)}."
+
+
+def strings_of(option: str, given: str | Sequence[str] | None) -> list[str]:
+    if given is None or isinstance(given, str):
+        return [] if given is None else [given]
+    if isinstance(given, Mapping) or not all(isinstance(item, str) for item in given):
+        raise UsageError(f"{option}= takes a string or a list of strings, and got {given!r}")
+    return list(given)
 
 
 def allowed_codes(allow: str | Sequence[str]) -> set[str]:
-    given = [allow] if isinstance(allow, str) else allow
-    codes = {code.strip().lower() for some in given for code in some.split(",")}
+    codes = {code.strip().lower() for some in strings_of("allow", allow) for code in some.split(",")}
     for code in sorted(codes - WARNINGS.keys()):
         if code in ERRORS:
             raise UsageError(f"--allow {code}: that is an error, and only a warning can be allowed")

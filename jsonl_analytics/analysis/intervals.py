@@ -62,14 +62,9 @@ def paired_test(difference: float | None, error: float | None, clusters: int) ->
     return Test(difference - half, difference + half, student.p_value(t, clusters - 1))
 
 
-def verdict(difference: pl.Expr, p_value: pl.Expr, clusters: pl.Expr) -> pl.Expr:
-    """For a difference of which more is better."""
-    return (
-        pl.when(clusters < 2)
-        .then(pl.lit(TOO_FEW))
-        .when((p_value < 0.05) & (difference > 0))
-        .then(pl.lit("better"))
-        .when((p_value < 0.05) & (difference < 0))
-        .then(pl.lit("worse"))
-        .otherwise(pl.lit("no clear difference"))
-    )
+def verdict(gain: float | None, p_value: float | None, clusters: int) -> str:
+    if clusters < 2:
+        return TOO_FEW
+    if not gain or p_value is None or p_value >= 0.05:
+        return "no clear difference"
+    return "better" if gain > 0 else "worse"

@@ -56,7 +56,11 @@ class Report:
     @property
     def passed(self) -> bool | None:
         """The outcome of `validate`, or of a comparison with `fail_if_worse`. None for any other report."""
-        return None if self._document.gate is None else not self.reasons
+        return None if self._document.gate is None else self._document.gate.passed
+
+    def __bool__(self) -> bool:
+        """So that `assert ja.validate(logs)` does not pass on bad data."""
+        return self.passed is not False
 
     @property
     def reasons(self) -> list[str]:

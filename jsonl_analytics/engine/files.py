@@ -12,8 +12,15 @@ from jsonl_analytics.loaders.format import Format
 from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.sources.content import foreign_content
-from jsonl_analytics.sources.members import Advance, ArchiveCutError, Member, NestedArchiveError, members
-from jsonl_analytics.sources.paths import Input, is_named_as_archive, is_named_as_log
+from jsonl_analytics.sources.members import (
+    Advance,
+    ArchiveCutError,
+    CutShortError,
+    Member,
+    NestedArchiveError,
+    members,
+)
+from jsonl_analytics.sources.paths import Input, is_named_as_archive, is_named_as_json, is_named_as_log
 from jsonl_analytics.sources.scanner import Style
 from jsonl_analytics.validation.issues import Fault
 
@@ -75,6 +82,8 @@ def read_input(source: Input, options: Options, load: Load, advance: Advance) ->
     except InputError as error:
         if not source.within:
             raise
+        if isinstance(error, CutShortError):
+            return [_cut_short(source.name, source, source.within, error)]
         return [LoadedFile(source.name, source.name, source.within, error=str(error))]
     if source.within and not files:
         return [
@@ -94,8 +103,14 @@ def _unread(name: str, source: Input, within: str | None, fault: Fault) -> Loade
     return LoadedFile(name, source.name, within, faults=[fault], skipped=fault.message)
 
 
+def _cut_short(name: str, source: Input, within: str | None, error: CutShortError) -> LoadedFile:
+    return _unread(name, source, within, Fault("unreadable_log", None, _cause(error, name)))
+
+
 def _skipped(name: str, source: Input, within: str | None, error: NotALogError) -> LoadedFile:
     """A file whose name promises records does not go without an issue."""
+    if isinstance(error, NoJsonError) and is_named_as_json(name):
+        return _unread(name, source, within, Fault("skipped_log", None, error.cause))
     if isinstance(error, OtherFormatError) or not (is_named_as_log(name) or is_named_as_archive(name)):
         return LoadedFile(name, source.name, within, skipped=error.cause)
     if isinstance(error, NoJsonError):
@@ -122,7 +137,9 @@ def detected(member: Member, options: Options) -> tuple[Format, Style, Iterator[
         format, all_chunks = detect(member.name, head, pieces, forced, expected)
     except NotALogError:
         if stream.cut:
-            raise InputError(f"{member.name}: the file is cut short before its first whole record") from None
+            raise CutShortError(
+                f"{member.name}: the file is cut short before its first whole record"
+            ) from None
         raise
     if options.format_name not in (None, format.name):
         raise OtherFormatError(member.name, f"its format is {format.name}, not {options.format_name}")
@@ -142,6 +159,8 @@ def _read_member(member: Member, source: Input, options: Options, load: Load) ->
         )
     except NotALogError as error:
         return _skipped(member.name, source, member.within, error)
+    except CutShortError as error:
+        return _cut_short(member.name, source, member.within, error)
     except InputError as error:
         file.error = str(error)
     return file

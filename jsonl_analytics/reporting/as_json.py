@@ -81,7 +81,7 @@ def document(report: Document) -> dict[str, Any]:
 def _outcome(gate: Gate | None) -> dict[str, Any]:
     if gate is None:
         return {"passed": None, "reasons": []}
-    return {"passed": not gate.reasons, "reasons": gate.reasons}
+    return {"passed": gate.passed, "reasons": gate.reasons}
 
 
 def _validation(report: Document) -> dict[str, Any]:

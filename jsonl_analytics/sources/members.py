@@ -42,6 +42,10 @@ class Member:
         return streams.as_utf8(stream)
 
 
+class CutShortError(InputError):
+    """So little of the file is there that no record can be read."""
+
+
 class ArchiveCutError(InputError):
     """The archive ends early, outside any member."""
 
@@ -103,7 +107,7 @@ def _zip_entries(file: IO[bytes], name: str, advance: Advance) -> Iterator[tuple
     try:
         archive = zipfile.ZipFile(file)
     except _ZIP_FAULTS:
-        raise InputError(f"{name}: the zip archive is cut short or corrupt; fetch it again") from None
+        raise CutShortError(f"{name}: the zip archive is cut short or corrupt; fetch it again") from None
     with archive:
         for info in sorted(archive.infolist(), key=lambda info: info.filename):
             if not info.filename.endswith("/"):

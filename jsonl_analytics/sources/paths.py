@@ -14,6 +14,7 @@ STDIN = "-"
 # Rotation adds a number or a date to a name, and compression an ending of its own.
 _AFTER_THE_NAME = r"(?:[.-]\d+|\.(?:gz|gzip|bz2|xz|zst|zstd))*$"
 _LOG_NAME = re.compile(r"\.(?:jsonl|ndjson|jsonlines)" + _AFTER_THE_NAME, re.IGNORECASE)
+_JSON_NAME = re.compile(r"\.json" + _AFTER_THE_NAME, re.IGNORECASE)
 _ARCHIVE_NAME = re.compile(r"\.(?:zip|tar|tgz|tbz2|txz|tzst)" + _AFTER_THE_NAME, re.IGNORECASE)
 
 
@@ -41,6 +42,10 @@ def is_litter(path: PurePath) -> bool:
 
 def is_named_as_log(name: str) -> bool:
     return _LOG_NAME.search(name) is not None
+
+
+def is_named_as_json(name: str) -> bool:
+    return _JSON_NAME.search(name) is not None
 
 
 def is_named_as_archive(name: str) -> bool:

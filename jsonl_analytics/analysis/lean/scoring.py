@@ -137,7 +137,8 @@ def differences(answers: Answers, view: str | None = None) -> pl.DataFrame:
     for (first, own, old), (second, other, new) in combinations(entrants, 2):
         for name in ("precision", "recall", "f1", "accuracy", "macro_f1") if own == other else ():
             difference, error = _estimate(new[name] - old[name])
-            test = intervals.paired_test(difference, error, len(old[name]) - 1)
+            problems = len(old[name]) - 1
+            test = intervals.paired_test(difference, error, problems)
             rows.append(
                 (
                     first,
@@ -148,14 +149,13 @@ def differences(answers: Answers, view: str | None = None) -> pl.DataFrame:
                     _estimate(new[name])[0],
                     difference,
                     *test,
+                    intervals.verdict(difference, test.p_value, problems),
                 )
             )
     schema = dict.fromkeys(("baseline_judge", "candidate_judge", "view", "metric"), STRING) | dict.fromkeys(
         ("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT
     )
-    frame = pl.DataFrame(rows, schema=schema, orient="row")
-    problems = pl.lit(len(entrants[0][2]["f1"]) - 1 if entrants else 0)
-    return frame.with_columns(verdict=intervals.verdict(pl.col("difference"), pl.col("p_value"), problems))
+    return pl.DataFrame(rows, schema=schema | {"verdict": STRING}, orient="row")
 
 
 def disagreements(answers: Answers, view: str | None = None) -> pl.DataFrame:

@@ -14,8 +14,8 @@ from jsonl_analytics.analysis.lmchallenge.definitions import (
     ALIASES,
     CHALLENGES,
     CLUSTER,
-    LESS_IS_BETTER,
     RATIOS,
+    ZERO_PROBABILITY,
 )
 from jsonl_analytics.analysis.lmchallenge.pairing import Pairing, Pairs
 from jsonl_analytics.errors import UsageError
@@ -28,7 +28,7 @@ _GROUPABLE = pl.Schema(
 _SCHEMA = pl.Schema(
     {"metric": STRING}
     | dict.fromkeys(("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT)
-    | {"tokens": INT, "clustered_by": STRING, "clusters": INT}
+    | {"verdict": STRING, "tokens": INT, "clustered_by": STRING, "clusters": INT}
 )
 
 
@@ -36,7 +36,10 @@ class Comparison(NamedTuple):
     metrics: pl.DataFrame
     changes: list[pl.DataFrame]
     dropped: Counter[str]
-    """By challenge, the tokens that carry it in the baseline and not in the candidate."""
+    """By challenge, the tokens that carry it and are selected in the baseline only."""
+    new_stand_ins: int
+    """Tokens to which only the candidate gives no probability, by a very low logp."""
+    unpaired: int
 
 
 def _paired_values(pairs: Pairs, metrics: Sequence[str]) -> pl.DataFrame:
@@ -81,9 +84,14 @@ def _bucket_sums(groupings: list[Keys], pairs: Pairs) -> list[pl.DataFrame]:
 def _dropped(pairs: Pairs) -> Counter[str]:
     dropped = Counter[str]()
     for name, challenge in CHALLENGES.items():
-        old, new = (side.select(challenge.carried & pl.col("selected")).to_series() for side in pairs)
+        old, new = (side.select(challenge.carried & pl.col("selected_alone")).to_series() for side in pairs)
         dropped[name] = int((old & ~new).sum())
     return dropped
+
+
+def _new_stand_ins(pairs: Pairs) -> int:
+    old, new = ((side["logp"] < ZERO_PROBABILITY).fill_null(False) for side in pairs)
+    return int((new & ~old & pairs.baseline["selected"]).sum())
 
 
 def compare(
@@ -94,11 +102,12 @@ def compare(
     if not all(expression.meta.is_row_separable() for keys in groupings for expression in keys.expressions):
         raise UsageError("a comparison groups by expressions that look at one row at a time")
     clusters, totals = Clusters(["_pair"]), [sums.Total(keys.names) for keys in groupings]
-    others, dropped = [], Counter[str]()
-    for (messages, *frames), dropped_here, other in pairing.map(
-        lambda pairs: (_bucket_sums(groupings, pairs), _dropped(pairs), also(pairs))
+    others, dropped, stand_ins = [], Counter[str](), 0
+    for (messages, *frames), dropped_here, stand_ins_here, other in pairing.map(
+        lambda pairs: (_bucket_sums(groupings, pairs), _dropped(pairs), _new_stand_ins(pairs), also(pairs))
     ):
         dropped += dropped_here
+        stand_ins += stand_ins_here
         others.append(other)
         clusters.add(messages)
         for total, frame in zip(totals, frames, strict=True):
@@ -107,7 +116,7 @@ def compare(
     changes = [
         keys.labelled(_changes(frame, keys.names)) for keys, frame in zip(groupings, grouped, strict=True)
     ]
-    return Comparison(_differences(clusters), changes, dropped), others
+    return Comparison(_differences(clusters), changes, dropped, stand_ins, pairing.unpaired), others
 
 
 def _parts(metric: str) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
@@ -135,14 +144,13 @@ def _differences(clusters: Clusters) -> pl.DataFrame:
             clusters=errors[f"{name}:clusters"],
         ).row(0, named=True)
         row |= intervals.paired_test(row["difference"], row.pop("error"), row["clusters"])._asdict()
-        rows.append({"metric": name} | row)
+        gain = row["difference"] and row["difference"] * math.copysign(1, scale)
+        rows.append(
+            {"metric": name, "verdict": intervals.verdict(gain, row["p_value"], row["clusters"])} | row
+        )
         if name == "entropy":
             rows.append(_perplexity(rows[-1]))
-    gain = pl.when(pl.col("metric").is_in(LESS_IS_BETTER)).then(-pl.col("difference")).otherwise("difference")
-    verdict = intervals.verdict(gain, pl.col("p_value"), pl.col("clusters"))
-    # Perplexity may overflow, and entropy, whose test it shares, is the row above it.
-    verdict = pl.when(metric="perplexity").then(verdict.shift()).otherwise(verdict)
-    return pl.DataFrame(rows, schema=_SCHEMA).insert_column(7, verdict.alias("verdict"))
+    return pl.DataFrame(rows, schema=_SCHEMA)
 
 
 def _perplexity(entropy: dict[str, Any]) -> dict[str, Any]:

@@ -119,5 +119,6 @@ RATIOS = {
 }
 ESTIMATES = [name for ratio in RATIOS for name in ([ratio, "perplexity"] if ratio == "entropy" else [ratio])]
 """The metrics that have an interval."""
-LESS_IS_BETTER = ("entropy", "perplexity", "bits_per_character")
-ON_LOGP = ("mean_logp", *LESS_IS_BETTER)
+ZERO_PROBABILITY = -700
+"""A logp below this, such as -9999, stands in for minus infinity."""
+LOGP_METRICS = ("mean_logp", "entropy", "perplexity", "bits_per_character")

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jsonl_analytics.analysis.gates import Gate, allowed_codes, unread_files
+from jsonl_analytics.analysis.gates import Gate, allowed_codes, strings_of, unread_files
 from jsonl_analytics.analysis.intervals import TOO_FEW
 from jsonl_analytics.analysis.lmchallenge.comparison import Comparison
-from jsonl_analytics.analysis.lmchallenge.definitions import ESTIMATES, ON_LOGP, RATIOS
+from jsonl_analytics.analysis.lmchallenge.definitions import ESTIMATES, LOGP_METRICS, RATIOS, ZERO_PROBABILITY
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.wording import counted
 
@@ -18,7 +18,7 @@ _COVERAGE = "logp_coverage"
 Metrics = dict[str, dict[str, Any]]
 
 
-def _parsed(given: str) -> tuple[str, float]:
+def _metric_and_tolerance(given: str) -> tuple[str, float]:
     metric, colon, number = (part.strip() for part in given.partition(":"))
     metric = metric.lower()
     if metric not in ESTIMATES:
@@ -50,10 +50,9 @@ def more_logp_warnings(baseline: Counter[str], candidate: Counter[str]) -> dict[
 
 class ComparisonRules:
     def __init__(self, fail_if_worse: str | Sequence[str], allow: str | Sequence[str]) -> None:
-        given = [fail_if_worse] if isinstance(fail_if_worse, str) else fail_if_worse
         self._allowed = allowed_codes(allow)
         self._tolerances: dict[str, float] = {}
-        for metric, tolerance in map(_parsed, given):
+        for metric, tolerance in map(_metric_and_tolerance, strings_of("fail_if_worse", fail_if_worse)):
             self._tolerances[metric] = min(tolerance, self._tolerances.get(metric, math.inf))
 
     def judge(self, comparison: Comparison, baseline: Counter[str], candidate: Counter[str]) -> Gate | None:
@@ -61,20 +60,23 @@ class ComparisonRules:
         if not self._tolerances:
             return None
         metrics = {row["metric"]: row for row in comparison.metrics.to_dicts()}
-        reasons = [reason for metric in self._tolerances if (reason := self._loss(metric, metrics))]
+        reasons = [reason for metric in self._tolerances if (reason := self._why_it_fails(metric, metrics))]
         reasons += self._dropped_results(comparison.dropped, metrics)
-        if not self._tolerances.keys().isdisjoint(ON_LOGP):
+        if not self._tolerances.keys().isdisjoint(LOGP_METRICS):
             reasons += self._doubts_about_logp(metrics, more_logp_warnings(baseline, candidate))
+            reasons += self._stand_ins(comparison, metrics)
         for side, codes in (("baseline", baseline), ("candidate", candidate)):
             if unread := unread_files(codes):
                 reasons.append(f"the {side} has {unread}")
         grounds = "; ".join(
-            self._grounds(metrics[metric]) for metric in self._tolerances if metric in metrics
+            self._why_it_passes(metrics[metric]) for metric in self._tolerances if metric in metrics
         )
+        if comparison.unpaired:
+            grounds += f", leaving out {counted(comparison.unpaired, 'position')} that only one run has"
         return Gate(reasons, grounds)
 
-    def _loss(self, metric: str, metrics: Metrics) -> str | None:
-        if metric in ON_LOGP and metric not in metrics and _COVERAGE in metrics:
+    def _why_it_fails(self, metric: str, metrics: Metrics) -> str | None:
+        if metric in LOGP_METRICS and metric not in metrics and _COVERAGE in metrics:
             return f"{metric} cannot be compared, as no token is scored by both runs"
         if metric not in metrics:
             raise _no_such_metric(metric, list(metrics))
@@ -83,25 +85,23 @@ class ComparisonRules:
             return f"{metric} rests on {counted(row['clusters'], row['clustered_by'])}, which is {TOO_FEW}"
         if row["p_value"] is None:
             return f"{metric} cannot be tested, as its values overflow"
-        if row["verdict"] != "worse" or _size(row) <= tolerance:
+        if row["verdict"] != "worse" or _absolute_difference(row) <= tolerance:
             return None
         beyond = f", beyond the tolerance of {tolerance:g}" if tolerance else ""
-        return f"{metric} is significantly worse in the candidate, by {_size(row):.3g}{beyond}"
+        return f"{metric} is significantly worse in the candidate, by {_absolute_difference(row):.3g}{beyond}"
 
     def _dropped_results(self, dropped: Counter[str], metrics: Metrics) -> Iterator[str]:
         """A token that lacks a challenge is in none of its rates, so leaving out the hard ones would pass."""
         guarded = {
-            RATIOS["entropy" if metric in ON_LOGP else metric].challenge for metric in self._tolerances
+            RATIOS["entropy" if metric in LOGP_METRICS else metric].challenge for metric in self._tolerances
         }
         for challenge in sorted(guarded & dropped.keys()):
             if challenge == "entropy" and _COVERAGE in metrics:
                 share = dropped[challenge] / (dropped[challenge] + metrics[_COVERAGE]["tokens"])
                 if share <= self._tolerances.get(_COVERAGE, 0):
                     continue
-            yield (
-                f"the candidate's coverage is lower: it lacks {challenge} results on "
-                f"{counted(dropped[challenge], 'token')} where the baseline has them"
-            )
+            tokens = counted(dropped[challenge], "token")
+            yield f"the candidate's coverage is lower: it unselects or lacks {challenge} results on {tokens}"
 
     def _doubts_about_logp(self, metrics: Metrics, warnings: dict[str, str]) -> Iterator[str]:
         coverage = metrics[_COVERAGE]
@@ -114,14 +114,24 @@ class ComparisonRules:
             if code not in self._allowed:
                 yield f"{doubt} (--allow {code} accepts that)"
 
-    def _grounds(self, row: dict[str, Any]) -> str:
+    def _stand_ins(self, comparison: Comparison, metrics: Metrics) -> Iterator[str]:
+        """One huge loss widens the interval so far that no loss is significant."""
+        if comparison.new_stand_ins and "non_finite_as_null" not in self._allowed:
+            tokens = counted(comparison.new_stand_ins, "token")
+            yield (
+                f"the candidate has a logp below {ZERO_PROBABILITY} on {tokens}"
+                " where the baseline has not (--allow non_finite_as_null accepts that)"
+            )
+        if "entropy" in metrics and metrics["entropy"]["candidate"] == 0 != metrics["entropy"]["baseline"]:
+            yield "every logp of the candidate is 0"
+
+    def _why_it_passes(self, row: dict[str, Any]) -> str:
         metric = row["metric"]
         if row["verdict"] == "worse":
-            return (
-                f"{metric} is worse by {_size(row):.3g}, within the tolerance of {self._tolerances[metric]:g}"
-            )
+            loss, tolerance = _absolute_difference(row), self._tolerances[metric]
+            return f"{metric} is worse by {loss:.3g}, within the tolerance of {tolerance:g}"
         return f"{metric} is better" if row["verdict"] == "better" else f"{metric} is not significantly worse"
 
 
-def _size(row: dict[str, Any]) -> float:
+def _absolute_difference(row: dict[str, Any]) -> float:
     return math.inf if row["difference"] is None else float(abs(row["difference"]))

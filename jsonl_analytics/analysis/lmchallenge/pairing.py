@@ -112,6 +112,7 @@ def _pair(function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.
         baseline, candidate = baseline[both["row"]], candidate[both["row_right"]]
     shared: dict[str, pl.Series | pl.Expr] = {
         "selected": baseline["selected"] & candidate["selected"],
+        "selected_alone": pl.col("selected"),
         "target_length": pl.col("target").str.len_chars(),
     }
     pairs = Pairs(baseline.with_columns(**shared), candidate.with_columns(**shared))

@@ -39,7 +39,7 @@ Rows = list[tuple[object, ...]]
 
 _BATCH_ROWS = 96  # Few enough to stay in the processor's cache.
 _BILLING_COLUMNS = ("service_tier", "uses_extras")
-_MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)
+_MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
 _DATA_URI = r"(data:[\w/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 

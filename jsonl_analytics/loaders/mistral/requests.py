@@ -15,7 +15,7 @@ import xxhash
 from jsonl_analytics.loaders.mistral import calls, dates
 from jsonl_analytics.loaders.mistral.bodies import Body, json_text, read_body
 from jsonl_analytics.loaders.mistral.messages import function_of, response_messages
-from jsonl_analytics.loaders.mistral.shapes import objects, string
+from jsonl_analytics.loaders.mistral.shapes import mapping, objects, string
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.rows import Row
 
@@ -187,6 +187,9 @@ class Batch:
             "connector_tokens": _pluck(usage, "connector_tokens"),
             "pages": _pluck(_mappings(self.received, "usage_info"), "pages_processed"),
         }
+        totals = zip(counts["prompt_tokens"], counts["total_tokens"], counts["pages"], strict=True)
+        for at in _where([total == (None, None, None) for total in totals]):
+            self._check_for_renamed_usage(at)
         seconds = [
             float(s) if s is not None and _is_amount(s) else None
             for s in _pluck(usage, "prompt_audio_seconds")
@@ -194,6 +197,15 @@ class Batch:
         return {name: self._counts(name, values) for name, values in counts.items()} | {
             "audio_seconds": seconds
         }
+
+    def _check_for_renamed_usage(self, at: int) -> None:
+        response = self.received[at]
+        if mapping(response.get("usage")).get("completion_tokens") is not None:
+            return
+        for key in [key for key in response if "usage" in key.lower()]:
+            if names := [name for name, n in mapping(response[key]).items() if "token" in name.lower() and n]:
+                message = f"counts stand under {quote(names)}, where none are expected, so the usage is null"
+                self._note(at, Fault("unusable_count", f"response.{key[:60]}", message))
 
     def _counts(self, name: str, values: Values) -> Values:
         if set(map(type, values)) <= {int, _NONE}:

@@ -3,14 +3,20 @@
 import re
 from functools import lru_cache
 
-from jsonl_analytics.loaders.prices.units import words_of
+from jsonl_analytics.loaders.prices.phrases import words_of
 
 TOKEN_RATES = ("input", "output", "cached_input")
 RATES = (*TOKEN_RATES, "page")
 
 _LIMIT = r"\b(max\w*|min|minimum|limits?|context|ctx|window|length|size|quota|cap|tpm|rpm)\b"
-_OTHER_PRICE = r"\b(writes?|creation|storage|discount|batch|batches|priority|flex|audio|training)\b"
-_UNIT = r"^((price|pricing|billing|token) )?(units?|per|basis|uom|scale)( of \w+| size| tokens)?$|^tokens$"
+_OTHER_PRICE = (
+    r"\b(writes?|creation|storage|discount|multiplier|factor|ratio|"
+    r"batch|batches|priority|flex|audio|training)\b"
+)
+_UNIT = (
+    r"^((price|pricing|billing|token) )?(units?|per|basis|uom|scale)( of \w+| size| tokens)?$|"
+    r"^tokens( per unit)?$"
+)
 # The first that matches wins.
 _PATTERNS = [
     ("unit", _UNIT),
@@ -26,6 +32,7 @@ _PATTERNS = [
     ("page", r"\bpage"),
     ("input", r"input|prompt"),
     ("output", r"output|completion"),
+    ("end", r"^(end|end date|until|valid (until|to)|effective (until|to)|expires)$"),
     ("start", r"start|from|since|effective|^date$"),
     ("model", r"^(model|model name|model id|name)$"),
 ]

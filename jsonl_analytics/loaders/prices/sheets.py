@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,34 +12,80 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from jsonl_analytics.errors import InputError
+from jsonl_analytics.loaders.prices import prose, values
 from jsonl_analytics.loaders.prices.headings import RATES, are_headings, column_of
+from jsonl_analytics.loaders.prices.prose import Mention
 from jsonl_analytics.sources.paths import reason
 
 MAX_BYTES = 4 << 20
 
 # Left free, the detection takes the euro sign of cp1252 for a letter of some other code page.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+_NO_VALUE = {"", "-", "–", "—", "n/a", "na", "null", "none"}
 _INHERITED = ("unit", "currency", "tier", *(f"{rate} unit" for rate in RATES))
+
+
+class Cell(NamedTuple):
+    heading: str
+    text: str
+    value: Any
 
 
 class Row(NamedTuple):
     where: str
-    cells: list[tuple[str, Any]]
-    """Each with its heading."""
+    cells: dict[str, Cell]
+    """Those that are filled, by what their columns hold."""
+    mentions: list[Mention]
+    """Of units, in the columns that we do not know."""
+
+    @property
+    def rates(self) -> list[str]:
+        return [rate for rate in RATES if rate in self.cells]
+
+    @property
+    def has_prices(self) -> bool:
+        return any(values.split_price(self.cells[rate].text) for rate in self.rates)
 
 
 @dataclass
 class Sheet:
     name: str
-    rows: list[Row] = field(default_factory=list)
-    prose: list[tuple[str, str]] = field(default_factory=list)
-    """Titles, comments and footnotes, each after its place."""
     delimiter: str | None = None
+    rows: list[Row] = field(default_factory=list)
+    rows_of_units: list[Row] = field(default_factory=list)
+    mentions: list[Mention] = field(default_factory=list)
+    """Of units, in titles, comments and footnotes."""
+
+    def add(self, row: Row) -> None:
+        model = row.cells["model"].text.lower().strip(":()") if "model" in row.cells else None
+        if model in ("unit", "units", "per") or (model is None and not row.has_prices):
+            self.rows_of_units.append(row)
+            self.mentions += row.mentions
+        else:
+            self.rows.append(row)
+
+
+def _row(where: str, cells: Iterable[tuple[str, Any]]) -> Row:
+    row = Row(where, {}, [])
+    for heading, value in cells:
+        column, text = column_of(heading), "" if value is None else str(value).strip()
+        if column == "no price" or text.lower() in _NO_VALUE:
+            continue
+        if column is None:
+            row.mentions.extend(prose.mentions(text, where))
+        elif column in row.cells:
+            both = f"{row.cells[column].heading!r} and {heading!r}"
+            raise InputError(f"{where}: two columns give the {column}, {both}; keep one")
+        else:
+            row.cells[column] = Cell(heading, text, value)
+    return row
 
 
 def of_frame(frame: pl.DataFrame) -> Sheet:
-    rows = [Row(f"prices, row {at}", list(row.items())) for at, row in enumerate(frame.to_dicts())]
-    return Sheet("prices", rows)
+    sheet = Sheet("prices")
+    for at, cells in enumerate(frame.to_dicts()):
+        sheet.add(_row(f"prices, row {at}", cells.items()))
+    return sheet
 
 
 def of_file(path: Path) -> Sheet:
@@ -71,58 +118,67 @@ def _text_of(path: Path) -> str:
 def _of_csv(text: str, name: str) -> Sheet:
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        sheet = Sheet(name, delimiter=delimiter)
-        headings: list[str] = []
-        for cells in reader:
-            where, filled = f"{name}:{reader.line_num}", [cell for cell in cells if cell.strip()]
-            if not filled or cells == headings:
-                continue
-            if not headings and are_headings(cells):
-                headings = cells
-            elif cells[0].startswith("#") and len(filled) == len(headings):
-                continue  # A row that is commented out.
-            elif not headings or cells[0].startswith("#") or filled == cells[:1]:
-                sheet.prose.append((where, delimiter.join(filled)))
-            elif any(cell.strip() for cell in cells[len(headings) :]):
-                raise InputError(f"{where}: more cells than headings; quote any number with a comma")
-            else:
-                sheet.rows.append(Row(where, list(zip(headings, cells, strict=False))))
-        if headings:
-            return sheet
+        lines = [(f"{name}:{reader.line_num}", cells) for cells in reader if any(map(str.strip, cells))]
+        for at, (where, headings) in enumerate(lines):
+            if are_headings(headings):
+                sheet = Sheet(name, delimiter)
+                spare_headings = [(where, [heading]) for heading in headings if column_of(heading) is None]
+                for place, title in [*lines[:at], *spare_headings]:
+                    sheet.mentions += prose.mentions(delimiter.join(title), place)
+                for place, cells in lines[at + 1 :]:
+                    _add_csv_line(sheet, place, headings, cells)
+                return sheet
     raise InputError(f"{name}: no row of headings; a price table starts: model,input,output")
 
 
+def _add_csv_line(sheet: Sheet, where: str, headings: list[str], cells: list[str]) -> None:
+    filled = [cell for cell in cells if cell.strip()]
+    if cells == headings:
+        return
+    if cells[0].startswith("#") and any(values.split_price(cell.strip()) for cell in cells[1:]):
+        return  # A row that is commented out.
+    if cells[0].startswith("#") or filled == cells[:1]:
+        # Among the rows, a remark may be about only some of them.
+        text = str(sheet.delimiter).join(filled)
+        sheet.mentions += prose.mentions(text, where, may_state=prose.is_about_all_prices(text))
+    elif any(cell.strip() for cell in cells[len(headings) :]):
+        raise InputError(f"{where}: more cells than headings; quote any number with a comma")
+    else:
+        sheet.add(_row(where, zip(headings, cells, strict=False)))
+
+
 def _of_toml(text: str, name: str) -> Sheet:
-    sheet = Sheet(name)
+    sheet, is_at_the_top = Sheet(name), True
     for number, line in enumerate(text.split("\n"), 1):
-        comment = line.partition("#")[2]
+        code, _, comment = line.partition("#")
+        is_at_the_top = is_at_the_top and not code.strip()
         is_a_key_commented_out = re.match(r"\s*+\w++\s*+=", comment)
-        if comment and not is_a_key_commented_out:
-            sheet.prose.append((f"{name}:{number}", comment))
+        if not is_a_key_commented_out:
+            sheet.mentions += prose.mentions(comment, f"{name}:{number}", may_state=is_at_the_top)
     _add_toml(sheet, tomllib.loads(text), name, None, {})
     return sheet
 
 
 def _add_toml(sheet: Sheet, value: Any, where: str, name: str | None, inherited: dict[str, Any]) -> None:
-    """A table's name stands for its model, and its unit holds for the tables inside it."""
+    """A table's name stands for its model, and its unit and tier hold for the tables inside it."""
     if isinstance(value, list):
         for number, item in enumerate(value, 1):
             _add_toml(sheet, item, f"{where} {number}", name, inherited)
     if not isinstance(value, dict):
         return
     inner = {key: item for key, item in value.items() if isinstance(item, dict | list)}
-    cells = {key: item for key, item in value.items() if key not in inner}
-    columns = set(map(column_of, cells))
-    cells = {key: item for key, item in inherited.items() if column_of(key) not in columns} | cells
-    if not columns.isdisjoint(RATES) or ("model" in columns and name is not None):
-        model = {} if "model" in columns else {"model": name}
-        sheet.rows.append(Row(where, list((cells | model).items())))
+    if nested := [key for key in inner if key in RATES and isinstance(inner[key], dict)]:
+        raise InputError(f"{where}: {nested[0]} must be a number; give its unit under the key unit")
+    own = {key: item for key, item in value.items() if key not in inner}
+    columns = set(map(column_of, own))
+    cells = {key: item for key, item in inherited.items() if column_of(key) not in columns} | own
+    row = _row(where, cells.items())
+    if row.rates or ("model" in columns and name is not None):
+        sheet.add(row if "model" in columns else _row(where, (cells | {"model": name}).items()))
     else:
-        for key, item in cells.items():
-            if not inner and column_of(key) == "unit":
-                sheet.rows.append(Row(where, [("model", "unit"), (key, item)]))
-            elif isinstance(item, str) and column_of(key) not in _INHERITED:
-                sheet.prose.append((where, item))
+        sheet.mentions += row.mentions
+        if "unit" in columns and not inner:
+            sheet.rows_of_units.append(row)
     passed_on = {key: item for key, item in cells.items() if column_of(key) in _INHERITED}
     for key, item in inner.items():
         _add_toml(sheet, item, f"{where}: [{key}]", key, passed_on)

@@ -72,7 +72,7 @@ def _doubts(found: Comparison, warnings: dict[str, str]) -> Iterator[str]:
         for doubt in warnings.values():
             yield f"Do not trust the verdicts on logp: {doubt}."
     for challenge, tokens in found.dropped.items():
-        yield f"Not compared: {counted(tokens, 'token')} on which the candidate lacks {challenge} results."
+        yield f"Not compared: {counted(tokens, 'token')} where the candidate has no {challenge} result."
 
 
 def _extremes(changes: pl.DataFrame) -> pl.DataFrame:
