@@ -7,21 +7,30 @@ import typer
 
 import jsonl_analytics as ja
 from jsonl_analytics.cli.commands import app
-from jsonl_analytics.export.manifest import TYPE_NAMES
-from jsonl_analytics.export.tables import declared
-from jsonl_analytics.loaders.format import ISSUES, REJECTS, Table
-from jsonl_analytics.loaders.registry import FORMATS
+from jsonl_analytics.exports.manifest import TYPE_NAMES
+from jsonl_analytics.exports.shaping import declared_tables
+from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.tables.declarations import ISSUES, REJECTS, Column, Table
 
 GENERATED = "<!-- Written by docs/reference.py from the definitions in the code. -->"
 
 
+def _mark(column: Column) -> str:
+    if column.is_text:
+        return " †"
+    return " ‡" if column.is_identity else ""
+
+
 def _table(name: str, table: Table, export_only: bool = False) -> str:
     rows = (
-        f"| `{column}`{' †' * own.is_text}{' ‡' * own.is_identity} "
-        f"| {TYPE_NAMES[own.dtype]} | {own.description} |"
+        f"| `{column}`{_mark(own)} | {TYPE_NAMES[own.dtype]} | {own.description} |"
         for column, own in table.columns.items()
     )
-    about = table.description + " In exports only." * export_only
+    about = table.description
+    if export_only:
+        about += " In exports only."
+    if table.is_optional:
+        about += " Optional: built unless `tables=` leaves it out."
     return f"### `{name}`\n\n{about}\n\n| Column | Type | Meaning |\n|---|---|---|\n" + "\n".join(rows)
 
 
@@ -35,7 +44,9 @@ def columns() -> str:
     blocks += ["## Every format", _table("issues", ISSUES), _table("rejects", REJECTS)]
     for format in FORMATS.values():
         own = {
-            name: table for name, table in declared(format.name).items() if name not in ("issues", "rejects")
+            name: table
+            for name, table in declared_tables(format).items()
+            if name not in ("issues", "rejects")
         }
         blocks += [
             f"## {format.title}",
@@ -62,12 +73,8 @@ def api() -> str:
         "Other modules, and the constructors of these classes, are internal.",
         "`dataset[name]` is a `pl.LazyFrame` of a [table](columns.md). Analyses return a `pl.DataFrame`.",
     ]
-    blocks += [
-        "## Reading and reporting",
-        _entry("ja.read", ja.read),
-        _entry("ja.report", ja.report),
-        _entry("ja.validate", ja.validate),
-    ]
+    functions = (ja.read, ja.read_all, ja.report, ja.validate, ja.export, ja.check_options)
+    blocks += ["## Reading and reporting", *(_entry(f"ja.{own.__name__}", own) for own in functions)]
     for kind in (ja.Dataset, ja.Report, ja.TokenView):
         blocks.append(f"## `ja.{kind.__name__}`\n\n{inspect.getdoc(kind)}")
         blocks += [_entry(f"{kind.__name__}.{name}", m) for name, m in vars(kind).items() if name[0] != "_"]

@@ -7,20 +7,24 @@ The subpackages are internal.
 import importlib as _importlib
 import typing as _typing
 
-from jsonl_analytics import tuning as _tuning  # noqa: F401
+from jsonl_analytics import _process  # noqa: F401
 from jsonl_analytics.errors import Error, InputError, OutputError, UsageError
 from jsonl_analytics.version import __version__
 
 if _typing.TYPE_CHECKING:
     from jsonl_analytics import lean, lmchallenge, mistral
-    from jsonl_analytics.api.dataset import Dataset
-    from jsonl_analytics.api.reading import read
+    from jsonl_analytics.api.dataset import Dataset, export
+    from jsonl_analytics.api.options import check_options
+    from jsonl_analytics.api.reading import read, read_all
     from jsonl_analytics.api.reports import Report, TokenView, report, validate
 else:
     # Imported on first use, so that `--help` does not wait for Polars.
     _HOMES = {
         "Dataset": "dataset",
+        "export": "dataset",
+        "check_options": "options",
         "read": "reading",
+        "read_all": "reading",
         "Report": "reports",
         "TokenView": "reports",
         "report": "reports",
@@ -44,10 +48,13 @@ __all__ = [
     "TokenView",
     "UsageError",
     "__version__",
+    "check_options",
+    "export",
     "lean",
     "lmchallenge",
     "mistral",
     "read",
+    "read_all",
     "report",
     "validate",
 ]

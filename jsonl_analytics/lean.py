@@ -2,16 +2,16 @@
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import By
-from jsonl_analytics.analysis.lean import labels as gold_labels
-from jsonl_analytics.analysis.lean import scoring
-from jsonl_analytics.analysis.lean.answers import answer_counts
-from jsonl_analytics.analysis.lean.cells import Answers
-from jsonl_analytics.api import outputs
-from jsonl_analytics.api.arguments import Data, corpus_of, source_of
+from jsonl_analytics.api.arguments import Data, source_of, tables_of
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.reports import Report
-from jsonl_analytics.reporting.sections.scores import scores
+from jsonl_analytics.formats.lean import analysis as gold_labels
+from jsonl_analytics.formats.lean_verdicts.analysis import scoring
+from jsonl_analytics.formats.lean_verdicts.analysis.answers import answer_counts
+from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers
+from jsonl_analytics.formats.lean_verdicts.score_report import scores
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import require_records
 
 __all__ = ["answers", "breakdown", "compare", "disagreements", "labels", "score", "score_report"]
 
@@ -68,6 +68,6 @@ def disagreements(gold: Data, verdicts: Data, *, view: str | None = None) -> pl.
 
 def score_report(gold: Dataset, verdicts: Dataset, *, text: bool = True) -> Report:
     """Every score, difference and disagreement as a report. `text=False` leaves the explanations out."""
-    corpora = corpus_of(gold, _GOLD), corpus_of(verdicts, _VERDICTS)
-    outputs.require_records(corpora)
-    return Report(scores(*corpora, text), [gold, verdicts], text)
+    both = tables_of(gold, _GOLD), tables_of(verdicts, _VERDICTS)
+    require_records(*both)
+    return Report(scores(*both, text), [gold, verdicts], text)

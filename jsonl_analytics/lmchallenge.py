@@ -5,18 +5,21 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import By
-from jsonl_analytics.analysis.lmchallenge import comparison, passages
-from jsonl_analytics.analysis.lmchallenge import metrics as measures
-from jsonl_analytics.analysis.lmchallenge.gate import ComparisonRules
-from jsonl_analytics.analysis.lmchallenge.pairing import Pairing
-from jsonl_analytics.api import outputs
-from jsonl_analytics.api.arguments import Data, corpus_of, source_of
-from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.api.arguments import Data, source_of, tables_of
+from jsonl_analytics.api.dataset import Dataset, with_options
 from jsonl_analytics.api.reports import Report, TokenView
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.lmchallenge import COMPLETION_CHOICES
-from jsonl_analytics.reporting.sections.comparison import comparison as comparison_document
+from jsonl_analytics.formats.lmchallenge.analysis import comparison, passages
+from jsonl_analytics.formats.lmchallenge.analysis import metrics as measures
+from jsonl_analytics.formats.lmchallenge.analysis.gate import ComparisonRules
+from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing
+from jsonl_analytics.formats.lmchallenge.comparison_report import comparison as comparison_document
+from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
+from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
+from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.stats.gates import allowed_codes
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import require_records
 
 __all__ = ["changes", "compare", "compare_report", "metrics", "show"]
 
@@ -36,7 +39,7 @@ def metrics(log: Data, by: By = None, *, completion_choices: int = COMPLETION_CH
     if completion_choices != COMPLETION_CHOICES:
         if not isinstance(log, Dataset):
             raise UsageError("completion_choices needs the completions table: pass the dataset, not a frame")
-        log = log._with_completion_choices(completion_choices)
+        (log,) = with_options([log], completion_choices=completion_choices)
     return measures.metrics(source_of(log, _FORMAT), by)
 
 
@@ -71,10 +74,10 @@ def compare_report(
     `fail_if_worse` takes `METRIC` or `METRIC:TOLERANCE`, and sets the report's `passed` and `reasons`.
     `allow` names warnings that do not fail it.
     """
-    rules = ComparisonRules(fail_if_worse, allow)
-    corpora = corpus_of(baseline, _FORMAT), corpus_of(candidate, _FORMAT)
-    outputs.require_records(corpora)
-    document = comparison_document(*corpora, common, text, rules)
+    rules = ComparisonRules(fail_if_worse, allowed_codes(allow, FORMATS.values()))
+    both = tables_of(baseline, _FORMAT), tables_of(candidate, _FORMAT)
+    require_records(*both)
+    document = comparison_document(*both, common, text, rules)
     document.settings |= {"common": "yes"} if common else {}
     return Report(document, [baseline, candidate], text)
 
@@ -93,8 +96,10 @@ def show(
     """
     if limit is not None and limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
+    if isinstance(log, Dataset):
+        require_records(tables_of(log, _FORMAT))
     if against is None:
-        return TokenView(passages.passages(source_of(log, _FORMAT), limit, worst), "mean score")
+        return TokenView(laid_out(passages.passages(source_of(log, _FORMAT), limit, worst), "mean score"))
     pairing = _pairing(against, log, common)
     buckets = list(pairing.map(partial(passages.changed_in_bucket, pairing.names[1], limit, worst)))
-    return TokenView(passages.changed_passages(buckets, limit, worst), "total change")
+    return TokenView(laid_out(passages.changed_passages(buckets, limit, worst), "total change"))

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import By
-from jsonl_analytics.analysis.mistral import usage as measures
-from jsonl_analytics.api.arguments import Data, corpus_of, source_of
+from jsonl_analytics.api.arguments import Data, source_of, tables_of
 from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.api.provenance import PathLike, PriceTable, price_table
+from jsonl_analytics.api.provenance import PathLike, PriceTable
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.export import finetune
-from jsonl_analytics.loaders.mistral.dates import to_utc
+from jsonl_analytics.formats.mistral import finetune
+from jsonl_analytics.formats.mistral.analysis import usage as measures
+from jsonl_analytics.formats.mistral.dates import to_utc
+from jsonl_analytics.formats.mistral.prices.table import price_table
+from jsonl_analytics.tables.format import By
 
 __all__ = ["breakdown", "largest", "percentiles", "usage", "write_finetune"]
 
@@ -71,7 +72,7 @@ def write_finetune(
         )
     wanted = finetune.Wanted([model] if isinstance(model, str) else list(model), _moment(since), before)
     return finetune.write_finetune(
-        corpus_of(logs, _FORMAT), Path(file), wanted, overwrite, logs._provenance.paths
+        tables_of(logs, _FORMAT), Path(file), wanted, overwrite, logs._provenance.paths
     )
 
 

@@ -7,12 +7,24 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from jsonl_analytics.cli.main import main
-from jsonl_analytics.sources import chunks
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+LIMITS = {
+    "BUCKET_ROWS": "tables.shuffle",
+    "CHUNK_BYTES": "sources.chunks",
+    "MAX_FITTED_TOKENS": "formats.lmchallenge.analysis.reranking",
+    "MAX_RECORD_BYTES": "sources.chunks",
+    "MAX_ROWS": "exports.spreadsheet",
+    "MEMORY_BUDGET": "tables.running.storage",
+    "MESSAGES_IN_MEMORY": "formats.lmchallenge.analysis.clusters",
+    "MIN_BYTES": "tables.running.processes",
+    "TIMEOUT_SECONDS": "tables.running.cluster",
+}
 
 
 class Result(NamedTuple):
@@ -43,5 +55,16 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
-def chunk_size(monkeypatch):
-    return lambda size: monkeypatch.setattr(chunks, "CHUNK_BYTES", size)
+def limit(monkeypatch):
+    """Lower an internal limit, so that a small input takes the path of a large one."""
+
+    def lower(**limits):
+        for name, value in limits.items():
+            monkeypatch.setattr(f"jsonl_analytics.{LIMITS[name]}.{name}", value)
+
+    return lower
+
+
+@pytest.fixture
+def chunk_size(limit):
+    return lambda size: limit(CHUNK_BYTES=size)

@@ -75,3 +75,11 @@ def assert_same_tables(first, second):
 
 def close(expected):
     return {name: v if isinstance(v, str) else pytest.approx(v, rel=1e-9) for name, v in expected.items()}
+
+
+def stream(*deltas, end="\n\n"):
+    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    events.append(
+        {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": {"total_tokens": 7}}
+    )
+    return "".join(f"data: {json.dumps(event, ensure_ascii=False)}{end}" for event in events) + "data: [DONE]"

@@ -8,7 +8,6 @@ from scipy import stats
 from support import log, rows_of, shared, token, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.engine import shuffle
 
 compare = ja.lmchallenge.compare
 
@@ -63,19 +62,19 @@ def test_equal_models_raise_about_five_false_alarms_in_100(tmp_path):
     assert 0.02 <= np.mean(alarms) <= 0.08
 
 
-def test_rows_pair_by_position_in_any_order_and_any_buckets(tmp_path, monkeypatch, chunk_size):
+def test_rows_pair_by_position_in_any_order_and_any_buckets(tmp_path, limit, chunk_size):
     rows = rows_of(log("3gram.we"))
     expected = compare(ja.read(log("2gram.we")), ja.read(log("3gram.we")))
     random.Random(0).shuffle(rows)
     chunk_size(40_000)
-    monkeypatch.setattr(shuffle, "BUCKET_ROWS", 900)
+    limit(BUCKET_ROWS=900)
     old = ja.read(log("2gram.we"))
     for new in (log("3gram.we"), write(tmp_path / "log", rows)):
         assert_frame_equal(compare(old, ja.read(new)), expected)
 
 
-def test_buckets_that_only_one_run_has_are_left_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "BUCKET_ROWS", 1)
+def test_buckets_that_only_one_run_has_are_left_out(tmp_path, limit):
+    limit(BUCKET_ROWS=1)
     old, new = (
         ja.read(write(tmp_path / users, [token(n, user=user, logp=logp) for user in users for n in range(3)]))
         for users, logp in (("abc", -2), ("cde", -1))

@@ -14,7 +14,7 @@ from support import ROOT
 
 import jsonl_analytics as ja
 from jsonl_analytics.cli.commands import app
-from jsonl_analytics.validation.issues import ERRORS, WARNINGS
+from jsonl_analytics.formats.registry import FORMATS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -49,7 +49,10 @@ def test_examples_run_and_links_resolve(cli, path, tmp_path, monkeypatch):
 
 def test_every_issue_code_has_a_cause_and_a_remedy():
     listed = re.findall(r"^\| `(\w+)` \| (error|warning) \| .+ \| .+ \|$", page("validation.md"), re.M)
-    assert dict(listed) == dict.fromkeys(ERRORS, "error") | dict.fromkeys(WARNINGS, "warning")
+    declared = {}
+    for format in FORMATS.values():
+        declared |= dict.fromkeys(format.errors, "error") | dict.fromkeys(format.warnings, "warning")
+    assert dict(listed) == declared
     source = "".join(path.read_text("utf-8") for path in (ROOT / "jsonl_analytics").rglob("*.py"))
     assert set(re.findall(r'(?:Fault|Broken)\(\s*"(\w+)"', source)) <= dict(listed).keys()
 

@@ -11,7 +11,6 @@ import pytest
 from support import COMMAND, GOLD, chat, log, token, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.engine import storage
 
 LINE = json.dumps(token()).encode()
 
@@ -56,7 +55,7 @@ def test_a_log_that_was_truncated_under_its_writer_still_reads(tmp_path):
 SLOW_SELECT = """
 import regex
 from jsonl_analytics.cli.main import main
-from jsonl_analytics.engine import storage
+from jsonl_analytics.tables.running import storage
 
 class Announced:
     def __init__(self, pattern):
@@ -91,8 +90,8 @@ def test_a_signal_stops_a_slow_pattern_and_leaves_no_files(tmp_path, number):
         assert (process.stderr.read().strip(), list(scratch.iterdir())) == (b"", [])
 
 
-def test_a_closed_dataset_says_so_and_its_report_still_saves(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "MEMORY_BUDGET", 0)
+def test_a_closed_dataset_says_so_and_its_report_still_saves(tmp_path, limit):
+    limit(MEMORY_BUDGET=0)
     with ja.read(log("3gram.we")) as run:
         report = ja.report(run.select("a"))
     report.save(tmp_path / "report.html")

@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import subprocess
@@ -18,13 +17,12 @@ from support import (
     chat,
     log,
     rows_of,
-    token,
     unavailable,
     write,
 )
 
 import jsonl_analytics as ja
-from jsonl_analytics.export import spreadsheet, staging
+from jsonl_analytics.exports import staging
 
 FORMATS = ["lmchallenge", "lean", "lean-verdicts", "mistral"]
 
@@ -141,7 +139,7 @@ def test_hyper_reads_every_column(warehouse):
 KILLED_MIDWAY = """
 import os, sys
 from jsonl_analytics.cli.main import main
-from jsonl_analytics.export.parquet import ParquetFile
+from jsonl_analytics.exports.parquet import ParquetFile
 ParquetFile.finish = lambda _: os.kill(os.getpid(), 9)
 main()
 """
@@ -199,52 +197,6 @@ def test_a_newer_or_damaged_export_is_refused(tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text("utf-8")) | {"format_version": 99}))
     with pytest.raises(ja.InputError, match="version 99"):
         ja.read(copy)
-
-
-def test_csv_keeps_text_as_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(spreadsheet, "MAX_ROWS", 4)
-    targets = ["=1+1", "-", "@a", "007", "café", 'a,"b"\n']
-    ja.read(write(tmp_path / "log", [token(n, text) for n, text in enumerate(targets)])).write_csv(
-        tmp_path / "out"
-    )
-    rows = []
-    for name in ("tokens.csv", "tokens-2.csv"):
-        path = tmp_path / "out" / "tokens" / name
-        assert path.read_bytes().startswith(b"\xef\xbb\xbf")
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows += csv.DictReader(file)
-    assert [row["target"] for row in rows] == ["'=1+1", "'-", "'@a", "'007", *targets[4:]]
-    assert rows[0]["logp"] == "-1.5"
-    with pytest.raises(ja.InputError, match="CSV"):
-        ja.read(tmp_path / "out")
-
-
-def test_no_text_leaves_users_text_out_of_everything(cli, tmp_path):
-    secret = "SECRET"
-    (logs := tmp_path / "logs").mkdir()
-    payload = {"completions": [[secret]], "verbatim": secret, "results": [[secret, 0, 0]], secret: "\ud800"}
-    write(logs / "lm", [token(0, secret, secret, **payload), token(1, logp=secret)])
-    write(
-        logs / "lean",
-        [rows_of(GOLD)[0] | dict.fromkeys(["problem_nl", "lean_code", "gold_explanation"], secret)],
-    )
-    call = {"content": secret, "tool_calls": [{"function": {"name": "f", "arguments": secret}}]}
-    write(
-        logs / "api",
-        [
-            chat(secret, secret, answer=call, metadata={"a": secret}),
-            chat() | {"response": {"detail": secret}},
-        ],
-    )
-    (logs / "notes").write_text(secret)
-    assert cli("export", logs, "-o", tmp_path / "out", "--no-text", "--select", secret).code == 0
-    texts = [str(pl.read_parquet(path).rows()) for path in (tmp_path / "out").glob("*/*.parquet")]
-    texts.append((tmp_path / "out" / "manifest.json").read_text("utf-8"))
-    for ending in ("html", "json"):
-        assert cli("report", logs, "--no-text", "-o", tmp_path / f"report.{ending}").code == 0
-        texts.append((tmp_path / f"report.{ending}").read_text("utf-8"))
-    assert not any(secret in text for text in texts)
-    assert "--no-text" in cli("report", tmp_path / "out").err
 
 
 def test_an_export_of_an_export_keeps_its_settings_and_rejected_lines(tmp_path):

@@ -183,8 +183,8 @@ def test_arbitrary_bytes_give_issues_or_a_clear_refusal(tmp_path_factory, pieces
 
 @pytest.mark.parametrize("packed", [bytes, gzip.compress])
 @pytest.mark.parametrize("length", [1 << 20, 3 << 20])
-def test_a_record_over_the_limit_is_refused_alone(tmp_path, monkeypatch, chunk_size, length, packed):
-    monkeypatch.setattr(chunks, "MAX_RECORD_BYTES", 1 << 20)
+def test_a_record_over_the_limit_is_refused_alone(tmp_path, limit, chunk_size, length, packed):
+    limit(MAX_RECORD_BYTES=1 << 20)
     chunk_size(1 << 16)
     path = write(tmp_path / "log", [token(0), token(1, "x" * length), token(2)])
     path.write_bytes(packed(path.read_bytes()))

@@ -1,19 +1,14 @@
-"""Metrics against `lmc stats`, against plain Python, and in simulation."""
+"""Metrics against `lmc stats` and against plain Python."""
 
 import math
-import re
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from scipy import stats
 from support import DATA, ROOT, close, log, rows_of, shared, token, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.analysis import student
-from jsonl_analytics.analysis.lmchallenge import clusters, reranking
-from jsonl_analytics.engine import storage
 
 metrics = ja.lmchallenge.metrics
 
@@ -45,29 +40,6 @@ def test_every_value_of_lmc_stats(logs):
         assert ("mrr" in ours, "entropy" in ours) == ("prediction" in lmc, "entropy" in lmc)
         if "reranking" in lmc:
             assert ours["reranking_accuracy"] >= lmc["reranking"]["accuracy"]
-
-
-def accuracy(rows, a, b):
-    def wins(row):
-        scores = {
-            text: (1 - a) * error + (b if lm is None else max(a * lm, b))
-            for text, error, lm in row["results"]
-        }
-        return scores.pop(row["target"]) > max(scores.values(), default=-math.inf)
-
-    return sum(map(wins, rows)) / len(rows)
-
-
-@pytest.mark.parametrize("most_fitted", [300, 40_000])
-def test_the_reported_weights_give_the_reported_accuracy(monkeypatch, most_fitted):
-    monkeypatch.setattr(reranking, "MAX_FITTED_TOKENS", most_fitted)
-    rows, ours = rows_of(log("3gram.wr")), metrics(ja.read(log("3gram.wr"))).row(0, named=True)
-    assert ours["reranking_accuracy"] == pytest.approx(
-        accuracy(rows, ours["reranking_a"], ours["reranking_b"])
-    )
-    grid = max(accuracy(rows, a, b) for a in (0.1, 0.2, 0.3, 0.5) for b in (-3, -5, -8))
-    assert ours["reranking_accuracy"] >= grid - 0.02 * (most_fitted < len(rows))
-    assert ours["reranking_base_accuracy"] < ours["reranking_heldout_accuracy"]
 
 
 def test_mixed_challenges_and_other_purposeful_differences(tmp_path):
@@ -119,7 +91,7 @@ def test_groups(chunk_size, by, key):
     assert found == pytest.approx({name: np.mean(logps) if logps else None for name, logps in groups.items()})
 
 
-def test_messages_that_are_put_aside_give_the_same_intervals(tmp_path, monkeypatch, chunk_size):
+def test_messages_that_are_put_aside_give_the_same_intervals(tmp_path, limit, chunk_size):
     def results(old, new):
         return metrics(new), metrics(new, "user"), ja.lmchallenge.compare(old, new)
 
@@ -130,8 +102,8 @@ def test_messages_that_are_put_aside_give_the_same_intervals(tmp_path, monkeypat
     ]
     expected = results(*map(ja.read, paths))
     chunk_size(60_000)
-    monkeypatch.setattr(clusters, "MESSAGES_IN_MEMORY", 20)
-    monkeypatch.setattr(storage, "MEMORY_BUDGET", 0)
+    limit(MESSAGES_IN_MEMORY=20)
+    limit(MEMORY_BUDGET=0)
     for found, whole in zip(results(*map(ja.read, paths)), expected, strict=True):
         assert_frame_equal(found, whole, rel_tol=1e-12)
 
@@ -155,71 +127,3 @@ def test_chunk_size_and_filtered_frames_change_nothing(chunk_size, name):
     assert ja.report(cut, by="length").to_dict() == ja.report(whole, by="length").to_dict()
     alone = metrics(cut["tokens"].filter(user_id="carroll-alice")).drop("^reranking_[ab]$")
     assert_frame_equal(alone, metrics(whole, "user").filter(user_id="carroll-alice").select(alone.columns))
-
-
-@pytest.mark.parametrize(
-    ("patterns", "test"),
-    [
-        (["^[A-Z]"], lambda row: re.match("[A-Z]", row["target"])),
-        ([r"(.)\1", "~e"], lambda row: re.search(r"(.)\1", row["target"]) and "e" not in row["target"]),
-        (
-            ["$alphaonly", "$user=carroll.*"],
-            lambda row: row["target"].isalpha() and row["user"] == "carroll-alice",
-        ),
-        (["$token=1"], lambda row: row["token"] == 1),
-    ],
-)
-@pytest.mark.parametrize("name", ["3gram.we", "3gram.wr"])
-def test_selecting_equals_a_log_that_was_grepped(tmp_path, name, patterns, test):
-    grepped = write(tmp_path / "log", [row | {"select": bool(test(row))} for row in rows_of(log(name))])
-    assert_frame_equal(
-        metrics(ja.read(log(name), select=patterns)).drop("run"), metrics(ja.read(grepped)).drop("run")
-    )
-
-
-def test_capitalised_words_of_the_reference_log():
-    path = shared("data/lmchallenge/3gram.we.jsonl.gz")
-    logps = [
-        row["logp"] for row in rows_of(path) if "A" <= row["target"][0] <= "Z" and row["logp"] is not None
-    ]
-    assert metrics(ja.read(path, select="^[A-Z]"))["mean_logp"][0] == pytest.approx(np.mean(logps), rel=1e-12)
-
-
-def test_named_patterns(tmp_path):
-    run = ja.read(
-        write(tmp_path / "log", [token(n, t, None) for n, t in enumerate(["7", "🙂", "🇫🇷", "é", "a b"])])
-    )
-    for pattern, count in {
-        "$emoji": 2,
-        "$alphaemoji": 4,
-        "$alpha": 2,
-        "$nospace": 4,
-        "$user=None": 5,
-    }.items():
-        assert metrics(run.select(pattern))["tokens"][0] == count
-    for pattern, message in {"(": "not a valid", "$nope": "unknown pattern", "zzz": "no token"}.items():
-        with pytest.raises(ja.UsageError, match=message):
-            run.select(pattern)
-
-
-@pytest.mark.parametrize(("users", "user_spread", "unit"), [(15, 1, "user"), (2, 0, "message")])
-def test_intervals_cover_the_truth_95_times_in_100(tmp_path, users, user_spread, unit):
-    random, trials = np.random.default_rng(1), 600
-    trial, user, message = np.indices((trials, users, 40 // users)).reshape(3, -1)
-    level = -8 + random.normal(0, user_spread, (trials, users))[trial, user] + random.normal(0, 1, len(trial))
-    messages = pl.DataFrame({"run": trial, "user_id": user, "message": message, "logp": level})
-    tokens = messages[np.repeat(np.arange(len(trial)), random.integers(1, 15, len(trial)))]
-    tokens = tokens.with_columns(
-        pl.col("run", "user_id").cast(str), logp=pl.col("logp") + random.normal(0, 1, tokens.height)
-    )
-    template = ja.read(write(tmp_path / "log", [token()]))["tokens"].drop(tokens.columns).collect()
-    found = metrics(tokens.join(template, how="cross"))
-    assert set(found["clustered_by"]) == {unit}
-    assert 0.925 < ((found["mean_logp_low"] < -8) & (found["mean_logp_high"] > -8)).mean() < 0.975
-
-
-@pytest.mark.parametrize("freedom", [1, 2, 9, 150, 700_000])
-def test_students_t(freedom):
-    assert student.critical_value(freedom) == pytest.approx(stats.t.ppf(0.975, freedom))
-    for t in (0.01, 1, 2.5, 20):
-        assert student.p_value(t, freedom) == pytest.approx(2 * stats.t.sf(t, freedom), rel=1e-6)

@@ -1,17 +1,13 @@
 import json
-import re
 from datetime import UTC, datetime
 
 import polars as pl
-import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from mistral_common.protocol.instruct.request import ChatCompletionRequest
-from mistral_common.protocol.instruct.validator import MistralRequestValidatorV3, ValidationMode
-from support import EXTRACT, PRICES, chat, rows_of, shared, tables, write
+from support import EXTRACT, chat, shared, stream, tables, write
+from test_finetune import validated
 
 import jsonl_analytics as ja
-from jsonl_analytics.loaders.mistral import chat_stream, streams
 
 RECORDED = "data/mistral/recorded.jsonl"
 ENDPOINTS = {
@@ -47,82 +43,6 @@ def test_recorded_traffic():
     assert answer["content"].isdigit() and len(answer["thinking"]) > 50
     fragmented = found["tool_calls"].filter(record=53)
     assert [type(json.loads(text)) for text in fragmented["arguments"]] == [dict] * 3
-
-
-def stream(*deltas, end="\n\n"):
-    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-    events.append(
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": {"total_tokens": 7}}
-    )
-    return "".join(f"data: {json.dumps(event, ensure_ascii=False)}{end}" for event in events) + "data: [DONE]"
-
-
-@pytest.mark.parametrize("end", ["\n\n", "\r\n\r\n", "\n: ping\n"])
-def test_streams_are_reassembled(tmp_path, end):
-    thinking = [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}]
-    calls = [
-        {"id": "c", "function": {"name": "f", "arguments": '{"a'}},
-        {"function": {"name": "", "arguments": '": 1}'}},
-    ]
-    deltas = [
-        {"content": thinking},
-        {"content": "data: a\u2028"},
-        {"content": "b"},
-        *({"tool_calls": [c]} for c in calls),
-    ]
-    found = tables(ja.read(write(tmp_path / "log", [chat() | {"response": stream(*deltas, end=end)}])))
-    assert found["messages"].select("content", "thinking").row(1) == ("data: a\u2028b", "hm")
-    assert found["tool_calls"].select("name", "arguments").rows() == [("f", '{"a": 1}')]
-    assert found["requests"].select("total_tokens", "finish_reason", "tool_call_count").rows() == [
-        (7, "stop", 1)
-    ]
-
-
-@pytest.mark.parametrize(
-    "start",
-    [": waiting\n\n" * 12, "trace: 7\n\n", "data:\n\n", "event: ping\ndata: keep-alive\n\n", "\ufeff"],
-)
-def test_a_stream_is_read_line_by_line(tmp_path, start):
-    spread = "".join(
-        f"data: {line}\n"
-        for line in json.dumps({"choices": [{"delta": {"content": "a"}}]}, indent=1).split("\n")
-    )
-    logs = ja.read(
-        write(tmp_path / "log", [chat() | {"response": f"{start}{spread}\n{stream({'content': 'b'})}"}])
-    )
-    assert logs.issues.is_empty() and logs["messages"].collect()["content"][1] == "ab"
-
-
-def test_costs_come_out_the_same_to_the_last_digit_each_time():
-    logs = ja.read(EXTRACT)
-    first, *others = (ja.mistral.usage(logs, "day", prices=PRICES) for _ in range(5))
-    assert first["cost"].sum() > 0 and all(map(first.equals, others))
-
-
-def some_of(**fields):
-    return st.fixed_dictionaries(
-        {}, optional={key: st.sampled_from(values) for key, values in fields.items()}
-    )
-
-
-FRAGMENT = {"id": "c", "function": {"name": "f", "arguments": "{"}}
-DELTA = some_of(content=[None, "", "a", ["b", {"type": "text", "text": "c"}]], tool_calls=[None, [FRAGMENT]])
-UPDATE = st.builds(
-    lambda delta, rest: {"delta": delta} | rest,
-    DELTA,
-    some_of(index=[0], finish_reason=[None, "stop", "length"]),
-)
-EVENT = st.builds(
-    lambda update, rest: {"id": "i", "model": "m", "choices": [update]} | rest,
-    UPDATE,
-    some_of(model=["n"], usage=[None, {}, {"total_tokens": 1}, {"total_tokens": 2}]),
-)
-
-
-@given(st.lists(EVENT, min_size=1, max_size=5))
-def test_a_chat_stream_as_one_event_adds_up_to_the_same(events):
-    whole = chat_stream.as_one_event("".join(f"data: {json.dumps(event)}\n\n" for event in events))
-    assert streams.assemble([whole]) == streams.assemble(events)
 
 
 def test_soft_faults_are_warnings_and_nulls(tmp_path):
@@ -210,50 +130,3 @@ def test_percentiles_and_days(tmp_path):
     assert ja.mistral.usage(logs, "day")["total_tokens"].to_list() == [2550, 2500]
     late = logs["requests"].filter(pl.col("request_date") > datetime(2026, 3, 2, tzinfo=UTC))
     assert ja.mistral.usage(late)["requests"][0] == 50
-
-
-def validated(path):
-    examples = rows_of(path)
-    for example in examples:
-        MistralRequestValidatorV3(ValidationMode.finetuning).validate_request(
-            ChatCompletionRequest(**example)
-        )
-    return examples
-
-
-@pytest.mark.parametrize("source", [lambda: EXTRACT, lambda: shared(RECORDED)])
-def test_fine_tuning_data_passes_mistrals_validator(tmp_path, source):
-    logs = ja.read(source())
-    counts = ja.mistral.write_finetune(logs, tmp_path / "out")
-    examples = validated(tmp_path / "out")
-    assert len({json.dumps(example) for example in examples}) == counts["requests"][0] > logs.accepted / 2
-    assert counts.filter(pl.col("outcome") != "mended")["requests"].sum() == logs.accepted
-
-
-def test_fine_tuning_filters_and_mends(cli, tmp_path):
-    call = {
-        "role": "assistant",
-        "content": "wait",
-        "tool_calls": [{"id": "call_1", "function": {"name": "f", "arguments": {}}}],
-    }
-    history = [
-        {"role": "user", "content": "a"},
-        call,
-        {"role": "tool", "tool_call_id": "call_1", "content": "b"},
-    ]
-    rows = [
-        chat(messages=history),
-        chat(1, "2026-03-02T00:00:00Z"),
-        chat(2, model="other"),
-        chat(messages=history[:2]),
-    ]
-    words = ("export", write(tmp_path / "log", rows), "--to", "finetune", "-o", tmp_path / "out")
-    result = cli(*words, "--model", "m", "--until", "2026-03-01")
-    ((_, asked, answered, _),) = (example["messages"] for example in validated(tmp_path / "out"))
-    assert asked["tool_calls"][0]["id"] == answered["tool_call_id"]
-    assert re.findall(r"skipped +(\w+)", result.out) == [
-        "other_model",
-        "outside_dates",
-        "unmatched_tool_call",
-    ]
-    assert cli(*words).code == 2

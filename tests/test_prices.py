@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 import pytest
-from support import chat, write
+from support import EXTRACT, SAMPLES, chat, write
 
 import jsonl_analytics as ja
 
@@ -306,3 +306,11 @@ def test_an_export_from_before_tiers_finds_them_in_its_bodies(tmp_path):
     entry |= {"bytes": part.stat().st_size, "crc32": zlib.crc32(part.read_bytes())}
     (folder / "manifest.json").write_text(json.dumps(manifest))
     assert ja.mistral.usage(ja.read(folder), prices=PRICES).equals(ja.mistral.usage(logs, prices=PRICES))
+
+
+def test_costs_come_out_the_same_to_the_last_digit_each_time():
+    logs = ja.read(EXTRACT)
+    first, *others = (
+        ja.mistral.usage(logs, "day", prices=SAMPLES / "mistral" / "prices.csv") for _ in range(5)
+    )
+    assert first["cost"].sum() > 0 and all(map(first.equals, others))

@@ -1,4 +1,4 @@
-"""The fast path, the general path, jsonschema and the published schema agree."""
+"""The fast proof, `jsonschema-rs` on the general path, `jsonschema` and the published schema agree."""
 
 import json
 
@@ -10,10 +10,11 @@ from jsonschema import Draft7Validator
 from support import assert_same_tables, log, shared, tables, token, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.loaders.registry import FORMATS
-from jsonl_analytics.validation import columns, ledger
+from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.validation import ledger
+from jsonl_analytics.validation.fast import columns
 
-OURS = Draft7Validator(FORMATS["lmchallenge"].rules.checker.schema)
+OURS = Draft7Validator(FORMATS["lmchallenge"].schema)
 AWKWARD = [
     "",
     '"',
@@ -95,6 +96,7 @@ def test_both_paths_give_the_verdict_and_values_of_jsonschema(tmp_path_factory, 
         patch.setattr(columns, "MAX_LAYOUTS", 0)
         general = ja.read(path, format="lmchallenge")
         assert all(frame.equals(found[name]) for name, frame in tables(general).items())
+    assert "invalid_value" not in fast.issues["code"], "jsonschema found no cause for a rejection"
 
 
 @settings(max_examples=100)
@@ -167,6 +169,11 @@ def test_order_is_checked_for_each_user_across_chunks(tmp_path, chunk_size, size
         5,
         6,
     ]
+
+
+def test_a_whole_number_beyond_a_float_counts_as_infinite(tmp_path):
+    run = ja.read(write(tmp_path / "log", [token(0, logp=-(10**400)), token(1) | {"message": 10**400}]))
+    assert run.issues["code"].to_list() == ["non_finite_as_null", "not_finite"]
 
 
 def test_unknown_keys_are_kept(tmp_path):

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import Source
 from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.engine.corpus import Corpus
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.registry import FORMATS
+from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.stats.grouping import Source
+from jsonl_analytics.tables.tables import Tables
 
 Data = Dataset | pl.DataFrame | pl.LazyFrame
 
@@ -15,7 +15,7 @@ def source_of(data: Data, format: str) -> Source:
     """What an analysis of this format works on."""
     main = FORMATS[format].main
     if isinstance(data, Dataset):
-        return corpus_of(data, format)
+        return tables_of(data, format)
     if not isinstance(data, pl.DataFrame | pl.LazyFrame):
         raise UsageError(
             f"expected a dataset from read(), or its {main} table, and got {type(data).__name__}"
@@ -23,7 +23,7 @@ def source_of(data: Data, format: str) -> Source:
     declared, given = FORMATS[format].tables[main], data.collect_schema()
     absent = {name: column for name, column in declared.columns.items() if name not in given}
     # Analyses can do without text that they only pass on, but never without a column that they count.
-    needed = [name for name, c in absent.items() if name == "target" or not (c.is_text or c.is_optional)]
+    needed = [name for name, c in absent.items() if name == "target" or not (c.is_text or c.is_recent)]
     if needed:
         raise UsageError(
             f"the frame lacks {', '.join(needed)}; filter the {main} table, but keep its columns"
@@ -31,9 +31,9 @@ def source_of(data: Data, format: str) -> Source:
     return data.lazy().with_columns(pl.lit(None, column.dtype).alias(name) for name, column in absent.items())
 
 
-def corpus_of(dataset: Dataset, format: str) -> Corpus:
+def tables_of(dataset: Dataset, format: str) -> Tables:
     if not isinstance(dataset, Dataset):
         raise UsageError(f"expected a dataset from read(), and got {type(dataset).__name__}")
     if dataset.format != format:
-        raise UsageError(f"{dataset._read.name} has the format {dataset.format}, where {format} is needed")
-    return dataset._corpus
+        raise UsageError(f"{dataset._as_read.name} has the format {dataset.format}, where {format} is needed")
+    return dataset._prepared

@@ -1,28 +1,26 @@
 """A validated dataset of one format."""
 
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Any, Self
+from weakref import WeakSet
 
 import polars as pl
 
-from jsonl_analytics.analysis.registry import ANALYSES
-from jsonl_analytics.api import outputs
-from jsonl_analytics.api.provenance import PathLike, PriceTable, Provenance
-from jsonl_analytics.engine.corpus import Corpus
+from jsonl_analytics.api import exporting
+from jsonl_analytics.api.provenance import PathLike, PriceTable, Provenance, joint
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.reporting import cells
-from jsonl_analytics.reporting.model import Table
-from jsonl_analytics.reporting.sections.quality import quality
-from jsonl_analytics.wording import counted
-
-F = TypeVar("F")
+from jsonl_analytics.reporting.model import Passages, ReportTable
+from jsonl_analytics.tables.quality import losses, quality
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted, visible
 
 
 class UnknownTableError(UsageError, KeyError):
-    __str__ = Exception.__str__
+    __str__ = Exception.__str__  # KeyError would quote the message.
 
 
 class Dataset:
@@ -32,43 +30,45 @@ class Dataset:
     `with` block, once the dataset and its frames are no longer used, or at exit.
     """
 
-    def __init__(self, corpus: Corpus, provenance: Provenance) -> None:
-        self._read = corpus
+    def __init__(self, tables: Tables, provenance: Provenance, unloaded: WeakSet[Passages]) -> None:
+        self._as_read = tables
         self._provenance = provenance
+        # The passages of living reports, on any dataset that shares this one's storage.
+        self._unloaded = unloaded
 
     @cached_property
-    def _corpus(self) -> Corpus:
-        return ANALYSES[self.format].prepare(self._read)
+    def _prepared(self) -> Tables:
+        return self._as_read.format.prepare(self._as_read)
 
     @property
     def format(self) -> str:
-        """`lmchallenge`, `lean`, `lean-verdicts` or `mistral`."""
-        return self._read.format.name
+        """The format's name, as `format=` takes it."""
+        return self._as_read.format.name
 
     @property
     def tables(self) -> list[str]:
         """The names that `dataset[name]` takes."""
-        return list(self._read.format.public_tables)
+        return list(self._as_read.format.public_tables)
 
     @property
     def records(self) -> int:
         """Always `accepted + rejected`."""
-        return self._read.counts.records
+        return self._as_read.counts.records
 
     @property
     def accepted(self) -> int:
         """Records that are in the tables."""
-        return self._read.counts.accepted
+        return self._as_read.counts.accepted
 
     @property
     def rejected(self) -> int:
         """Records with an error."""
-        return self._read.counts.rejected
+        return self._as_read.counts.rejected
 
     @property
     def warnings(self) -> int:
         """Issues that reject nothing."""
-        return self._read.counts.warnings
+        return self._as_read.counts.warnings.total()
 
     @property
     def skipped_files(self) -> dict[str, str]:
@@ -78,43 +78,28 @@ class Dataset:
     @cached_property
     def issues(self) -> pl.DataFrame:
         """Every error and warning, in file order. `dataset["issues"]` is the same, lazily."""
-        return self._read.scan("issues").collect()
+        return self._as_read.scan("issues").collect()
 
     def __getitem__(self, table: str) -> pl.LazyFrame:
         if table not in self.tables:
             raise UnknownTableError(
                 f"no table {table!r}; this {self.format} dataset has {', '.join(self.tables)}"
             )
-        return (self._corpus if table == self._read.format.main else self._read).scan(table)
+        return (self._prepared if table == self._as_read.format.main else self._as_read).scan(table)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.tables)
 
+    def notes(self, *, for_export: bool = False) -> list[str]:
+        """What the command line says on standard error: each way in which rows or values were left out."""
+        notes = [note for run in self._as_read.runs() for note in losses(run)]
+        if for_export:
+            notes += self._as_read.format.export_notes(self._as_read)
+        return notes
+
     def select(self, *patterns: str) -> "Dataset":
         """The same LM Challenge rows, with those unselected that do not match every `lmc grep` pattern."""
-        select = self._offered("selection", ANALYSES[self.format].select)
-        corpus = self._read
-        for run in corpus.runs():
-            corpus = replace(corpus, views=select(run, patterns).views)
-        described = " and ".join(filter(None, [self._provenance.settings.get("select"), *patterns]))
-        return Dataset(corpus, self._provenance.with_setting("select", described))
-
-    def _without_repeats(self) -> "Dataset":
-        drop = self._offered("dropping repeats", ANALYSES[self.format].drop_repeats)
-        return Dataset(drop(self._read), self._provenance.with_setting("drop_repeats", "yes"))
-
-    def _with_completion_choices(self, choices: int) -> "Dataset":
-        change = self._offered(
-            "the number of completion choices", ANALYSES[self.format].with_completion_choices
-        )
-        return Dataset(
-            change(self._read, choices), self._provenance.with_setting("completion_choices", str(choices))
-        )
-
-    def _offered(self, what: str, function: F | None) -> F:
-        if function is None:
-            raise UsageError(f"{what} does not apply to the {self.format} format")
-        return function
+        return with_options([self], select=patterns)[0]
 
     def write_parquet(
         self, folder: PathLike, *, overwrite: bool = False, text: bool = True, prices: PriceTable = None
@@ -124,17 +109,17 @@ class Dataset:
         `overwrite` replaces an earlier export, and nothing else. `text=False` leaves users' text out.
         `prices` fills the cost in a Mistral export's `daily_usage`.
         """
-        return outputs.export([self._corpus], [self._provenance], folder, "parquet", overwrite, text, prices)
+        return export(self, folder=folder, overwrite=overwrite, text=text, prices=prices)
 
     def write_csv(
         self, folder: PathLike, *, overwrite: bool = False, text: bool = True, prices: PriceTable = None
     ) -> pl.DataFrame:
         """As `write_parquet`, for spreadsheets. It cannot be read back."""
-        return outputs.export([self._corpus], [self._provenance], folder, "csv", overwrite, text, prices)
+        return export(self, folder=folder, to="csv", overwrite=overwrite, text=text, prices=prices)
 
     def write_rejects(self, file: PathLike) -> None:
         """Write the rejected lines, byte for byte."""
-        outputs.write_rejects([self._read], self._provenance.paths, file)
+        exporting.write_rejects([self._as_read], self._provenance.paths, file)
 
     def close(self) -> None:
         """Remove any temporary files now. Selections made from this dataset share them.
@@ -142,30 +127,78 @@ class Dataset:
         Reports stay usable. Tables that were in those files then raise `UsageError`.
         """
         try:
-            while self._provenance.waiting:
-                self._provenance.waiting.pop().tokens()
+            while self._unloaded:
+                self._unloaded.pop().load()
         finally:
-            self._read.runner.close()
+            self._as_read.runner.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         if sys.exception():
-            self._provenance.waiting.clear()  # Ctrl-C must not wait for a report's last passes.
+            self._unloaded.clear()  # An error or Ctrl-C must not wait for a report's last passes.
         self.close()
 
     def __repr__(self) -> str:
-        name, warnings = cells.visible(self._read.name), counted(self.warnings, "warning")
+        name, warnings = visible(self._as_read.name), counted(self.warnings, "warning")
         counts = f"{self.accepted:,} accepted, {self.rejected:,} rejected, {warnings}"
         return f"<Dataset {self.format} {name}: {counts}; tables: {', '.join(self.tables)}>"
 
     def _repr_html_(self) -> str:
         from jsonl_analytics.reporting import html
 
-        declared = self._read.format.public_tables
+        declared = self._as_read.format.public_tables
         frame = pl.DataFrame(
             {"table": list(declared), "holds": [table.description for table in declared.values()]}
         )
-        found = [quality(run) for run in self._read.runs()]
-        return html.dataset(f"{self._read.format.title} dataset", found, cells.grid(Table("", "", frame)))
+        found = [quality(run) for run in self._as_read.runs()]
+        return html.dataset(
+            f"{self._as_read.format.title} dataset", found, cells.grid(ReportTable("", "", frame))
+        )
+
+
+def datasets_given(function: str, datasets: Sequence[Dataset]) -> list[Dataset]:
+    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
+        raise UsageError(f"{function}() takes one or more datasets from read()")
+    return list(datasets)
+
+
+def with_options(datasets: list[Dataset], **options: Any) -> list[Dataset]:
+    """Apply each option that is not None to the datasets whose format has it. At least one must."""
+    for name, value in options.items():
+        if value is None:
+            continue
+        if not any(name in dataset._as_read.format.options for dataset in datasets):
+            called = next(format.options[name] for format in FORMATS.values() if name in format.options)
+            raise UsageError(f"{called} does not apply to the {datasets[0].format} format")
+        datasets = [_with_option(dataset, name, value) for dataset in datasets]
+    return datasets
+
+
+def _with_option(dataset: Dataset, name: str, value: Any) -> Dataset:
+    format = dataset._as_read.format
+    if name not in format.options:
+        return dataset
+    tables = format.with_option(dataset._as_read, name, value)
+    return Dataset(tables, dataset._provenance.with_setting(name, value), dataset._unloaded)
+
+
+def export(
+    *datasets: Dataset,
+    folder: PathLike,
+    to: str = "parquet",
+    overwrite: bool = False,
+    text: bool = True,
+    prices: PriceTable = None,
+) -> pl.DataFrame:
+    """As `Dataset.write_parquet`, for one dataset of each format. `to` is `parquet` or `csv`."""
+    own = with_options(datasets_given("export", datasets), prices=prices)
+    if to not in ("parquet", "csv"):
+        raise UsageError(f"to= takes parquet or csv, not {to!r}")
+    if len({dataset.format for dataset in own}) < len(own):
+        raise UsageError("export() takes one dataset of each format; give all their paths to one read()")
+    provenance = joint([dataset._provenance for dataset in own], text)
+    return exporting.write_export(
+        [dataset._prepared for dataset in own], provenance, folder, to, overwrite, text
+    )

@@ -2,19 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from weakref import WeakSet
 
 import polars as pl
 
-from jsonl_analytics.errors import UsageError
-from jsonl_analytics.loaders.prices import sheets
-from jsonl_analytics.loaders.prices.table import table_of
-from jsonl_analytics.reporting.model import Passages
+from jsonl_analytics.exports import manifest
+from jsonl_analytics.sources.paths import Input
 
 PathLike = str | os.PathLike[str]
 PriceTable = PathLike | pl.DataFrame | None
+
+_STORED_SETTINGS = ("merge", "select", "drop_repeats")
 
 
 @dataclass(frozen=True)
@@ -23,38 +22,42 @@ class Provenance:
     """The files that were read, which no output may replace."""
     skipped: dict[str, str]
     settings: dict[str, str]
-    waiting: WeakSet[Passages] = field(default_factory=WeakSet)
-    """The parts of living reports that have yet to read the tables."""
 
-    def with_setting(self, name: str, value: str) -> "Provenance":
-        return replace(self, settings=self.settings | {name: value})
+    def with_setting(self, name: str, value: object) -> "Provenance":
+        if isinstance(value, list | tuple):
+            value = " and ".join(filter(None, [self.settings.get(name), *value]))
+        elif isinstance(value, pl.DataFrame):
+            value = "a frame"
+        return replace(self, settings=self.settings | {name: "yes" if value is True else str(value)})
 
     def shareable(self) -> "Provenance":
         """Why a file was skipped can quote it, and a pattern can spell out a word or a user."""
-        settings = {
-            name: "(left out)" if name == "select" else value for name, value in self.settings.items()
-        }
-        return Provenance(self.paths, dict.fromkeys(self.skipped, "skipped"), settings | {"text": "left out"})
+        settings = self.settings | {"text": "left out"}
+        if "select" in settings:
+            settings["select"] = "(left out)"
+        return Provenance(self.paths, dict.fromkeys(self.skipped, "skipped"), settings)
 
 
-def joint(owns: Sequence[Provenance], text: bool = True, prices: PriceTable = None) -> Provenance:
+def of_inputs(used: Sequence[Input], skipped: dict[str, str]) -> Provenance:
+    """With what exports remember: the files that they skipped, and the settings built into their tables."""
+    exports = {own.name: manifest.load(own.path, own.name) for own in used if own.path and own.is_folder}
+    for export in exports.values():
+        skipped = export.skipped_files | skipped
+    settings = {}
+    for setting in _STORED_SETTINGS:
+        by_export = {name: own.settings[setting] for name, own in exports.items() if setting in own.settings}
+        values = set(by_export.values())
+        if len(by_export) == len(used) and len(values) == 1:
+            settings[setting] = values.pop()
+        elif values:
+            settings[setting] = ", ".join(f"{value} (in {name})" for name, value in by_export.items())
+    return Provenance([own.path for own in used if own.path], skipped, settings)
+
+
+def joint(owns: Sequence[Provenance], has_text: bool = True) -> Provenance:
     found = Provenance(
         [path for own in owns for path in own.paths],
         {name: why for own in owns for name, why in own.skipped.items()},
         {name: value for own in owns for name, value in own.settings.items()},
     )
-    if prices is not None:
-        found = found.with_setting("prices", "a frame" if isinstance(prices, pl.DataFrame) else str(prices))
-    return found if text else found.shareable()
-
-
-def price_table(prices: PriceTable) -> pl.DataFrame | None:
-    if prices is None:
-        return None
-    if isinstance(prices, pl.DataFrame):
-        return table_of(sheets.of_frame(prices))
-    if not isinstance(prices, str | os.PathLike):
-        raise UsageError(
-            f"prices= takes the path of a CSV or TOML file, or a frame, and got {type(prices).__name__}"
-        )
-    return table_of(sheets.of_file(Path(prices)))
+    return found if has_text else found.shareable()

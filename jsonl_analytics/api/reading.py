@@ -1,43 +1,34 @@
 """Paths to datasets."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
+from weakref import WeakSet
 
-from jsonl_analytics.analysis.lmchallenge.selection import check_patterns
-from jsonl_analytics.analysis.registry import ANALYSES
-from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.api.provenance import PathLike, Provenance
-from jsonl_analytics.engine import assembly
-from jsonl_analytics.engine.files import LoadedFile, Options
-from jsonl_analytics.engine.forks import require_live_threads
-from jsonl_analytics.engine.runners import LocalRunner, Runner
+from jsonl_analytics.api import provenance
+from jsonl_analytics.api.dataset import Dataset, with_options
+from jsonl_analytics.api.options import check_options
+from jsonl_analytics.api.provenance import PathLike
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.export import manifest
-from jsonl_analytics.export.read import read_export
-from jsonl_analytics.loaders import registry
+from jsonl_analytics.exports import manifest
+from jsonl_analytics.exports.read import read_export
+from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.reporting.model import Passages
 from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.paths import Input, expand
+from jsonl_analytics.stats.gates import strings_of
+from jsonl_analytics.tables.reading import assembly
+from jsonl_analytics.tables.reading.files import File
+from jsonl_analytics.tables.reading.options import ReadOptions
+from jsonl_analytics.tables.reading.reader import Reader
+from jsonl_analytics.tables.reading.remote import read_remotely
+from jsonl_analytics.tables.running.runners import LocalRunner, Runner
 
-
-@dataclass(frozen=True)
-class Request:
-    paths: Sequence[PathLike]
-    format: str | None = None
-    merge: bool = False
-    select: Sequence[str] = ()
-    drop_repeats: bool = False
-    executor: Any = None
-    expected_format: str | None = None
-    """One for which the keys alone must fit."""
-    keep_source: bool = True
-    """Whether the on-demand tables can be asked for."""
-    may_spawn: bool = False
-    progress: Callable[[int], Callable[[int], None]] = lambda _total: lambda _done: None
-    """Gets the input's size in bytes, and gives the function to tell of each step."""
+Progress = Callable[[int, int], None]
 
 
 def read(
@@ -47,6 +38,7 @@ def read(
     select: str | Sequence[str] = (),
     drop_repeats: bool = False,
     executor: Any = None,
+    tables: Collection[str] | None = None,
 ) -> Dataset:
     """Read and validate files, folders, globs, archives or exports; `-` is standard input.
 
@@ -54,89 +46,86 @@ def read(
     `merge` pools LM Challenge files into one run. `select` takes `lmc grep` patterns.
     `drop_repeats` leaves out Mistral requests that repeat an earlier one.
     `executor` is a Dask client, a Dask scheduler's address or a `concurrent.futures.Executor`.
+    `tables` names the optional tables to build, and is all of them by default. A report needs none.
     """
-    flat = [path for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
     datasets = read_all(
-        Request(flat, format, merge, [select] if isinstance(select, str) else select, drop_repeats, executor)
+        *paths,
+        format=format,
+        merge=merge,
+        select=select,
+        drop_repeats=drop_repeats,
+        executor=executor,
+        tables=tables,
     )
     if len(datasets) > 1:
         datasets[0].close()
-        raise UsageError(
-            f"the input mixes formats ({', '.join(d.format for d in datasets)}); choose one with format="
-        )
+        formats = ", ".join(dataset.format for dataset in datasets)
+        raise UsageError(f"the input mixes formats ({formats}); choose one with format=")
     return datasets[0]
 
 
-def read_all(request: Request) -> list[Dataset]:
-    """A dataset for each format. They share their storage, so closing one closes all."""
-    if request.format is not None:
-        registry.by_name(request.format)
-    check_patterns(request.select)
-    require_live_threads()
-    inputs = expand(request.paths, manifest.is_export)
-    size = sum(source.size for source in inputs)
-    with ExitStack() as stack, ExitStack() as on_failure:
-        runner = _runner(request, size, stack)
+def read_all(
+    *paths: PathLike | Iterable[PathLike],
+    format: str | None = None,
+    merge: bool = False,
+    select: str | Sequence[str] = (),
+    drop_repeats: bool = False,
+    executor: Any = None,
+    tables: Collection[str] | None = None,
+    expect: str | None = None,
+    processes: bool = False,
+    progress: Progress | None = None,
+) -> list[Dataset]:
+    """As `read`, with a dataset for each format. They share their storage, so closing one closes all.
+
+    `expect` names a format whose keys alone make a file one of its own, while other formats are read too.
+    `processes` lets a large input be decoded in spawned processes, which import your main module again.
+    `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
+    """
+    patterns = [select] if isinstance(select, str) else list(select)
+    check_options(select=patterns)
+    options = ReadOptions(FORMATS, _wanted(tables), chunks.CHUNK_BYTES, _known(format), _known(expect), merge)
+    flat = [path for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
+    inputs = expand(flat, manifest.is_export)
+    with ExitStack() as while_reading, ExitStack() as on_failure:
+        runner = _runner(executor, processes, sum(source.size or 0 for source in inputs), while_reading)
         on_failure.callback(runner.close)
-        loaded = list(_load(inputs, runner, request, request.progress(size)))
-        corpora, skipped = assembly.assemble(
-            [file for _, files in loaded for file in files], runner, request.merge
-        )
-        used = [
-            source.path for source, files in loaded if source.path and any(file.format_name for file in files)
+        runner.require_open()
+        files, used = _read_files(inputs, options, runner, progress)
+        all_tables, skipped = assembly.assemble(files, runner, merge)
+        origin = provenance.of_inputs(used, skipped)
+        unloaded: WeakSet[Passages] = WeakSet()
+        datasets = [
+            Dataset(own, origin.with_setting("merge", True) if merge else origin, unloaded)
+            for own in all_tables
         ]
-        provenance = _with_stored(
-            Provenance(used, skipped, {}),
-            [source for source, files in loaded if any(file.format_name for file in files)],
-        )
-        if request.merge:
-            provenance = provenance.with_setting("merge", "yes")
-        datasets = [Dataset(corpus, provenance) for corpus in corpora]
-        if request.select:
-            datasets = where_it_applies(datasets, "select", lambda dataset: dataset.select(*request.select))
-        if request.drop_repeats:
-            datasets = where_it_applies(datasets, "drop_repeats", Dataset._without_repeats)
+        datasets = with_options(datasets, select=patterns or None, drop_repeats=drop_repeats or None)
         on_failure.pop_all()
     return datasets
 
 
-def _with_stored(provenance: Provenance, sources: list[Input]) -> Provenance:
-    """Add what exports remember: the files that they skipped, and the settings built into their tables."""
-    stored = {s.name: manifest.load(s.path, s.name) for s in sources if s.path and s.path.is_dir()}
-    for export in stored.values():
-        provenance = replace(provenance, skipped=export.skipped_files | provenance.skipped)
-    for setting in ("merge", "select", "drop_repeats"):
-        values = {
-            name: export.settings[setting] for name, export in stored.items() if setting in export.settings
-        }
-        if len(values) == len(sources) and len(set(values.values())) == 1:
-            provenance = provenance.with_setting(setting, next(iter(values.values())))
-        elif values:
-            described = ", ".join(f"{value} (in {name})" for name, value in values.items())
-            provenance = provenance.with_setting(setting, described)
-    return provenance
+def _known(format: str | None) -> str | None:
+    if format is not None and format not in FORMATS:
+        raise UsageError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")
+    return format
 
 
-def where_it_applies(
-    datasets: list[Dataset], option: str, change: Callable[[Dataset], Dataset]
-) -> list[Dataset]:
-    """Change the datasets whose analysis has this option. If none has, the first one says why not."""
-    applies = [bool(getattr(ANALYSES[dataset.format], option)) for dataset in datasets]
-    return [
-        change(dataset) if own or not any(applies) else dataset
-        for dataset, own in zip(datasets, applies, strict=True)
-    ]
+def _wanted(tables: Collection[str] | None) -> frozenset[str]:
+    known = dict.fromkeys(name for format in FORMATS.values() for name in format.public_tables)
+    wanted = frozenset(known if tables is None else strings_of("tables", tables))
+    if unknown := wanted - known.keys():
+        raise UsageError(f"no format has the table {min(unknown)!r}; use some of {', '.join(known)}")
+    return wanted
 
 
-def _runner(request: Request, size: int, stack: ExitStack) -> Runner:
-    executor = request.executor
-    if executor is None and request.may_spawn:
-        from jsonl_analytics.engine import processes
+def _runner(executor: Any, processes: bool, input_bytes: int, while_reading: ExitStack) -> Runner:
+    if executor is None and processes:
+        from jsonl_analytics.tables.running.processes import pool_when_it_pays
 
-        return LocalRunner(stack.enter_context(processes.decoder(size)))
+        return LocalRunner(while_reading.enter_context(pool_when_it_pays(input_bytes)))
     if executor is None or (isinstance(executor, Executor) and not hasattr(executor, "_client")):
-        return LocalRunner(lambda *_: executor)
-    from jsonl_analytics.engine import cluster
+        return LocalRunner(lambda _: executor)
+    from jsonl_analytics.tables.running import cluster
 
     if isinstance(executor, str):
         return cluster.connect(executor)
@@ -148,22 +137,42 @@ def _runner(request: Request, size: int, stack: ExitStack) -> Runner:
     return cluster.ClusterRunner(client)
 
 
-def _load(
-    inputs: list[Input], runner: Runner, request: Request, advance: Callable[[int], None]
-) -> Iterator[tuple[Input, list[LoadedFile]]]:
-    exports = [source for source in inputs if source.path and source.path.is_dir()]
-    options = Options(request.format, request.keep_source, chunks.CHUNK_BYTES, request.expected_format)
-    files = runner.read(
-        [source for source in inputs if not (exports and source in exports)], options, advance
-    )
-    for source in inputs:
-        if not source.path or source not in exports:
-            yield source, next(files)
-        elif source.within:
-            # Beside the logs that it was made from, it would count them twice.
-            yield (
-                source,
-                [LoadedFile(source.name, source.name, None, skipped="it is an export; name it to read it")],
-            )
-        else:
-            yield source, list(read_export(source.path, source.name, runner, request.format))
+def _read_files(
+    inputs: list[Input], options: ReadOptions, runner: Runner, progress: Progress | None
+) -> tuple[list[File], list[Input]]:
+    """Also gives the inputs that held a log."""
+    total, done = sum(source.size or 0 for source in inputs), 0
+
+    def advance(step: int) -> None:
+        nonlocal done
+        done += step
+        if progress:
+            progress(done, total)
+
+    def read_logs(logs: list[Input], options: ReadOptions) -> list[File]:
+        if runner.is_remote:
+            return list(read_remotely(logs, options, runner, advance))
+        return Reader(options, runner, advance).read(logs)
+
+    # Shared chunks may call for a second reading, which a pipe cannot give.
+    if any(source.size is None and not (source.within or source.is_folder) for source in inputs):
+        options = replace(options, shares_chunks=False)
+    files: list[File] = []
+    used = []
+    for are_exports, same in groupby(inputs, lambda source: source.is_folder):
+        sources = list(same)
+        if not are_exports:
+            files += (logs := read_logs(sources, options))
+            origins = {file.origin for file in logs if file.format}
+            used += [source for source in sources if source.name in origins]
+            continue
+        for source in sources:
+            if source.within or not source.path:
+                # Beside the logs that it was made from, it would count them twice.
+                files.append(File(source.name, source.name, skipped="it is an export; name it to read it"))
+            else:
+                files += read_export(source.path, source.name, runner, options)
+                used.append(source)
+    if options.shares_chunks and assembly.needs_files_apart(files):
+        return _read_files(inputs, replace(options, shares_chunks=False), runner, progress)
+    return files, used

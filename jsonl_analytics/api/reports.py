@@ -1,6 +1,5 @@
 """Reports, and the token-level view."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,50 +7,38 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from jsonl_analytics.analysis.grouping import By, UnknownKeyError, listed
-from jsonl_analytics.analysis.validation_gate import ValidationRules
-from jsonl_analytics.api import outputs
-from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.api import exporting
+from jsonl_analytics.api.dataset import Dataset, datasets_given, with_options
+from jsonl_analytics.api.options import check_options
 from jsonl_analytics.api.provenance import PathLike, PriceTable, joint
-from jsonl_analytics.errors import UsageError
-from jsonl_analytics.export import staging
+from jsonl_analytics.exports import staging
+from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.reporting import as_json, markdown
-from jsonl_analytics.reporting.model import Document, Options, Section
-from jsonl_analytics.reporting.sections.quality import first_issues, quality
-from jsonl_analytics.reporting.sections.registry import SECTIONS
+from jsonl_analytics.reporting.model import Document, MarkedText, Section
+from jsonl_analytics.stats.gates import allowed_codes
+from jsonl_analytics.stats.grouping import UnknownKeyError, listed
+from jsonl_analytics.stats.validation_gate import ValidationRules
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import first_issues, quality, require_records
 
 if TYPE_CHECKING:
     import altair as alt
 
 _MOST_LISTED_ISSUES = 1000
-_ENDINGS = (".html", ".htm", ".md", ".json")
-
-
-def check_ending(file: PathLike) -> str:
-    if (ending := Path(file).suffix.lower()) not in _ENDINGS:
-        raise UsageError(f"{file}: a report's name must end in .html, .md or .json")
-    return ending
 
 
 class Report:
     """A finished report. It displays itself in Jupyter, and `print` gives the terminal's version."""
 
-    def __init__(
-        self, document: Document, datasets: Sequence[Dataset], text: bool, prices: PriceTable = None
-    ) -> None:
-        provenance = joint([dataset._provenance for dataset in datasets], text, prices)
-        inputs = list(dict.fromkeys(file for dataset in datasets for file in dataset._read.files))
-        self._document = replace(
-            document,
-            inputs=inputs,
-            skipped=provenance.skipped,
-            settings=provenance.settings | document.settings,
-        )
+    def __init__(self, document: Document, datasets: Sequence[Dataset], text: bool) -> None:
+        provenance = joint([dataset._provenance for dataset in datasets], text)
+        inputs = list(dict.fromkeys(file for dataset in datasets for file in dataset._as_read.files))
+        settings = provenance.settings | document.settings
+        self._document = replace(document, inputs=inputs, skipped=provenance.skipped, settings=settings)
         self._inputs = provenance.paths
-        for section in document.sections:
-            for passages in filter(None, (entry.passages for entry in section.entries)):
-                for dataset in datasets:
-                    dataset._provenance.waiting.add(passages)
+        entries = [entry for section in document.sections for entry in section.entries]
+        for dataset in datasets:
+            dataset._unloaded.update(entry.passages for entry in entries if entry.passages)
 
     @property
     def passed(self) -> bool | None:
@@ -66,6 +53,11 @@ class Report:
     def reasons(self) -> list[str]:
         """Why it failed. Empty if it did not."""
         return [] if self._document.gate is None else list(self._document.gate.reasons)
+
+    @property
+    def outcome(self) -> str | None:
+        """The line that says passed or failed, and why."""
+        return None if self._document.gate is None else self._document.gate.sentence
 
     @property
     def charts(self) -> "dict[str, alt.TopLevelMixin]":
@@ -85,7 +77,8 @@ class Report:
 
     def save(self, file: PathLike) -> None:
         """Write one self-contained `.html`, `.md` or `.json` file."""
-        ending = check_ending(file)
+        check_options(output=file)
+        ending = Path(file).suffix.lower()
         if ending == ".json":
             text = as_json.dumps(self.to_dict())
         elif ending == ".md":
@@ -97,10 +90,14 @@ class Report:
         with staging.new_file(Path(file), self._inputs) as out:
             out.write(text.encode())
 
-    def __repr__(self) -> str:
+    def to_text(self, *, for_terminal: bool = False) -> str:
+        """What `print` gives. `for_terminal` fits the width and colours of standard output."""
         from jsonl_analytics.reporting import terminal
 
-        return terminal.document(self._document, terminal.console(io.StringIO()))
+        return terminal.document(self._document, terminal.console(for_terminal))
+
+    def __repr__(self) -> str:
+        return self.to_text()
 
     def _repr_html_(self) -> str:
         from jsonl_analytics.reporting import html
@@ -111,46 +108,56 @@ class Report:
 class TokenView:
     """Messages with each token marked by its outcome. It displays itself in Jupyter, and prints as text."""
 
-    def __init__(self, tokens: pl.DataFrame, score_label: str) -> None:
-        self._tokens = tokens
-        self._score_label = score_label
+    def __init__(self, shown: MarkedText) -> None:
+        self._shown = shown
 
-    def __repr__(self) -> str:
+    def to_text(self, *, for_terminal: bool = False) -> str:
+        """As `Report.to_text`."""
         from jsonl_analytics.reporting import terminal
 
-        return terminal.shown(self._tokens, self._score_label, terminal.console(io.StringIO()))
+        return terminal.marked_text(self._shown, terminal.console(for_terminal))
+
+    def __repr__(self) -> str:
+        return self.to_text()
 
     def _repr_html_(self) -> str:
         from jsonl_analytics.reporting import html
 
-        return html.shown(self._tokens, self._score_label)
+        return html.marked_text(self._shown)
 
 
-def report(*datasets: Dataset, by: By = None, prices: PriceTable = None, text: bool = True) -> Report:
+def report(
+    *datasets: Dataset,
+    by: By = None,
+    prices: PriceTable = None,
+    text: bool = True,
+    completion_choices: int | None = None,
+) -> Report:
     """The report of one or more datasets.
 
     `by` adds a table grouped by those keys. `prices` is a Mistral price table. `text=False` leaves
-    users' text out.
+    users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
     """
-    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
-        raise UsageError("report() takes one or more datasets from read()")
-    corpora = [dataset._corpus for dataset in datasets]
-    outputs.require_records(corpora)
-    options = Options(by, outputs.prices_for(corpora, prices), text)
+    own = with_options(
+        datasets_given("report", datasets), prices=prices, completion_choices=completion_choices
+    )
+    all_tables = [dataset._prepared for dataset in own]
+    require_records(*all_tables)
     sections: list[Section] = []
     refusals: list[UnknownKeyError] = []
-    for corpus in corpora:
+    for tables in all_tables:
         try:
-            sections += SECTIONS[corpus.format.name](corpus, options)
+            sections += tables.format.report(tables, by, text)
         except UnknownKeyError as error:
             # Among several formats, a key need only fit one.
-            if len(refusals := [*refusals, error]) == len(corpora):
+            refusals.append(error)
+            if len(refusals) == len(all_tables):
                 raise refusals[0] from None
-            sections += SECTIONS[corpus.format.name](corpus, replace(options, by=None))
-    names = [run.name for corpus in corpora for run in corpus.runs()]
+            sections += tables.format.report(tables, None, text)
+    names = [run.name for tables in all_tables for run in tables.runs()]
     title = f"Report on {' and '.join(names)}" if len(names) <= 2 else f"Report on {len(names)} logs"
     settings = {} if by is None else {"by": ", ".join(map(str, listed(by)))}
-    return Report(Document(title, "datasets", sections, settings=settings), datasets, text, prices)
+    return Report(Document(title, "datasets", sections, settings=settings), own, text)
 
 
 def validate(
@@ -165,14 +172,14 @@ def validate(
     `max_rejected` tolerates a count of rejected records, or a share such as `"0.5%"`. `strict` fails on
     warnings too, apart from the codes in `allow`. `rejects` is a file to write the rejected lines to.
     """
-    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
-        raise UsageError("validate() takes one or more datasets from read()")
-    rules = ValidationRules(strict, max_rejected, allow)
-    corpora = [dataset._read for dataset in datasets]
+    all_tables = [dataset._as_read for dataset in datasets_given("validate", datasets)]
+    rules = ValidationRules(strict, max_rejected, allowed_codes(allow, FORMATS.values()))
     if rejects is not None:
-        outputs.write_rejects(corpora, joint([dataset._provenance for dataset in datasets]).paths, rejects)
-    runs = [run for corpus in corpora for run in corpus.runs()]
-    issues = pl.concat(first_issues(corpus, _MOST_LISTED_ISSUES) for corpus in corpora)
+        exporting.write_rejects(
+            all_tables, joint([dataset._provenance for dataset in datasets]).paths, rejects
+        )
+    runs = [run for tables in all_tables for run in tables.runs()]
+    issues = pl.concat(first_issues(tables, _MOST_LISTED_ISSUES) for tables in all_tables)
     section = Section("Validation", quality=[quality(run) for run in runs])
     document = Document("Is the input sound?", "validation", [section], gate=rules.judge(runs))
     document.issues = issues.head(_MOST_LISTED_ISSUES)

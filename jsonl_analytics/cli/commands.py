@@ -1,4 +1,4 @@
-"""The commands and their options. Nothing heavy is imported here, so that `--help` is quick."""
+"""The commands and their options. `ja` imports Polars only on first use, so `--help` is quick."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -7,8 +7,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from jsonl_analytics.errors import UsageError
-from jsonl_analytics.version import __version__
+import jsonl_analytics as ja
+from jsonl_analytics.cli import options
+from jsonl_analytics.cli.streams import emit, tell
+from jsonl_analytics.cli.work import Work, print_counts
+
+_USUAL_CHOICES = 2
 
 app = typer.Typer(
     add_completion=False,
@@ -25,51 +29,9 @@ class Target(StrEnum):
     FINETUNE = "finetune"
 
 
-Paths = Annotated[
-    list[str],
-    Argument(metavar="PATH...", help="Files, folders, globs, archives or exports; - is standard input."),
-]
-Output = Annotated[
-    Path | None, Option("--output", "-o", metavar="FILE", help="Write an .html, .md or .json report.")
-]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Format = Annotated[
-    str | None,
-    Option(
-        "--format", metavar="NAME", help="lmchallenge, lean, lean-verdicts or mistral. Detected by default."
-    ),
-]
-Merge = Annotated[bool, Option("--merge", help="Pool LM Challenge files, as shards of one run.")]
-Select = Annotated[
-    list[str] | None,
-    Option(
-        "--select",
-        metavar="PATTERN",
-        help="Count only tokens that match this lmc grep pattern. Repeat for 'and'.",
-    ),
-]
-DropRepeats = Annotated[
-    bool, Option("--drop-repeats", help="Leave out Mistral requests that repeat an earlier one.")
-]
-Prices = Annotated[
-    Path | None, Option("--prices", metavar="FILE", help="A CSV or TOML price table, for Mistral costs.")
-]
-NoText = Annotated[bool, Option("--no-text", help="Leave users' text out, for sharing.")]
-Common = Annotated[
-    bool, Option("--common", help="Where the runs' text differs, use the part that they share.")
-]
-Allow = Annotated[
-    list[str] | None,
-    Option("--allow", metavar="CODE", help="Do not fail on this warning. May be repeated."),
-]
-Cluster = Annotated[
-    str | None, Option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
-]
-
-
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"jsonl-analytics {__version__}")
+        print(f"jsonl-analytics {ja.__version__}")
         raise typer.Exit
 
 
@@ -93,9 +55,9 @@ def program(
 
 @app.command()
 def report(
-    paths: Paths,
-    output: Output = None,
-    json: Json = False,
+    paths: options.Paths,
+    output: options.Output = None,
+    json: options.Json = False,
     by: Annotated[
         list[str] | None,
         Option(
@@ -104,16 +66,16 @@ def report(
             help="Add a table by user, length, source, day or any column. Repeat to cross keys.",
         ),
     ] = None,
-    select: Select = None,
+    select: options.Select = None,
     completion_choices: Annotated[
         int, Option(metavar="N", min=1, help="How many completions a user is taken to see.")
-    ] = 2,
-    merge: Merge = False,
-    prices: Prices = None,
-    drop_repeats: DropRepeats = False,
-    no_text: NoText = False,
-    format: Format = None,
-    cluster: Cluster = None,
+    ] = _USUAL_CHOICES,
+    merge: options.Merge = False,
+    prices: options.Prices = None,
+    drop_repeats: options.DropRepeats = False,
+    no_text: options.NoText = False,
+    format: options.Format = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Print the metrics of some logs. Bad rows are counted and left out.
 
@@ -123,27 +85,43 @@ def report(
       jsonl-analytics report logs/ -o report.html
       jsonl-analytics report extract.zip --prices prices.csv --json
     """
-    from jsonl_analytics.cli import actions
-
-    request = actions.Request(paths, format, merge, select or (), drop_repeats, cluster)
-    actions.report(request, output, json, by or (), prices, not no_text, completion_choices)
+    ja.check_options(output=output)
+    keys = [key.strip() for key in ",".join(by).split(",")] if by else None
+    choices = None if completion_choices == _USUAL_CHOICES else completion_choices
+    tables = ["completions"] if choices else []
+    with Work(
+        format=format,
+        merge=merge,
+        select=select or (),
+        drop_repeats=drop_repeats,
+        executor=cluster,
+        tables=tables,
+    ) as work:
+        datasets = work.read(paths)
+        if json or output:
+            work.note(datasets)
+        work.deliver(
+            ja.report(*datasets, by=keys, prices=prices, text=not no_text, completion_choices=choices),
+            output,
+            json,
+        )
 
 
 @app.command()
 def validate(
-    paths: Paths,
-    json: Json = False,
+    paths: options.Paths,
+    json: options.Json = False,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
-    allow: Allow = None,
+    allow: options.Allow = None,
     max_rejected: Annotated[
         str | None, Option(metavar="N|P%", help="Pass with up to this many rejected records.")
     ] = None,
     rejects: Annotated[
         Path | None, Option(metavar="FILE", help="Write the rejected lines here, byte for byte.")
     ] = None,
-    merge: Merge = False,
-    format: Format = None,
-    cluster: Cluster = None,
+    merge: options.Merge = False,
+    format: options.Format = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Check every record, and exit 1 on any error.
 
@@ -153,32 +131,31 @@ def validate(
       jsonl-analytics validate logs/ --max-rejected 0.1% --rejects bad.jsonl
       jsonl-analytics validate extract.zip --strict --allow repeated_request
     """
-    from jsonl_analytics.cli import actions
-
-    if not actions.validate(
-        actions.Request(paths, format, merge, executor=cluster),
-        json,
-        strict,
-        max_rejected,
-        allow or (),
-        rejects,
-    ):
-        raise typer.Exit(1)
+    ja.check_options(max_rejected=max_rejected, allow=allow or ())
+    with Work(format=format, merge=merge, executor=cluster, tables=["rejects"] if rejects else []) as work:
+        datasets = work.read(paths)
+        if json:
+            work.note(datasets)
+        result = ja.validate(
+            *datasets, strict=strict, max_rejected=max_rejected, allow=allow or (), rejects=rejects
+        )
+        passed = work.deliver(result, None, json)
+    raise typer.Exit(0 if passed else 1)
 
 
 @app.command()
 def export(
-    paths: Paths,
+    paths: options.Paths,
     output: Annotated[
         Path, Option("--output", "-o", metavar="TARGET", help="A folder; for finetune, a file.")
     ],
     to: Annotated[Target, Option(metavar="parquet|csv|finetune", help="What to write.")] = Target.PARQUET,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
-    no_text: NoText = False,
-    select: Select = None,
-    merge: Merge = False,
-    prices: Prices = None,
-    drop_repeats: DropRepeats = False,
+    no_text: options.NoText = False,
+    select: options.Select = None,
+    merge: options.Merge = False,
+    prices: options.Prices = None,
+    drop_repeats: options.DropRepeats = False,
     model: Annotated[
         list[str] | None, Option(metavar="NAME", help="finetune: only this model. May be repeated.")
     ] = None,
@@ -188,8 +165,8 @@ def export(
     until: Annotated[
         str | None, Option(metavar="DATE", help="finetune: only up to and including this one.")
     ] = None,
-    format: Format = None,
-    cluster: Cluster = None,
+    format: options.Format = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Write Parquet for BI tools, CSV for Excel, or fine-tuning data.
 
@@ -199,25 +176,35 @@ def export(
       jsonl-analytics export run.jsonl -o shared --to csv --no-text
       jsonl-analytics export extract.zip -o train.jsonl --to finetune --since 2026-03-01
     """
-    from jsonl_analytics.cli import actions
-
-    request = actions.Request(paths, format, merge, select or (), drop_repeats, cluster)
+    reading = {"format": format, "merge": merge, "select": select or (), "drop_repeats": drop_repeats}
     if to is Target.FINETUNE:
         if no_text or prices:
-            raise UsageError("--no-text and --prices do not go with --to finetune")
-        actions.export_finetune(request, output, overwrite, model or (), since, until)
+            raise ja.UsageError("--no-text and --prices do not go with --to finetune")
+        with Work(**reading, executor=cluster, tables=["bodies"]) as work:
+            logs = work.read_one(paths, "mistral")
+            written = ja.mistral.write_finetune(
+                logs, output, model=model or (), since=since, until=until, overwrite=overwrite
+            )
     elif model or since or until:
-        raise UsageError("--model, --since and --until go only with --to finetune")
+        raise ja.UsageError("--model, --since and --until go only with --to finetune")
     else:
-        actions.export(request, output, to.value, overwrite, not no_text, prices)
+        ja.check_options(folder=output, overwrite=overwrite)
+        with Work(**reading, executor=cluster) as work:
+            datasets = work.read(paths)
+            work.note(datasets, for_export=True)
+            written = ja.export(
+                *datasets, folder=output, to=to.value, overwrite=overwrite, text=not no_text, prices=prices
+            )
+    print_counts(written)
+    tell(f"wrote {output}")
 
 
 @app.command()
 def compare(
     baseline: Annotated[str, Argument(metavar="BASELINE", help="The LM Challenge log to beat.")],
     candidate: Annotated[str, Argument(metavar="CANDIDATE", help="A log of the same text.")],
-    output: Output = None,
-    json: Json = False,
+    output: options.Output = None,
+    json: options.Json = False,
     fail_if_worse: Annotated[
         list[str] | None,
         Option(
@@ -225,12 +212,12 @@ def compare(
             help="Exit 1 if this is significantly worse, beyond any tolerance, or untestable. Repeatable.",
         ),
     ] = None,
-    allow: Allow = None,
-    select: Select = None,
-    common: Common = False,
-    merge: Merge = False,
-    no_text: NoText = False,
-    cluster: Cluster = None,
+    allow: options.Allow = None,
+    select: options.Select = None,
+    common: options.Common = False,
+    merge: options.Merge = False,
+    no_text: options.NoText = False,
+    cluster: options.Cluster = None,
 ) -> None:
     """Test, token by token, whether one run is better than another.
 
@@ -240,11 +227,21 @@ def compare(
       jsonl-analytics compare old.jsonl new.jsonl --select '$alpha' --fail-if-worse mrr
       jsonl-analytics compare old.jsonl new.jsonl --fail-if-worse entropy:0.01
     """
-    from jsonl_analytics.cli import actions
+    guarded, allow = fail_if_worse or [], allow or []
+    ja.check_options(output=output, fail_if_worse=guarded, allow=allow)
+    with Work(merge=merge, select=select or (), executor=cluster, tables=()) as work:
+        old, new = _read_each(work, [baseline, candidate])
+        result = ja.lmchallenge.compare_report(
+            old, new, common=common, text=not no_text, fail_if_worse=guarded, allow=allow
+        )
+        passed = work.deliver(result, output, json)
+    raise typer.Exit(0 if passed else 1)
 
-    request = actions.Request([baseline, candidate], merge=merge, select=select or (), executor=cluster)
-    if not actions.compare(request, output, json, common, not no_text, fail_if_worse or (), allow or ()):
-        raise typer.Exit(1)
+
+def _read_each(work: Work, paths: list[str]) -> "list[ja.Dataset]":
+    if paths.count("-") > 1:
+        raise ja.UsageError("standard input can give only one of the two logs")
+    return [work.read_one([path], "lmchallenge") for path in paths]
 
 
 @app.command()
@@ -255,10 +252,10 @@ def show(
     limit: Annotated[
         int, Option(metavar="N", min=0, help="Show at most this many messages; 0 shows all.")
     ] = 20,
-    select: Select = None,
-    common: Common = False,
-    merge: Merge = False,
-    cluster: Cluster = None,
+    select: options.Select = None,
+    common: options.Common = False,
+    merge: options.Merge = False,
+    cluster: options.Cluster = None,
 ) -> None:
     """Print messages, with each token coloured by its outcome.
 
@@ -267,22 +264,21 @@ def show(
       jsonl-analytics show run.jsonl --worst --limit 5
       jsonl-analytics show new.jsonl --against old.jsonl
     """
-    from jsonl_analytics.cli import actions
-
-    paths = [log] if against is None else [log, against]
-    actions.show(
-        actions.Request(paths, merge=merge, select=select or (), executor=cluster), worst, limit, common
-    )
+    with Work(merge=merge, select=select or (), executor=cluster, tables=()) as work:
+        runs = _read_each(work, [log] if against is None else [log, against])
+        baseline = None if against is None else runs[1]
+        view = ja.lmchallenge.show(runs[0], against=baseline, worst=worst, limit=limit or None, common=common)
+    emit(view.to_text(for_terminal=True))
 
 
 @app.command()
 def score(
     gold: Annotated[str, Argument(metavar="GOLD", help="The labelled Lean problems.")],
     verdicts: Annotated[list[str], Argument(metavar="VERDICTS...", help="Files of judges' answers.")],
-    output: Output = None,
-    json: Json = False,
-    no_text: NoText = False,
-    cluster: Cluster = None,
+    output: options.Output = None,
+    json: options.Json = False,
+    no_text: options.NoText = False,
+    cluster: options.Cluster = None,
 ) -> None:
     """Score judges' answers against Lean error labels.
 
@@ -291,7 +287,10 @@ def score(
       jsonl-analytics score gold.jsonl judge.jsonl
       jsonl-analytics score gold.jsonl answers/ -o judges.html
     """
-    from jsonl_analytics.cli import actions
-
-    labels, answers = actions.Request([gold], executor=cluster), actions.Request(verdicts, executor=cluster)
-    actions.score(labels, answers, output, json, not no_text)
+    ja.check_options(output=output)
+    with Work(executor=cluster, tables=()) as work:
+        labels, answers = (
+            work.read_one([gold], "lean"),
+            work.read_one(verdicts, "lean-verdicts", is_trusted=True),
+        )
+        work.deliver(ja.lean.score_report(labels, answers, text=not no_text), output, json)

@@ -1,13 +1,13 @@
 """The entry point: turns every ending into an exit code, and never into a traceback."""
 
 import gc
+import os
 import signal
 import sys
 from typing import NoReturn
 
+import jsonl_analytics as ja
 from jsonl_analytics.cli import streams
-from jsonl_analytics.errors import Error
-from jsonl_analytics.tuning import tune
 
 _SIGNAL_BASE = 128
 
@@ -20,17 +20,25 @@ def _exit_on_signals() -> None:
             signal.signal(number, lambda received, _: sys.exit(_SIGNAL_BASE + received))
 
 
+def _tune() -> None:
+    """Settings for a process that is ours, before Polars is imported. The library changes none."""
+    # Decoded JSON has no cycles, so looking for them is wasted time.
+    gc.set_threshold(200_000)
+    # With few arenas, Polars' allocator reuses what another thread has freed instead of asking for more.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max((os.cpu_count() or 1) // 2, 1)}")
+
+
 def main() -> NoReturn:
     streams.prepare()
     _exit_on_signals()
-    tune()
+    _tune()
     try:
         from jsonl_analytics.cli.commands import app
 
         app(prog_name="jsonl-analytics")
     except KeyboardInterrupt:
         sys.exit(_SIGNAL_BASE + signal.SIGINT)
-    except (Error, OSError, MemoryError) as error:
+    except (ja.Error, OSError, MemoryError) as error:
         streams.tell(f"error: {'out of memory' if isinstance(error, MemoryError) else error}")
         sys.exit(2)
     finally:

@@ -39,10 +39,10 @@ def emit(text: str) -> None:
 
 def tell(message: str) -> None:
     """Print a message. That nobody hears it is no reason to stop the work."""
-    from jsonl_analytics.reporting.cells import visible
-
+    # A file's name may hold characters that a terminal would obey.
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)
     try:
-        print(visible(message), file=sys.stderr, flush=True)
+        print(shown, file=sys.stderr, flush=True)
     except OSError:
         _discard(sys.stderr)
 

@@ -1,24 +1,17 @@
 """What every command does around its work: reading with a progress bar, notes, and the result."""
 
+import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.api.reading import Request, read_all
-from jsonl_analytics.api.reports import Report
+import jsonl_analytics as ja
 from jsonl_analytics.cli.streams import emit, tell
-from jsonl_analytics.errors import UsageError
-from jsonl_analytics.reporting import as_json
-from jsonl_analytics.reporting.cells import issue_lines
-from jsonl_analytics.reporting.sections.quality import quality
-from jsonl_analytics.validation.issues import FILE_ERRORS, NULLING_WARNINGS
-from jsonl_analytics.wording import counted
 
 if TYPE_CHECKING:
+    import polars as pl
     from rich.progress import Progress
 
 _LONG_WORK_BYTES = 4 << 20
@@ -26,10 +19,11 @@ _MOST_SKIPPED = 20
 
 
 class Work(ExitStack):
-    """Holds the datasets, and the progress bar, until the result is ready."""
+    """Holds the datasets, and the progress bar, until the result is ready. It takes options of `read_all`."""
 
-    def __init__(self) -> None:
+    def __init__(self, **options: Any) -> None:
         super().__init__()
+        self._options = options
         self._bar: Progress | None = None
         self._notes: list[str] = []
 
@@ -37,63 +31,46 @@ class Work(ExitStack):
         self.callback(self.finish)
         return self
 
-    def read(self, request: Request) -> list[Dataset]:
-        if "-" in request.paths and (sys.stdin is None or sys.stdin.isatty()):
-            raise UsageError("- means standard input, and nothing is piped in")
-        datasets = read_all(replace(request, may_spawn=True, progress=self._start_bar))
+    def read(self, paths: Sequence[str], expect: str | None = None) -> "list[ja.Dataset]":
+        if "-" in paths and sys.stdin.isatty():
+            raise ja.UsageError("- means standard input, and nothing is piped in")
+        datasets = ja.read_all(*paths, expect=expect, processes=True, progress=self._advance, **self._options)
         self.enter_context(datasets[0])
-        if self._bar:
-            self._bar.remove_task(self._bar.task_ids[-1])
-            self._bar.add_task("Computing", total=None)
+        self._show("Computing", 0, None)
         skipped = list(datasets[0].skipped_files.items())
         self._notes += [f"skipped {name}: {why}" for name, why in skipped[:_MOST_SKIPPED]]
         if len(skipped) > _MOST_SKIPPED:
             self._notes.append(f"skipped {len(skipped) - _MOST_SKIPPED:,} more files; --json lists them all")
         return datasets
 
-    def read_one(self, request: Request, format: str) -> Dataset:
+    def read_one(self, paths: Sequence[str], format: str, is_trusted: bool = False) -> "ja.Dataset":
         """The dataset of this format, where a folder may hold others beside it."""
-        datasets = self.read(request)
+        datasets = self.read(paths, expect=format if is_trusted else None)
         dataset = next((dataset for dataset in datasets if dataset.format == format), datasets[0])
-        self.note_bad_rows([dataset])
+        self.note([dataset])
         return dataset
 
-    def note_bad_rows(self, datasets: Sequence[Dataset]) -> None:
-        for run in (run for dataset in datasets for run in dataset._read.runs()):
-            if run.counts.rejected and run.counts.accepted:
-                self._notes.append(
-                    f"{run.name}: left out {counted(run.counts.rejected, 'rejected record')}; see validate"
-                )
-            if any(run.counts.codes[code] for code in FILE_ERRORS):
-                self._notes.append(f"{run.name}: part of the input could not be read; validate says which")
-            if nulling := [code for code in NULLING_WARNINGS if run.counts.codes[code]]:
-                examples = quality(run).examples
-                for code in nulling:
-                    ((place, _, _, cause),) = issue_lines(examples.filter(code=code).head(1))
-                    count = counted(run.counts.codes[code], f"{code} warning")
-                    self._notes.append(f"{run.name}: {count}, the first at {place}: {cause}")
-
-    def note_repeats(self, datasets: Sequence[Dataset]) -> None:
+    def note(self, datasets: "Sequence[ja.Dataset]", for_export: bool = False) -> None:
         for dataset in datasets:
-            repeats = dataset._read.counts.codes["repeated_request"]
-            if repeats and dataset._provenance.settings.get("drop_repeats") != "yes":
-                included = f"the export includes {counted(repeats, 'repeat')} of earlier requests"
-                self._notes.append(f"{dataset._read.name}: {included}; --drop-repeats leaves them out")
+            self._notes += dataset.notes(for_export=for_export)
 
-    def _start_bar(self, total: int) -> Callable[[int], None]:
-        if not sys.stderr.isatty() or 0 < total < _LONG_WORK_BYTES:
-            return lambda _: None
-        from rich.console import Console
-        from rich.progress import Progress
+    def _advance(self, done: int, total: int) -> None:
+        if self._bar is None and sys.stderr.isatty() and not 0 < total < _LONG_WORK_BYTES:
+            from rich.console import Console
+            from rich.progress import Progress
 
-        bar = self._bar = self._bar or Progress(
-            console=Console(stderr=True), transient=True, redirect_stdout=False
-        )
-        for earlier in bar.task_ids:
-            bar.remove_task(earlier)
-        bar.start()
-        task = bar.add_task("Reading", total=total or None)
-        return lambda done: bar.advance(task, done)
+            self._bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar.start()
+        self._show("Reading", done, total or None)
+
+    def _show(self, step: str, done: int, total: int | None) -> None:
+        if self._bar is None:
+            return
+        if [task.description for task in self._bar.tasks] != [step]:
+            for earlier in self._bar.task_ids:
+                self._bar.remove_task(earlier)
+            self._bar.add_task(step, total=total)
+        self._bar.update(self._bar.task_ids[0], completed=done)
 
     def finish(self) -> None:
         """Clear the bar and give the notes. Call it before printing."""
@@ -102,16 +79,25 @@ class Work(ExitStack):
         while self._notes:
             tell(self._notes.pop(0))
 
-    def deliver(self, report: Report, output: Path | None, as_json_text: bool) -> None:
+    def deliver(self, report: "ja.Report", output: Path | None, as_json: bool) -> bool:
+        """Gives whether the report passed its gate, if it has one."""
         if output:
             report.save(output)
             self._notes.append(f"wrote {output}")
         self.finish()
-        if as_json_text:
-            emit(as_json.dumps(report.to_dict()))
+        if as_json:
+            emit(json.dumps(report.to_dict(), indent=2, allow_nan=False) + "\n")
         elif not output:
-            from jsonl_analytics.reporting import terminal
+            emit(report.to_text(for_terminal=True))
+        if report.outcome and (as_json or output):
+            tell(report.outcome)
+        return bool(report)
 
-            emit(terminal.document(report._document, terminal.console()))
-        if report._document.gate and (as_json_text or output):
-            tell(report._document.gate.sentence)
+
+def print_counts(counts: "pl.DataFrame") -> None:
+    """A frame of some names and then a count."""
+    headings = [name.capitalize() for name in counts.columns]
+    rows = [[*(name or "–" for name in names), f"{count:,}"] for *names, count in counts.rows()]
+    *widths, last = (max(map(len, column)) for column in zip(headings, *rows, strict=True))
+    lines = ["  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(last)]) for row in (headings, *rows)]
+    emit("\n".join([lines[0], "─" * len(lines[0]), *lines[1:], ""]))

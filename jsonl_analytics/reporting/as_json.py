@@ -8,8 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.analysis.gates import Gate
-from jsonl_analytics.reporting.model import Document, Entry, Quality, Table
+from jsonl_analytics.reporting.model import Document, Entry, Gate, Quality, ReportTable
 from jsonl_analytics.version import __version__
 
 
@@ -24,13 +23,9 @@ def _plain(value: Any) -> Any:
         return (value.astimezone(UTC) if value.tzinfo else value).strftime("%Y-%m-%dT%H:%M:%SZ")
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return (
-        value
-        if value is None or isinstance(value, int | str)
-        else value.isoformat()
-        if isinstance(value, date)
-        else str(value)
-    )
+    if value is None or isinstance(value, int | str):
+        return value
+    return value.isoformat() if isinstance(value, date) else str(value)
 
 
 def _counts(quality: Quality) -> dict[str, Any]:
@@ -40,7 +35,7 @@ def _counts(quality: Quality) -> dict[str, Any]:
     }
 
 
-def _tables(tables: Sequence[Table]) -> dict[str, pl.DataFrame]:
+def _tables(tables: Sequence[ReportTable]) -> dict[str, pl.DataFrame]:
     return {table.name: table.frame for table in tables}
 
 

@@ -1,54 +1,26 @@
 """Values as a person reads them. What comes out is plain text, for each output to escape in its own way."""
 
-import re
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.analysis.glossary import TERMS
-from jsonl_analytics.reporting.model import Document, Entry, Quality, Section, Table
+from jsonl_analytics.reporting.glossary import Glossary
+from jsonl_analytics.reporting.model import Document, Entry, Quality, ReportTable, Section
 from jsonl_analytics.version import __version__
-from jsonl_analytics.wording import counted
+from jsonl_analytics.wording import counted, shortened, visible
 
 NOTHING = "–"
 LONGEST_CELL = 300
 _MOST_LISTED = 20
 
-# Controls, line separators, and the marks that reorder the text around them.
-_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_LABELS = {
-    "user_id": "User",
-    "target": "Word",
-    "target_length": "Length",
-    "p_value": "p",
-    "n": "N",
-    "id": "Id",
-    "request_date": "Date (UTC)",
-    **{f"p{p}": f"p{p}" for p in (50, 90, 95, 99)},
-}
 _OF_THE_METRIC = ("baseline", "candidate", "difference", "contribution")
 
 
-def visible(text: str) -> str:
-    """Spell out the characters that a terminal would obey and a page would hide."""
-    return _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def shortened(text: str, length: int) -> str:
-    return visible(text if len(text) <= length else text[: length - 1] + "…")
-
-
-def label_of(name: str) -> str:
-    return (
-        TERMS[name].label
-        if name in TERMS
-        else _LABELS.get(name) or visible(name.replace("_", " ").capitalize())
-    )
-
-
-def spelt(value: Any, name: str, signed: bool = False) -> str:
-    kind, sign = TERMS[name].kind if name in TERMS else "", "+" * signed
+def spelt(value: Any, name: str = "", kind: str = "", signed: bool = False) -> str:
+    sign = "+" if signed else ""
     if value is None:
         return NOTHING
     if isinstance(value, bool):
@@ -77,16 +49,15 @@ class Cell(NamedTuple):
     """An interval."""
 
 
-def cell(value: Any, name: str, low: Any = None, high: Any = None, signed: bool = False) -> Cell:
-    text = spelt(value, name, signed)
-    if signed and value is not None and name in TERMS and TERMS[name].kind == "rate":
+def _cell(value: Any, name: str, terms: Glossary, ends: Sequence[Any] = (), signed: bool = False) -> Cell:
+    kind = terms[name].kind
+    text = spelt(value, name, kind, signed)
+    if signed and value is not None and kind == "rate":
         text += " pt"
-    if low is None or high is None:
+    if not ends or None in ends:
         return Cell(text)
-    return Cell(
-        text,
-        f"({spelt(low, name, signed).removesuffix('%')} to {spelt(high, name, signed).removesuffix('%')})",
-    )
+    low, high = (spelt(end, name, kind, signed).removesuffix("%") for end in ends)
+    return Cell(text, f"({low} to {high})")
 
 
 class Grid(NamedTuple):
@@ -100,66 +71,60 @@ class Grid(NamedTuple):
     is_detail: bool = False
 
 
-def grid(table: Table) -> Grid:
+def grid(table: ReportTable, terms: Glossary | None = None) -> Grid:
+    terms = terms or Glossary()
     frame = table.frame if table.shown is None else table.shown
     names = list(table.columns or (name for name in frame.columns if not name.endswith(("_low", "_high"))))
-    rows = frame.head(table.rows).to_dicts()
-    more = f"The first {table.rows} of {frame.height:,} rows; JSON has them all." * (
-        frame.height > table.rows
-    )
+    headings = [terms[name].label for name in names]
+    if table.shown is not None:
+        headings[1:] = map(visible, names[1:])
+    note = table.note
+    if frame.height > table.rows:
+        note += f" The first {table.rows} of {frame.height:,} rows; JSON has them all."
+    rows = [[_cell_of(row, name, terms) for name in names] for row in frame.head(table.rows).to_dicts()]
+    is_number = [frame.schema[name].is_numeric() for name in names]
     return Grid(
-        visible(table.title),
-        visible(f"{table.note} {more}".strip()),
-        [
-            label_of(name) if table.shown is None or at == 0 else visible(name)
-            for at, name in enumerate(names)
-        ],
-        [frame.schema[name].is_numeric() for name in names],
-        [[_cell_of(row, name) for name in names] for row in rows],
-        is_detail=table.is_detail,
+        visible(table.title), visible(note.strip()), headings, is_number, rows, is_detail=table.is_detail
     )
 
 
-def _cell_of(row: dict[str, Any], name: str) -> Cell:
+def _cell_of(row: dict[str, Any], name: str, terms: Glossary) -> Cell:
     if name == "metric":
-        return Cell(label_of(row[name]))
+        return Cell(terms[row[name]].label)
     if name in _OF_THE_METRIC and "metric" in row:
-        ends = (row.get("low"), row.get("high")) if name == "difference" else (None, None)
-        return cell(row[name], row["metric"], *ends, signed=name in _OF_THE_METRIC[2:])
-    return cell(row[name], name, row.get(f"{name}_low"), row.get(f"{name}_high"))
+        ends = (row.get("low"), row.get("high")) if name == "difference" else ()
+        return _cell(row[name], row["metric"], terms, ends, signed=name in _OF_THE_METRIC[2:])
+    return _cell(row[name], name, terms, (row.get(f"{name}_low"), row.get(f"{name}_high")))
 
 
 def headline(section: Section, entries: list[Entry] | None = None) -> Grid:
+    terms = section.terms
     if section.lead:
-        return grid(section.lead)._replace(
-            meanings=[TERMS[name].meaning for name in section.lead.frame["metric"]]
-        )
+        meanings = [terms[name].meaning for name in section.lead.frame["metric"]]
+        return grid(section.lead, terms)._replace(meanings=meanings)
     entries = entries or section.entries
-    names = [name for name in section.headline if any(e.metrics.get(name) is not None for e in entries)]
-    rows = [
-        [
-            Cell(label_of(name)),
-            *(cell(e.metrics.get(name), name, *e.intervals.get(name, (None, None))) for e in entries),
-        ]
-        for name in names
-    ]
+    rows, meanings = [], []
+    for name in section.headline:
+        if any(entry.metrics.get(name) is not None for entry in entries):
+            values = (_cell(e.metrics.get(name), name, terms, e.intervals.get(name, ())) for e in entries)
+            rows.append([Cell(terms[name].label), *values])
+            meanings.append(terms[name].meaning)
     headings = ["", *(visible(entry.name) for entry in entries)]
-    return Grid(
-        "", "", headings, [False] + [True] * len(entries), rows, [TERMS[name].meaning for name in names]
-    )
+    return Grid("", "", headings, [False] + [True] * len(entries), rows, meanings)
 
 
-def tables_of(section: Section) -> list[Grid]:
+def grids_of(section: Section) -> list[Grid]:
     """Those with something to show. An entry's own are named for it where there are several entries."""
-    grids = [grid(table) for table in section.tables]
+    tables = list(section.tables)
     for entry in section.entries:
-        suffix = f": {visible(entry.name)}" * (len(section.entries) > 1)
-        grids += [(own := grid(table))._replace(title=own.title + suffix) for table in entry.tables]
+        suffix = f": {entry.name}" if len(section.entries) > 1 else ""
+        tables += [replace(table, title=table.title + suffix) for table in entry.tables]
+    grids = (grid(table, section.terms) for table in tables)
     return [own for own in grids if own.rows]
 
 
 def quality_line(quality: Quality) -> str:
-    rejected = f"{quality.rejected:,} rejected" + " and left out" * bool(quality.rejected)
+    rejected = f"{quality.rejected:,} rejected and left out" if quality.rejected else "0 rejected"
     counts = f"{quality.accepted:,} accepted, {rejected}, {counted(quality.warnings, 'warning')}"
     return f"{visible(quality.name)}: {counted(quality.records, 'record')}, {counts}"
 
@@ -178,20 +143,19 @@ def issue_lines(issues: pl.DataFrame) -> list[tuple[str, str, str, str]]:
 
 
 def code_grid(quality: Quality) -> Grid:
-    return grid(Table("issue_counts", "", quality.codes, rows=quality.codes.height))
+    return grid(ReportTable("issue_counts", "", quality.codes, rows=quality.codes.height))
+
+
+def _listed(items: list[str]) -> str:
+    text = visible(", ".join(items[:_MOST_LISTED]))
+    return f"{text}, and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else text
 
 
 def provenance(report: Document) -> list[tuple[str, str]]:
-    def listed(items: list[str]) -> str:
-        more = f", and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
-        return visible(", ".join(items[:_MOST_LISTED])) + more
-
-    return [
-        ("Inputs", listed(report.inputs)),
-        *(
-            [("Skipped", listed([f"{name} ({why})" for name, why in report.skipped.items()]))]
-            * bool(report.skipped)
-        ),
-        ("Settings", listed([f"{name} = {value}" for name, value in report.settings.items()]) or "defaults"),
-        ("Made with", f"jsonl-analytics {__version__}"),
-    ]
+    facts = {
+        "Inputs": _listed(report.inputs),
+        "Skipped": _listed([f"{name} ({why})" for name, why in report.skipped.items()]),
+        "Settings": _listed([f"{name} = {value}" for name, value in report.settings.items()]) or "defaults",
+        "Made with": f"jsonl-analytics {__version__}",
+    }
+    return [(name, value) for name, value in facts.items() if value]

@@ -7,8 +7,8 @@ import altair as alt
 import polars as pl
 import vl_convert
 
-from jsonl_analytics.reporting.cells import shortened
 from jsonl_analytics.reporting.model import Chart
+from jsonl_analytics.wording import shortened
 
 WIDTH = 400
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

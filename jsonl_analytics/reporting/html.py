@@ -6,12 +6,12 @@ from functools import cache
 from typing import Any
 
 import jinja2
-import polars as pl
 from markupsafe import Markup
 
-from jsonl_analytics.reporting import cells, passages
+from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.cells import Grid
-from jsonl_analytics.reporting.model import Chart, Document, Quality
+from jsonl_analytics.reporting.model import Chart, Document, MarkedText, Quality
+from jsonl_analytics.wording import visible
 
 
 @cache
@@ -22,9 +22,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: cells.visible(value) if type(value) is str else value,
+        finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    environment.globals.update(cells=cells, passages=passages, svg=_svg)
+    environment.globals.update(cells=cells, svg=_svg)
     return environment
 
 
@@ -51,5 +51,5 @@ def dataset(title: str, found: Sequence[Quality], tables: Grid) -> str:
     return _render("dataset", title=title, found=found, tables=tables)
 
 
-def shown(tokens: pl.DataFrame, score_label: str) -> str:
-    return _render("shown", tokens=tokens, score_label=score_label)
+def marked_text(shown: MarkedText) -> str:
+    return _render("shown", shown=shown)

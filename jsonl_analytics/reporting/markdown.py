@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.cells import Grid
 from jsonl_analytics.reporting.model import Document, Section
+from jsonl_analytics.wording import visible
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # Markup, an underscore that could open emphasis, and what turns text into a link.
@@ -13,7 +14,7 @@ _SPECIAL = re.compile(r"[&<>\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=
 
 
 def _text(text: str) -> str:
-    return _SPECIAL.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), cells.visible(text))
+    return _SPECIAL.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), visible(text))
 
 
 def _table(grid: Grid) -> Iterator[str]:
@@ -44,16 +45,16 @@ def _section(section: Section) -> Iterator[str]:
             yield from _table(cells.code_grid(quality))
             lines = cells.issue_lines(quality.examples)
             yield "\n".join(f"- {_text(place)}, {code}: {_text(cause)}" for place, _, code, cause in lines)
-    for grid in cells.tables_of(section):
+    for grid in cells.grids_of(section):
         yield f"### {_text(grid.title)}"
         yield from _table(grid)
 
 
 def document(report: Document) -> str:
-    blocks = [
-        f"# {_text(report.title)}",
-        *([f"**{_text(report.gate.sentence)}**"] if report.gate else []),
-        *(block for section in report.sections for block in _section(section)),
-    ]
+    blocks = [f"# {_text(report.title)}"]
+    if report.gate:
+        blocks.append(f"**{_text(report.gate.sentence)}**")
+    for section in report.sections:
+        blocks += _section(section)
     facts = [f"- {name}: {_text(value)}" for name, value in cells.provenance(report)]
     return "\n\n".join([*blocks, "## About this report", "\n".join(facts)]) + "\n"

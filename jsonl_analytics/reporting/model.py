@@ -1,24 +1,31 @@
 """A report as data. Every output is drawn from this, so they cannot disagree."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.analysis.gates import Gate
-from jsonl_analytics.analysis.grouping import By
+from jsonl_analytics.reporting.glossary import Glossary
+
+
+class Gate(NamedTuple):
+    reasons: list[str]
+    """Why it failed. It passed if there is none."""
+    grounds: str
+    """What held, if it passed."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.reasons
+
+    @property
+    def sentence(self) -> str:
+        return f"Passed: {self.grounds}." if self.passed else f"Failed: {'; '.join(self.reasons)}."
 
 
 @dataclass(frozen=True)
-class Options:
-    by: By = None
-    prices: pl.DataFrame | None = None
-    has_text: bool = True
-
-
-@dataclass(frozen=True)
-class Table:
+class ReportTable:
     name: str
     title: str
     frame: pl.DataFrame
@@ -38,10 +45,11 @@ class Table:
 class Chart:
     name: str
     title: str
-    note: str
     kind: Literal["bars", "lines", "stacks", "heat", "intervals"]
     frame: pl.DataFrame
     """Columns `key` and `value`, and maybe `series`, `low` and `high`."""
+    note: str = ""
+    _: KW_ONLY
     key_title: str = ""
     value_title: str = ""
     is_share: bool = False
@@ -49,18 +57,29 @@ class Chart:
     """Where to draw a line across an interval chart."""
 
 
+class MarkedWord(NamedTuple):
+    gap: str
+    text: str
+    tone: str
+    """`good`, `plain`, `middling`, `bad` or `muted`."""
+
+
+class MarkedText(NamedTuple):
+    legend: list[MarkedWord]
+    messages: list[tuple[str, list[MarkedWord]]]
+    """Each after its heading."""
+
+
 @dataclass(eq=False)
 class Passages:
     title: str
-    find: Callable[[], pl.DataFrame]
+    find: Callable[[], MarkedText]
     """Takes passes over the log, so only an output that shows them asks."""
-    score_label: str
-    _tokens: pl.DataFrame | None = None
+    _found: MarkedText | None = None
 
-    def tokens(self) -> pl.DataFrame:
-        if self._tokens is None:
-            self._tokens = self.find()
-        return self._tokens
+    def load(self) -> MarkedText:
+        self._found = self._found or self.find()
+        return self._found
 
 
 @dataclass(frozen=True)
@@ -84,7 +103,7 @@ class Entry:
     name: str
     metrics: dict[str, Any]
     intervals: dict[str, list[float | None]] = field(default_factory=dict)
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ReportTable] = field(default_factory=list)
     passages: Passages | None = None
     quality: Quality | None = None
 
@@ -92,11 +111,8 @@ class Entry:
     def of_row(cls, name: str, row: dict[str, Any]) -> "Entry":
         """From a row in which `X_low` and `X_high` are the interval of `X`."""
         intervals = {key: [row[f"{key}_low"], row[f"{key}_high"]] for key in row if f"{key}_low" in row}
-        metrics = {
-            key: value
-            for key, value in row.items()
-            if key.rpartition("_")[0] not in intervals or not key.endswith(("_low", "_high"))
-        }
+        bounds = {f"{key}_{end}" for key in intervals for end in ("low", "high")}
+        metrics = {key: value for key, value in row.items() if key not in bounds}
         return cls(name, metrics, {key: ends for key, ends in intervals.items() if None not in ends})
 
 
@@ -108,12 +124,13 @@ class Section:
     entries: list[Entry] = field(default_factory=list)
     headline: Sequence[str] = ()
     """The metrics that a person is shown, in order."""
-    lead: Table | None = None
+    terms: Glossary = field(default_factory=Glossary)
+    lead: ReportTable | None = None
     """In place of the entries' metrics."""
     notes: list[str] = field(default_factory=list)
     quality: list[Quality] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ReportTable] = field(default_factory=list)
     passages: Passages | None = None
 
 

@@ -2,17 +2,17 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-import polars as pl
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from jsonl_analytics.reporting import cells, passages
+from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.cells import Grid
-from jsonl_analytics.reporting.model import Document, Quality, Section
+from jsonl_analytics.reporting.model import Document, MarkedText, MarkedWord, Quality, Section
+from jsonl_analytics.wording import visible
 
 # Blue against orange stays apart for colour-blind readers.
 _STYLES = {
@@ -22,11 +22,14 @@ _STYLES = {
     "bad": "underline #e08214",
     "muted": "dim",
 }
+# Colour is never the only sign of an outcome.
+_MARKS = {"good": "[+{}+]", "plain": "{}", "middling": "[~{}~]", "bad": "[-{}-]", "muted": "[.{}.]"}
 _VERDICTS = {"better": _STYLES["good"], "worse": "bold #e08214", "error": "bold #e08214"}
 _PIPE_WIDTH = 120
 
 
-def console(file: io.StringIO | None = None) -> Console:
+def console(for_terminal: bool) -> Console:
+    file = None if for_terminal else io.StringIO()
     found = Console(file=file, markup=False, emoji=False, highlight=False, force_jupyter=False)
     # Rich finds the width through any of the standard streams, which suits a pipe into a pager.
     if file is not None or not (found.is_terminal or os.isatty(2) or "COLUMNS" in os.environ):
@@ -34,7 +37,7 @@ def console(file: io.StringIO | None = None) -> Console:
     return found
 
 
-def rendered(items: Iterator[RenderableType], out: Console) -> str:
+def rendered(items: Iterable[RenderableType], out: Console) -> str:
     with out.capture() as capture:
         for item in items:
             # A line of text stays one line, so that it can be searched and its path clicked.
@@ -53,7 +56,7 @@ def table(grid: Grid) -> Iterator[RenderableType]:
                 # Padding the intervals to one width lines the values up.
                 Text.assemble(
                     (cell.text, _VERDICTS.get(cell.text, "")),
-                    (f" {cell.aside:\xa0>{width}}" * bool(width), "dim"),
+                    (f" {cell.aside:\xa0>{width}}" if width else "", "dim"),
                 )
                 for cell, width in zip(row, asides, strict=True)
             )
@@ -83,15 +86,15 @@ def quality(found: Sequence[Quality], most_examples: int | None) -> Iterator[Ren
 
 
 def _section(section: Section, width: int) -> Iterator[RenderableType]:
-    yield Text(cells.visible(section.title), "bold underline")
+    yield Text(visible(section.title), "bold underline")
     abreast = max((width - 26) // 27, 1)
     for at in range(0, max(len(section.entries), 1), abreast):
         yield from table(cells.headline(section, section.entries[at : at + abreast]))
-    yield from (Text(cells.visible(note)) for note in section.notes)
+    yield from (Text(visible(note)) for note in section.notes)
     yield from quality(section.quality, 5)
     if not (section.quality and section.quality[-1].codes.height):
         yield Text()
-    for grid in cells.tables_of(section):
+    for grid in cells.grids_of(section):
         if not grid.is_detail:
             yield from table(grid)
 
@@ -103,21 +106,21 @@ def document(report: Document, out: Console) -> str:
         items = (item for section in report.sections for item in _section(section, out.width))
     lines = rendered(items, out).replace("\xa0", " ").splitlines()
     if report.gate:
-        lines += ["", cells.visible(report.gate.sentence)]
+        lines += ["", visible(report.gate.sentence)]
     return "".join(line.rstrip(" ") + "\n" for line in lines)
 
 
-def shown(tokens: pl.DataFrame, score_label: str, out: Console) -> str:
-    def line(some: list[passages.Token]) -> Text:
-        if out.color_system is None or out.no_color:
-            return Text("".join(map(passages.marked, some)))
-        return Text.assemble(
-            *(piece for token in some for piece in (token.gap, (token.text, _STYLES[token.tone])))
-        )
+def marked_text(shown: MarkedText, out: Console) -> str:
+    def line(spans: list[MarkedWord]) -> Text:
+        text = Text()
+        for gap, word, tone in spans:
+            if out.color_system is None or out.no_color:
+                text.append(gap + _MARKS[tone].format(word))
+            else:
+                text.append(gap).append(word, _STYLES[tone])
+        return text
 
-    def items() -> Iterator[RenderableType]:
-        yield Text("Legend:") + line(passages.legend(tokens))
-        for message in passages.messages(tokens, score_label):
-            yield from (Text(), Text(message.heading, "bold"), line(message.tokens))
-
-    return rendered(items(), out)
+    items = [Text("Legend:") + line(shown.legend)]
+    for heading, spans in shown.messages:
+        items += [Text(), Text(heading, "bold"), line(spans)]
+    return rendered(items, out)

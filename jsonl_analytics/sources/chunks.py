@@ -27,6 +27,8 @@ class Chunk:
     dropped_line_ends: int = 0
     """Of text that the chunk stands in for and does not hold: blank lines, or a record over the limit."""
     is_oversized: bool = False
+    added_line_ends: frozenset[int] = frozenset()
+    """In a chunk of several files, the offset after each line end that its file did not have."""
 
 
 def with_lf(data: bytes) -> bytes:

@@ -6,7 +6,7 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -61,7 +61,7 @@ def is_plain(head: bytes) -> bool:
     return not (archive_of(head) or streams.compression_of(head) or streams.wide_encoding_of(head))
 
 
-def members(source: Input, advance: Advance) -> Iterator[Member]:
+def members(source: Input, advance: Advance) -> Generator[Member]:
     """Use each member before asking for the next: a tar stream cannot go back."""
     with ExitStack() as stack:
         try:
@@ -85,7 +85,7 @@ def members(source: Input, advance: Advance) -> Iterator[Member]:
             entries = _zip_entries(copy, source.name, lambda _: None)
         for entry, content in entries:
             path = PurePosixPath(printable_name(entry).replace("\\", "/").lstrip("/"))
-            if not is_litter(path):
+            if not is_litter(*path.parts):
                 within = f"{source.within}/{path}" if source.within else str(path)
                 yield Member(f"{source.name}/{path}", within, content)
 

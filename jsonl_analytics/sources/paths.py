@@ -28,16 +28,15 @@ class Input:
     """As messages show it."""
     within: str | None = None
     """Its path inside the folder or glob that held it. None if the user named it."""
+    size: int | None = None
+    """None unless it is a regular file."""
+    is_folder: bool = False
 
-    @property
-    def size(self) -> int:
-        return self.path.stat().st_size if self.path and self.path.is_file() else 0
 
-
-def is_litter(path: PurePath) -> bool:
-    """Whether this is something that travels beside logs, and is skipped without a word."""
-    hidden = any(part == "__MACOSX" or (part.startswith(".") and part != "..") for part in path.parts)
-    return hidden or path.name.lower().partition(".")[0] == "readme"
+def is_litter(*parts: str) -> bool:
+    """Whether this path is something that travels beside logs, and is skipped without a word."""
+    hidden = any(part == "__MACOSX" or (part.startswith(".") and part != "..") for part in parts)
+    return hidden or (bool(parts) and parts[-1].lower().partition(".")[0] == "readme")
 
 
 def is_named_as_log(name: str) -> bool:
@@ -59,11 +58,11 @@ def printable_name(name: str) -> str:
 
 def expand(paths: Iterable[str | os.PathLike[str]], is_whole: Callable[[Path], bool]) -> list[Input]:
     """Each file once, in the order given. A folder for which `is_whole` holds is not entered."""
-    found: dict[Path | None, Input] = {}
+    found: dict[str, Input] = {}
     for path in (os.fspath(path) for path in paths):
         try:
-            for item in _expand(path, is_whole):
-                found.setdefault(item.path and real_path(item.path), item)
+            for real, item in _expand(path, is_whole):
+                found.setdefault(real, item)
         except OSError as error:
             raise InputError(f"{error.filename or path}: {reason(error)}") from None
     return list(found.values())
@@ -78,43 +77,54 @@ def reason(error: OSError) -> str:
     return (error.strerror or str(error)).lower()
 
 
-def _expand(given: str, is_whole: Callable[[Path], bool]) -> Iterator[Input]:
+def _expand(given: str, is_whole: Callable[[Path], bool]) -> Iterator[tuple[str, Input]]:
+    """Each input, after its real path."""
     if given == STDIN:
-        yield Input(None, "stdin")
+        yield STDIN, Input(None, "stdin")
         return
     path = Path(given) if os.path.lexists(given) else Path(os.path.expanduser(given))  # noqa: PTH111
-    if given and os.path.lexists(path):
+    is_named = bool(given) and os.path.lexists(path)
+    if is_named:
         path.stat()  # Says what is wrong with a link that leads nowhere.
-        matches, named = [path], True
+        matches = [path]
     else:
         # pathlib cannot match an absolute pattern.
         matches = sorted(map(Path, glob.glob(str(path), recursive=True))) if given else []  # noqa: PTH207
-        matches, named = [m for m in matches if not is_litter(PurePath(m.name))], False
+        matches = [match for match in matches if not is_litter(match.name)]
     if not matches:
         raise InputError(f"{given}: " + ("no file matches" if "*" in given else "no such file or folder"))
     for match in matches:
         if match.is_dir() and not is_whole(match):
-            files = list(_walk(match, is_whole, {match.resolve()}))
-            if named and not files:
+            files = list(_walk(match, "", is_whole, set()))
+            if is_named and not files:
                 raise InputError(f"{given}: the folder is empty")
-            yield from (_input(file, file.relative_to(match).as_posix()) for file in files)
+            yield from files
         else:
-            yield _input(match, None if named or match.is_dir() else match.name)
+            yield os.path.realpath(match), _input(match, None if is_named or match.is_dir() else match.name)
 
 
 def _input(path: Path, within: str | None) -> Input:
-    return Input(path.absolute(), printable_name(str(path)), within and printable_name(within))
+    name, within = printable_name(str(path)), within and printable_name(within)
+    if path.is_file():
+        return Input(path.absolute(), name, within, path.stat().st_size)
+    return Input(path.absolute(), name, within, is_folder=path.is_dir())
 
 
-def _walk(folder: Path, is_whole: Callable[[Path], bool], seen: set[Path]) -> Iterator[Path]:
-    for entry in sorted(folder.iterdir()):
-        if is_litter(PurePath(entry.name)):
+def _walk(
+    folder: Path, prefix: str, is_whole: Callable[[Path], bool], seen: set[str]
+) -> Iterator[tuple[str, Input]]:
+    if (real_folder := os.path.realpath(folder)) in seen:
+        return
+    seen.add(real_folder)
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if is_litter(entry.name):
             continue
-        if not entry.is_dir() or is_whole(entry):
-            yield entry
-        elif entry.resolve() not in seen:
-            seen.add(entry.resolve())
-            yield from _walk(entry, is_whole, seen)
+        path = folder / entry.name
+        item = _input(path, prefix + entry.name)
+        if item.is_folder and not is_whole(path):
+            yield from _walk(path, f"{prefix}{entry.name}/", is_whole, seen)
+        else:
+            yield os.path.realpath(path) if entry.is_symlink() else f"{real_folder}{os.sep}{entry.name}", item
 
 
 def ids_in_name(within: str) -> set[str]:

@@ -38,6 +38,9 @@ class Style(NamedTuple):
     @classmethod
     def of(cls, head: bytes) -> "Style":
         head = head.removeprefix(b"\xef\xbb\xbf")
+        every_line_opens_an_object = head.count(b"\n", 0, -1) == head.count(b"\n{") and head[:1] == b"{"
+        if every_line_opens_an_object and (b"\r" not in head or head.count(b"\r") == head.count(b"\r\n")):
+            return cls()
         indents = [len(indent) for indent in re.findall(rb"(?:^|[\r\n])([ \t]*)\{", head)]
         array = re.search(rb"(?:^|[\r\n])[ \t]*\[\s*\{|^\s*\[[ \t]*[\r\n][ \t]", head) is not None
         # After `[{` or `}, {` the lines that open an object are those of nested ones.
@@ -172,7 +175,7 @@ def _diagnose(text: str) -> Broken:
             return TOO_DEEP
         except ValueError:
             return Broken("invalid_json", "not valid JSON: a number has thousands of digits")
-    start = text[:40] + "…" * (len(text) > 40)
+    start = text if len(text) <= 40 else text[:40] + "…"
     return Broken("invalid_json", f"not JSON: {json.dumps(start, ensure_ascii=False)}")
 
 

@@ -7,7 +7,9 @@ import polars as pl
 from jsonl_analytics.sources.chunks import Chunk, with_lf
 from jsonl_analytics.sources.lines import after_lines, numbered_lines
 from jsonl_analytics.validation.issues import Fault, issue_frame
-from jsonl_analytics.validation.rows import Finder, Found, Row, Rules, judge
+from jsonl_analytics.validation.rows import Finder, Found, judge
+from jsonl_analytics.validation.rules import Row, Rules
+from jsonl_analytics.validation.schema import Checker
 
 
 class Ledger:
@@ -16,6 +18,7 @@ class Ledger:
     def __init__(self, chunk: Chunk, rules: Rules) -> None:
         self.chunk = chunk
         self.rules = rules
+        self._checker = Checker(rules.schema)
         self.text = with_lf(chunk.data)
         self.finder = Finder(chunk, rules.is_record)
         self.records = 0
@@ -34,7 +37,7 @@ class Ledger:
                 yield record, found.line, row
 
     def enter(self, record: int, found: Found) -> Row | None:
-        row, faults = judge(found, self.rules)
+        row, faults = judge(found, self.rules, self._checker)
         line = 0 if self.is_one_line else found.line
         self._sources[record] = line, found.raw
         if faults:
@@ -58,7 +61,8 @@ class Ledger:
                 yield record, line, raw + b"\n"
                 continue
             start, start_line = after_lines(self.text, start, line - start_line), line
-            yield record, line, self.chunk.data[start : after_lines(self.text, start, raw.count(b"\n") + 1)]
+            end = after_lines(self.text, start, raw.count(b"\n") + 1)
+            yield record, line, self.chunk.data[start : end - 1 if end in self.chunk.added_line_ends else end]
 
     def _shares_a_line(self, record: int) -> bool:
         def ends_where_the_next_starts(first: int) -> bool:

@@ -1,7 +1,6 @@
 """The general path: decodes records in Python, and accepts or rejects each with its reasons."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,27 +10,16 @@ from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.sources.scanner import MAX_DEPTH, TOO_DEEP, Broken, IsRecord, Scanner
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.repair import SURROGATE, repaired, with_null_refused
+from jsonl_analytics.validation.rules import Row, Rules
 from jsonl_analytics.validation.schema import Checker
-
-Row = dict[str, Any]
 
 decode_json = msgspec.json.Decoder().decode
 JSON_FAULTS = (ValueError, RecursionError, msgspec.MsgspecError)
 
-
-@dataclass(frozen=True)
-class Rules:
-    checker: Checker
-    is_record: IsRecord
-    mend: Callable[[Row], Iterable[Fault]] = lambda _: ()
-    """Runs before the schema, so it can rely on no type. It may change the row."""
-
-    def extra(self, row: Row) -> str | None:
-        """The keys that the schema does not know, as JSON text."""
-        known = self.checker.schema["properties"]
-        if row.keys() <= known.keys():
-            return None
-        return msgspec.json.encode({key: row[key] for key in row if key not in known}).decode()
+_SHORTEST_ODD_RECORD = 2 * MAX_DEPTH  # Any shorter one is neither too large nor too deep.
+# The strict parser takes a whole number of any length, and the schemas' bounds then refuse it.
+_BEYOND_A_FLOAT = b"0" * 309
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class Found(NamedTuple):
@@ -116,25 +104,33 @@ def is_too_deep(value: Any, raw: bytes) -> bool:
     return True
 
 
-def judge(found: Found, rules: Rules) -> tuple[Row | None, list[Fault]]:
+def judge(found: Found, rules: Rules, checker: Checker) -> tuple[Row | None, list[Fault]]:
     """The row as it is to be stored, or None if it is rejected, and everything that is wrong with it."""
     _, raw, value, is_plain = found
-    if len(raw) > chunks.MAX_RECORD_BYTES:
-        value = _too_large()
-    elif len(raw) > 2 * MAX_DEPTH and type(value) in (dict, list) and is_too_deep(value, raw):
-        value = TOO_DEEP
-    if type(value) is Broken:
-        return None, [Fault(value.code, None, value.message.rstrip("."))]
+    if len(raw) > _SHORTEST_ODD_RECORD:
+        if len(raw) > chunks.MAX_RECORD_BYTES:
+            value = _too_large()
+        elif type(value) in (dict, list) and is_too_deep(value, raw):
+            value = TOO_DEEP
     if type(value) is not dict:
-        shown = quote(repaired(value, []))
-        return None, [Fault("not_an_object", None, f"a record must be an object, found {shown}")]
+        return None, [_why_it_is_no_record(value)]
     repairs: list[Fault] = []
     if not is_plain and _strictly(raw) is None:
         value = repaired(value, repairs)
     faults = list(rules.mend(value))
-    if not rules.checker.holds(value):
-        value = repaired(value, repairs)
-        faults += rules.checker.faults(value)
+    if not checker.validator.is_valid(value):
+        if _BEYOND_A_FLOAT in raw.translate(_DIGITS_AS_ZEROS):
+            value = repaired(value, repairs)
+        faults += checker.faults(value)
     if repairs:
         faults = with_null_refused(repairs, faults)
-    return (None if faults and any(fault.is_error for fault in faults) else value), faults
+    for fault in faults:
+        if fault.code in rules.errors:
+            return None, faults
+    return value, faults
+
+
+def _why_it_is_no_record(value: Any) -> Fault:
+    if type(value) is Broken:
+        return Fault(value.code, None, value.message.rstrip("."))
+    return Fault("not_an_object", None, f"a record must be an object, found {quote(repaired(value, []))}")

@@ -1,169 +1,140 @@
-"""Applies a JSON Schema to decoded records.
-
-`jsonschema` takes about a millisecond on a long row. So the schema is also compiled to plain
-predicates, which pass good values and lead `jsonschema` straight to the bad ones.
-"""
+"""Applies a JSON Schema. `jsonschema-rs` gives the verdict, and `jsonschema` explains a rejection."""
 
 import difflib
-import sys
-from collections.abc import Callable, Iterator
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from importlib import resources
+from typing import Any, NamedTuple
 
 from jsonl_analytics.validation.issues import Fault, field_name, quote
 
-if TYPE_CHECKING:
-    from jsonschema import ValidationError
-    from jsonschema.protocols import Validator
-
 Schema = dict[str, Any]
-Predicate = Callable[[Any], bool]
 Path = tuple[str | int, ...]
 
-_TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
-    "null": ("null", (type(None),)),
-    "boolean": ("true or false", (bool,)),
-    "integer": ("a whole number", (int,)),
-    "number": ("a number", (float, int)),
-    "string": ("a string", (str,)),
-    "array": ("a list", (list,)),
-    "object": ("an object", (dict,)),
+_TYPE_WORDS = {
+    "null": "null",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "string": "a string",
+    "array": "a list",
+    "object": "an object",
 }
-_NUMBERS = (int, float)
-_DESCRIPTIVE = {"$schema", "title", "description", "x-code"}
-_NESTING = {"properties", "additionalProperties", "items"}
+
+
+def schema_in(package: str | None) -> Schema:
+    return dict(json.loads((resources.files(str(package)) / "schema.json").read_bytes()))
 
 
 def type_names(schema: Schema) -> list[str]:
-    names = schema.get("type", list(_TYPES))
+    names = schema.get("type", list(_TYPE_WORDS))
     return [names] if isinstance(names, str) else list(names)
 
 
-def _type_predicate(names: list[str]) -> Predicate:
-    allowed = {kind for name in names for kind in _TYPES[name][1]}
-    if "number" in names:
-        # A whole number beyond the range of a float counts as infinite.
-        return lambda v: type(v) in allowed and (type(v) is not int or abs(v) <= sys.float_info.max)
-    if "integer" in names:
-        return lambda v: type(v) in allowed or (type(v) is float and v.is_integer())
-    return lambda v: type(v) in allowed
-
-
-def _is_unique(value: Any) -> bool:
-    # Anything but strings is left to jsonschema.
-    return type(value) is not list or (set(map(type, value)) <= {str} and len(set(value)) == len(value))
-
-
-def _predicate(keyword: str, rule: Any, schema: Schema) -> Predicate:
-    predicates: dict[str, Predicate] = {
-        "enum": lambda v: v in rule,
-        "minimum": lambda v: type(v) not in _NUMBERS or v >= rule,
-        "maximum": lambda v: type(v) not in _NUMBERS or v <= rule,
-        "minItems": lambda v: type(v) is not list or len(v) >= rule,
-        "maxItems": lambda v: type(v) is not list or len(v) <= rule,
-        "uniqueItems": _is_unique,
-        "required": lambda v: type(v) is not dict or all(map(v.__contains__, rule)),
-        "dependencies": lambda v: type(v) is not dict or all(n in v for k in rule if k in v for n in rule[k]),
-    }
-    return _type_predicate(type_names(schema)) if keyword == "type" else predicates[keyword]
-
-
-def _both(first: Predicate, second: Predicate) -> Predicate:
-    return lambda v: first(v) and second(v)
+class _Cause(NamedTuple):
+    keyword: str
+    schema: Schema
+    """The part of the schema that holds the keyword."""
 
 
 class Checker:
-    """One node of a schema. `holds` may be cautious; `faults` has the last word."""
+    """Both libraries are imported late, as a file that the fast path proves needs neither."""
 
     def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self._own = {key: rule for key, rule in schema.items() if key not in _NESTING | _DESCRIPTIVE}
-        self._own_holds = _type_predicate(type_names(schema))
-        for keyword, rule in self._own.items():
-            if keyword != "type":
-                self._own_holds = _both(self._own_holds, _predicate(keyword, rule, schema))
-        items = schema.get("items")
-        rest = items if isinstance(items, dict) else schema.get("additionalProperties")
-        fixed = enumerate(items) if isinstance(items, list) else schema.get("properties", {}).items()
-        self._fixed: dict[str | int, Checker] = {key: Checker(child) for key, child in fixed}
-        self._rest = Checker(rest) if rest else None
-        self._container = list if items else dict
-        is_bare = self._own.keys() <= {"type"} and not (self._fixed or self._rest)
-        kinds = {kind for name in type_names(schema) for kind in _TYPES[name][1]}
-        # The types that need no further look.
-        self._always = kinds - {int}
-        if not is_bare:
-            # Of the other keywords, only `enum` can refuse null.
-            self._always &= set() if "enum" in schema else {type(None)}
-        self.holds: Predicate = self._holds_nested if self._fixed or self._rest else self._own_holds
-
-    def _entries(self, value: Any) -> Any:
-        if type(value) is not self._container:
-            return ()
-        return value.items() if type(value) is dict else enumerate(value)
-
-    def _holds_nested(self, value: Any) -> bool:
-        if not self._own_holds(value):
-            return False
-        if type(value) is not self._container:
-            return True
-        fixed, rest = self._fixed, self._rest
-        if rest and type(value) is list:
-            return set(map(type, value)) <= rest._always or all(map(rest.holds, value))
-        for key, item in value.items() if type(value) is dict else enumerate(value):
-            child = fixed.get(key, rest)
-            if child and type(item) not in child._always and not child.holds(item):
-                return False
-        return True
-
-    def faults(self, value: Any, path: Path = ()) -> Iterator[Fault]:
-        if not self._own_holds(value):
-            errors = {error.validator: error for error in self._validator.iter_errors(value)}
-            # Once the type is wrong, the other keywords only repeat it.
-            for error in [errors["type"]] if "type" in errors else errors.values():
-                yield from self._explain(error, path)
-        for key, item in self._entries(value):
-            child = self._fixed.get(key, self._rest)
-            if child and not child.holds(item):
-                yield from child.faults(item, (*path, key))
+        self._schema = schema
+        self._causes: dict[Path, _Cause | None] = {}
 
     @cached_property
-    def _validator(self) -> "Validator":
-        from jsonschema import Draft7Validator  # Slow to import, and a clean file never needs it.
+    def validator(self) -> Any:
+        import jsonschema_rs
 
-        return Draft7Validator(self._own)
+        return jsonschema_rs.validator_for(self._schema, offline=True, validate_formats=False)
 
-    def _explain(self, error: "ValidationError", path: Path) -> Iterator[Fault]:
-        value: Any = error.instance
-        rule: Any = error.validator_value
-        field, subject = field_name(path), self.schema.get("title", "the value")
-        match error.validator:
-            case "required":
-                for key in rule:
-                    if key not in value:
-                        yield Fault("missing_field", key, f'the record has no "{key}"')
-            case "dependencies":
-                for key in rule:
-                    for needed in set(rule[key]) - value.keys() if key in value else ():
-                        yield Fault("missing_field", needed, f'a record with "{key}" needs "{needed}"')
-            case "type":
-                wanted = " or ".join(_TYPES[name][0] for name in type_names(self.schema))
-                yield Fault("wrong_type", field, f"{subject} must be {wanted}, found {quote(value)}")
-            case "minimum" | "maximum":
-                bound = "at least" if error.validator == "minimum" else "at most"
-                yield Fault("out_of_range", field, f"{subject} must be {bound} {rule}, found {quote(value)}")
-            case "minItems" | "maxItems":
-                bound = "at least" if error.validator == "minItems" else "at most"
-                yield Fault(
-                    "wrong_length", field, f"{subject} needs {bound} {rule} items, found {len(value)}"
-                )
-            case "uniqueItems":
-                yield Fault("repeated_item", field, f"{subject} holds {quote(_first_repeat(value))} twice")
-            case _:
-                known = [option for option in rule if option is not None]
-                close = difflib.get_close_matches(str(value)[:100], known, n=1)
-                hint = f'did you mean "{close[0]}"?' if close else f"use one of {', '.join(known)}"
-                yield Fault(self.schema["x-code"], field, f"{quote(value)} is unknown; {hint}")
+    def faults(self, row: dict[str, Any]) -> list[Fault]:
+        """In the order of the row's own keys."""
+        by_place: dict[Path, dict[Path, Any]] = {}
+        for error in self.validator.iter_errors(row):
+            by_place.setdefault(tuple(error.instance_path), {})[tuple(error.schema_path)] = error
+        places = list(by_place)
+        if len(places) > 1:
+            places.sort(key=lambda path: list(_positions(row, path)))
+        faults: list[Fault] = []
+        for path in places:
+            errors = by_place[path]
+            # Once the type is wrong, the other keywords only repeat it.
+            for rule in [rule for rule in errors if rule[-1:] == ("type",)] or errors:
+                if rule not in self._causes:
+                    self._causes[rule] = self._cause(row, path, rule)
+                explained = _explained(self._causes[rule], _value_at(row, path), field_name(path))
+                faults += explained or [Fault("invalid_value", field_name(path), errors[rule].message[:200])]
+        return faults
+
+    def _cause(self, row: dict[str, Any], path: Path, rule: Path) -> _Cause | None:
+        """This is slow, so it is done once for each rule that is broken."""
+        from jsonschema.validators import validator_for
+        from referencing import Registry
+
+        # An empty registry keeps it from fetching references.
+        explainer = validator_for(self._schema)(self._schema, registry=Registry())
+        # Its patterns lack `\p{Letter}`. Where it cannot explain, the other library's message stands.
+        with suppress(re.error):
+            for error in explainer.iter_errors(row):
+                is_the_same = tuple(error.absolute_path) == path and rule[-1:] == (error.validator,)
+                if is_the_same and isinstance(error.schema, dict):
+                    return _Cause(str(error.validator), error.schema)
+        return None
+
+
+def _value_at(value: Any, path: Path) -> Any:
+    for step in path:
+        value = value[step]
+    return value
+
+
+def _positions(value: Any, path: Path) -> Iterator[int]:
+    for step in path:
+        yield step if isinstance(step, int) else list(value).index(step)
+        value = value[step]
+
+
+def _explained(cause: _Cause | None, value: Any, field: str | None) -> list[Fault]:
+    """Empty for a keyword that has no wording of ours."""
+    if cause is None:
+        return []
+    keyword, schema = cause
+    rule, subject = schema[keyword], schema.get("title", "the value")
+    bound = "at least" if keyword.startswith("min") else "at most"
+    inside = f"{field}." if field else ""
+    match keyword:
+        case "required":
+            absent = [key for key in rule if key not in value]
+            return [Fault("missing_field", inside + key, f'the record has no "{key}"') for key in absent]
+        case "dependencies":
+            return [
+                Fault("missing_field", inside + needed, f'a record with "{key}" needs "{needed}"')
+                for key in rule
+                if key in value
+                for needed in rule[key]
+                if needed not in value
+            ]
+        case "type":
+            wanted = " or ".join(_TYPE_WORDS[name] for name in type_names(schema))
+            return [Fault("wrong_type", field, f"{subject} must be {wanted}, found {quote(value)}")]
+        case "minimum" | "maximum":
+            return [Fault("out_of_range", field, f"{subject} must be {bound} {rule}, found {quote(value)}")]
+        case "minItems" | "maxItems":
+            return [Fault("wrong_length", field, f"{subject} needs {bound} {rule} items, found {len(value)}")]
+        case "uniqueItems":
+            return [Fault("repeated_item", field, f"{subject} holds {quote(_first_repeat(value))} twice")]
+        case "enum":
+            known = [str(option) for option in rule if option is not None]
+            close = difflib.get_close_matches(str(value)[:100], known, n=1)
+            hint = f'did you mean "{close[0]}"?' if close else f"use one of {', '.join(known)}"
+            return [Fault(schema.get("x-code", "invalid_value"), field, f"{quote(value)} is unknown; {hint}")]
+    return []
 
 
 def _first_repeat(items: list[Any]) -> Any:

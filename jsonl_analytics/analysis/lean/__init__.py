@@ -1,1 +1,0 @@
-"""Breakdowns of Lean labels, and the scoring of judges."""

@@ -1,1 +1,0 @@
-"""Metrics, comparison and selection for LM Challenge logs."""

@@ -1,0 +1,47 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Paths = Annotated[
+    list[str],
+    Argument(metavar="PATH...", help="Files, folders, globs, archives or exports; - is standard input."),
+]
+Output = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="Write an .html, .md or .json report.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Format = Annotated[
+    str | None,
+    Option(
+        "--format", metavar="NAME", help="lmchallenge, lean, lean-verdicts or mistral. Detected by default."
+    ),
+]
+Merge = Annotated[bool, Option("--merge", help="Pool LM Challenge files, as shards of one run.")]
+Select = Annotated[
+    list[str] | None,
+    Option(
+        "--select",
+        metavar="PATTERN",
+        help="Count only tokens that match this lmc grep pattern. Repeat for 'and'.",
+    ),
+]
+DropRepeats = Annotated[
+    bool, Option("--drop-repeats", help="Leave out Mistral requests that repeat an earlier one.")
+]
+Prices = Annotated[
+    Path | None, Option("--prices", metavar="FILE", help="A CSV or TOML price table, for Mistral costs.")
+]
+NoText = Annotated[bool, Option("--no-text", help="Leave users' text out, for sharing.")]
+Common = Annotated[
+    bool, Option("--common", help="Where the runs' text differs, use the part that they share.")
+]
+Allow = Annotated[
+    list[str] | None,
+    Option("--allow", metavar="CODE", help="Do not fail on this warning. May be repeated."),
+]
+Cluster = Annotated[
+    str | None, Option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
+]

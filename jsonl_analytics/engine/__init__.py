@@ -1,1 +1,0 @@
-"""Runs loaders over chunks, here or on a cluster, and keeps the results as parts."""

@@ -1,0 +1,60 @@
+"""The tables of an export, in their declared shape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from jsonl_analytics.frames import eager
+from jsonl_analytics.stats import sums
+from jsonl_analytics.tables import privacy
+from jsonl_analytics.tables.declarations import Table
+from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+
+
+def declared_tables(format: Format) -> dict[str, Table]:
+    return {**format.public_tables, **format.export_tables}
+
+
+@dataclass(frozen=True)
+class Shaper:
+    format: Format
+    salt: bytes | None
+    """For pseudonyms. Set only where text is left out."""
+
+    @cached_property
+    def declared(self) -> dict[str, Table]:
+        tables = declared_tables(self.format)
+        return {name: privacy.declared_without_text(t) for name, t in tables.items()} if self.salt else tables
+
+    def of_part(self, part: Part) -> Iterator[tuple[str, pl.DataFrame]]:
+        # Its views are worked out once, for the table itself and for those that are derived from it.
+        main = eager(part[self.format.main])
+        part = part.with_view(self.format.main, lambda _: main.lazy())
+        viewed = {table for table, _ in part.views}
+        for name in self.format.public_tables:
+            part.require(name)
+            if name in part.heights or name in viewed:
+                yield name, self._shaped(name, part[name])
+        for name, rows in self.format.export_rows(part).items():
+            yield name, self._shaped(name, rows)
+
+    def summaries(self, tables: Tables) -> Iterator[tuple[str, pl.DataFrame]]:
+        for name, frame in self.format.export_summaries(tables).items():
+            yield name, self._shaped(name, frame.lazy())
+
+    def _shaped(self, name: str, rows: pl.LazyFrame) -> pl.DataFrame:
+        table = self.declared[name]
+        absent = table.columns.keys() - rows.collect_schema().keys()
+        rows = rows.with_columns(pl.lit(None).alias(column) for column in absent)
+        rows = rows.select(*table.columns).cast(table.schema)
+        frame = eager(rows.with_columns(sums.finite(pl.col(pl.Float64))))
+        if not self.salt:
+            return frame
+        if name == "issues":
+            frame = privacy.issues_without_text(frame, self.format)
+        identities = (column for column, declaration in table.columns.items() if declaration.is_identity)
+        return frame.with_columns(privacy.pseudonyms(frame[column], self.salt) for column in identities)

@@ -1,0 +1,1 @@
+"""A folder a format, and the registry that lists them."""

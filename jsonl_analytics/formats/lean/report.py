@@ -1,0 +1,98 @@
+"""The report of Lean labels."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from jsonl_analytics.formats.lean.analysis import ALIASES, breakdown, counts
+from jsonl_analytics.formats.lean.tables import TERMS
+from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
+from jsonl_analytics.stats.grouped_table import grouped_table
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.tables.tables import Tables
+
+_MOST_SOURCES, _MOST_TAGS = 10, 12
+_NOTE = "In brackets: 95% Wilson intervals. A set chosen for its errors gives no benchmark's error rate."
+
+
+def short(column: str) -> pl.Expr:
+    """A category's name, for an axis or a heading."""
+    return pl.col(column).str.replace("_(error|mismatch)$", "").str.replace("_", " ")
+
+
+def _shares(name: str, title: str, frame: pl.DataFrame, more: str = "") -> ReportTable:
+    note = ""
+    if frame.height:
+        note = f"Shares are of the {frame['total'][0]:,} {frame['share_of'][0].removeprefix('all ')}. {more}"
+    columns = frame.drop("total", "share_of", "share_low", "share_high").columns
+    return ReportTable(name, title, frame, note, columns, rows=40)
+
+
+def _crossed(frame: pl.DataFrame, down: str, across: pl.Expr) -> pl.DataFrame:
+    return frame.select(down, "problems", across=across).pivot("across", index=down, values="problems")
+
+
+def section(gold: Tables, by: By, has_text: bool) -> Section:
+    primary, by_source = breakdown(gold), breakdown(gold, "source")
+    pairs, tags = breakdown(gold, of="cooccurrence"), breakdown(gold, of="detail_tag")
+    errors = pl.col("problems").filter(pl.col("verdict") == "YES").sum()
+    sources = breakdown(gold, "source", "verdict").group_by("source").agg(pl.sum("problems"), errors=errors)
+    sources = sources.sort(-pl.col("problems"), "source")
+    largest = (
+        sources.head(_MOST_SOURCES).select("source").join(by_source, on="source", maintain_order="left_right")
+    )
+    source_grid = _crossed(largest, "category", pl.col("source").replace("category", "category "))
+    pair_grid = _crossed(pairs, "primary_category", short("secondary_category").str.extract(r"^(\w+)"))
+    pair_note = "Problems with the row's category as primary and the column's as secondary."
+    either = breakdown(gold, of="primary_or_secondary")
+    tables = [
+        _shares("verdicts", "Verdicts", breakdown(gold, of="verdict")),
+        _shares("primary_categories", "Primary category", primary),
+        ReportTable("sources", "Sources", sources),
+        ReportTable(
+            "source_by_category", "Primary category by source", by_source, "Problems.", shown=source_grid
+        ),
+        ReportTable("cooccurrence", "Primary by secondary category", pairs, pair_note, shown=pair_grid),
+        _shares(
+            "primary_or_secondary", "Primary or secondary category", either, "A problem can have several."
+        ),
+        _shares(
+            "detail_tags",
+            "Detail tags",
+            tags,
+            "A tag is listed under its own category, whatever the problem's.",
+        ),
+        _shares("meta_tags", "Meta tags", breakdown(gold, of="meta_tag")),
+    ]
+    if by is not None:
+        shown = ("category", "problems", "total", "share")
+        tables.insert(0, grouped_table(gold, by, has_text, ALIASES, breakdown(gold, by), shown))
+    found, charts = quality(gold, has_text), list(_charts(primary, tags, largest, pairs))
+    entry = Entry(gold.name, counts(gold), tables=tables, quality=found)
+    return Section(
+        gold.format.title, [entry], list(entry.metrics), TERMS, notes=[_NOTE], quality=[found], charts=charts
+    )
+
+
+def _charts(
+    primary: pl.DataFrame, tags: pl.DataFrame, by_source: pl.DataFrame, pairs: pl.DataFrame
+) -> Iterator[Chart]:
+    bars = primary.select(
+        key=short("category"), value="share", low="share_low", high="share_high"
+    ).drop_nulls("value")
+    note = "Share of the problems with an error, with 95% Wilson intervals."
+    yield Chart(
+        "categories", "Primary category", "bars", bars, note, value_title="share of errors", is_share=True
+    )
+    bars = tags.sort(-pl.col("problems"), "tag").head(_MOST_TAGS).select(key="tag", value="problems")
+    yield Chart(
+        "tags", "Top detail tags", "bars", bars, "Problems that have the tag.", value_title="problems"
+    )
+    cells = by_source.select(key=short("category"), series="source", value="problems")
+    yield Chart("source_by_category", "Source by category", "heat", cells, "Problems, by primary category.")
+    cells = pairs.select(key=short("primary_category"), series=short("secondary_category"), value="problems")
+    note = "Problems, by primary and secondary category."
+    chart = Chart("cooccurrence", "Categories that occur together", "heat", cells, note)
+    yield replace(chart, key_title="primary", value_title="secondary")

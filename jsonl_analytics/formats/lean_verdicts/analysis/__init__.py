@@ -1,0 +1,1 @@
+"""Counts of answers, and their scores against the gold labels."""

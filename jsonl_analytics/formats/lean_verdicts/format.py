@@ -1,0 +1,57 @@
+"""The format `lean-verdicts`."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from jsonl_analytics.formats.lean.format import Lean
+from jsonl_analytics.formats.lean_verdicts import load, report
+from jsonl_analytics.formats.lean_verdicts.analysis.answers import COUNTS, answer_counts
+from jsonl_analytics.formats.lean_verdicts.tables import TERMS, VERDICT_TABLE, VERDICT_TAGS
+from jsonl_analytics.frames import Frames
+from jsonl_analytics.reporting.model import Section
+from jsonl_analytics.tables.declarations import Table, columns_of
+from jsonl_analytics.tables.findings import Findings
+from jsonl_analytics.tables.format import By, Format
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.validation.issues import Fault
+from jsonl_analytics.validation.ledger import Ledger
+from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.schema import schema_in
+
+_WARNINGS = {
+    "unreadable_verdict": "the answer is neither YES nor NO",
+    "repeated_answer": "the judge has already answered this question",
+    "unusable_value": "an optional value was read as null",
+}
+_ANSWER_COUNTS = VERDICT_TABLE.some("judge", "category") | columns_of(TERMS, *COUNTS)
+
+
+class LeanVerdicts(Format):
+    name, title = "lean-verdicts", "Lean verdicts"
+    schema = schema_in(__package__)
+    errors, warnings = Lean.errors, Lean.warnings | _WARNINGS
+    nulling_warnings = (*Format.nulling_warnings, "unreadable_verdict", "unusable_value")
+    tables = {"verdicts": VERDICT_TABLE, "verdict_tags": VERDICT_TAGS}
+    export_tables = {"answer_counts": Table("Answers by judge and category.", _ANSWER_COUNTS)}
+    name_column = "judge"
+    holds_gil = True
+
+    def is_record(self, row: Row) -> bool:
+        return "id" in row and ("verdict" in row or "Verdict" in row)
+
+    def is_typical(self, row: Row) -> bool:
+        return load.is_typical(row)
+
+    def mend(self, row: Row) -> Iterable[Fault]:
+        return load.mend_answer(row)
+
+    def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
+        return load.load(ledger)
+
+    def reconcile(self, run: Tables, assets: Mapping[str, str]) -> Findings:
+        return load.repeated_answers(run)
+
+    def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
+        return [report.section(tables, by, has_text)]
+
+    def export_summaries(self, tables: Tables) -> Frames:
+        return {"answer_counts": answer_counts(tables, ["judge", "category"])}

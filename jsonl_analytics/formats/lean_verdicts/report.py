@@ -1,0 +1,35 @@
+"""The report of judges' answers on their own."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from jsonl_analytics.formats.lean_verdicts.analysis.answers import COUNTS, answer_counts
+from jsonl_analytics.formats.lean_verdicts.tables import TERMS
+from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
+from jsonl_analytics.stats.grouped_table import grouped_table
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.tables.tables import Tables
+
+_MOST_CHARTED = 12
+
+
+def section(answers: Tables, by: By, has_text: bool) -> Section:
+    by_judge, by_both = answer_counts(answers, "judge"), answer_counts(answers, ["judge", "category"])
+    note = "No category is the binary view."
+    tables = [
+        ReportTable("judges", "Answers by judge", by_judge),
+        ReportTable("judge_by_category", "Answers by judge and category", by_both, note, rows=50),
+    ]
+    if by is not None:
+        tables.insert(0, grouped_table(answers, by, has_text, {}, answer_counts(answers, by), list(COUNTS)))
+    found = quality(answers, has_text)
+    entry = Entry(answers.name, answer_counts(answers).row(0, named=True), tables=tables, quality=found)
+    bars = by_judge.head(_MOST_CHARTED).select(key="judge", value=pl.col("yes_answers") / pl.col("answers"))
+    chart = Chart("yes_share", "How often each judge says YES", "bars", bars, "Share of its answers.")
+    charts = [replace(chart, value_title="share of answers", is_share=True)]
+    notes = ["The score command sets these answers against gold labels."]
+    return Section(
+        answers.format.title, [entry], list(COUNTS), TERMS, notes=notes, quality=[found], charts=charts
+    )

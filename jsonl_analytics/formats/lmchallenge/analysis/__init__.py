@@ -1,0 +1,1 @@
+"""Metrics, the reranking fit, selection and comparison."""

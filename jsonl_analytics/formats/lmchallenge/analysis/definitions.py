@@ -1,0 +1,133 @@
+"""Each metric as a ratio of two sums over the selected tokens."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+CLUSTER = ["user_id", "message"]
+MIN_USERS = 10
+"""With fewer, intervals are clustered by message."""
+
+ALIASES = {
+    "user": pl.col("user_id"),
+    "word": pl.col("target"),
+    "length": pl.col("target_length"),
+    "position": pl.col("token"),
+    "token_position": pl.col("token"),
+}
+
+_logp, _rank, _length = pl.col("logp"), pl.col("rank"), pl.col("target_length")
+_has_completions = pl.col("completed").is_not_null()
+_CORRECTION = (
+    pl.when("correct_before", "correct_after")
+    .then(pl.lit("right both times"))
+    .when("correct_after")
+    .then(pl.lit("mended by the LM"))
+    .when("correct_before")
+    .then(pl.lit("spoilt by the LM"))
+    .otherwise(pl.lit("wrong both times"))
+)
+HIT_RANKS = (1, 3, 10, 20)
+LOWEST_LOGP = -30
+
+
+class Challenge(NamedTuple):
+    carried: pl.Expr
+    """Whether a row has this challenge's payload."""
+    columns: tuple[str, ...]
+    """What its values read."""
+    values: dict[str, pl.Expr]
+    """What each row adds to each sum. The first counts the rows that carry the payload."""
+    broken_down: tuple[str, ...]
+    """The metrics that a report gives by user, word and length."""
+    bin: pl.Expr
+    """Where a row falls in the distribution of results."""
+
+    @property
+    def lead(self) -> str:
+        """The metric that stands for it where there is room for one."""
+        return self.broken_down[0]
+
+
+CHALLENGES = {
+    "entropy": Challenge(
+        pl.col("has_logp"),
+        ("has_logp", "logp"),
+        {
+            "logp_tokens": pl.col("has_logp"),
+            "scored_tokens": _logp.is_not_null(),
+            "scored_characters": _length * _logp.is_not_null(),
+            "logp_sum": _logp,
+        },
+        ("mean_logp",),
+        (_logp.clip(LOWEST_LOGP, -0.25) * 2).floor() / 2,
+    ),
+    "completion": Challenge(
+        _has_completions,
+        ("rank", "completed", "characters_completed"),
+        {
+            "prediction_tokens": _has_completions,
+            "prediction_characters": _length * _has_completions,
+            "hits": _rank.is_not_null(),
+            **{f"hits{n}": _rank <= n for n in HIT_RANKS},
+            "reciprocal_ranks": 1 / _rank,
+            "completed_tokens": pl.col("completed"),
+            "completed_characters": pl.col("characters_completed"),
+        },
+        ("mrr", "completion_hit_rate", "completion_character_rate"),
+        _rank.clip(upper_bound=HIT_RANKS[-1] + 1).fill_null(HIT_RANKS[-1] + 1),
+    ),
+    "reranking": Challenge(
+        pl.col("correct_before").is_not_null(),
+        ("correct_before", "correct_after", "correct_heldout", "correct_logged"),
+        {
+            "reranking_tokens": pl.col("correct_before").is_not_null(),
+            "heldout_tokens": pl.col("correct_heldout").is_not_null(),
+            "logged_tokens": pl.col("correct_logged").is_not_null(),
+            **{f"right_{way}": pl.col(f"correct_{way}") for way in ("before", "after", "heldout", "logged")},
+        },
+        ("reranking_accuracy", "reranking_base_accuracy"),
+        _CORRECTION,
+    ),
+}
+
+
+class Ratio(NamedTuple):
+    challenge: str
+    numerator: str
+    denominator: str
+    scale: float = 1.0
+    """Negative where less is better."""
+    is_rate: bool = True
+
+
+RATIOS = {
+    "mean_logp": Ratio("entropy", "logp_sum", "scored_tokens", is_rate=False),
+    "entropy": Ratio("entropy", "logp_sum", "scored_tokens", -1, is_rate=False),
+    "bits_per_character": Ratio("entropy", "logp_sum", "scored_characters", -1 / math.log(2), is_rate=False),
+    "logp_coverage": Ratio("entropy", "scored_tokens", "logp_tokens"),
+    "hit": Ratio("completion", "hits", "prediction_tokens"),
+    **{f"hit{n}": Ratio("completion", f"hits{n}", "prediction_tokens") for n in HIT_RANKS},
+    "mrr": Ratio("completion", "reciprocal_ranks", "prediction_tokens"),
+    "completion_hit_rate": Ratio("completion", "completed_tokens", "prediction_tokens"),
+    "completion_character_rate": Ratio("completion", "completed_characters", "prediction_characters"),
+    "reranking_base_accuracy": Ratio("reranking", "right_before", "reranking_tokens"),
+    "reranking_accuracy": Ratio("reranking", "right_after", "reranking_tokens"),
+    "reranking_heldout_accuracy": Ratio("reranking", "right_heldout", "heldout_tokens"),
+    "reranking_logged_accuracy": Ratio("reranking", "right_logged", "logged_tokens"),
+}
+ESTIMATES = list(dict.fromkeys(["mean_logp", "entropy", "perplexity", *RATIOS]))
+"""The metrics that have an interval."""
+ZERO_PROBABILITY = -700
+"""A logp below this, such as -9999, stands in for minus infinity."""
+LOGP_METRICS = ("mean_logp", "entropy", "perplexity", "bits_per_character")
+RESULTS = [column for challenge in CHALLENGES.values() for column in challenge.columns]
+
+
+def terms_of_breakdowns(challenges: Iterable[str]) -> Iterator[str]:
+    """The sums behind the metrics that a report gives by user, word and length."""
+    for challenge in challenges:
+        for metric in CHALLENGES[challenge].broken_down:
+            yield from (RATIOS[metric].numerator, RATIOS[metric].denominator)

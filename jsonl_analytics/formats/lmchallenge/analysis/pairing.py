@@ -1,0 +1,118 @@
+"""Pairs the tokens of two runs by their position in the text, whatever their order in the files."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.lmchallenge.analysis.definitions import CLUSTER, RESULTS
+from jsonl_analytics.frames import eager
+from jsonl_analytics.stats.grouping import Source
+from jsonl_analytics.tables import shuffle
+from jsonl_analytics.tables.tables import Tables
+
+T = TypeVar("T")
+
+_POSITION = [*CLUSTER, "token"]
+# Some whole messages that stand together in a log.
+_NEARBY = pl.struct("user_id", pl.col("message") // 32)
+_COLUMNS = ["record", "line", *_POSITION, "character", "target", "selected", *RESULTS]
+
+
+class Pairs(NamedTuple):
+    """Two frames of equal height, in which row i is the same token. Messages are whole."""
+
+    baseline: pl.DataFrame
+    candidate: pl.DataFrame
+
+
+class _Bucket(NamedTuple, Generic[T]):
+    result: T
+    paired: int
+    unpaired: int
+    first_difference: dict[str, Any] | None
+
+
+class Pairing:
+    def __init__(self, baseline: Source, candidate: Source, common: bool) -> None:
+        self.names = _single_run(baseline, "baseline"), _single_run(candidate, "candidate")
+        self.paired = self.unpaired = 0
+        self._sides = baseline, candidate
+        self._common = common
+
+    def map(self, function: Callable[[Pairs], T]) -> Iterator[T]:
+        """Use every result before trusting any: different text is refused at the end."""
+        work = partial(_pair, function)
+        baseline, candidate = self._sides
+        if isinstance(baseline, Tables) and isinstance(candidate, Tables):
+            buckets = shuffle.by_key(
+                baseline, candidate, lambda p: p["tokens"].select(_COLUMNS), _NEARBY, work
+            )
+        else:
+            frames = (side.scan("tokens") if isinstance(side, Tables) else side for side in self._sides)
+            buckets = iter([work(*(eager(frame.select(_COLUMNS)) for frame in frames))])
+        self.paired = self.unpaired = 0
+        differences = []
+        for bucket in buckets:
+            self.paired += bucket.paired
+            self.unpaired += bucket.unpaired
+            differences += [bucket.first_difference] if bucket.first_difference else []
+            yield bucket.result
+        if differences and not (self._common and self.paired):
+            first = min(differences, key=lambda row: (row["order"], row["record"] is None))
+            hint = "--common (common=True) compares the common part" if self.paired else "no token is in both"
+            raise UsageError(f"the runs are of different text: {self._describe(first)}; {hint}")
+
+    def _describe(self, row: dict[str, Any]) -> str:
+        def side(name: str, end: str) -> str:
+            if row[f"record{end}"] is None:
+                return f"{name} has no such token"
+            return (
+                f"{name}:{row[f'line{end}']} has {json.dumps(row[f'target{end}'][:60], ensure_ascii=False)}"
+            )
+
+        user = json.dumps(row["user_id"], ensure_ascii=False)
+        place = f"user {user}, message {row['message']}, token {row['token']}"
+        return f"at {place}, {side(self.names[0], '')} and {side(self.names[1], '_right')}"
+
+
+def _single_run(side: Source, role: str) -> str:
+    if isinstance(side, Tables):
+        names = [run.name for run in side.runs()]
+    else:
+        names = side.select(pl.col("run").unique()).collect()["run"].to_list() or [role]
+    if len(names) > 1:
+        raise UsageError(
+            f"the {role} holds {len(names)} runs; give one, or pool shards with --merge (merge=True)"
+        )
+    return names[0]
+
+
+def _pair(function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.DataFrame) -> _Bucket[T]:
+    first, unpaired = None, 0
+    text = [*_POSITION, "target"]
+    if not baseline.select(text).equals(candidate.select(text)):
+        # A position that is there twice pairs its first with the first, and its second with the second.
+        left, right = (
+            side.select("record", "line", *text, turn=pl.int_range(pl.len()).over(_POSITION)).with_row_index(
+                "row"
+            )
+            for side in (baseline, candidate)
+        )
+        both = left.join(right, on=[*_POSITION, "turn"], how="full", coalesce=True, nulls_equal=True)
+        same = (pl.col("target") == pl.col("target_right")).fill_null(False)
+        odd = both.filter(~same).with_columns(order=pl.coalesce("record", "record_right"))
+        if unpaired := odd.height:
+            first = odd.sort("order", pl.col("record").is_null()).row(0, named=True)
+        both = both.filter(same).sort("row")
+        baseline, candidate = baseline[both["row"]], candidate[both["row_right"]]
+    shared: dict[str, pl.Series | pl.Expr] = {
+        "selected": baseline["selected"] & candidate["selected"],
+        "selected_alone": pl.col("selected"),
+        "target_length": pl.col("target").str.len_chars(),
+    }
+    pairs = Pairs(baseline.with_columns(**shared), candidate.with_columns(**shared))
+    return _Bucket(function(pairs), baseline.height, unpaired, first)

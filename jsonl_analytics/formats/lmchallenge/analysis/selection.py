@@ -1,0 +1,108 @@
+"""Views of a log: `lmc grep` patterns, and another number of completions on offer."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.lmchallenge.completions import with_completions
+from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
+from jsonl_analytics.frames import detached, eager
+from jsonl_analytics.stats import sums
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+
+# \p{Emoji} would match digits too. A keycap is a digit and U+20E3.
+_EMOJI = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u20e3]"
+_NAMED = {
+    "$nospace": r"~\s",
+    "$alpha": r"\p{L}",
+    "$alphaonly": r"~\P{L}",
+    "$emoji": _EMOJI,
+    "$alphaemoji": rf"\p{{L}}|{_EMOJI}",
+}
+_KEYS = {"$user": "user_id", "$message": "message", "$token": "token", "$character": "character"}
+
+
+class _Pattern(NamedTuple):
+    column: str
+    expression: str
+    negated: bool = False
+
+    def matching(self, distinct: pl.Series) -> pl.Series:
+        import regex  # Polars has no lookarounds or backreferences.
+
+        compiled = regex.compile(self.expression)
+        test = compiled.search if self.column == "target" else compiled.fullmatch
+        return distinct.filter(
+            pl.Series([bool(test(str(v))) != self.negated for v in distinct], dtype=pl.Boolean)
+        )
+
+
+def _parse(given: str) -> _Pattern:
+    import regex
+
+    text = _NAMED.get(given, given)
+    key, _, value = text.partition("=")
+    if key in _KEYS and value:
+        pattern = _Pattern(_KEYS[key], value)
+    elif text.startswith("$"):
+        known = ", ".join([*_NAMED, *(f"{key}=REGEX" for key in _KEYS)])
+        raise UsageError(f"unknown pattern {given!r}; the named patterns are {known}")
+    else:
+        pattern = _Pattern("target", text.removeprefix("~"), text.startswith("~"))
+    try:
+        regex.compile(pattern.expression)
+    except (regex.error, ValueError, RecursionError, OverflowError) as error:
+        raise UsageError(f"the pattern {given!r} is not a valid regular expression: {error}") from None
+    return pattern
+
+
+def check_patterns(patterns: Sequence[str]) -> None:
+    for pattern in patterns:
+        _parse(pattern)
+
+
+def _distinct(tables: Tables, column: str) -> pl.Series:
+    found = sums.Total([column])
+    for values in tables.map(lambda part: detached(eager(part["tokens"].select(pl.col(column).unique())))):
+        found.add(values)
+    return found.result()[column]
+
+
+def _selected(wanted: list[pl.Series], part: Part) -> pl.LazyFrame:
+    matches = (pl.col(values.name).is_in(values.implode(), nulls_equal=True) for values in wanted)
+    return part["tokens"].with_columns(selected=pl.all_horizontal("selected", *matches))
+
+
+def select(tables: Tables, patterns: Sequence[str]) -> Tables:
+    """Unselect the tokens that do not match every pattern. No row is removed."""
+    # Matched here and not on the workers, as Ctrl-C can stop a slow pattern only in the main thread.
+    wanted = [pattern.matching(_distinct(tables, pattern.column)) for pattern in map(_parse, patterns)]
+    tables = tables.with_view("tokens", partial(_selected, wanted))
+    for run in tables.runs():
+        has_some = run.map(lambda part: eager(part["tokens"].select(pl.any("selected"))).item())
+        if run.counts.accepted and not any(has_some):
+            raise UsageError(f"no token of {run.name} matches {' and '.join(map(repr, patterns))}")
+    return tables
+
+
+def _recompleted(choices: int, part: Part) -> pl.LazyFrame:
+    tokens = part["tokens"]
+    offered = (
+        part["completions"]
+        .filter(pl.col("rank") <= choices)
+        .join(tokens.select("record", "target"), on="record")
+    )
+    hits = offered.filter(pl.col("completion") == pl.col("target").str.slice(pl.col("prefix_length")))
+    return with_completions(tokens, hits, pl.col("completed").is_not_null())
+
+
+def with_completion_choices(tables: Tables, choices: int) -> Tables:
+    if choices < 1:
+        raise UsageError(f"the number of completion choices must be at least 1, not {choices}")
+    if choices == COMPLETION_CHOICES:
+        return tables
+    return tables.with_view("tokens", partial(_recompleted, choices))

@@ -1,0 +1,94 @@
+"""The format `lmchallenge`."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import polars as pl
+
+from jsonl_analytics.formats.lmchallenge import load, report
+from jsonl_analytics.formats.lmchallenge.analysis import gate, metrics, outcomes, reranking, selection
+from jsonl_analytics.formats.lmchallenge.order import order_across_chunks
+from jsonl_analytics.formats.lmchallenge.tables import (
+    CANDIDATES,
+    COMPLETIONS,
+    CONTESTS,
+    EDGES,
+    RIVALS,
+    TERMS,
+    TOKENS,
+)
+from jsonl_analytics.frames import Frames
+from jsonl_analytics.reporting.model import Section
+from jsonl_analytics.tables.declarations import Table, columns_of
+from jsonl_analytics.tables.findings import Findings
+from jsonl_analytics.tables.format import By, Format
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.validation.issues import WARNINGS
+from jsonl_analytics.validation.ledger import Ledger
+from jsonl_analytics.validation.schema import schema_in
+
+_WARNINGS = {
+    "positive_logp": "a log probability is above zero",
+    "target_not_in_results": "the target is not among the candidates",
+    "out_of_order": "the row does not come after its user's previous row",
+}
+_METRICS = columns_of(TERMS, *metrics.METRICS)
+
+
+class LmChallenge(Format):
+    name, title = "lmchallenge", "LM Challenge"
+    schema = schema_in(__package__)
+    warnings = WARNINGS | _WARNINGS
+    tables = {
+        "tokens": TOKENS,
+        "completions": COMPLETIONS,
+        "candidates": CANDIDATES,
+        "_contests": CONTESTS,
+        "_rivals": RIVALS,
+        "_edges": EDGES,
+    }
+    export_tables = {
+        "token_outcomes": outcomes.TOKEN_OUTCOMES,
+        "run_metrics": Table(
+            "One row a run. Null where it lacks the challenge.", TOKENS.some("run") | _METRICS
+        ),
+        "user_metrics": Table("One row a user of a run.", TOKENS.some("run", "user_id") | _METRICS),
+    }
+    options = {"select": "selection", "completion_choices": "the number of completion choices"}
+    name_column = "run"
+    has_separate_runs = True
+
+    def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
+        return load.load(ledger, wanted)
+
+    def reconcile(self, run: Tables, assets: Mapping[str, str]) -> Findings:
+        return order_across_chunks(run)
+
+    def restore(self, part: Part) -> Frames:
+        return load.restore(part)
+
+    def check_option(self, name: str, value: Any) -> None:
+        if name == "select":
+            selection.check_patterns(value)
+        elif name == "fail_if_worse":
+            gate.ComparisonRules(value, set())
+
+    def with_option(self, tables: Tables, name: str, value: Any) -> Tables:
+        return (
+            selection.select(tables, value)
+            if name == "select"
+            else selection.with_completion_choices(tables, value)
+        )
+
+    def prepare(self, tables: Tables) -> Tables:
+        return reranking.fitted(tables)
+
+    def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
+        return report.sections(tables, by, has_text)
+
+    def export_rows(self, part: Part) -> dict[str, pl.LazyFrame]:
+        return {"token_outcomes": outcomes.token_outcomes(part)}
+
+    def export_summaries(self, tables: Tables) -> Frames:
+        return {"run_metrics": metrics.metrics(tables), "user_metrics": metrics.metrics(tables, "user")}

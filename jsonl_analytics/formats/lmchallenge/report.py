@@ -1,0 +1,129 @@
+"""The report of LM Challenge runs. Runs of the same challenges stand side by side."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.formats.lmchallenge.analysis import passages, profile
+from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES, CHALLENGES, ESTIMATES, MIN_USERS
+from jsonl_analytics.formats.lmchallenge.analysis.metrics import metrics, metrics_of
+from jsonl_analytics.formats.lmchallenge.analysis.tally import tally
+from jsonl_analytics.formats.lmchallenge.charts import profile_charts
+from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
+from jsonl_analytics.formats.lmchallenge.tables import TERMS
+from jsonl_analytics.frames import Frames
+from jsonl_analytics.reporting.model import Entry, MarkedText, Passages, ReportTable, Section
+from jsonl_analytics.stats.grouped_table import grouped_table
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted
+
+MOST_SHOWN_TOKENS = 120
+
+_HEADLINE = (
+    *ESTIMATES,
+    *("reranking_a", "reranking_b", "max_candidates", "tokens", "characters", "users", "messages", "skipped"),
+    *("fingerprint", "entropy_fingerprint"),
+)
+_BY_GROUP = (
+    *("tokens", "mean_logp", "logp_coverage", "mrr", "completion_hit_rate"),
+    *("reranking_base_accuracy", "reranking_accuracy"),
+)
+_MOST_USERS, _MOST_CHARTED_RUNS = 100, 6
+
+
+def sections(tables: Tables, by: By, has_text: bool) -> list[Section]:
+    together: dict[tuple[str, ...], list[tuple[Entry, Frames]]] = {}
+    for run in tables.runs():
+        found = tally(run, with_spreads=True)
+        entry = Entry.of_row(run.name, metrics_of(found, run).drop("run").row(0, named=True))
+        entry.quality = quality(run, has_text)
+        if by is not None:
+            entry.tables.append(
+                grouped_table(run, by, has_text, ALIASES, metrics(run, by).drop("run"), _BY_GROUP)
+            )
+        challenges = tuple(name for name, challenge in CHALLENGES.items() if challenge.lead in entry.metrics)
+        frames = profile.profile(found, list(challenges)) if challenges else {}
+        if frames and has_text:
+            entry.passages = Passages(f"Example messages: {run.name}", partial(_examples, run))
+        elif frames:
+            numbers = pl.format("user {}", pl.int_range(1, pl.len() + 1))
+            frames["users"] = frames["users"].with_columns(user_id=numbers)
+            del frames["words"]
+        if frames:
+            entry.tables += _details(frames, CHALLENGES[challenges[0]].lead)
+        together.setdefault(challenges, []).append((entry, frames))
+    return [_section(challenges, runs) for challenges, runs in together.items()]
+
+
+def _examples(run: Tables) -> MarkedText:
+    return laid_out(passages.passages(run, limit=3, worst=False), "mean score", MOST_SHOWN_TOKENS)
+
+
+def _section(challenges: tuple[str, ...], runs: list[tuple[Entry, Frames]]) -> Section:
+    entries = [entry for entry, _ in runs]
+    section = Section(
+        f"LM Challenge: {', '.join(challenges) or 'tokens without results'}", entries, _HEADLINE, TERMS
+    )
+    section.notes = list(_notes(entries))
+    section.quality = [entry.quality for entry in entries if entry.quality]
+    if challenges:
+        charted = {entry.name: frames for entry, frames in runs[:_MOST_CHARTED_RUNS]}
+        section.charts = list(profile_charts(charted, CHALLENGES[challenges[0]].lead))
+    return section
+
+
+def interval_note(unit: str, clusters: int) -> str:
+    if clusters < 2:
+        return "One message is too few for intervals."
+    note = f"In brackets: 95% intervals, clustered by {unit}"
+    return (
+        f"{note} (fewer than {MIN_USERS} users, so they speak for these users only)."
+        if unit == "message"
+        else f"{note}."
+    )
+
+
+def _notes(entries: list[Entry]) -> Iterator[str]:
+    by_note: dict[str, list[str]] = {}
+    for entry in entries:
+        note = interval_note(entry.metrics["clustered_by"], entry.metrics["clusters"])
+        by_note.setdefault(note, []).append(entry.name)
+    for note, names in by_note.items():
+        yield note if len(by_note) == 1 else f"{', '.join(names)}: {note}"
+    by_text: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_text.setdefault(entry.metrics["fingerprint"], []).append(entry)
+    if len(by_text) > 1:
+        groups = " | ".join(", ".join(entry.name for entry in same) for same in by_text.values())
+        yield f"The fingerprints differ: these are different texts, and cannot be compared: {groups}."
+    for same in by_text.values():
+        if len({entry.metrics.get("entropy_fingerprint") for entry in same}) > 1:
+            yield (
+                f"The entropy fingerprints of {', '.join(entry.name for entry in same)} differ: they scored "
+                "different tokens, so their entropies cannot be compared. The compare command uses the "
+                "tokens that both scored."
+            )
+    if len(entries) > _MOST_CHARTED_RUNS:
+        yield f"Charts show the first {_MOST_CHARTED_RUNS} of {counted(len(entries), 'run')}."
+
+
+def _details(frames: Frames, lead: str) -> Iterator[ReportTable]:
+    detail = partial(ReportTable, is_detail=True)
+    users = frames["users"].sort("tokens", descending=True, maintain_order=True).head(_MOST_USERS)
+    yield detail("users", "Users", users, f"At most {_MOST_USERS}, those with most tokens first.")
+    note = f"Longer words are counted at {profile.LONGEST_LENGTH}."
+    yield detail("word_lengths", "Word lengths", frames["lengths"], note)
+    if "words" in frames:
+        yield detail("hardest_words", "Hardest words", profile.hardest_words(frames["words"], lead))
+    if "logp_bins" in frames:
+        bins = frames["logp_bins"].rename({"bin": "logp_from"})
+        yield detail("logp_bins", "Distribution of logp", bins, "Bins of half a nat.")
+    if "ranks" in frames:
+        yield detail("hit_curve", "Hit@N", frames["ranks"])
+    if "corrections" in frames:
+        yield detail(
+            "corrections", "Before and after reranking", frames["corrections"].rename({"bin": "outcome"})
+        )

@@ -1,0 +1,1 @@
+"""Mistral Data Capture extracts: one row an API call."""

@@ -1,0 +1,76 @@
+"""What each call cost, by a price table that the user supplies."""
+
+from datetime import UTC, datetime
+
+import polars as pl
+
+from jsonl_analytics.formats.mistral.prices.headings import RATES
+from jsonl_analytics.formats.mistral.prices.table import STANDARD_TIERS
+from jsonl_analytics.tables.declarations import FLOAT, TIME
+
+_ALWAYS = datetime(1, 1, 2, tzinfo=UTC)
+_WITHOUT_OUTPUT = ("embeddings", "moderation", "classification")
+
+_has_usage = pl.any_horizontal(
+    pl.col("prompt_tokens", "completion_tokens", "total_tokens", "pages").is_not_null()
+)
+_has_audio = (pl.col("audio_tokens") > 0) | (pl.col("audio_seconds") > 0)
+_named_tier = pl.col("service_tier").str.strip_chars().str.to_lowercase()
+
+MODEL = pl.coalesce("model", "request_model", "response_model")
+TIER = pl.when(~_named_tier.is_in(STANDARD_TIERS)).then(_named_tier)
+"""Null for the standard one."""
+NEEDS_A_PRICE = _has_usage | ~pl.col("failed")
+IS_PARTLY_PRICED = pl.col("cost").is_not_null() & (
+    _has_audio | (pl.col("connector_tokens") > 0) | pl.col("uses_extras")
+)
+
+
+def _charge(amount: pl.Expr, rate: pl.Expr) -> pl.Expr:
+    """A rate is needed only where there is something to charge for."""
+    return pl.when(amount == 0).then(0.0).otherwise(amount * rate)
+
+
+def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFrame:
+    """Adds `cost`: null, and never zero, where a count or a rate that it needs is unknown.
+
+    Also adds `lacks_cached_rate`, where cached tokens are charged in full.
+    """
+    if prices is None:
+        return requests.with_columns(cost=pl.lit(None, FLOAT), lacks_cached_rate=False)
+    periods = prices.select(
+        pl.col(RATES).name.prefix("_"),
+        _model="model",
+        _tier=pl.col("tier").fill_null(""),
+        _start=pl.col("start").fill_null(_ALWAYS),
+        _is_only=pl.col("start").count().over("model", "tier") == 0,
+    )
+    priced = (
+        requests.with_row_index("_row")
+        # A user's frame may show its dates in another time zone.
+        .with_columns(
+            _model=MODEL,
+            _tier=TIER.fill_null(""),
+            _start=pl.col("request_date").cast(TIME).fill_null(_ALWAYS),
+        )
+        .sort("_start")
+        .join_asof(periods.lazy().sort("_start"), on="_start", by=["_model", "_tier"], check_sortedness=False)
+        .sort("_row")
+    )
+    prompt, pages = pl.col("prompt_tokens"), pl.col("pages")
+    cached = pl.col("cached_tokens").fill_null(0).clip(upper_bound=prompt)
+    output = pl.coalesce("completion_tokens", pl.when(pl.col("endpoint").is_in(_WITHOUT_OUTPUT)).then(0))
+    for_tokens = (
+        _charge(prompt - cached, pl.col("_input"))
+        + _charge(cached, pl.coalesce("_cached_input", "_input"))
+        + _charge(output, pl.col("_output"))
+    ) / 1e6
+    cost = pl.when(pages.is_not_null()).then(_charge(pages, pl.col("_page"))).otherwise(for_tokens)
+    # A call without a date has a price only if its model's price never changes.
+    known = pl.col("_is_only").is_not_null() & (pl.col("request_date").is_not_null() | pl.col("_is_only"))
+    lacks_cached_rate = pl.col("cost").is_not_null() & (cached > 0) & pl.col("_cached_input").is_null()
+    return (
+        priced.with_columns(cost=pl.when(known).then(cost))
+        .with_columns(lacks_cached_rate=lacks_cached_rate)
+        .drop("_row", "_model", "_tier", "_start", "_is_only", *(f"_{rate}" for rate in RATES))
+    )

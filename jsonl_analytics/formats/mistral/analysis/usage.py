@@ -1,0 +1,185 @@
+"""Requests, tokens and cost, and the breakdowns beside them."""
+
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.mistral.analysis.cost import IS_PARTLY_PRICED, NEEDS_A_PRICE, with_cost
+from jsonl_analytics.frames import detached, eager
+from jsonl_analytics.stats import sums
+from jsonl_analytics.stats.grouping import Keys, Source, each_part, schema_of
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+
+_date = pl.col("request_date")
+ALIASES = {
+    "hour": _date.dt.truncate("1h").alias("hour"),
+    "day": _date.dt.date().alias("day"),
+    "week": _date.dt.date().dt.truncate("1w").alias("week"),
+    "month": _date.dt.date().dt.truncate("1mo").alias("month"),
+    "hour_of_day": _date.dt.hour().cast(pl.Int64).alias("hour_of_day"),
+    "conversation": pl.col("conversation_id"),
+}
+TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
+METRICS = (
+    *("requests", *TOKEN_COUNTS, "cached_tokens", "reasoning_tokens", "cache_share", "usage_coverage"),
+    *("cost", "cost_coverage", "unpriced_requests"),
+    *("failed_requests", "streamed_requests", "repeated_requests", "truncated_requests", "truncation_rate"),
+    *("tool_calls", "pages", "first_request", "last_request", "partly_priced_requests"),
+)
+_PERCENTILES = (50, 90, 95, 99)
+
+_VALUES = {
+    "requests": sums.one(),
+    **{name: pl.col(name) for name in (*TOKEN_COUNTS, "cached_tokens", "reasoning_tokens", "pages", "cost")},
+    "counted": pl.any_horizontal(pl.col(TOKEN_COUNTS).is_not_null()),
+    "failed_requests": pl.col("failed"),
+    "streamed_requests": pl.col("streamed"),
+    "repeated_requests": pl.col("is_repeat"),
+    "truncated_requests": pl.col("truncated"),
+    "finished": pl.col("truncated").is_not_null(),
+    "tool_calls": pl.col("tool_call_count"),
+    "priced": pl.col("cost").is_not_null(),
+    "priceable": NEEDS_A_PRICE,
+    "partly_priced_requests": IS_PARTLY_PRICED,
+    "lacks_cached_rate": pl.col("lacks_cached_rate"),
+    "min_date": _date,
+    "max_date": _date,
+}
+
+
+def _keys(source: Source, by: By) -> Keys:
+    return Keys.of(by, schema_of(source), ALIASES)
+
+
+def _sums(source: Source, keys: Keys, prices: pl.DataFrame | None) -> pl.DataFrame:
+    def part_sums(requests: pl.LazyFrame) -> pl.DataFrame:
+        rows = eager(with_cost(requests, prices).select(*keys.names, **_VALUES))
+        return sums.of_part(rows, keys.names, {name: pl.col(name) for name in _VALUES})
+
+    return sums.total(each_part(source, keys, part_sums), keys.names)
+
+
+def usage(source: Source, by: By = None, prices: pl.DataFrame | None = None) -> pl.DataFrame:
+    keys = _keys(source, by)
+    return keys.labelled(_metrics(_sums(source, keys, prices), keys.names))
+
+
+def usage_sums(source: Source, by: By, prices: pl.DataFrame | None) -> pl.DataFrame:
+    """For `rolled_up`, so that one pass serves several groupings."""
+    keys = _keys(source, by)
+    return keys.labelled(_sums(source, keys, prices))
+
+
+def rolled_up(fine: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    return _metrics(
+        sums.total([sums.of_part(fine, keys, {name: pl.col(name) for name in _VALUES})], keys), keys
+    )
+
+
+def _metrics(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    counted = pl.when(pl.col("counted") > 0)
+    groups = groups.with_columns(
+        *(counted.then(name) for name in (*TOKEN_COUNTS, "cached_tokens", "reasoning_tokens")),
+        cache_share=sums.ratio("cached_tokens", "prompt_tokens"),
+        usage_coverage=sums.ratio("counted", "requests"),
+        cost=pl.when(pl.col("priced") > 0).then(sums.finite(pl.col("cost"))),
+        cost_coverage=sums.ratio("priced", "priceable"),
+        unpriced_requests=pl.col("priceable") - pl.col("priced"),
+        truncation_rate=sums.ratio("truncated_requests", "finished"),
+        first_request="min_date",
+        last_request="max_date",
+    )
+    return groups.select(*keys, *METRICS)
+
+
+def _subject_rows(of: str, requests: pl.LazyFrame) -> pl.LazyFrame:
+    if of == "finish_reason":
+        return requests.filter(pl.col(of).is_not_null()).with_columns(label=of)
+    if of == "error_type":
+        return requests.filter("failed").with_columns(label=of)
+    names = pl.col("tool_names").str.json_decode(pl.List(pl.String))
+    return requests.filter(pl.col("tool_call_count") > 0).with_columns(label=names).explode("label")
+
+
+_SUBJECTS = {
+    "finish_reason": ("requests", "requests with a finish reason"),
+    "error_type": ("requests", "failed requests"),
+    "tool": ("calls", "tool calls in responses"),
+}
+
+
+def breakdown(source: Source, by: By = None, of: str = "finish_reason") -> pl.DataFrame:
+    if of not in _SUBJECTS:
+        raise UsageError(f"cannot break down {of!r}; use one of {', '.join(_SUBJECTS)}")
+    keys, (unit, share_of) = _keys(source, by), _SUBJECTS[of]
+    group = [*keys.names, "label"]
+    parts = each_part(
+        source,
+        keys,
+        lambda rows: sums.of_part(eager(_subject_rows(of, rows).select(group)), group, {unit: sums.one()}),
+    )
+    total = pl.sum(unit).over(keys.names) if keys.names else pl.sum(unit)
+    frame = sums.total(parts, group).with_columns(
+        total=total, share=sums.ratio(unit, total), share_of=pl.lit(share_of)
+    )
+    return keys.labelled(
+        frame.sort(*keys.names, -pl.col(unit), "label", nulls_last=True).rename({"label": of})
+    )
+
+
+def percentiles(source: Source, by: By = None) -> pl.DataFrame:
+    """Exact, by nearest rank: each is the count of some request."""
+    keys = _keys(source, by)
+    group = [*keys.names, "measure"]
+
+    def part_counts(requests: pl.LazyFrame) -> pl.DataFrame:
+        rows = requests.unpivot(list(TOKEN_COUNTS), index=keys.names, variable_name="measure").drop_nulls(
+            "value"
+        )
+        return sums.of_part(eager(rows), [*group, "value"], {"requests": sums.one()})
+
+    value, count = pl.col("value"), pl.col("requests")
+    frame = (
+        sums.total(each_part(source, keys, part_counts), [*group, "value"])
+        .group_by(group)
+        .agg(
+            count.sum(),
+            mean=(value.cast(pl.Float64) * count).sum() / count.sum(),
+            **{f"p{p}": value.filter(count.cum_sum() * 100 >= count.sum() * p).first() for p in _PERCENTILES},
+            maximum=value.max(),
+        )
+    )
+    order = pl.col("measure").replace_strict(TOKEN_COUNTS, range(len(TOKEN_COUNTS)))
+    return keys.labelled(frame.sort(*keys.names, order, nulls_last=True))
+
+
+def largest(source: Source, limit: int, prices: pl.DataFrame | None = None) -> pl.DataFrame:
+    size = pl.coalesce("total_tokens", pl.sum_horizontal(TOKEN_COUNTS[:2]))
+
+    def top(requests: pl.LazyFrame) -> pl.LazyFrame:
+        return requests.filter(size > 0).sort(-size, "record").head(limit)
+
+    columns = ("record", "file", "line", "request_date", "model", "endpoint", *TOKEN_COUNTS, "cost")
+    parts = each_part(
+        source, Keys((), ()), lambda rows: detached(eager(with_cost(top(rows), prices).select(columns)))
+    )
+    return eager(top(pl.concat(parts).lazy()))
+
+
+def _without_repeats(table: str, part: Part) -> pl.LazyFrame:
+    repeats = part["requests"].filter("is_repeat").select("record")
+    return part[table].join(repeats, on="record", how="anti", maintain_order="left")
+
+
+def drop_repeats(tables: Tables) -> Tables:
+    # The requests come last, as the other tables' views look for the repeats among them.
+    for table in reversed(list(tables.format.tables)):
+        tables = tables.with_view(table, partial(_without_repeats, table))
+    return tables
+
+
+def repeat_count(tables: Tables) -> int:
+    return int(tables.gather(lambda part: part["requests"].select(pl.sum("is_repeat"))).sum().item())

@@ -1,0 +1,115 @@
+"""The format `mistral`."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import polars as pl
+
+from jsonl_analytics.formats.mistral import load, report
+from jsonl_analytics.formats.mistral.analysis import usage
+from jsonl_analytics.formats.mistral.bodies import calls
+from jsonl_analytics.formats.mistral.bodies.body import read_body
+from jsonl_analytics.formats.mistral.bodies.shapes import string
+from jsonl_analytics.formats.mistral.prices.table import price_table
+from jsonl_analytics.formats.mistral.reconcile import reconcile
+from jsonl_analytics.formats.mistral.tables import BODIES, FILES, MESSAGES, REQUESTS, TERMS, TOOL_CALLS
+from jsonl_analytics.frames import Frames
+from jsonl_analytics.reporting.model import Section
+from jsonl_analytics.tables.declarations import Table, columns_of
+from jsonl_analytics.tables.findings import Findings
+from jsonl_analytics.tables.format import By, Format
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
+from jsonl_analytics.validation.ledger import Ledger
+from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.schema import schema_in
+from jsonl_analytics.wording import counted
+
+_ERRORS = {"no_body": "the row has neither request nor response"}
+_WARNINGS = {
+    "missing_model": "the row names no model",
+    "missing_date": "the row has no date",
+    "unreadable_date": "the date is ambiguous or unreadable",
+    "unusable_count": "a usage count is not a whole number from zero up",
+    "missing_response": "the row has no response",
+    "unknown_response": "the response fits no known shape",
+    "broken_stream": "an event of a streamed response is not JSON",
+    "repeated_request": "an earlier row has the same date, request and response",
+    "missing_asset": "a mapped file is not among the extract's assets",
+}
+_DAILY_USAGE = (
+    columns_of(TERMS, "day") | REQUESTS.some("model", "endpoint") | columns_of(TERMS, *usage.METRICS)
+)
+_MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
+
+
+class Mistral(Format):
+    name, title = "mistral", "Mistral Data Capture"
+    schema = schema_in(__package__)
+    errors, warnings = ERRORS | _ERRORS, WARNINGS | _WARNINGS
+    nulling_warnings = (
+        *Format.nulling_warnings,
+        *("unreadable_date", "unusable_count", "missing_response", "unknown_response", "broken_stream"),
+    )
+    tables = {
+        "requests": REQUESTS,
+        "messages": MESSAGES,
+        "tool_calls": TOOL_CALLS,
+        "files": FILES,
+        "bodies": BODIES,
+    }
+    export_tables = {"daily_usage": Table("One row for each day, model and endpoint.", _DAILY_USAGE)}
+    options = {"drop_repeats": "dropping repeats", "prices": "a price table"}
+    has_assets = holds_gil = True
+
+    def is_record(self, row: Row) -> bool:
+        if "request_date" in row:
+            return "model" in row or "request" in row or "response" in row
+        return "request" in row and ("response" in row or "model" in row)
+
+    def is_typical(self, row: Row) -> bool:
+        """Any server's log has a request and a response."""
+        model = string(row.get("model"))
+        if model and ("request_date" in row or _MISTRAL_MODEL.search(model)):
+            return "request" in row or "response" in row
+        return calls.is_api_call(_fields_of(row.get("request")), _fields_of(row.get("response")))
+
+    def mend(self, row: Row) -> Iterable[Fault]:
+        if row.get("request") is None and row.get("response") is None:
+            return [Fault("no_body", None, "the row has neither a request nor a response")]
+        return ()
+
+    def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
+        return load.load(ledger, wanted)
+
+    def asset_ids(self, frames: Frames) -> pl.DataFrame:
+        return frames["files"].select("record", "file_id")
+
+    def reconcile(self, run: Tables, assets: Mapping[str, str]) -> Findings:
+        return reconcile(run, assets)
+
+    def restore(self, part: Part) -> Frames:
+        return load.restore(part)
+
+    def with_option(self, tables: Tables, name: str, value: Any) -> Tables:
+        return (
+            tables.with_fact("prices", price_table(value)) if name == "prices" else usage.drop_repeats(tables)
+        )
+
+    def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
+        return [report.section(tables, by, has_text)]
+
+    def export_summaries(self, tables: Tables) -> Frames:
+        return {"daily_usage": usage.usage(tables, ["day", "model", "endpoint"], tables.facts.get("prices"))}
+
+    def export_notes(self, tables: Tables) -> list[str]:
+        if not tables.counts.warnings["repeated_request"] or not (repeats := usage.repeat_count(tables)):
+            return []
+        included = f"the export includes {counted(repeats, 'repeat')} of earlier requests"
+        return [f"{tables.name}: {included}; --drop-repeats leaves them out"]
+
+
+def _fields_of(body: object) -> Row:
+    return read_body(body, "", []).fields if isinstance(body, str | dict) else {}

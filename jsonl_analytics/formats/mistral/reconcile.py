@@ -1,0 +1,61 @@
+"""The rules that span the rows of an extract: repeated calls, and files against assets."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from jsonl_analytics.formats.mistral.tables import FILES
+from jsonl_analytics.sources.paths import ids_in_name
+from jsonl_analytics.tables.declarations import PROVENANCE
+from jsonl_analytics.tables.findings import Findings, finding, later_repeats
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+
+
+def _repeats(run: Tables) -> pl.DataFrame:
+    # Sixty-four bits of the digest find the suspects, in far less memory than whole rows take.
+    short = pl.col("content_hash").hash()
+    digests = run.gather(lambda part: part["requests"].select(short)).to_series().sort()
+    suspects = digests.filter(digests == digests.shift()).unique().implode()
+    rows = run.gather(
+        lambda p: p["requests"].filter(short.is_in(suspects)).select(*PROVENANCE, "content_hash")
+    )
+    return later_repeats(rows, "content_hash")
+
+
+def reconcile(run: Tables, assets: Mapping[str, str]) -> Findings:
+    repeats = _repeats(run)
+    message = pl.format("the call at {} has the same date, request and response", "earlier_place")
+
+    def unresolved(part: Part) -> pl.LazyFrame:
+        files = part["files"].filter(pl.col("status").is_null()).drop("url")
+        return files.join(part["requests"].select("record", "line"), on="record", maintain_order="left")
+
+    mapped = run.gather(unresolved)
+    by_id = {file_id: name for within, name in assets.items() for file_id in ids_in_name(within)}
+    mapped = mapped.with_columns(
+        asset=pl.Series([by_id.get(file_id) for file_id in mapped["file_id"]], dtype=pl.String)
+    ).with_columns(
+        status=pl.when(pl.col("asset").is_null()).then(pl.lit("missing")).otherwise(pl.lit("present"))
+    )
+    used = set(mapped["file_id"])
+    spare = [name for within, name in assets.items() if used.isdisjoint(ids_in_name(within))]
+    # Assets are optional, so their absence is a fault only in an extract that has some.
+    missing = mapped.filter(pl.col("asset").is_null() & bool(assets))
+    absent = pl.format('no asset is named for the file id "{}"', pl.col("file_id").str.head(60))
+    return Findings(
+        [
+            finding(repeats, "repeated_request", None, message),
+            finding(
+                missing.sort("record", "position").with_columns(earlier=None),
+                "missing_asset",
+                "file_mapping",
+                absent,
+            ),
+        ],
+        updates={
+            "requests": repeats.select("record", is_repeat=pl.col("record").is_not_null()),
+            "files": mapped.select("record", "position", "status", "asset"),
+        },
+        additions={"files": FILES.frame([(None, None, None, None, "unreferenced", name) for name in spare])},
+    )

@@ -1,0 +1,134 @@
+"""The report of a Mistral extract."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+import polars as pl
+
+from jsonl_analytics.formats.mistral.analysis import usage
+from jsonl_analytics.formats.mistral.analysis.cost import MODEL, TIER
+from jsonl_analytics.formats.mistral.tables import TERMS
+from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
+from jsonl_analytics.stats import sums
+from jsonl_analytics.stats.grouped_table import grouped_table
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted
+
+_MOST_MODELS, _MOST_BARS = 6, 12
+_PERCENTILES = ("measure", "mean", "p50", "p90", "p99", "maximum")
+_OF_A_CALL = ("request_date", "model", "total_tokens")
+_COST_METRICS = ("cost", "cost_coverage", "unpriced_requests", "partly_priced_requests")
+
+
+def section(logs: Tables, by: By, has_text: bool) -> Section:
+    prices = logs.facts.get("prices")
+    cost = [] if prices is None else ["cost"]
+    shown = ("requests", "prompt_tokens", "completion_tokens", "failed_requests", *cost)
+    keys: list[str | pl.Expr] = ["hour", "model", "endpoint", MODEL.alias("priced_as"), TIER.alias("tier")]
+    hours = usage.usage_sums(logs, keys, prices).with_columns(day=pl.col("hour").dt.date())
+    models, endpoints = (
+        usage.rolled_up(hours, [key]).sort("requests", descending=True, maintain_order=True)
+        for key in ("model", "endpoint")
+    )
+    by_day, by_hour = usage.rolled_up(hours, ["day"]), usage.rolled_up(hours, ["hour"])
+    reasons, failures, tools = (
+        usage.breakdown(logs, of=of) for of in ("finish_reason", "error_type", "tool")
+    )
+    files = logs.gather(lambda part: part["files"].group_by("status").agg(files=pl.len().cast(pl.Int64)))
+    percentiles, largest = usage.percentiles(logs), usage.largest(logs, 10, prices)
+    tables = [
+        ReportTable("by_model", "By model", models, columns=("model", *shown)),
+        ReportTable("by_endpoint", "By endpoint", endpoints, columns=("endpoint", *shown)),
+        ReportTable("by_day", "By day", by_day, "In UTC.", ("day", *shown), rows=31),
+        ReportTable("by_hour", "By hour", by_hour, "In UTC.", ("hour", *shown), rows=24, is_detail=True),
+        ReportTable(
+            "token_percentiles", "Tokens in a request", percentiles, "By nearest rank.", _PERCENTILES
+        ),
+        ReportTable("largest_calls", "Largest calls", largest, columns=(*_OF_A_CALL, *cost, "line"), rows=10),
+        _shares("finish_reasons", "Finish reasons", reasons),
+        _shares("failures", "Failures", failures),
+        _shares("tools", "Tool use", tools),
+        ReportTable("files", "Files", sums.total([files], ["status"])),
+    ]
+    if by is not None:
+        own = grouped_table(logs, by, has_text, usage.ALIASES, usage.usage(logs, by, prices), shown)
+        tables = [own, *(table for table in tables if table.name != own.name)]
+    charts = [
+        *_time_charts(hours, models, ["requests", "total_tokens", *cost]),
+        _bars("finish_reasons", "Finish reasons", reasons),
+        _bars("tools", "Tools called", tools),
+    ]
+    found = quality(logs, has_text)
+    entry = Entry(logs.name, usage.rolled_up(hours, []).row(0, named=True), tables=tables, quality=found)
+    headline = [name for name in usage.METRICS if cost or name not in _COST_METRICS]
+    notes = list(_notes(entry, hours, prices))
+    return Section(logs.format.title, [entry], headline, TERMS, notes=notes, quality=[found], charts=charts)
+
+
+def _shares(name: str, title: str, counts: pl.DataFrame) -> ReportTable:
+    note = f"Shares are of the {counts['total'][0]:,} {counts['share_of'][0]}." if counts.height else ""
+    return ReportTable(name, title, counts, note, [*counts.columns[:2], "share"])
+
+
+def _bars(name: str, title: str, counts: pl.DataFrame) -> Chart:
+    label, unit = counts.columns[:2]
+    return Chart(name, title, "bars", counts.head(_MOST_BARS).select(key=label, value=unit), value_title=unit)
+
+
+def _cost_notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
+    def models_with(rows: pl.DataFrame) -> str:
+        return ", ".join(rows["priced_as"].drop_nulls().unique().sort().head(_MOST_BARS))
+
+    if unpriced := entry.metrics["unpriced_requests"]:
+        note = f"The cost leaves out {counted(unpriced, 'request')} without a price or a count."
+        standard = usage.rolled_up(hours.filter(pl.col("tier").is_null()), ["priced_as"])
+        if models := models_with(standard.filter(pl.col("cost_coverage") == 0)):
+            note += f" Nothing is priced for {models}."
+        yield note
+    in_tiers = usage.rolled_up(hours.drop_nulls(["priced_as", "tier"]), ["priced_as", "tier"])
+    unlisted = in_tiers.join(prices, left_on=["priced_as", "tier"], right_on=["model", "tier"], how="anti")
+    unlisted = unlisted.select("priced_as", "tier", "unpriced_requests").filter(
+        pl.col("unpriced_requests") > 0
+    )
+    for model, tier, requests in unlisted.sort("priced_as", "tier").head(_MOST_BARS).rows():
+        yield (
+            f"The {tier} tier of {model} has no price ({counted(requests, 'request')}). "
+            f"Under the headings model,tier,input,output add the row {model},{tier},PRICE,PRICE"
+        )
+    if partly := entry.metrics["partly_priced_requests"]:
+        requests = counted(partly, "request")
+        yield f"The cost leaves out the audio, built-in tools or OCR annotations of {requests}."
+    if models := models_with(hours.filter(pl.col("lacks_cached_rate") > 0)):
+        yield f"Cached tokens are priced at the full input rate for {models}; give a cached_input price."
+
+
+def _notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame | None) -> Iterator[str]:
+    if prices is None:
+        yield "For cost, give a price table with --prices."
+    else:
+        yield from _cost_notes(entry, hours, prices)
+    if repeats := entry.metrics["repeated_requests"]:
+        yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
+
+
+def _time_charts(hours: pl.DataFrame, models: pl.DataFrame, metrics: list[str]) -> Iterator[Chart]:
+    dated = hours.drop_nulls("hour")
+    if not dated.height:
+        return
+    # The unit grows with the span, so that the number of bars stays bounded.
+    span = dated.select(pl.max("hour") - pl.min("hour")).item()
+    units = (("hour", "1h", 2), ("day", "1d", 92), ("month", "1mo", 1900), ("year", "1y", timedelta.max.days))
+    unit, every = next((unit, every) for unit, every, days in units if span.days < days)
+    named = models["model"].drop_nulls().head(_MOST_MODELS).to_list()
+    series = pl.when(pl.col("model").is_in(named)).then("model").otherwise(pl.lit("other models"))
+    totals = usage.rolled_up(
+        dated.with_columns(key=pl.col("hour").dt.truncate(every), series=series), ["key", "series"]
+    )
+    totals = totals.sort(pl.col("series").replace_strict(named, range(len(named)), default=len(named)), "key")
+    for name in metrics:
+        frame, label = totals.select("key", "series", value=pl.col(name).fill_null(0)), TERMS[name].label
+        chart = Chart(f"{name}_over_time", f"{label} over time", "stacks", frame, f"By {unit} and model.")
+        yield replace(chart, key_title=unit, value_title=label.lower())

@@ -1,1 +1,0 @@
-"""One module a format: its JSON Schema, its tables, its rules and its flattening."""

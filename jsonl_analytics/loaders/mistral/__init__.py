@@ -1,1 +1,0 @@
-"""Mistral Data Capture extracts."""

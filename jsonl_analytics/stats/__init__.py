@@ -1,0 +1,1 @@
+"""Sums, intervals, tests, grouping and gates, for any format."""

@@ -1,0 +1,1 @@
+"""Formats, and the tables that they give: made a part at a time, kept, and computed on."""

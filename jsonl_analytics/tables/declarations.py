@@ -1,0 +1,92 @@
+"""Tables and columns as a format declares them, and the tables that every format has."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import polars as pl
+
+from jsonl_analytics.reporting.glossary import Glossary
+
+INT, FLOAT, STRING, BOOL, DATE = pl.Int64(), pl.Float64(), pl.String(), pl.Boolean(), pl.Date()
+TIME = pl.Datetime("us", "UTC")
+
+
+class Column(NamedTuple):
+    dtype: pl.DataType
+    description: str
+    is_text: bool = False
+    """Users' own words, which an output for sharing leaves out."""
+    is_identity: bool = False
+    """Names a person. An output for sharing keeps who is the same as whom, and no more."""
+    is_recent: bool = False
+    """A user's frame may lack it, as frames of an earlier release do."""
+
+
+def text(description: str) -> Column:
+    return Column(STRING, description, is_text=True)
+
+
+@dataclass(frozen=True)
+class Table:
+    description: str
+    columns: dict[str, Column]
+    is_optional: bool = False
+    """Built only if it is wanted, as a report needs few child tables."""
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({name: column.dtype for name, column in self.columns.items()})
+
+    def some(self, *names: str) -> dict[str, Column]:
+        return {name: self.columns[name] for name in names}
+
+    def frame(self, rows: list[tuple[object, ...]], without: Collection[str] = ()) -> pl.DataFrame:
+        schema = {name: dtype for name, dtype in self.schema.items() if name not in without}
+        return pl.DataFrame(list(zip(*rows, strict=True)) or None, schema=schema, orient="col")
+
+
+RECORD = Column(INT, "Number of the record in the dataset, from 1. Tables join on it.")
+PROVENANCE = {
+    "record": RECORD,
+    "file": Column(STRING, "The file, or the archive and its member."),
+    "line": Column(INT, "Physical line on which the record starts, from 1."),
+}
+EXTRA = text("Keys that the format does not know, as a JSON object.")
+
+ISSUES = Table(
+    "Everything that validation found.",
+    {
+        "file": PROVENANCE["file"],
+        "line": Column(INT, "Line on which the record starts. Null for an issue about a whole file."),
+        "severity": Column(STRING, "`error` rejected the record; `warning` kept it."),
+        "code": Column(STRING, "Stable name of the kind of issue."),
+        "field": Column(STRING, "Where in the record, such as `results[2][1]`."),
+        "message": Column(STRING, "The cause, in words."),
+        "record": Column(INT, "Number of the record, which tells apart records that share a line."),
+    },
+)
+REJECTS = Table(
+    "The source text of each rejected record.",
+    PROVENANCE
+    | {
+        "raw_text": text("The record's lines, with U+FFFD for bytes that are not UTF-8."),
+        "raw_base64": text("The exact bytes, where `raw_text` cannot hold them."),
+    },
+    is_optional=True,
+)
+SOURCE = Table("As `rejects`, for accepted records that `reconcile` may yet reject.", REJECTS.columns, True)
+
+
+def columns_of(glossary: Glossary, *names: str) -> dict[str, Column]:
+    """For a table of metrics. `NAME_low` and `NAME_high` are the ends of an interval."""
+    types = {"count": INT, "label": STRING, "time": TIME, "day": DATE}
+    declared = {}
+    for name in names:
+        if name in glossary:
+            declared[name] = Column(types.get(glossary[name].kind, FLOAT), glossary[name].meaning)
+        else:
+            estimate, _, end = name.rpartition("_")
+            declared[name] = Column(FLOAT, f"{end.title()} end of the 95% interval of `{estimate}`.")
+    return declared

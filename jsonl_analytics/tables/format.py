@@ -1,0 +1,95 @@
+"""A format: everything that is particular to one kind of file, in one object that can be pickled."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from jsonl_analytics.frames import Frames
+from jsonl_analytics.reporting.model import Section
+from jsonl_analytics.tables.declarations import ISSUES, REJECTS, Table
+from jsonl_analytics.tables.findings import Findings
+from jsonl_analytics.validation.fast.columns import columns
+from jsonl_analytics.validation.ledger import Ledger
+from jsonl_analytics.validation.rules import Row, Rules
+
+if TYPE_CHECKING:
+    from jsonl_analytics.tables.part import Part
+    from jsonl_analytics.tables.tables import Tables
+
+By = str | pl.Expr | Sequence[str | pl.Expr] | None
+
+
+class Format(Rules):
+    """A subclass must give `name`, `title`, `schema`, `tables` and `report`."""
+
+    name: str
+    title: str
+    tables: Mapping[str, Table]
+    """The first has a row for each accepted record. A name that starts with `_` is for our own use."""
+    export_tables: Mapping[str, Table] = {}
+    """Those that `export_rows` and `export_summaries` add to an export."""
+    options: Mapping[str, str] = {}
+    """Those that `with_option` takes, each with what a message calls it."""
+    name_column: str | None = None
+    """The column that takes the file's name where the record gives no value."""
+    has_separate_runs = False
+    """Each file is a run of its own. Otherwise all files are pooled."""
+    has_assets = False
+    holds_gil = False
+    """Loading is mostly Python, so it gains from processes and not from threads."""
+
+    def is_typical(self, row: Row) -> bool:
+        """Whether a row with the right keys has values that fit too. Other logs may have the same keys."""
+        return True
+
+    def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
+        """A chunk's tables, and those optional ones that are wanted. `issues` adds to the ledger's."""
+        return {self.main: columns(ledger).scalars}
+
+    def asset_ids(self, frames: Frames) -> pl.DataFrame:
+        """For a format that has assets: each `file_id` that a chunk refers to, with its `record`."""
+        raise NotImplementedError
+
+    def reconcile(self, run: "Tables", assets: Mapping[str, str]) -> Findings:
+        """Apply the rules that span rows. `assets` gives each one's full name by its path in the input."""
+        return Findings()
+
+    def restore(self, part: "Part") -> Frames:
+        """Work out, from the tables of an export, those that it does not hold."""
+        return {}
+
+    def check_option(self, name: str, value: Any) -> None:
+        """Refuse a value that is wrong whatever the data."""
+
+    def with_option(self, tables: "Tables", name: str, value: Any) -> "Tables":
+        raise NotImplementedError
+
+    def prepare(self, tables: "Tables") -> "Tables":
+        """Fill the columns that depend on a whole run. Analyses get the result."""
+        return tables
+
+    def report(self, tables: "Tables", by: By, has_text: bool) -> list[Section]:
+        raise NotImplementedError
+
+    def export_rows(self, part: "Part") -> dict[str, pl.LazyFrame]:
+        return {}
+
+    def export_summaries(self, tables: "Tables") -> Frames:
+        return {}
+
+    def export_notes(self, tables: "Tables") -> list[str]:
+        """What someone who exports these tables should know."""
+        return []
+
+    @property
+    def main(self) -> str:
+        return next(iter(self.tables))
+
+    @property
+    def all_tables(self) -> dict[str, Table]:
+        return {**self.tables, "issues": ISSUES, "rejects": REJECTS}
+
+    @property
+    def public_tables(self) -> dict[str, Table]:
+        return {name: table for name, table in self.all_tables.items() if not name.startswith("_")}

@@ -1,0 +1,66 @@
+"""What became of a dataset's records."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from jsonl_analytics.errors import InputError
+from jsonl_analytics.reporting.cells import issue_lines
+from jsonl_analytics.reporting.model import Quality
+from jsonl_analytics.tables import privacy
+from jsonl_analytics.tables.declarations import INT, ISSUES, STRING
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.validation.issues import FILE_ERRORS
+from jsonl_analytics.wording import counted
+
+MOST_EXAMPLES = 20
+
+
+def _with_issues(tables: Tables) -> Tables | None:
+    parts = [part for part in tables.parts if part.issue_counts]
+    return replace(tables, parts=parts) if parts else None
+
+
+def first_issues(tables: Tables, limit: int) -> pl.DataFrame:
+    flawed = _with_issues(tables)
+    return flawed.scan("issues").head(limit).collect() if flawed else ISSUES.frame([])
+
+
+def quality(tables: Tables, has_text: bool = True) -> Quality:
+    format, (records, accepted, rejected, errors, warnings) = tables.format, tables.counts
+    codes = pl.DataFrame(list((errors + warnings).items()), {"code": STRING, "issues": INT}, orient="row")
+    codes = codes.select(format.severity(), "code", "issues", meaning=format.meaning())
+    examples = ISSUES.frame([])
+    if flawed := _with_issues(tables):
+        turn = pl.int_range(pl.len()).over("code")
+        examples = flawed.gather(lambda part: part["issues"].filter(turn < MOST_EXAMPLES))
+        # Every code gets an example before any gets a second.
+        examples = examples.sort(turn, "severity", maintain_order=True).head(max(MOST_EXAMPLES, codes.height))
+    if not has_text:
+        examples = privacy.issues_without_text(examples, format)
+    codes = codes.sort("severity", -pl.col("issues"), "code")
+    return Quality(tables.name, format.name, records, accepted, rejected, warnings.total(), codes, examples)
+
+
+def require_records(*all_tables: Tables) -> None:
+    for run in (run for tables in all_tables for run in tables.runs()):
+        if not run.counts.accepted:
+            first = issue_lines(first_issues(run, 1))
+            cause = f"; the first fault is at {first[0][0]}: {first[0][3]}" if first else ""
+            raise InputError(f"{run.name}: no record was accepted ({run.counts.rejected:,} rejected){cause}")
+
+
+def losses(run: Tables) -> Iterator[str]:
+    """A line for each way in which the numbers rest on less than the input."""
+    counts = run.counts
+    if counts.rejected and counts.accepted:
+        yield f"{run.name}: left out {counted(counts.rejected, 'rejected record')}; see validate"
+    if any(counts.errors[code] for code in FILE_ERRORS):
+        yield f"{run.name}: part of the input could not be read; validate says which"
+    if nulling := [code for code in run.format.nulling_warnings if counts.warnings[code]]:
+        examples = quality(run).examples
+        for code in nulling:
+            ((place, _, _, cause),) = issue_lines(examples.filter(code=code).head(1))
+            warnings = counted(counts.warnings[code], f"{code} warning")
+            yield f"{run.name}: {warnings}, the first at {place}: {cause}"

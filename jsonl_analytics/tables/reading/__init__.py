@@ -1,0 +1,1 @@
+"""Inputs to tables: which file is what, in which chunks, and in which place."""

@@ -1,0 +1,83 @@
+"""Files to the tables of each format."""
+
+from dataclasses import replace
+
+from jsonl_analytics.errors import InputError
+from jsonl_analytics.tables.declarations import ISSUES
+from jsonl_analytics.tables.reading.assets import find_assets, looks_like_a_log
+from jsonl_analytics.tables.reading.files import File
+from jsonl_analytics.tables.reading.numbering import numbered
+from jsonl_analytics.tables.reading.reconciling import reconciled, with_issues
+from jsonl_analytics.tables.reading.twins import possible_twins, skip_twins
+from jsonl_analytics.tables.running.runners import Runner
+from jsonl_analytics.tables.tables import Tables
+
+_IS_AN_ASSET = "it is taken for an uploaded asset, as it or a file beside it is named for a mapped file id"
+
+
+def needs_files_apart(files: list[File]) -> bool:
+    """Whether a small file shares its part with others, and may have to be left out without them."""
+    assets = {file.name for file in find_assets(files)}
+    twins = {file.name for pair in possible_twins(files) for file in pair}
+    for part in (part for file in files for part in file.parts if len(part.shares) > 1):
+        names = {share.file for share in part.shares}
+        if names & twins or (names & assets and names - assets):
+            return True
+    return False
+
+
+def assemble(files: list[File], runner: Runner, merge: bool) -> tuple[list[Tables], dict[str, str]]:
+    """Also gives the files that were skipped, each with the reason."""
+    assets = {file.name: file for file in find_assets(files)}
+    files = [file for file in files if file.name not in assets]
+    if error := next((file.error for file in files if file.error), None):
+        raise InputError(error)
+    skip_twins(possible_twins(files), runner)
+    skipped = {file.name: file.skipped for file in files if file.skipped}
+    skipped |= {name: _IS_AN_ASSET for name, file in assets.items() if looks_like_a_log(file)}
+
+    by_format: dict[str, list[File]] = {}
+    for file in files:
+        if file.format:
+            by_format.setdefault(file.format.name, []).append(file)
+    if not by_format:
+        raise _no_log(files, skipped)
+    asset_names = {file.within or name: name for name, file in assets.items()}
+    faults = _faults_by_log(files)
+    return [
+        _finished(numbered(logs, runner, merge), asset_names, faults) for logs in by_format.values()
+    ], skipped
+
+
+def _no_log(files: list[File], skipped: dict[str, str]) -> InputError:
+    if not skipped:
+        return InputError("no input was given")
+    name = next((file.name for file in files if file.faults), next(iter(skipped)))
+    more = f" ({len(skipped) - 1} more files were skipped)" if len(skipped) > 1 else ""
+    return InputError(f"{name}: {skipped[name]}{more}")
+
+
+def _faults_by_log(files: list[File]) -> dict[str, list[File]]:
+    """The files that have faults. One that was not read goes with a log, from its own archive if it can."""
+    logs = [file for file in files if file.format]
+    first_of_origin = {log.origin: log for log in reversed(logs)}
+    by_log: dict[str, list[File]] = {}
+    for file in files:
+        if file.faults:
+            log = file if file.format else first_of_origin.get(file.origin, logs[0])
+            by_log.setdefault(log.name, []).append(file)
+    return by_log
+
+
+def _finished(tables: Tables, assets: dict[str, str], faults: dict[str, list[File]]) -> Tables:
+    all_parts = []
+    for run in tables.runs():
+        parts = reconciled(run, assets)
+        last_part_of = {share.file: at for at, part in enumerate(parts) for share in part.shares}
+        for log in (log for log in faults if log in last_part_of):
+            for file in faults[log]:
+                rows = ISSUES.frame([(file.name, None, None, *fault, None) for fault in file.faults])
+                at = last_part_of[log] if file.format else -1
+                parts[at] = with_issues(parts[at], rows.with_columns(run.format.severity()))
+        all_parts += parts
+    return replace(tables, parts=sorted(all_parts, key=lambda part: part.first_record))

@@ -1,0 +1,164 @@
+"""Tells a file's format from its first records, or says why it has none."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from jsonl_analytics.errors import InputError
+from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, cut, with_lf
+from jsonl_analytics.sources.content import foreign_content, not_json
+from jsonl_analytics.sources.lines import numbered_lines
+from jsonl_analytics.sources.members import CutShortError, Member
+from jsonl_analytics.sources.scanner import Broken, Style
+from jsonl_analytics.sources.streams import Stream
+from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.reading.options import ReadOptions
+from jsonl_analytics.validation.issues import quote
+from jsonl_analytics.validation.repair import repaired
+from jsonl_analytics.validation.rows import Finder, Found
+
+_VOTES = 25
+_MAX_UNKNOWN_OBJECTS = 20_000
+_MAX_SEARCHED_BYTES = 64 << 20
+
+
+class NotALogError(InputError):
+    """The file holds no known format. In a folder or an archive, it is skipped and named."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(name, cause)
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
+class NoJsonError(NotALogError):
+    """The file holds something, and it is not JSON records."""
+
+
+class OtherFormatError(NotALogError):
+    """The file is a sound log, and the user asked for another format."""
+
+
+class _Poll:
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._votes: Counter[str] = Counter()
+        self._votes_with_fitting_values: Counter[str] = Counter()
+        self._objects = 0
+        self._has_a_majority = False
+        self.first: Found | None = None
+        """The first object, or failing one, the first text."""
+
+    def add(self, found: Found) -> None:
+        is_object = isinstance(found.value, dict)
+        if self.first is None or (is_object and not self._objects):
+            self.first = found
+        if not is_object:
+            return
+        self._objects += 1
+        if format := self._options.format_of(found.value):
+            self._votes[format.name] += 1
+            is_trusted = format.name in (self._options.only_format, self._options.trusted_format)
+            if is_trusted or format.is_typical(found.value):
+                self._votes_with_fitting_values[format.name] += 1
+                self._has_a_majority |= 2 * self._votes_with_fitting_values[format.name] > _VOTES
+
+    @property
+    def is_closed(self) -> bool:
+        return self._has_a_majority or self._votes.total() >= _VOTES or self._objects >= _MAX_UNKNOWN_OBJECTS
+
+    @property
+    def winner(self) -> Format | None:
+        for name, votes in self._votes.most_common():
+            if 2 * self._votes_with_fitting_values[name] >= votes:
+                return self._options.formats[name]
+        return None
+
+
+class Log(NamedTuple):
+    format: Format
+    style: Style
+    chunks: Iterator[Chunk]
+    stream: Stream
+
+
+def open_log(member: Member, options: ReadOptions) -> Log:
+    stream = member.open()
+    head = stream.peek(HEAD_BYTES)
+    is_binary = b"\0" in head[:1024] and b'{"' not in head
+    if head.startswith(b"PAR1") or (member.within and is_binary):
+        raise NoJsonError(member.name, foreign_content(head) or "it is binary")
+    style = Style.of(head)
+    try:
+        format, chunks = _detect(
+            member, head, cut(stream, style, options.is_record, options.chunk_bytes), options
+        )
+    except NotALogError:
+        if stream.cut:
+            raise CutShortError(
+                f"{member.name}: the file is cut short before its first whole record"
+            ) from None
+        raise
+    if options.only_format not in (None, format.name):
+        raise OtherFormatError(member.name, f"its format is {format.name}, not {options.only_format}")
+    return Log(format, style, chunks, stream)
+
+
+def _detect(
+    member: Member, head: bytes, chunks: Iterator[Chunk], options: ReadOptions
+) -> tuple[Format, Iterator[Chunk]]:
+    """The format of most of the first records, and all the chunks, those that were looked at included."""
+    # In a folder or an archive, a format picks files. It overrides detection only for a named file.
+    forced = options.formats[options.only_format] if options.only_format and not member.within else None
+    seen: list[Chunk] = []
+    poll, searched = _Poll(options), 0
+    for chunk in chunks:
+        seen.append(chunk)
+        if forced and (chunk.data.strip(b" \t\r\n\xef\xbb\xbf") or chunk.is_oversized):
+            return forced, chain(drained(seen), chunks)
+        for found in _records(chunk, options):
+            poll.add(found)
+            if poll.is_closed:
+                break
+        searched += len(chunk.data)
+        if poll.is_closed or searched > _MAX_SEARCHED_BYTES:
+            break
+    if poll.winner is None:
+        raise _refusal(member.name, head, poll.first, options)
+    return poll.winner, chain(drained(seen), chunks)
+
+
+def drained(chunks: list[Chunk]) -> Iterator[Chunk]:
+    """Lets go of each as it is used."""
+    while chunks:
+        yield chunks.pop(0)
+
+
+def _records(chunk: Chunk, options: ReadOptions) -> Iterator[Found]:
+    may_hold_objects = b"{" in chunk.data
+    text = with_lf(chunk.data if may_hold_objects else chunk.data.lstrip()[:4096])
+    records = Finder(chunk, options.is_record).find(numbered_lines(text, chunk.style))
+    return records if may_hold_objects else islice(records, 1)
+
+
+def _refusal(name: str, head: bytes, first: Found | None, options: ReadOptions) -> InputError:
+    # An error page may well have some JSON in a script.
+    if cause := foreign_content(head):
+        return NoJsonError(name, cause)
+    if first is None or first.value == []:
+        return NotALogError(name, "the file is empty")
+    if isinstance(first.value, dict):
+        keys = quote(repaired(list(first.value), []))
+        if similar := options.format_of(first.value):
+            cause = f"no known format has the keys {keys} with such values"
+            return NotALogError(name, f"{cause}; if it is {similar.name}, pass --format {similar.name}")
+        return NotALogError(name, f"no known format ({', '.join(options.formats)}) has the keys {keys}")
+    if isinstance(first.value, Broken) and first.value.code in ("too_large", "too_deep"):
+        return InputError(f"{name}: {first.value.message}")
+    if isinstance(first.value, Broken) and first.raw.startswith(b"{"):
+        return NoJsonError(name, f"no whole JSON record in it: {first.value.message}")
+    if isinstance(first.value, list):
+        return NotALogError(name, not_json(first.raw))
+    return NoJsonError(name, not_json(first.raw))

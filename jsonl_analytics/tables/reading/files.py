@@ -1,0 +1,62 @@
+"""What became of each file, or member of an archive."""
+
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from jsonl_analytics.errors import InputError
+from jsonl_analytics.sources.members import ArchiveCutError, CutShortError, NestedArchiveError
+from jsonl_analytics.sources.paths import is_named_as_archive, is_named_as_json, is_named_as_log
+from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.reading.detection import NoJsonError, NotALogError, OtherFormatError
+from jsonl_analytics.validation.issues import Fault
+
+
+@dataclass
+class File:
+    name: str
+    origin: str
+    """The input that it came from: itself, or its archive."""
+    within: str | None = None
+    """Its path inside the folder or archive that held it."""
+    format: Format | None = None
+    """None unless it is read as a log."""
+    parts: list[Part] = field(default_factory=list)
+    """Those that start in it. A small file may lie in the part of an earlier one."""
+    faults: list[Fault] = field(default_factory=list)
+    """About the file as a whole."""
+    skipped: str | None = None
+    error: str | None = None
+    """Why it cannot be read. That stops everything, unless it turns out to be an asset."""
+    label: PurePath | None = None
+    """What to name its run for, if not for the file."""
+
+    def give_up(self, error: InputError) -> None:
+        self.format, cause = None, str(error).removeprefix(f"{self.name}: ")
+        if code := self._issue_code(error):
+            self.faults = [Fault(code, None, cause)]
+        if code or isinstance(error, NotALogError):
+            self.skipped = cause
+        else:
+            self.error = str(error)
+
+    def _issue_code(self, error: InputError) -> str | None:
+        """A file whose name promises records does not go without an issue."""
+        for kind, code in _CODES:
+            if isinstance(error, kind):
+                return code
+        if not isinstance(error, NotALogError) or isinstance(error, OtherFormatError):
+            return None
+        holds_no_json = isinstance(error, NoJsonError)
+        if is_named_as_archive(self.name) or (holds_no_json and is_named_as_log(self.name)):
+            return "unreadable_log"
+        if is_named_as_log(self.name) or (holds_no_json and is_named_as_json(self.name)):
+            return "skipped_log"
+        return None
+
+
+_CODES = (
+    (NestedArchiveError, "nested_archive"),
+    (ArchiveCutError, "cut_file"),
+    (CutShortError, "unreadable_log"),
+)

@@ -1,0 +1,44 @@
+"""Names the runs of one format, and numbers their records."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+from pathlib import PurePath
+
+from jsonl_analytics.tables.reading.files import File
+from jsonl_analytics.tables.running.runners import Runner
+from jsonl_analytics.tables.tables import Tables
+
+MERGED = "merged"
+
+
+def numbered(files: list[File], runner: Runner, merge: bool) -> Tables:
+    format = files[0].parts[0].format
+    is_one_run = merge and format.has_separate_runs
+    names = iter([MERGED] * len(files) if is_one_run else _short_names(files))
+    parts, record = [], 1
+    for file in (file for file in files if file.parts):
+        # The files that follow it without a part of their own lie in its only one.
+        own_names = list(islice(names, len(file.parts[0].shares)))
+        for part in file.parts:
+            shares = tuple(
+                s._replace(short_name=name) for s, name in zip(part.shares, own_names, strict=True)
+            )
+            parts.append(
+                replace(part, shares=shares, first_record=record, record_shift=part.record_shift + record)
+            )
+            record += part.records
+    origins = list(dict.fromkeys(file.origin for file in files))
+    name = PurePath(origins[0]).name
+    return Tables(format, name if len(origins) == 1 else f"{name} and {len(origins) - 1} more", parts, runner)
+
+
+def _short_names(files: list[File]) -> list[str]:
+    """Each file's name, with as many folders before it as it takes to tell it from the others."""
+    paths = [(file.label or PurePath(file.name)).parts for file in files]
+    names: dict[tuple[str, ...], str] = {}
+    for length in range(1, max(map(len, paths)) + 1):
+        endings = {path: PurePath(*path[-length:]).as_posix() for path in set(paths) - names.keys()}
+        uses = Counter(endings.values())
+        names |= {path: ending for path, ending in endings.items() if uses[ending] == 1}
+    return [names[path] for path in paths]

@@ -1,0 +1,87 @@
+"""Applies a format's rules that span rows, and gives each part its share of the findings as views."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.tables.declarations import ISSUES
+from jsonl_analytics.tables.ingest import count_codes
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+
+
+def reconciled(run: Tables, assets: Mapping[str, str]) -> list[Part]:
+    findings, parts = run.format.reconcile(run, assets), list(run.parts)
+    for table, rows in findings.updates.items():
+        for at, own in _by_part(rows, parts).items():
+            parts[at] = parts[at].with_view(table, partial(_updated, table, own))
+    for table, rows in findings.additions.items():
+        if rows.height:
+            parts[-1] = parts[-1].with_view(table, partial(_extended, table, rows))
+    if findings.issues:
+        issues = _not_yet_listed(pl.concat(findings.issues, how="vertical_relaxed"), parts)
+        for at, own in _by_part(issues, parts).items():
+            own = own.with_columns(run.format.severity(), file=_files_of(own["record"], parts[at]))
+            parts[at] = with_issues(parts[at], own.select(*ISSUES.columns))
+    return parts
+
+
+def _owners(records: pl.Series, parts: list[Part]) -> pl.Series:
+    # A part without records has the same first record as the next, and the last of equals is found.
+    starts = pl.Series([part.first_record for part in parts])
+    return starts.search_sorted(records.cast(pl.Int64), side="right") - 1
+
+
+def _by_part(rows: pl.DataFrame, parts: list[Part]) -> dict[int, pl.DataFrame]:
+    owned = rows.with_columns(_owner=_owners(rows["record"], parts))
+    return {at: own for (at,), own in owned.partition_by("_owner", as_dict=True, include_key=False).items()}
+
+
+def _files_of(records: pl.Series, part: Part) -> pl.Series:
+    ends = pl.Series([share.records for share in part.shares]).cum_sum() + part.first_record
+    return pl.Series([share.file for share in part.shares]).gather(ends.search_sorted(records, side="right"))
+
+
+def _not_yet_listed(issues: pl.DataFrame, parts: list[Part]) -> pl.DataFrame:
+    """Without those between two rows of one export, which already lists them."""
+    exports = pl.Series([part.export for part in parts], dtype=pl.String)
+    earlier = issues["earlier"].fill_null(issues["record"])
+    is_listed = exports.gather(_owners(issues["record"], parts)) == exports.gather(_owners(earlier, parts))
+    return issues.filter(~is_listed.fill_null(False))
+
+
+def with_issues(part: Part, issues: pl.DataFrame) -> Part:
+    """An error rejects its record, which takes a format with a `_source` table."""
+    part = replace(part, issue_counts=part.issue_counts + count_codes(issues))
+    part = part.with_view("issues", partial(_extended, "issues", issues))
+    rejected = issues.filter(pl.col("record").is_not_null(), severity="error").unique("record")
+    if not rejected.height:
+        return part
+    is_rejected = pl.col("record").is_in(rejected["record"].implode())
+    part = part.with_view("rejects", partial(_with_source, is_rejected))
+    for table in part.format.tables:
+        part = part.with_view(table, partial(_filtered, table, ~is_rejected))
+    in_file = Counter(rejected["file"])
+    return replace(part, shares=tuple(s._replace(rejected=s.rejected + in_file[s.file]) for s in part.shares))
+
+
+def _extended(table: str, rows: pl.DataFrame, part: Part) -> pl.LazyFrame:
+    return pl.concat([part[table], rows.lazy()]).sort("record", nulls_last=True, maintain_order=True)
+
+
+def _updated(table: str, rows: pl.DataFrame, part: Part) -> pl.LazyFrame:
+    keys = [key for key in ("record", "position") if key in rows]
+    both = part[table].join(rows.lazy(), on=keys, how="left", suffix=":new", maintain_order="left")
+    values = [pl.coalesce(f"{name}:new", name).alias(name) for name in rows.columns if name not in keys]
+    return both.with_columns(values).drop("^.*:new$")
+
+
+def _filtered(table: str, keep: pl.Expr, part: Part) -> pl.LazyFrame:
+    return part[table].filter(keep)
+
+
+def _with_source(is_rejected: pl.Expr, part: Part) -> pl.LazyFrame:
+    return pl.concat([part["rejects"], part["_source"].filter(is_rejected)]).sort("record")

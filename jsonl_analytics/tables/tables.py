@@ -1,0 +1,122 @@
+"""The parts of one format, in order. This is all that an analysis sees."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from jsonl_analytics.frames import detached, eager
+from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.part import Part, Query, joined, with_frames, without_frames
+from jsonl_analytics.tables.running.runners import Runner, Task
+
+T = TypeVar("T")
+
+PARTS_IN_A_TASK = 4
+
+
+class Counts(NamedTuple):
+    records: int
+    accepted: int
+    rejected: int
+    errors: Counter[str]
+    warnings: Counter[str]
+
+
+@dataclass(frozen=True)
+class Tables:
+    format: Format
+    name: str
+    parts: Sequence[Part]
+    runner: Runner
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What the format keeps beside the rows, such as a fit or a price table."""
+
+    @cached_property
+    def counts(self) -> Counts:
+        records, rejected = (
+            sum(part.records for part in self.parts),
+            sum(part.rejected for part in self.parts),
+        )
+        errors, warnings = Counter[str](), Counter[str]()
+        for part in self.parts:
+            for code, count in part.issue_counts.items():
+                (errors if code in self.format.errors else warnings)[code] += count
+        return Counts(records, records - rejected, rejected, errors, warnings)
+
+    @property
+    def files(self) -> list[str]:
+        return list(dict.fromkeys(share.file for part in self.parts for share in part.shares))
+
+    def has_rows(self, table: str) -> bool:
+        """As it was read, whatever the views leave of it."""
+        return any(table in part.heights for part in self.parts)
+
+    def runs(self) -> list["Tables"]:
+        """Those of each run, or just these if the format is pooled."""
+        if not self.format.has_separate_runs:
+            return [self]
+        by_run: dict[str, list[Part]] = {}
+        for part in self.parts:
+            by_run.setdefault(part.run_name, []).append(part)
+        return [replace(self, name=name, parts=parts) for name, parts in by_run.items()]
+
+    def with_view(self, table: str, query: Query) -> "Tables":
+        return replace(self, parts=[part.with_view(table, query) for part in self.parts])
+
+    def with_fact(self, name: str, value: Any) -> "Tables":
+        return replace(self, facts={**self.facts, name: value})
+
+    def groups(self, key: Callable[[Part], object] = lambda part: part.run_name) -> Iterator[list[Part]]:
+        """Neighbouring parts with the same key, each group enough work for a task."""
+        for _, same in groupby(self.parts, key):
+            parts = list(same)
+            yield from (parts[at : at + PARTS_IN_A_TASK] for at in range(0, len(parts), PARTS_IN_A_TASK))
+
+    def map(self, function: Callable[[Part], T]) -> Iterator[T]:
+        """For small results, in order. Several parts go as one, since every Polars call has a fixed cost."""
+        return self.runner.results(task_on(parts, partial(_on_joined, function)) for parts in self.groups())
+
+    def gather(self, query: Query) -> pl.DataFrame:
+        """The rows that a query gives on each part, one after the other."""
+        return pl.concat(self.map(lambda part: detached(eager(query(part)))))
+
+    def stream(self, function: Callable[[Part], T]) -> Iterator[T]:
+        """For bulk results: part by part, and a few at a time, so that neither side piles them up."""
+        for some in self.groups(key=lambda _: None):
+            yield from list(self.runner.results(task_on([p], partial(_on_joined, function)) for p in some))
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        # Said now, these are our errors, and not ones that Polars wraps when the query runs.
+        self.runner.require_open()
+        for part in self.parts:
+            part.require(table)
+        if len(self.parts) <= PARTS_IN_A_TASK:
+            return pl.concat(self.stream(lambda part: eager(part[table]))).lazy()
+        return register_io_source(partial(self._batches, table), schema=self.format.all_tables[table].schema)
+
+    def _batches(
+        self, table: str, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: object
+    ) -> Iterator[pl.DataFrame]:
+        def query(part: Part) -> pl.DataFrame:
+            frame = part[table] if predicate is None else part[table].filter(predicate)
+            return eager(frame if columns is None else frame.select(columns))
+
+        for frame in self.stream(query):
+            yield frame if limit is None else frame.head(limit)
+            if limit is not None and (limit := limit - frame.height) <= 0:
+                return
+
+
+def task_on(parts: Sequence[Part], function: Callable[[list[Part]], T]) -> Task[T]:
+    bare, frames = without_frames(parts)
+    return Task(lambda fetched: function(with_frames(bare, fetched)), frames)
+
+
+def _on_joined(function: Callable[[Part], T], parts: list[Part]) -> T:
+    return function(joined(parts))

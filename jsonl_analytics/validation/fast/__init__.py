@@ -1,0 +1,1 @@
+"""Proves lines valid with one regular expression, and cuts their values out by column."""

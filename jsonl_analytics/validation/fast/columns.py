@@ -1,0 +1,139 @@
+"""Prove fast, explain slowly: validates a chunk into columns."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from jsonl_analytics.sources import chunks
+from jsonl_analytics.sources.lines import has_mostly_short_lines
+from jsonl_analytics.validation.fast import decode
+from jsonl_analytics.validation.fast.decode import Columns
+from jsonl_analytics.validation.fast.layouts import Layout
+from jsonl_analytics.validation.ledger import Ledger
+
+MAX_LAYOUTS = 8
+_SAMPLED_LINES = 24
+_FEW_LINES = 8  # Not worth another pattern.
+_LONGEST_PROVEN_LINE = 1 << 20
+
+
+def columns(ledger: Ledger) -> Columns:
+    """The accepted records, with their scalars in order. Every frame has `record` and `line`.
+
+    It is for records of scalars and lists of lists, under rules that mend nothing.
+    """
+    if has_mostly_short_lines(ledger.text):
+        accepted = list(ledger.rows())
+        places = [(record, line) for record, line, _ in accepted]
+        return decode.from_rows([row for _, _, row in accepted], places, ledger.rules)
+    elements = (
+        chunks.array_elements(line := ledger.text.removesuffix(b"\n")) if _is_one_line(ledger.text) else None
+    )
+    if elements is None:
+        found, line_count = _columns(ledger.text, ledger)
+        ledger.line_ends += line_count - (bool(ledger.text) and not ledger.text.endswith(b"\n"))
+        return found
+    # The elements of a one-line array take the same path as lines, and then get their one line back.
+    ledger.is_one_line = True
+    ledger.line_ends += len(line) < len(ledger.text)
+    ledger.finder.open_arrays += line.lstrip().startswith(b"[") - line.rstrip(b" ,").endswith(b"]")
+    found, _ = _columns(b"\n".join(elements), ledger)
+    return replace(found, scalars=found.scalars.with_columns(line=pl.col("line") * 0))
+
+
+def _is_one_line(text: bytes) -> bool:
+    return text.find(b"\n") in (-1, len(text) - 1)
+
+
+def _columns(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
+    lines, raw_lines = _split(text)
+    proven = _prove(lines, text, ledger)
+    if proven and sum(part.scalars.height for part in proven) == lines.height:
+        # The usual chunk, in which each line is one record.
+        ledger.records = lines.height
+        return _merged(decode.from_rows([], [], ledger.rules), proven, pl.col("line")), lines.height
+    proven_lines = pl.concat([lines["line"].clear(), *(part.scalars["line"] for part in proven)]).sort()
+    rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
+    numbers = rest["line"].to_list()
+    proven_before = dict(zip(numbers, proven_lines.search_sorted(rest["line"]).to_list(), strict=True))
+    raw = [raw_lines[number] for number in numbers] if raw_lines else rest["text"].cast(pl.Binary).to_list()
+
+    found_lines, places, rows = [], [], []
+    for number, found in enumerate(ledger.finder.find(zip(numbers, raw, strict=True))):
+        record = number + proven_before.get(found.line, 0)
+        found_lines.append(found.line)
+        if (row := ledger.enter(record, found)) is not None:
+            places.append((record, found.line))
+            rows.append(row)
+    ledger.records = len(proven_lines) + len(found_lines)
+
+    general = decode.from_rows(rows, places, ledger.rules)
+    records = pl.int_range(len(proven_lines), eager=True)
+    if found_lines:
+        records += pl.Series(found_lines).search_sorted(proven_lines).cast(pl.Int64)
+    record_of_line = lines["line"].clone().scatter(proven_lines, records)
+    return _merged(general, proven, pl.lit(record_of_line).gather(pl.col("line"))), lines.height
+
+
+def _merged(general: Columns, proven: list[Columns], record: pl.Expr) -> Columns:
+    def numbered(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(record=record)
+
+    lists, entries = dict(general.lists), dict(general.entries)
+    for part in proven:
+        for key, frame in part.lists.items():
+            if key in entries:
+                frame = frame.with_columns(pl.col("entry") + len(entries[key]))
+                entries[key] = pl.concat([entries[key], part.entries[key]])
+            lists[key] = pl.concat([lists[key], numbered(frame)], how="diagonal")
+    scalars = pl.concat([general.scalars, *(numbered(part.scalars) for part in proven)], how="diagonal")
+    return Columns(in_record_order(scalars), lists, entries)
+
+
+def in_record_order(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame if frame["record"].is_sorted() else frame.sort("record", maintain_order=True)
+
+
+def _split(text: bytes) -> tuple[pl.DataFrame, list[bytes] | None]:
+    """The numbered lines; and their bytes too, if some are not UTF-8 and so stand there as blanks."""
+    raw_lines = None
+    try:
+        # Polars would take some first bytes for the mark of a compressed file.
+        lines = pl.read_lines(text) if text.startswith(b"{") else pl.read_lines(b"\n" + text).slice(1)
+    except pl.exceptions.ComputeError:
+        raw_lines = text.removesuffix(b"\n").split(b"\n")
+        lines = pl.DataFrame([pl.Series([_text_or_blank(line) for line in raw_lines], dtype=pl.String)])
+    return lines.select(line=pl.int_range(pl.len()), text=pl.first()), raw_lines
+
+
+def _text_or_blank(line: bytes) -> str:
+    try:
+        return line.removesuffix(b"\r").decode()
+    except UnicodeDecodeError:
+        return ""
+
+
+def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> list[Columns]:
+    """The decoded lines of each layout that the chunk shows."""
+    schema = ledger.rules.schema
+    longest = min(_LONGEST_PROVEN_LINE, chunks.MAX_RECORD_BYTES)
+    open_lines = lines.filter(pl.col("text").str.len_bytes().is_between(3, longest))
+    proven: list[Columns] = []
+    tried: set[Layout | None] = {None}
+    while len(tried) <= MAX_LAYOUTS and open_lines.height > _FEW_LINES * bool(proven):
+        sample = open_lines["text"].gather_every(open_lines.height // _SAMPLED_LINES + 1)
+        layouts = (Layout.of(line, schema) for line in sample)
+        layout = next((layout for layout in layouts if layout not in tried), None)
+        if layout is None:
+            break
+        tried.add(layout)
+        try:
+            matches = open_lines["text"].str.contains(layout.pattern(schema, ledger.chunk.style.indent))
+        except NotImplementedError:
+            break  # The schema is beyond a pattern, so every line takes the general path.
+        if matches.sum() == lines.height:
+            return [decode.from_lines(lines, layout, ledger.rules, text)]
+        if matches.any():
+            proven.append(decode.from_lines(open_lines.filter(matches), layout, ledger.rules, None))
+            open_lines = open_lines.filter(~matches)
+    return proven

@@ -1,0 +1,133 @@
+"""Takes the values out of proven lines.
+
+The pattern has vouched for the text, so cutting it at fixed marks is safe, and is faster than parsing.
+"""
+
+import re
+
+import polars as pl
+
+from jsonl_analytics.validation.fast.layouts import Layout
+
+Types = dict[str, type[pl.DataType]]
+
+STRINGS = pl.List(pl.String)
+
+
+def scalars(lines: pl.Series, joined: bytes | None, layout: Layout, types: Types) -> pl.DataFrame:
+    """The keys of `types`, from lines that hold no list. `joined` is their text in one piece, if at hand."""
+    is_odd = lines.str.contains("\\", literal=True)
+    if 2 * is_odd.sum() > len(lines):
+        return _parsed(lines, types)
+    values = _cut_at_quotes(joined or _joined(lines), layout, types).get_columns()
+    for column in values:
+        if column.dtype.is_integer() and column.has_nulls():
+            is_odd |= column.is_null()
+    if is_odd.any():
+        odd = is_odd.arg_true()
+        for column, parsed in zip(values, _parsed(lines.filter(is_odd), types), strict=True):
+            column.scatter(odd, parsed)
+    return pl.DataFrame(values)
+
+
+def _joined(lines: pl.Series) -> bytes:
+    return bytes(lines.str.join("\n").cast(pl.Binary).item())
+
+
+def _parsed(lines: pl.Series, types: Types) -> pl.DataFrame:
+    # Whole numbers may be spelt 3.0.
+    as_read = {key: pl.Float64 if dtype is pl.Int64 else dtype for key, dtype in types.items()}
+    return lines.str.json_decode(pl.Struct(as_read)).struct.unnest().cast(pl.Schema(types)).rechunk()
+
+
+def _cut_at_quotes(text: bytes, layout: Layout, types: Types) -> pl.DataFrame:
+    """Read the lines as CSV whose separator is the quote. An escape gives nonsense, and 3.0 a null integer.
+
+    `{"token": 7, "target": "a"}` has the fields `{`, `token`, `: 7, `, `target`, `: `, `a` and `}`.
+    """
+    fields, values = 1, {}
+    for key in layout.keys:
+        if key in layout.string_keys:
+            values[key] = pl.col(str(fields + 2))
+            fields += 4
+        else:
+            field = pl.col(str(fields + 1))
+            after = layout.ending if key == layout.keys[-1] else layout.separator
+            values[key] = field.str.slice(len(layout.colon)).str.head(-len(after))
+            fields += 2
+    frame = pl.scan_csv(
+        text,
+        has_header=False,
+        separator='"',
+        quote_char=None,
+        schema={str(at): pl.String for at in range(fields)},
+        empty_string_is_null=False,
+        truncate_ragged_lines=True,
+        extra_columns="ignore",
+    )
+    typed = {
+        key: values[key] if key in layout.string_keys else _read(values[key], t) for key, t in types.items()
+    }
+    return frame.select(**typed).collect(engine="in-memory").rechunk()
+
+
+def _read(bare: pl.Expr, dtype: type[pl.DataType]) -> pl.Expr:
+    """A value that stands without quotes. `null` fails to parse, and so comes out right."""
+    if dtype is pl.Boolean:
+        return pl.when(bare != "null").then(bare == "true")
+    if dtype is pl.String:
+        return pl.lit(None, pl.String)
+    return bare.cast(dtype, strict=False)
+
+
+def cut_out(lines: pl.Series, key: str, layout: Layout) -> tuple[pl.Series, pl.Series]:
+    """The lines with 0 for this key's list, and that list without its two outer pairs of brackets.
+
+    Polars decodes nested lists slowly. A quoted key and its colon cannot occur inside a string.
+    """
+    opening, brackets = f'"{key}"{layout.colon}', len(layout.padding) + 2
+    start = lines.str.find(opening, literal=True) + len(opening)
+    if following := layout.keys[layout.keys.index(key) + 1 :]:
+        end = lines.str.find(f']{layout.separator}"{following[0]}"{layout.colon}', literal=True) + 1
+    else:
+        end = lines.str.len_chars() - len(layout.ending)
+    value = lines.str.slice(start + brackets, end - start - 2 * brackets)
+    return lines.str.head(start) + "0" + lines.str.slice(end), value
+
+
+def positions(lines: pl.DataFrame, lengths: pl.Series) -> pl.DataFrame:
+    return lines.with_columns(position=pl.int_ranges(lengths, eager=True)).explode("position")
+
+
+def _split(text: pl.Series, separator: str) -> pl.Series:
+    # The regular expression engine finds a separator faster than the literal search does.
+    return pl.select(pl.lit(text).str.split(re.escape(separator), literal=False)).to_series()
+
+
+def string_lists(lines: pl.DataFrame, value: pl.Series, layout: Layout) -> tuple[pl.DataFrame, pl.Series]:
+    """A row for each inner list, and the distinct lists that its `entry` points into."""
+    pieces = _split(value, f"]{layout.comma}[")
+    distinct = positions(lines, pieces.list.len()).with_columns(text=pieces.explode()).group_by("text").all()
+    # Splitting is wrong for a list with an escape, and would make one empty string of an empty list.
+    is_odd = distinct["text"].str.contains("\\", literal=True) | (distinct["text"].str.len_bytes() < 2)
+    plain, odd = distinct.filter(~is_odd), distinct.filter(is_odd)
+    bare = plain["text"].str.strip_prefix(f'{layout.padding}"').str.strip_suffix(f'"{layout.padding}')
+    entries = [bare.str.split(f'"{layout.comma}"'), ("[" + odd["text"] + "]").str.json_decode(STRINGS)]
+    uses = pl.concat([plain, odd]).select("line", "position", entry=pl.int_range(pl.len()))
+    return uses.explode("line", "position"), pl.concat(entries)
+
+
+def tuples(lines: pl.DataFrame, value: pl.Series, layout: Layout, types: Types) -> pl.DataFrame:
+    """With a line end for each pair of brackets, and no quote inside a string, the tuples are CSV."""
+    between = f"{layout.padding}]{layout.comma}[{layout.padding}"
+    if layout.padding:
+        value = value.str.strip_chars(" \t")
+    rows = value.str.replace_many({"\\\\": "\\u005c", '\\"': "\\u0022", between: "\n"})
+    # The pattern has vouched for every number, so the only one that fails to parse is `null`.
+    text = _joined(pl.concat([pl.Series([",".join(types)]), rows]))
+    items = pl.read_csv(text, schema=types, ignore_errors=True).rechunk()
+    strings = items["item_0"].fill_null("")
+    if len(escaped := strings.str.contains("\\", literal=True).arg_true()):
+        strings = strings.scatter(escaped, ('"' + strings.gather(escaped) + '"').str.json_decode(pl.String))
+    lengths = rows.str.count_matches("\n", literal=True) + 1
+    return positions(lines, lengths).hstack(items.with_columns(strings))

@@ -1,0 +1,61 @@
+"""What validation needs to know of a format."""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
+from jsonl_analytics.validation.schema import Schema
+
+Row = dict[str, Any]
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Rules:
+    schema: Schema
+    errors: Mapping[str, str] = ERRORS
+    """Each code that rejects a record, with its meaning. A format adds its own."""
+    warnings: Mapping[str, str] = WARNINGS
+    nulling_warnings: Collection[str] = ("non_finite_as_null",)
+    """Those that leave a null in place of a value, and so change the numbers."""
+
+    def is_record(self, row: Row) -> bool:
+        """Whether the row has this format's keys."""
+        return has_most(row, self.schema["required"])
+
+    def mend(self, row: Row) -> Iterable[Fault]:
+        """Runs before the schema, so it can rely on no type. It may change the row."""
+        return ()
+
+    def extra(self, row: Row) -> str | None:
+        """The keys that the schema does not know, as JSON text."""
+        known = self._known_keys
+        if known.issuperset(row):
+            return None
+        return _encode({key: row[key] for key in row if key not in known}).decode()
+
+    @cached_property
+    def _known_keys(self) -> frozenset[str]:
+        return frozenset(self.schema["properties"])
+
+    def severity(self) -> pl.Expr:
+        is_error = pl.col("code").is_in(list(self.errors))
+        return pl.when(is_error).then(pl.lit("error")).otherwise(pl.lit("warning")).alias("severity")
+
+    def meaning(self) -> pl.Expr:
+        return pl.col("code").replace({**self.errors, **self.warnings})
+
+
+def has_most(row: Row, keys: Collection[str]) -> bool:
+    """A record with a key missing is still recognised, so that validation can say what is wrong."""
+    return 2 * len(row.keys() & keys) > len(keys)
+
+
+def pluck(rows: list[Row], key: str) -> list[Any]:
+    """The key's value in each row, or None. It loops in C."""
+    return list(map(dict.get, rows, repeat(key)))

@@ -1,0 +1,77 @@
+"""Spilling, byte ranges and worker processes."""
+
+import gc
+import tempfile
+import zipfile
+
+import polars as pl
+import pytest
+from support import EXTRACT, log, rows_of, token, write
+
+import jsonl_analytics as ja
+from jsonl_analytics.tables.reading import ranges
+
+
+@pytest.fixture
+def spill_folder(tmp_path, monkeypatch, limit, chunk_size):
+    chunk_size(100_000)
+    limit(MEMORY_BUDGET=0)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path
+
+
+def test_tables_spill_and_the_folder_goes_with_the_last_frame(spill_folder):
+    run = ja.read(log("3gram.wr"))
+    joined = run["candidates"].filter("is_target").join(run["tokens"], on="record")
+    assert len(list(spill_folder.rglob("*.arrow"))) > 10
+    del run
+    gc.collect()
+    assert joined.select((pl.col("candidate") == pl.col("target")).sum()).collect().item() == len(
+        rows_of(log("3gram.wr"))
+    )
+    assert joined.head(3).collect().height == 3
+    del joined
+    gc.collect()
+    assert not list(spill_folder.iterdir())
+
+
+def test_an_interrupted_read_cleans_up(spill_folder, monkeypatch):
+    def interrupt(*_):
+        assert list(spill_folder.iterdir())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jsonl_analytics.tables.reading.assembly.assemble", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ja.read(log("3gram.wr"))
+    assert not list(spill_folder.iterdir())
+
+
+@pytest.mark.parametrize("change", ["grows", "shrinks"])
+def test_a_file_may_grow_but_not_shrink_while_it_is_read(tmp_path, monkeypatch, chunk_size, change):
+    chunk_size(500)
+    path, plan = write(tmp_path / "log", map(token, range(50))), ranges.plan
+
+    def plan_and_change(*arguments, **named):
+        planned = plan(*arguments, **named)
+        write(path, map(token, range(80 if change == "grows" else 20)))
+        return planned
+
+    monkeypatch.setattr(ranges, "plan", plan_and_change)
+    if change == "grows":
+        assert ja.read(path)["tokens"].collect()["token"].to_list() == list(range(50))
+    else:
+        with pytest.raises(ja.InputError, match="log: the file shrank"):
+            ja.read(path)
+
+
+@pytest.mark.parametrize("unpacked", [False, True])
+def test_processes_and_threads_give_the_same(cli, monkeypatch, limit, tmp_path, chunk_size, unpacked):
+    path = zipfile.ZipFile(EXTRACT).extract("extract/part-0.jsonl", tmp_path) if unpacked else EXTRACT
+    expected = cli("report", path, "--json").json
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    chunk_size(200_000)
+    limit(MIN_BYTES=0)
+    assert cli("report", path, "--json").json == expected
+    assert not list(scratch.iterdir())
+    assert ja.report(ja.read(path)).to_dict() == expected
