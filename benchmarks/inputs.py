@@ -61,11 +61,30 @@ def gzipped(path: Path) -> Path:
     return target
 
 
-def first_lines(path: Path, share: float) -> Path:
-    target = path.with_name(f"start-of-{path.name}")
-    with path.open("rb") as source:
-        target.write_bytes(source.read(int(path.stat().st_size * share)) + source.readline())
-    return target
+def shards(path: Path, count: int) -> Path:
+    folder = path.with_name(f"{path.stem}-shards")
+    folder.mkdir(exist_ok=True)
+    lines = path.read_bytes().splitlines(keepends=True)
+    for at in range(count):
+        own = lines[len(lines) * at // count : len(lines) * (at + 1) // count]
+        (folder / f"{at:05d}.jsonl").write_bytes(b"".join(own))
+    return folder
+
+
+def nested_key(text: bytes) -> bytes:
+    lines = enumerate(text.splitlines())
+    return b"".join(line[:-1] + b', "meta": {"seed": %d, "tags": ["a", "b"]}}\n' % at for at, line in lines)
+
+
+def wrong_types(text: bytes) -> bytes:
+    """All but the first row, as a file with no good row is refused."""
+    first, _, rest = text.partition(b"\n")
+    return first + b"\n" + re.sub(rb'"logp": ([^,}]+)', rb'"logp": "\1"', rest)
+
+
+def cut_rows(text: bytes) -> bytes:
+    first, *rest = text.splitlines()
+    return b"\n".join([first, *(line[:60] for line in rest), b""])
 
 
 def bad_rows(text: bytes) -> bytes:

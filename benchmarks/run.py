@@ -1,7 +1,6 @@
 """Times whole processes, and prints the tables of docs/performance.md."""
 
 import argparse
-import shutil
 import statistics
 import subprocess
 import sys
@@ -18,9 +17,8 @@ import psutil
 Command = Sequence[object]
 
 OURS = (sys.executable, "-m", "jsonl_analytics")
-PEERS = (sys.executable, Path(__file__).with_name("peers.py"))
-LMC_SHARE = 0.1
-TARGETS = {"we": 2.5, "wc": 2, "wr": 2, "mistral": 3}
+PEER = Path(__file__).with_name("peer.py")
+SHARDS = 5000
 
 
 class Reading(NamedTuple):
@@ -76,28 +74,29 @@ def report(path: Path) -> Command:
     return (*OURS, "report", "--json", path)
 
 
+def export(path: Path, target: Path) -> Command:
+    return (*OURS, "export", path, "-o", target, "--overwrite")
+
+
 def speed(folder: Path, options: argparse.Namespace) -> None:
+    def against(peer: Command, ours: Command) -> tuple[str, str, str]:
+        (theirs, _), (seconds, ratio) = paired(options.repeats, peer, ours)
+        return f"{seconds:.1f} s", f"{theirs:.1f} s", f"{ratio:.1f}×"
+
     heading(
-        f"{options.megabytes:g} MB", "Ours", "DuckDB", "Ratio", "Target", "`lmc stats`", "`pl.read_ndjson`"
+        f"{options.megabytes:g} MB", "`report`", "DuckDB query", "Ratio", "`export`", "DuckDB copy", "Ratio"
     )
+    duckdb = (sys.executable, options.duckdb)
     for kind in options.kinds:
         path = inputs.scaled(folder, kind, options.megabytes)
-        plain = timed((*PEERS, "polars", kind, path))
-        lmc = "–"
-        if options.lmc and kind != "mistral":
-            part = inputs.first_lines(path, LMC_SHARE)
-            lmc = f"{timed((options.lmc, 'stats', part)) * path.stat().st_size / part.stat().st_size:.0f} s"
-        row(f"`{kind}`", *against_duckdb(kind, path, options), f"{TARGETS[kind]:g}×", lmc, f"{plain:.1f} s")
-        row(f"`{kind}`, gzip", *against_duckdb(kind, inputs.gzipped(path), options), "–", "–", "–")
+        with tempfile.TemporaryDirectory(dir=folder) as out:
+            copy = against(
+                (*duckdb, kind, path, Path(out, "copy.parquet")), export(path, Path(out, "export"))
+            )
+        row(f"`{kind}`", *against((*duckdb, kind, path), report(path)), *copy)
         if kind == "wc":
             fresh = inputs.changed(path, inputs.unrepeated)
-            row("`wc`, unrepeated", *against_duckdb(kind, fresh, options), "–", "–", "–")
-
-
-def against_duckdb(kind: str, path: Path, options: argparse.Namespace) -> tuple[str, str, str]:
-    peer = (sys.executable, options.duckdb) if options.duckdb else (*PEERS, "duckdb")
-    (theirs, _), (ours, ratio) = paired(options.repeats, (*peer, kind, path), report(path))
-    return f"{ours:.1f} s", f"{theirs:.1f} s", f"{ratio:.1f}×"
+            row("`wc`, unrepeated", *against((*duckdb, kind, fresh), report(fresh)), "–", "–", "–")
 
 
 def start_up(_folder: Path, options: argparse.Namespace) -> None:
@@ -112,33 +111,51 @@ def start_up(_folder: Path, options: argparse.Namespace) -> None:
         row(name, f"{seconds:.2f} s", f"{ratio:.1f}×")
 
 
-def faults(folder: Path, options: argparse.Namespace) -> None:
+def forms(folder: Path, options: argparse.Namespace) -> None:
     size = options.megabytes / 3
-    heading(f"Against a clean file, {size:g} MB", "One bad row in 100", "Other key order and spacing")
+    changes = {
+        "One bad row in 100": inputs.bad_rows,
+        "Other key order": inputs.respelt,
+        "A nested extra key": inputs.nested_key,
+    }
+    heading(f"`report` against a clean file, {size:g} MB", "gzip", *changes)
     for kind in options.kinds:
         clean = inputs.scaled(folder, kind, size)
-        paths = [clean, *(inputs.changed(clean, change) for change in (inputs.bad_rows, inputs.respelt))]
+        paths = [
+            clean,
+            inputs.gzipped(clean),
+            *(inputs.changed(clean, change) for change in changes.values()),
+        ]
         row(f"`{kind}`", *(f"{ratio:.1f}×" for _, ratio in paired(options.repeats, *map(report, paths))[1:]))
+
+
+def extremes(folder: Path, options: argparse.Namespace) -> None:
+    size = options.megabytes / 6
+    clean = inputs.scaled(folder, "we", size)
+    heading(f"`report` on {size:g} MB of `we`", "Cost")
+    _, (_, ratio) = paired(options.repeats, report(clean), (*report(inputs.shards(clean, SHARDS)), "--merge"))
+    row(f"In {SHARDS:,} files, with `--merge`", f"{ratio:.1f}× one file")
+    for name, change in {"of the wrong type": inputs.wrong_types, "cut short": inputs.cut_rows}.items():
+        path = inputs.changed(clean, change)
+        ((seconds, _),) = paired(options.repeats, report(path))
+        row(f"Nearly every row {name}", f"{seconds / path.read_bytes().count(10) * 1e6:.0f} µs a row")
 
 
 def scale(folder: Path, options: argparse.Namespace) -> None:
     sizes = options.megabytes, 10 * options.megabytes
-    heading("Command", *(f"{size:g} MB" for size in sizes), "Ratio (target 11×)", "Peaks (target 1,024 MiB)")
+    heading("Command", *(f"{size:g} MB" for size in sizes), "Ratio", "Peaks")
     for kind in options.kinds:
         paths = [inputs.scaled(folder, kind, size) for size in sizes]
         for name in options.commands:
             if name == "compare" and kind == "mistral":
                 continue
-            # The target for time is on the report, and a round of the others takes minutes.
-            repeats = min(options.repeats, 3) if name == "report" else 1
-            rounds = [[measure_command(name, path) for path in paths] for _ in range(repeats)]
-            small, large = zip(*rounds, strict=True)
-            row(
-                f"`{name}` on `{kind}`",
-                *(f"{statistics.median(r.seconds for r in side):.1f} s" for side in (small, large)),
-                f"{statistics.median(b.seconds / a.seconds for a, b in rounds):.1f}×",
-                " and ".join(f"{max(r.mebibytes for r in side):.0f}" for side in (small, large)) + " MiB",
+            small, large = (measure_command(name, path) for path in paths)
+            times = (
+                f"{small.seconds:.1f} s",
+                f"{large.seconds:.1f} s",
+                f"{large.seconds / small.seconds:.1f}×",
             )
+            row(f"`{name}` on `{kind}`", *times, f"{small.mebibytes:.0f} and {large.mebibytes:.0f} MiB")
         if not options.folder:
             paths[1].unlink()
 
@@ -150,18 +167,17 @@ def measure_command(name: str, path: Path) -> Reading:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (speed, start_up, faults, scale)}
+    tables = {table.__name__: table for table in (speed, start_up, forms, extremes, scale)}
     commands = ("report", "validate", "export", "compare")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=300)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--kinds", nargs="+", choices=inputs.KINDS, default=inputs.KINDS)
     parser.add_argument(
         "--commands", nargs="+", choices=commands, default=commands, help="for the scale table"
     )
-    parser.add_argument("--lmc", default=shutil.which("lmc"), help="lmc, from an environment of its own")
-    parser.add_argument("--duckdb", help="another script to time in DuckDB's column; it gets KIND FILE")
+    parser.add_argument("--duckdb", default=PEER, help="the script to time as DuckDB: KIND FILE [TARGET]")
     parser.add_argument(
         "--folder", type=Path, help="keep the inputs here, and use any that are there, such as we-300.jsonl"
     )

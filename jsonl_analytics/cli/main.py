@@ -24,8 +24,9 @@ def _tune() -> None:
     """Settings for a process that is ours, before Polars is imported. The library changes none."""
     # Decoded JSON has no cycles, so looking for them is wasted time.
     gc.set_threshold(200_000)
-    # With few arenas, Polars' allocator reuses what another thread has freed instead of asking for more.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max((os.cpu_count() or 1) // 2, 1)}")
+    # With few arenas, and none apart for large blocks, Polars' allocator reuses what a thread has freed.
+    arenas = max((os.cpu_count() or 1) // 2, 1)
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{arenas},oversize_threshold:0,dirty_decay_ms:3000")
 
 
 def main() -> NoReturn:

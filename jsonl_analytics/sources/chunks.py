@@ -16,6 +16,7 @@ MAX_RECORD_BYTES = 256 << 20
 MAX_GAP_BYTES = 1 << 20
 
 _LONE_CR = re.compile(rb"\r(?!\r?\n)")
+_PROSE_LINE = re.compile(rb"\n(?!true|false|null|NaN|Infinity)[A-Za-z][^\n]{8}")
 _BETWEEN_OBJECTS = re.compile(rb"\}[ \t,]*\{")
 _decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -55,6 +56,7 @@ def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -
             end = (
                 _last_record_line(piece, style)
                 or _last_line_of_a_gap(piece)
+                or _last_line_of_prose(piece)
                 or _last_scanned_record(piece, style, is_record)
             )
         if end:
@@ -103,6 +105,12 @@ def _last_line_of_a_gap(buffer: bytes) -> int:
     # What follows the buffer decides whether a CR in its last two bytes ends a line.
     end = with_lf(tail).rfind(b"\n", 0, -2) + 1
     return len(buffer) - len(tail) + end if end else 0
+
+
+def _last_line_of_prose(buffer: bytes) -> int:
+    """A line that starts with a word belongs to no record before it."""
+    lines = _PROSE_LINE.finditer(buffer, max(len(buffer) - HEAD_BYTES, 0))
+    return max((line.start() + 1 for line in lines), default=0)
 
 
 def array_elements(line: bytes) -> list[msgspec.Raw] | None:

@@ -68,7 +68,7 @@ def members(source: Input, advance: Advance) -> Generator[Member]:
             file = stack.enter_context(source.path.open("rb")) if source.path else sys.stdin.buffer
         except OSError as error:
             raise InputError(f"{source.name}: {reason(error)}") from None
-        raw = Stream(_file_blocks(file, source.name, advance))
+        raw = Stream(_file_blocks(file, source, advance))
         stream = streams.decompressed(raw, source.name)
         kind = archive_of(stream.peek(512))
         if kind is None:
@@ -90,13 +90,15 @@ def members(source: Input, advance: Advance) -> Generator[Member]:
                 yield Member(f"{source.name}/{path}", within, content)
 
 
-def _file_blocks(file: IO[bytes], name: str, advance: Advance) -> Blocks:
+def _file_blocks(file: IO[bytes], source: Input, advance: Advance) -> Blocks:
+    # To ask for a whole block costs more than to read a small file.
+    size = min(source.size or streams.BLOCK_BYTES, streams.BLOCK_BYTES)
     try:
-        for block in streams.read_blocks(file.read):
+        for block in streams.read_blocks(file.read, size):
             advance(len(block))
             yield block
     except OSError as error:
-        raise InputError(f"{name}: {reason(error)}") from None
+        raise InputError(f"{source.name}: {reason(error)}") from None
 
 
 # zipfile reports damage in many ways.

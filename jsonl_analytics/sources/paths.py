@@ -116,15 +116,21 @@ def _walk(
     if (real_folder := os.path.realpath(folder)) in seen:
         return
     seen.add(real_folder)
+    absolute = folder.absolute()
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if is_litter(entry.name):
             continue
-        path = folder / entry.name
-        item = _input(path, prefix + entry.name)
-        if item.is_folder and not is_whole(path):
-            yield from _walk(path, f"{prefix}{entry.name}/", is_whole, seen)
+        name, within = printable_name(entry.path.removeprefix("./")), prefix + printable_name(entry.name)
+        if entry.is_file(follow_symlinks=False):
+            # pathlib would take longer over each file than reading a small one does.
+            yield (
+                f"{real_folder}{os.sep}{entry.name}",
+                Input(absolute / entry.name, name, within, entry.stat().st_size),
+            )
+        elif (path := folder / entry.name).is_dir() and not is_whole(path):
+            yield from _walk(path, f"{within}/", is_whole, seen)
         else:
-            yield os.path.realpath(path) if entry.is_symlink() else f"{real_folder}{os.sep}{entry.name}", item
+            yield os.path.realpath(path), _input(path, within)
 
 
 def ids_in_name(within: str) -> set[str]:

@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 IsRecord = Callable[[dict[str, Any]], bool]
 
 _MAX_RECOVERY_ATTEMPTS = 200
@@ -23,8 +25,10 @@ _AFTER_ELEMENT = re.compile(r"[ \t\r]*(?:[,\]{\n]|\Z)")
 _OBJECT_START = re.compile(r'\{\s*"')
 _JSON_START = r'(?:["{}\[\]\d-]|true|false|null|NaN|Infinity)'
 _LOOKS_LIKE_JSON = re.compile(_JSON_START)
+_CUT_TOKEN = re.compile(r"[-+.\w\\]{0,6}")
 _CLOSING_LINE = re.compile(r"\n[ \t]*\}[ \t\r,]*(?=\n|\Z)")
 
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -48,14 +52,14 @@ class Style(NamedTuple):
         return cls(0 if hanging else min(indents, default=0), array)
 
 
-class Broken(NamedTuple):
+class Broken(Struct, frozen=True):
     """Why some text is not JSON."""
 
     code: str
     message: str
 
 
-class Span(NamedTuple):
+class Span(Struct, frozen=True):
     start: int
     end: int
     value: Any
@@ -161,22 +165,29 @@ def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
     return match.end() if match else at
 
 
+def why_no_object(text: str) -> Broken | None:
+    """For text that opens an object or a list. None if it starts with a whole one."""
+    try:
+        _decode(text)
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated") or _CUT_TOKEN.fullmatch(text, error.pos):
+            return Broken("cut_record", f"the record stops after {len(text):,} characters, unfinished")
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return Broken(
+            "invalid_json", f"not valid JSON: {cause[0].lower()}{cause[1:]} at character {error.pos + 1:,}"
+        )
+    except RecursionError:
+        return TOO_DEEP
+    except ValueError:
+        return Broken("invalid_json", "not valid JSON: a number has thousands of digits")
+    return None
+
+
 def _diagnose(text: str) -> Broken:
-    if text.startswith(("{", '["', "[[")):
-        try:
-            _decode(text)
-        except json.JSONDecodeError as error:
-            rest = text[error.pos : error.pos + _LONGEST_TOKEN]
-            if error.msg.startswith("Unterminated") or re.fullmatch(r"[-+.\w\\]{0,6}", rest):
-                return Broken("cut_record", f"the record stops after {len(text):,} characters, unfinished")
-            cause = re.sub(r"( starting)? at$", "", error.msg[0].lower() + error.msg[1:])
-            return Broken("invalid_json", f"not valid JSON: {cause} at character {error.pos + 1:,}")
-        except RecursionError:
-            return TOO_DEEP
-        except ValueError:
-            return Broken("invalid_json", "not valid JSON: a number has thousands of digits")
+    if text.startswith(("{", '["', "[[")) and (broken := why_no_object(text)):
+        return broken
     start = text if len(text) <= 40 else text[:40] + "…"
-    return Broken("invalid_json", f"not JSON: {json.dumps(start, ensure_ascii=False)}")
+    return Broken("invalid_json", f"not JSON: {_quoted(start)}")
 
 
 MAX_DEPTH = 200

@@ -62,8 +62,8 @@ class Stream:
             return b""
 
 
-def read_blocks(read: Callable[[int], bytes]) -> Blocks:
-    return iter(lambda: read(BLOCK_BYTES), b"")
+def read_blocks(read: Callable[[int], bytes], size: int = BLOCK_BYTES) -> Blocks:
+    return iter(lambda: read(size), b"")
 
 
 class _Decompressor(Protocol):
@@ -102,6 +102,8 @@ _FAULTS: tuple[Any, ...] = (zlib_ng.error, OSError, lzma.LZMAError, zstd.ZstdErr
 
 
 def compression_of(head: bytes) -> str | None:
+    if head.startswith(b"{"):
+        return None
     return next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, head)), None)
 
 

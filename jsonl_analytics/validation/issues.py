@@ -1,10 +1,12 @@
 """The issue codes that every format has, and the frame that holds issues."""
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 ERRORS = {
     "invalid_json": "the text is not valid JSON",
@@ -38,7 +40,9 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 _NONE = pl.DataFrame(schema=SCHEMA)
 
 
-class Fault(NamedTuple):
+class Fault(Struct, frozen=True, gc=False):
+    # Made for each bad row, and a named tuple takes several times as long.
+
     code: str
     field: str | None
     message: str
@@ -58,7 +62,8 @@ def flag(rows: pl.DataFrame, code: str, field: str | None, message: pl.Expr) -> 
     return named.select(SCHEMA.names())
 
 
-def field_name(path: Sequence[str | int]) -> str | None:
+@lru_cache(maxsize=1024)
+def field_name(path: tuple[str | int, ...]) -> str | None:
     """`results[2][1]`, or `usage.total_tokens`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in path)
     return "".join(steps).removeprefix(".") or None

@@ -18,7 +18,7 @@ class Ledger:
     def __init__(self, chunk: Chunk, rules: Rules) -> None:
         self.chunk = chunk
         self.rules = rules
-        self._checker = Checker(rules.schema)
+        self.checker = Checker(rules.schema)
         self.text = with_lf(chunk.data)
         self.finder = Finder(chunk, rules.is_record)
         self.records = 0
@@ -37,7 +37,7 @@ class Ledger:
                 yield record, found.line, row
 
     def enter(self, record: int, found: Found) -> Row | None:
-        row, faults = judge(found, self.rules, self._checker)
+        row, faults = judge(found, self.rules, self.checker)
         line = 0 if self.is_one_line else found.line
         self._sources[record] = line, found.raw
         if faults:
@@ -47,7 +47,8 @@ class Ledger:
         return row
 
     def note(self, record: int, line: int, faults: Iterable[Fault]) -> None:
-        self._issues += [(line, code, field, message, record) for code, field, message in faults]
+        for fault in faults:
+            self._issues.append((line, fault.code, fault.field, fault.message, record))
 
     def issues(self) -> pl.DataFrame:
         return issue_frame(self._issues)

@@ -1,13 +1,13 @@
 """The general path: decodes records in Python, and accepts or rejects each with its reasons."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.chunks import Chunk
-from jsonl_analytics.sources.scanner import MAX_DEPTH, TOO_DEEP, Broken, IsRecord, Scanner
+from jsonl_analytics.sources.scanner import MAX_DEPTH, TOO_DEEP, Broken, IsRecord, Scanner, why_no_object
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.repair import SURROGATE, repaired, with_null_refused
 from jsonl_analytics.validation.rules import Row, Rules
@@ -16,13 +16,11 @@ from jsonl_analytics.validation.schema import Checker
 decode_json = msgspec.json.Decoder().decode
 JSON_FAULTS = (ValueError, RecursionError, msgspec.MsgspecError)
 
-_SHORTEST_ODD_RECORD = 2 * MAX_DEPTH  # Any shorter one is neither too large nor too deep.
-# The strict parser takes a whole number of any length, and the schemas' bounds then refuse it.
 _BEYOND_A_FLOAT = b"0" * 309
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-class Found(NamedTuple):
+class Found(msgspec.Struct, frozen=True):
     """One record of a chunk, good or bad."""
 
     line: int
@@ -62,18 +60,28 @@ class Finder:
 
     def _scan(self, line: int, lines: list[bytes]) -> Iterator[Found]:
         data = b"\n".join(lines)
-        if type(value := _strictly(raw := data.rstrip(b" \t\r\n,"))) is dict and lines[0].strip():
+        raw = data.rstrip(b" \t\r\n,")
+        if len(lines) == 1 and (broken := self._broken_alone(raw)):
+            yield Found(line, raw, broken, False)
+            return
+        if type(value := _strictly(raw)) is dict and lines[0].strip():
             yield Found(line, raw, value, True)
             return
         text = data.decode("utf-8", "surrogateescape")
         scanner, counted = Scanner(text, self._chunk.style, self._is_record), 0
-        for start, end, value, _ in scanner:
-            line += text.count("\n", counted, start)
-            counted, source = start, text[start:end]
+        for span in scanner:
+            line += text.count("\n", counted, span.start)
+            counted, source, value = span.start, text[span.start : span.end], span.value
             if not source.isascii() and (bad := SURROGATE.search(source)):
                 value = _invalid_byte(ord(bad[0]) - 0xDC00, bad.start())
             yield Found(line, source.encode("utf-8", "surrogateescape"), value, False)
         self.open_arrays += scanner.open_arrays
+
+    def _broken_alone(self, line: bytes) -> Broken | None:
+        """The usual damage, which needs no scanner: a line that holds no other record or object."""
+        if self._chunk.style.array or line.rfind(b"{") != 0 or b"\n" in line or not line.isascii():
+            return None
+        return why_no_object(line.decode())
 
 
 def _strictly(raw: bytes) -> Any:
@@ -106,28 +114,34 @@ def is_too_deep(value: Any, raw: bytes) -> bool:
 
 def judge(found: Found, rules: Rules, checker: Checker) -> tuple[Row | None, list[Fault]]:
     """The row as it is to be stored, or None if it is rejected, and everything that is wrong with it."""
-    _, raw, value, is_plain = found
-    if len(raw) > _SHORTEST_ODD_RECORD:
-        if len(raw) > chunks.MAX_RECORD_BYTES:
-            value = _too_large()
-        elif type(value) in (dict, list) and is_too_deep(value, raw):
-            value = TOO_DEEP
+    raw, value = found.raw, found.value
+    repairs: list[Fault] = []
+    if len(raw) > len(_BEYOND_A_FLOAT):  # No shorter record is beyond any limit.
+        value = _within_limits(value, raw, rules, repairs)
     if type(value) is not dict:
         return None, [_why_it_is_no_record(value)]
-    repairs: list[Fault] = []
-    if not is_plain and _strictly(raw) is None:
+    if not found.is_plain and _strictly(raw) is None:
         value = repaired(value, repairs)
-    faults = list(rules.mend(value))
-    if not checker.validator.is_valid(value):
-        if _BEYOND_A_FLOAT in raw.translate(_DIGITS_AS_ZEROS):
-            value = repaired(value, repairs)
-        faults += checker.faults(value)
+    faults = [*rules.mend(value), *checker.faults(value)]
     if repairs:
         faults = with_null_refused(repairs, faults)
     for fault in faults:
         if fault.code in rules.errors:
             return None, faults
     return value, faults
+
+
+def _within_limits(value: Any, raw: bytes, rules: Rules, repairs: list[Fault]) -> Any:
+    if len(raw) > chunks.MAX_RECORD_BYTES:
+        return _too_large()
+    if type(value) in (dict, list) and is_too_deep(value, raw):
+        return TOO_DEEP
+    # The strict parser takes a whole number of any length. A sample of the bytes rules most records out.
+    may_overflow = b"0" * 9 in raw[::32].translate(_DIGITS_AS_ZEROS)
+    if may_overflow and type(value) is dict and _BEYOND_A_FLOAT in raw.translate(_DIGITS_AS_ZEROS):
+        typed = {key: value[key] for key in rules.schema["properties"] if type(value.get(key)) in (int, list)}
+        return value | repaired(typed, repairs)
+    return value
 
 
 def _why_it_is_no_record(value: Any) -> Fault:

@@ -14,6 +14,7 @@ from jsonl_analytics.validation.issues import Fault, field_name, quote
 Schema = dict[str, Any]
 Path = tuple[str | int, ...]
 
+_BOUNDS = {"min": "at least", "max": "at most"}
 _TYPE_WORDS = {
     "null": "null",
     "boolean": "true or false",
@@ -30,7 +31,7 @@ def schema_in(package: str | None) -> Schema:
 
 
 def type_names(schema: Schema) -> list[str]:
-    names = schema.get("type", list(_TYPE_WORDS))
+    names = schema.get("type", _TYPE_WORDS)
     return [names] if isinstance(names, str) else list(names)
 
 
@@ -38,6 +39,8 @@ class _Cause(NamedTuple):
     keyword: str
     schema: Schema
     """The part of the schema that holds the keyword."""
+    types: str
+    """Those that it allows, in words."""
 
 
 class Checker:
@@ -45,6 +48,7 @@ class Checker:
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
+        self._last_was_valid = True
         self._causes: dict[Path, _Cause | None] = {}
 
     @cached_property
@@ -55,37 +59,47 @@ class Checker:
 
     def faults(self, row: dict[str, Any]) -> list[Fault]:
         """In the order of the row's own keys."""
-        by_place: dict[Path, dict[Path, Any]] = {}
-        for error in self.validator.iter_errors(row):
-            by_place.setdefault(tuple(error.instance_path), {})[tuple(error.schema_path)] = error
-        places = list(by_place)
-        if len(places) > 1:
-            places.sort(key=lambda path: list(_positions(row, path)))
+        # Bad rows come in stretches, in which asking for the verdict first only costs time.
+        if self._last_was_valid and self.validator.is_valid(row):
+            return []
+        errors = list(self.validator.iter_errors(row))
+        self._last_was_valid = not errors
         faults: list[Fault] = []
-        for path in places:
-            errors = by_place[path]
-            # Once the type is wrong, the other keywords only repeat it.
-            for rule in [rule for rule in errors if rule[-1:] == ("type",)] or errors:
-                if rule not in self._causes:
-                    self._causes[rule] = self._cause(row, path, rule)
-                explained = _explained(self._causes[rule], _value_at(row, path), field_name(path))
-                faults += explained or [Fault("invalid_value", field_name(path), errors[rule].message[:200])]
+        for error in _distinct_in_order(errors, row) if len(errors) > 1 else errors:
+            path, rule = tuple(error.instance_path), tuple(error.schema_path)
+            if rule not in self._causes:
+                self._causes[rule] = self._cause(row, path, rule)
+            field = field_name(path)
+            explained = _explained(self._causes[rule], _value_at(row, path), field)
+            faults += explained or [Fault("invalid_value", field, error.message[:200])]
         return faults
 
     def _cause(self, row: dict[str, Any], path: Path, rule: Path) -> _Cause | None:
         """This is slow, so it is done once for each rule that is broken."""
-        from jsonschema.validators import validator_for
+        from jsonschema.validators import extend, validator_for
         from referencing import Registry
 
         # An empty registry keeps it from fetching references.
-        explainer = validator_for(self._schema)(self._schema, registry=Registry())
+        without_patterns = extend(validator_for(self._schema), {"pattern": lambda *_: None})  # type: ignore[no-untyped-call]
+        explainer = without_patterns(self._schema, registry=Registry())
         # Its patterns lack `\p{Letter}`. Where it cannot explain, the other library's message stands.
         with suppress(re.error):
             for error in explainer.iter_errors(row):
                 is_the_same = tuple(error.absolute_path) == path and rule[-1:] == (error.validator,)
                 if is_the_same and isinstance(error.schema, dict):
-                    return _Cause(str(error.validator), error.schema)
+                    types = " or ".join(_TYPE_WORDS[name] for name in type_names(error.schema))
+                    return _Cause(str(error.validator), error.schema, types)
         return None
+
+
+def _distinct_in_order(errors: list[Any], row: dict[str, Any]) -> Iterator[Any]:
+    by_place: dict[Path, dict[Path, Any]] = {}
+    for error in errors:
+        by_place.setdefault(tuple(error.instance_path), {})[tuple(error.schema_path)] = error
+    for path in sorted(by_place, key=lambda path: list(_positions(row, path))):
+        by_rule = by_place[path]
+        # Once the type is wrong, the other keywords only repeat it.
+        yield from [by_rule[rule] for rule in by_rule if rule[-1:] == ("type",)] or by_rule.values()
 
 
 def _value_at(value: Any, path: Path) -> Any:
@@ -104,29 +118,33 @@ def _explained(cause: _Cause | None, value: Any, field: str | None) -> list[Faul
     """Empty for a keyword that has no wording of ours."""
     if cause is None:
         return []
-    keyword, schema = cause
+    keyword, schema, types = cause
     rule, subject = schema[keyword], schema.get("title", "the value")
-    bound = "at least" if keyword.startswith("min") else "at most"
-    inside = f"{field}." if field else ""
     match keyword:
+        case "type":
+            return [Fault("wrong_type", field, f"{subject} must be {types}, found {quote(value)}")]
         case "required":
             absent = [key for key in rule if key not in value]
-            return [Fault("missing_field", inside + key, f'the record has no "{key}"') for key in absent]
-        case "dependencies":
             return [
-                Fault("missing_field", inside + needed, f'a record with "{key}" needs "{needed}"')
-                for key in rule
-                if key in value
-                for needed in rule[key]
-                if needed not in value
+                Fault("missing_field", _inside(field, key), f'the record has no "{key}"') for key in absent
             ]
-        case "type":
-            wanted = " or ".join(_TYPE_WORDS[name] for name in type_names(schema))
-            return [Fault("wrong_type", field, f"{subject} must be {wanted}, found {quote(value)}")]
+        case "dependencies":
+            pairs = [
+                (key, other)
+                for key in sorted(rule.keys() & value)
+                for other in rule[key]
+                if other not in value
+            ]
+            return [
+                Fault("missing_field", _inside(field, b), f'a record with "{a}" needs "{b}"')
+                for a, b in pairs
+            ]
         case "minimum" | "maximum":
-            return [Fault("out_of_range", field, f"{subject} must be {bound} {rule}, found {quote(value)}")]
+            message = f"{subject} must be {_BOUNDS[keyword[:3]]} {rule}, found {quote(value)}"
+            return [Fault("out_of_range", field, message)]
         case "minItems" | "maxItems":
-            return [Fault("wrong_length", field, f"{subject} needs {bound} {rule} items, found {len(value)}")]
+            message = f"{subject} needs {_BOUNDS[keyword[:3]]} {rule} items, found {len(value)}"
+            return [Fault("wrong_length", field, message)]
         case "uniqueItems":
             return [Fault("repeated_item", field, f"{subject} holds {quote(_first_repeat(value))} twice")]
         case "enum":
@@ -135,6 +153,10 @@ def _explained(cause: _Cause | None, value: Any, field: str | None) -> list[Faul
             hint = f'did you mean "{close[0]}"?' if close else f"use one of {', '.join(known)}"
             return [Fault(schema.get("x-code", "invalid_value"), field, f"{quote(value)} is unknown; {hint}")]
     return []
+
+
+def _inside(field: str | None, key: str) -> str:
+    return f"{field}.{key}" if field else key
 
 
 def _first_repeat(items: list[Any]) -> Any:

@@ -11,7 +11,6 @@ from jsonl_analytics.formats.mistral.analysis import usage
 from jsonl_analytics.formats.mistral.bodies import calls
 from jsonl_analytics.formats.mistral.bodies.body import read_body
 from jsonl_analytics.formats.mistral.bodies.shapes import string
-from jsonl_analytics.formats.mistral.prices.table import price_table
 from jsonl_analytics.formats.mistral.reconcile import reconcile
 from jsonl_analytics.formats.mistral.tables import BODIES, FILES, MESSAGES, REQUESTS, TERMS, TOOL_CALLS
 from jsonl_analytics.frames import Frames
@@ -94,9 +93,11 @@ class Mistral(Format):
         return load.restore(part)
 
     def with_option(self, tables: Tables, name: str, value: Any) -> Tables:
-        return (
-            tables.with_fact("prices", price_table(value)) if name == "prices" else usage.drop_repeats(tables)
-        )
+        if name == "drop_repeats":
+            return usage.drop_repeats(tables)
+        from jsonl_analytics.formats.mistral.prices.table import price_table  # Slow to import.
+
+        return tables.with_fact("prices", price_table(value))
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]

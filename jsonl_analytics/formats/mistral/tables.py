@@ -17,6 +17,11 @@ from jsonl_analytics.tables.declarations import (
 
 TERMS = glossary_in("jsonl_analytics.formats.mistral")
 
+TOKEN_RATES = ("input", "output", "cached_input")
+RATES = (*TOKEN_RATES, "page")
+"""The prices of a price table."""
+STANDARD_TIERS = ("", "standard", "default")
+
 _SIDE = Column(STRING, "`request` for what was sent, history included; `response` for what came back.")
 
 REQUESTS = Table(

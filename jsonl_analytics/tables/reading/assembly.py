@@ -76,7 +76,9 @@ def _finished(tables: Tables, assets: dict[str, str], faults: dict[str, list[Fil
         last_part_of = {share.file: at for at, part in enumerate(parts) for share in part.shares}
         for log in (log for log in faults if log in last_part_of):
             for file in faults[log]:
-                rows = ISSUES.frame([(file.name, None, None, *fault, None) for fault in file.faults])
+                rows = ISSUES.frame(
+                    [(file.name, None, None, own.code, None, own.message, None) for own in file.faults]
+                )
                 at = last_part_of[log] if file.format else -1
                 parts[at] = with_issues(parts[at], rows.with_columns(run.format.severity()))
         all_parts += parts

@@ -17,9 +17,10 @@ from jsonl_analytics.tables.reading.options import ReadOptions
 from jsonl_analytics.validation.issues import quote
 from jsonl_analytics.validation.repair import repaired
 from jsonl_analytics.validation.rows import Finder, Found
+from jsonl_analytics.validation.rules import Row
 
 _VOTES = 25
-_MAX_UNKNOWN_OBJECTS = 20_000
+_MAX_RECORDS = 20_000
 _MAX_SEARCHED_BYTES = 64 << 20
 
 
@@ -44,35 +45,40 @@ class OtherFormatError(NotALogError):
 class _Poll:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        self._votes: Counter[str] = Counter()
-        self._votes_with_fitting_values: Counter[str] = Counter()
-        self._objects = 0
-        self._has_a_majority = False
+        self._votes: list[str] = []
+        self._votes_with_fitting_values: list[str] = []
+        self._looked_at = 0
+        self.is_closed = False
         self.first: Found | None = None
         """The first object, or failing one, the first text."""
 
-    def add(self, found: Found) -> None:
-        is_object = isinstance(found.value, dict)
-        if self.first is None or (is_object and not self._objects):
-            self.first = found
-        if not is_object:
-            return
-        self._objects += 1
-        if format := self._options.format_of(found.value):
-            self._votes[format.name] += 1
-            is_trusted = format.name in (self._options.only_format, self._options.trusted_format)
-            if is_trusted or format.is_typical(found.value):
-                self._votes_with_fitting_values[format.name] += 1
-                self._has_a_majority |= 2 * self._votes_with_fitting_values[format.name] > _VOTES
+    def count(self, records: Iterator[Found]) -> None:
+        keys, format = None, None
+        for found in records:
+            row = found.value
+            if self.first is None or (isinstance(row, dict) and not self._looked_at):
+                self.first = found
+            # Before the first vote, only objects count towards giving up: a log may start with much chatter.
+            self._looked_at += isinstance(row, dict) or bool(self._votes)
+            if isinstance(row, dict):
+                if row.keys() != keys:
+                    keys, format = row.keys(), self._options.format_of(row)
+                if format:
+                    self._vote(format, row)
+            if self.is_closed or self._looked_at >= _MAX_RECORDS:
+                self.is_closed = True
+                return
 
-    @property
-    def is_closed(self) -> bool:
-        return self._has_a_majority or self._votes.total() >= _VOTES or self._objects >= _MAX_UNKNOWN_OBJECTS
+    def _vote(self, format: Format, row: Row) -> None:
+        self._votes.append(format.name)
+        if format.name in (self._options.only_format, self._options.trusted_format) or format.is_typical(row):
+            self._votes_with_fitting_values.append(format.name)
+        has_a_majority = 2 * self._votes_with_fitting_values.count(format.name) > _VOTES
+        self.is_closed = has_a_majority or len(self._votes) == _VOTES
 
-    @property
     def winner(self) -> Format | None:
-        for name, votes in self._votes.most_common():
-            if 2 * self._votes_with_fitting_values[name] >= votes:
+        for name, votes in Counter(self._votes).most_common():
+            if 2 * self._votes_with_fitting_values.count(name) >= votes:
                 return self._options.formats[name]
         return None
 
@@ -118,16 +124,13 @@ def _detect(
         seen.append(chunk)
         if forced and (chunk.data.strip(b" \t\r\n\xef\xbb\xbf") or chunk.is_oversized):
             return forced, chain(drained(seen), chunks)
-        for found in _records(chunk, options):
-            poll.add(found)
-            if poll.is_closed:
-                break
+        poll.count(_records(chunk, options))
         searched += len(chunk.data)
         if poll.is_closed or searched > _MAX_SEARCHED_BYTES:
             break
-    if poll.winner is None:
+    if (winner := poll.winner()) is None:
         raise _refusal(member.name, head, poll.first, options)
-    return poll.winner, chain(drained(seen), chunks)
+    return winner, chain(drained(seen), chunks)
 
 
 def drained(chunks: list[Chunk]) -> Iterator[Chunk]:

@@ -9,6 +9,7 @@ from jsonl_analytics.sources.lines import has_mostly_short_lines
 from jsonl_analytics.validation.fast import decode
 from jsonl_analytics.validation.fast.decode import Columns
 from jsonl_analytics.validation.fast.layouts import Layout
+from jsonl_analytics.validation.fast.unknown_keys import is_valid_with_unknown_keys, without_unknown_keys
 from jsonl_analytics.validation.ledger import Ledger
 
 MAX_LAYOUTS = 8
@@ -51,7 +52,7 @@ def _columns(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
     if proven and sum(part.scalars.height for part in proven) == lines.height:
         # The usual chunk, in which each line is one record.
         ledger.records = lines.height
-        return _merged(decode.from_rows([], [], ledger.rules), proven, pl.col("line")), lines.height
+        return _merged(decode.of_no_rows(ledger.rules), proven, pl.col("line")), lines.height
     proven_lines = pl.concat([lines["line"].clear(), *(part.scalars["line"] for part in proven)]).sort()
     rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
     numbers = rest["line"].to_list()
@@ -118,22 +119,41 @@ def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> list[Columns]:
     schema = ledger.rules.schema
     longest = min(_LONGEST_PROVEN_LINE, chunks.MAX_RECORD_BYTES)
     open_lines = lines.filter(pl.col("text").str.len_bytes().is_between(3, longest))
+    proven, open_lines = _prove_layouts(
+        open_lines, text if open_lines.height == lines.height else None, ledger
+    )
+    if any(is_valid_with_unknown_keys(line, ledger) for line in _sample(open_lines)):
+        proven += _prove_layouts(without_unknown_keys(open_lines, schema), None, ledger)[0]
+    return proven
+
+
+def _sample(lines: pl.DataFrame) -> pl.Series:
+    return lines["text"].gather_every(lines.height // _SAMPLED_LINES + 1)
+
+
+def _prove_layouts(
+    lines: pl.DataFrame, joined: bytes | None, ledger: Ledger
+) -> tuple[list[Columns], pl.DataFrame]:
+    """Also gives the lines that are left. `joined` is the text of all of them, if it is at hand."""
+    schema = ledger.rules.schema
     proven: list[Columns] = []
     tried: set[Layout | None] = {None}
-    while len(tried) <= MAX_LAYOUTS and open_lines.height > _FEW_LINES * bool(proven):
-        sample = open_lines["text"].gather_every(open_lines.height // _SAMPLED_LINES + 1)
-        layouts = (Layout.of(line, schema) for line in sample)
+    while len(tried) <= MAX_LAYOUTS and lines.height > (_FEW_LINES if proven else 0):
+        layouts = (Layout.of(line, schema) for line in _sample(lines))
         layout = next((layout for layout in layouts if layout not in tried), None)
         if layout is None:
             break
         tried.add(layout)
         try:
-            matches = open_lines["text"].str.contains(layout.pattern(schema, ledger.chunk.style.indent))
+            matches = lines["text"].str.contains(layout.pattern(schema, ledger.chunk.style.indent))
         except NotImplementedError:
             break  # The schema is beyond a pattern, so every line takes the general path.
-        if matches.sum() == lines.height:
-            return [decode.from_lines(lines, layout, ledger.rules, text)]
+        if matches.all():
+            return [
+                *proven,
+                decode.from_lines(lines, layout, ledger.rules, None if proven else joined),
+            ], lines.clear()
         if matches.any():
-            proven.append(decode.from_lines(open_lines.filter(matches), layout, ledger.rules, None))
-            open_lines = open_lines.filter(~matches)
-    return proven
+            proven.append(decode.from_lines(lines.filter(matches), layout, ledger.rules, None))
+            lines = lines.filter(~matches)
+    return proven, lines

@@ -8,6 +8,7 @@ offers the same list again and again, and each distinct one is decoded and check
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain, repeat
 from operator import contains, itemgetter
 from typing import Any
@@ -17,7 +18,6 @@ import polars as pl
 
 from jsonl_analytics.validation.fast import splitting
 from jsonl_analytics.validation.fast.layouts import Layout
-from jsonl_analytics.validation.rows import decode_json
 from jsonl_analytics.validation.rules import Row, Rules, pluck
 from jsonl_analytics.validation.schema import Schema, type_names
 
@@ -51,6 +51,11 @@ def _inner_lists(schema: Schema) -> dict[str, Schema]:
 
 def _optional_keys(schema: Schema) -> list[str]:
     return [key for key in schema["properties"] if key not in schema["required"]]
+
+
+@lru_cache(maxsize=8)
+def of_no_rows(rules: Rules) -> Columns:
+    return from_rows([], [], rules)
 
 
 def from_rows(rows: list[Row], records_and_lines: list[tuple[int, int]], rules: Rules) -> Columns:
@@ -112,11 +117,9 @@ def from_lines(lines: pl.DataFrame, layout: Layout, rules: Rules, joined: bytes 
                 lists[key], entries[key] = splitting.string_lists(lines.select("line"), value, layout)
     types = {key: dtype for key, dtype in _scalar_types(schema).items() if key in layout.keys}
     scalars = splitting.scalars(text, joined, layout, types).with_columns(
-        lines["line"],
+        *lines.drop("text"),
         *(pl.lit(key in layout.keys).alias(f"has_{key}") for key in _optional_keys(schema)),
     )
-    if not set(layout.keys) <= schema["properties"].keys():
-        scalars = scalars.with_columns(pl.Series("extra", [rules.extra(decode_json(line)) for line in text]))
     for key, distinct in entries.items():
         if _inner_lists(schema)[key].get("uniqueItems"):
             has_repeat = distinct.list.n_unique() != distinct.list.len()

@@ -6,7 +6,6 @@ takes the general path, and costs only time.
 """
 
 import re
-import sys
 from dataclasses import dataclass
 
 from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json
@@ -24,12 +23,9 @@ _NESTED_STRING = rf'"(?:[^"\\\]\x00-\x1f]|{_ESCAPE}|\]+(?:[^"\\\],\x00-\x1f]|{_E
 # Fifteen digits are exact in a float, and a two-digit exponent cannot overflow.
 _DIGITS = "(?:0|[1-9][0-9]{0,14})"
 _MAGNITUDE = rf"{_DIGITS}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{{1,2}})?"
-_MOST_KEYS = 64
 _WIDE_SPACING = re.compile(r"[ \t,]{64}")
 _NOTHING = r"[^\s\S]"
-_ANY_SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 _HANDLED_AT_THE_TOP = {"$schema", "title", "type", "properties", "required", "dependencies"}
-_LOWEST, _HIGHEST = -sys.float_info.max, sys.float_info.max
 _HANDLED = {"type", "items", "minimum", "maximum", "minItems", "maxItems", "uniqueItems", "title"}
 
 
@@ -52,22 +48,22 @@ class Layout:
 
     @classmethod
     def of(cls, line: str, schema: Schema) -> "Layout | None":
-        """The layout that this line shows, if it has the keys that the schema asks for."""
+        """The layout that this line shows, if it has the keys that the schema asks for and no others."""
         try:
             row = decode_json(line.rstrip(" \t,"))
         except JSON_FAULTS:
             return None
         if not isinstance(row, dict) or not all(re.fullmatch(r"[\w.-]+", key, re.ASCII) for key in row):
             return None
-        if any(type(row[key]) in (dict, list) for key in row.keys() - schema["properties"].keys()):
+        if not row.keys() <= schema["properties"].keys():
             return None
         dependencies = schema.get("dependencies", {})
         needed = [*schema["required"], *(other for key in row for other in dependencies.get(key, ()))]
         if not set(needed) <= row.keys():
             return None
         bare = re.sub(r'"(?:[^"\\]|\\.)*+"', '""', line)
-        # Beyond these, the searches below take quadratic time and the pattern outgrows its engine.
-        if len(row) > _MOST_KEYS or _WIDE_SPACING.search(bare):
+        # Beyond this, the searches below take quadratic time and the pattern outgrows its engine.
+        if _WIDE_SPACING.search(bare):
             return None
         separator = _first(r'([ \t]*,[ \t]*)""[ \t]*:', bare, ",")
         return cls(
@@ -83,7 +79,7 @@ class Layout:
     def pattern(self, schema: Schema, indent: int) -> str:
         if unknown := schema.keys() - _HANDLED_AT_THE_TOP:
             raise NotImplementedError(f"no pattern for the keywords {unknown}")
-        fields = (self._field(key, schema["properties"].get(key, _ANY_SCALAR)) for key in self.keys)
+        fields = (self._field(key, schema["properties"][key]) for key in self.keys)
         ending = self.ending.replace("}", r"\}")
         return rf"^[ \t]{{0,{indent}}}\{{[ \t]*{self.separator.join(fields)}{ending}$"
 
@@ -98,18 +94,18 @@ class Layout:
         return "(?:" + "|".join(self._of_type(name, schema, nested) for name in type_names(schema)) + ")"
 
     def _of_type(self, name: str, schema: Schema, nested: bool) -> str:
-        match name, schema.get("minimum", _LOWEST), schema.get("maximum", _HIGHEST):
+        match name, schema.get("minimum"), schema.get("maximum"):
             case "null", _, _:
                 return "null"
             case "boolean", _, _:
                 return "true|false"
             case "string", _, _:
                 return _NESTED_STRING if nested else _STRING
-            case "integer", 0, maximum if maximum >= 10**15:
+            case "integer", 0, int(maximum) if maximum >= 10**15:
                 return rf"{_DIGITS}(?:\.0)?"
-            case "number", low, high if low <= _LOWEST and high >= _HIGHEST:
+            case "number", None, None:
                 return f"-?{_MAGNITUDE}"
-            case "number", low, 0 if low <= _LOWEST:
+            case "number", None, 0:
                 return rf"-{_MAGNITUDE}|0(?:\.0)?"
             case "array", _, _:
                 return self._array(schema, nested)

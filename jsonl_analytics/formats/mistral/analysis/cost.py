@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from jsonl_analytics.formats.mistral.prices.headings import RATES
-from jsonl_analytics.formats.mistral.prices.table import STANDARD_TIERS
+from jsonl_analytics.formats.mistral.tables import RATES, STANDARD_TIERS
 from jsonl_analytics.tables.declarations import FLOAT, TIME
 
 _ALWAYS = datetime(1, 1, 2, tzinfo=UTC)

@@ -4,9 +4,7 @@ import re
 from functools import lru_cache
 
 from jsonl_analytics.formats.mistral.prices.phrases import words_of
-
-TOKEN_RATES = ("input", "output", "cached_input")
-RATES = (*TOKEN_RATES, "page")
+from jsonl_analytics.formats.mistral.tables import RATES
 
 _LIMIT = r"\b(max\w*|min|minimum|limits?|context|ctx|window|length|size|quota|cap|tpm|rpm)\b"
 _OTHER_PRICE = (

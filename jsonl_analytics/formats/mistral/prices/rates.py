@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.formats.mistral.prices import prose, units, values
-from jsonl_analytics.formats.mistral.prices.headings import TOKEN_RATES
 from jsonl_analytics.formats.mistral.prices.prose import Mention
 from jsonl_analytics.formats.mistral.prices.sheets import Cell, PriceRow, Sheet
 from jsonl_analytics.formats.mistral.prices.units import USUAL_QUANTITY, Unit
+from jsonl_analytics.formats.mistral.tables import TOKEN_RATES
 
 
 class RateReader:

@@ -13,8 +13,9 @@ import polars as pl
 
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.formats.mistral.prices import prose, values
-from jsonl_analytics.formats.mistral.prices.headings import RATES, are_headings, column_of
+from jsonl_analytics.formats.mistral.prices.headings import are_headings, column_of
 from jsonl_analytics.formats.mistral.prices.prose import Mention
+from jsonl_analytics.formats.mistral.tables import RATES
 from jsonl_analytics.sources.paths import reason
 
 MAX_BYTES = 4 << 20

@@ -10,13 +10,12 @@ import polars as pl
 
 from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.formats.mistral.prices import sheets, values
-from jsonl_analytics.formats.mistral.prices.headings import RATES
 from jsonl_analytics.formats.mistral.prices.rates import RateReader
 from jsonl_analytics.formats.mistral.prices.sheets import PriceRow, Sheet
+from jsonl_analytics.formats.mistral.tables import RATES, STANDARD_TIERS
 from jsonl_analytics.tables.declarations import FLOAT, STRING, TIME
 
 SCHEMA = pl.Schema({"model": STRING, "tier": STRING, "start": TIME} | dict.fromkeys(RATES, FLOAT))
-STANDARD_TIERS = ("", "standard", "default")
 
 
 def table_of(sheet: Sheet) -> pl.DataFrame:

@@ -1,6 +1,11 @@
-"""The tools that check nothing: peers.py duckdb|polars KIND FILE"""
+"""DuckDB, checking nothing: peer.py KIND FILE [TARGET.parquet]
+
+It prints the headline metrics, or copies the records to one nested Parquet file.
+"""
 
 import sys
+
+import duckdb
 
 _TOKEN = {"user": "VARCHAR", "message": "BIGINT", "token": "BIGINT", "target": "VARCHAR"}
 _SIZES = 'count(*), sum(length(target)), count(DISTINCT "user"), count(DISTINCT ("user", message))'
@@ -25,23 +30,15 @@ _HEADLINES = {
 }
 
 
-def duckdb_query(kind: str, path: str) -> None:
-    """Headline metrics only: no fingerprint, interval, fit or streamed usage."""
-    import duckdb
-
+def main(kind: str, path: str, target: str | None = None) -> None:
     columns, headline = _HEADLINES[kind]
     source = f"read_ndjson(?, columns = {columns})"
-    print(duckdb.execute(f"SELECT {headline} FROM {source} GROUP BY ALL", [path]).fetchone())
-
-
-def polars_read(kind: str, path: str) -> None:
-    """Only reads."""
-    import polars as pl
-
-    types = {"VARCHAR[][]": pl.List(pl.List(pl.String)), "BIGINT": pl.Int64, "DOUBLE": pl.Float64}
-    schema = {name: types.get(sql, pl.String) for name, sql in _HEADLINES[kind][0].items()}
-    print(pl.read_ndjson(path, schema=schema).height)
+    if target is None:
+        print(duckdb.execute(f"SELECT {headline} FROM {source} GROUP BY ALL", [path]).fetchone())
+    else:
+        quoted = target.replace("'", "''")
+        duckdb.execute(f"COPY (FROM {source}) TO '{quoted}' (FORMAT parquet)", [path])
 
 
 if __name__ == "__main__":
-    {"duckdb": duckdb_query, "polars": polars_read}[sys.argv[1]](*sys.argv[2:])
+    main(*sys.argv[1:])
