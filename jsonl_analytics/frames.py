@@ -15,11 +15,14 @@ def detached(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.col(pl.String) + "")
 
 
-def parents_of(children: pl.DataFrame, parents: pl.DataFrame) -> pl.DataFrame:
-    """Each child's parent, or nulls. Record numbers in a part are dense, so indexing beats a join."""
-    records = pl.concat([parents["record"], children["record"]])
+def by_record(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    """For each row, the one of `others` with its `record`, or nulls.
+
+    Record numbers in a part are dense, so indexing beats a join.
+    """
+    records = pl.concat([others["record"], rows["record"]])
     first, last = (records.min(), records.max()) if len(records) else (0, 0)
     assert isinstance(first, int) and isinstance(last, int)
-    rows = pl.repeat(None, last - first + 1, dtype=pl.UInt32, eager=True)
-    rows.scatter(parents["record"] - first, pl.int_range(parents.height, dtype=pl.UInt32, eager=True))
-    return parents.drop("record").select(pl.all().gather(rows.gather(children["record"] - first)))
+    places = pl.repeat(None, last - first + 1, dtype=pl.UInt32, eager=True)
+    places.scatter(others["record"] - first, pl.int_range(others.height, dtype=pl.UInt32, eager=True))
+    return others.drop("record").select(pl.all().gather(places.gather(rows["record"] - first)))

@@ -48,6 +48,7 @@ def test_recorded_traffic():
 def test_soft_faults_are_warnings_and_nulls(tmp_path):
     rows = [
         chat(0, date="03/04/2026", model=None),
+        chat(0, date=10**400),
         chat(1, usage={"prompt_tokens": "12", "completion_tokens": 3.0, "total_tokens": -1}),
         chat(2) | {"response": stream({"content": "a"})[:-30]},
         {"model": "m", "request_date": 1772366400, "request": None},
@@ -56,13 +57,14 @@ def test_soft_faults_are_warnings_and_nulls(tmp_path):
     codes = [
         "missing_model",
         "unreadable_date",
+        "unreadable_date",
         "unusable_count",
         "unusable_count",
         "broken_stream",
         "no_body",
     ]
     assert logs.issues["code"].to_list() == codes
-    assert logs["requests"].select("prompt_tokens", "completion_tokens").collect().row(1) == (None, 3)
+    assert logs["requests"].select("prompt_tokens", "completion_tokens").collect().row(2) == (None, 3)
 
 
 def test_base64_stays_out_of_text_and_unknown_shapes_are_kept(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from itertools import chain
 
 from jsonl_analytics.sources.chunks import record_line
 from jsonl_analytics.sources.scanner import Style
@@ -21,7 +22,8 @@ def numbered_lines(text: bytes, style: Style) -> Iterator[tuple[int, bytes]]:
     if has_mostly_short_lines(text):
         return _grouped_lines(text, style)
     # On long lines this is several times faster than `split`.
-    return enumerate(line.removesuffix(b"\n") for line in io.BytesIO(text))
+    lines = (line.removesuffix(b"\n") for line in io.BytesIO(text))
+    return enumerate(chain(lines, [b""]) if text.endswith(b"\n") or not text else lines)
 
 
 def _grouped_lines(text: bytes, style: Style) -> Iterator[tuple[int, bytes]]:

@@ -30,8 +30,10 @@ class Ledger:
 
     def rows(self) -> Iterator[tuple[int, int, Row]]:
         """Record number, line and value of each accepted record, all by the general path."""
-        self.line_ends += self.text.count(b"\n")
-        for record, found in enumerate(self.finder.find(numbered_lines(self.text, self.chunk.style))):
+        lines = list(numbered_lines(self.text, self.chunk.style))
+        last_number, last = lines[-1]
+        self.line_ends += last_number + last.count(b"\n")
+        for record, found in enumerate(self.finder.find(lines)):
             self.records += 1
             if (row := self.enter(record, found)) is not None:
                 yield record, found.line, row

@@ -137,7 +137,7 @@ def _within_limits(value: Any, raw: bytes, rules: Rules, repairs: list[Fault]) -
     if type(value) in (dict, list) and is_too_deep(value, raw):
         return TOO_DEEP
     # The strict parser takes a whole number of any length. A sample of the bytes rules most records out.
-    may_overflow = b"0" * 9 in raw[::32].translate(_DIGITS_AS_ZEROS)
+    may_overflow = rules.stores_floats and b"0" * 9 in raw[::32].translate(_DIGITS_AS_ZEROS)
     if may_overflow and type(value) is dict and _BEYOND_A_FLOAT in raw.translate(_DIGITS_AS_ZEROS):
         typed = {key: value[key] for key in rules.schema["properties"] if type(value.get(key)) in (int, list)}
         return value | repaired(typed, repairs)

@@ -3,12 +3,12 @@
 import polars as pl
 
 from jsonl_analytics.formats.lmchallenge.tables import RIVALS
-from jsonl_analytics.frames import parents_of
+from jsonl_analytics.frames import by_record
 
 
 def candidates_of(results: pl.DataFrame, tokens: pl.DataFrame) -> pl.DataFrame:
     names = {"item_0": "candidate", "item_1": "error_score", "item_2": "lm_score", "item_3": "combined_score"}
-    targets = parents_of(results, tokens.select("record", "target"))["target"]
+    targets = by_record(results, tokens.select("record", "target"))["target"]
     matches = (results["item_0"] == targets).arg_true()
     first = matches.filter(results["record"].gather(matches).is_first_distinct())
     is_target = pl.repeat(False, results.height, eager=True).scatter(first, True)
@@ -21,7 +21,7 @@ def beside_target(candidates: pl.DataFrame) -> pl.DataFrame:
     targets = scores.filter(candidates["is_target"]).rename(
         {"error_score": "target_error", "lm_score": "target_lm", "combined_score": "target_combined"}
     )
-    beside = scores.hstack(parents_of(scores, targets))
+    beside = scores.hstack(by_record(scores, targets))
     return beside.filter(~candidates["is_target"] & pl.col("target_error").is_not_null())
 
 

@@ -3,20 +3,16 @@
 import polars as pl
 
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
-from jsonl_analytics.frames import parents_of
+from jsonl_analytics.frames import by_record
 
 
-def with_completions(tokens: pl.LazyFrame, hits: pl.LazyFrame, carried: pl.Expr) -> pl.LazyFrame:
-    """`hits` has `record`, `prefix_length` and `target` of each list that offers the rest of the target."""
-    saved = (pl.col("target").str.len_chars().cast(pl.Int64) - pl.col("prefix_length")).clip(0)
-    earliest = hits.select("record", saved=saved).group_by("record").max()
-    return (
-        tokens.join(earliest, on="record", how="left", maintain_order="left")
-        .with_columns(
-            completed=pl.when(carried).then(pl.col("saved").is_not_null()),
-            characters_completed=pl.when(carried).then(pl.col("saved").fill_null(0)),
-        )
-        .drop("saved")
+def with_completions(tokens: pl.DataFrame, hits: pl.DataFrame, carried: pl.Expr) -> pl.DataFrame:
+    """`hits` has `record` and `prefix_length` of each list that offers the rest of the target."""
+    earliest = by_record(tokens, hits.group_by("record").agg(pl.min("prefix_length")))["prefix_length"]
+    saved = (pl.col("target_length").cast(pl.Int64) - earliest).clip(0).fill_null(0)
+    return tokens.with_columns(
+        completed=pl.when(carried).then(earliest.is_not_null()),
+        characters_completed=pl.when(carried).then(saved),
     )
 
 
@@ -27,7 +23,7 @@ def suggestions(lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
 
 
 def with_completion_results(tokens: pl.DataFrame, lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
-    lists = lists.hstack(parents_of(lists, tokens.select("record", "target")))
+    lists = lists.hstack(by_record(lists, tokens.select("record", "target")))
     predictions = lists.filter(pl.col("prefix_length") == 0)
     used = predictions.select(pl.col("entry").unique())
     ranks = predictions.join(
@@ -39,5 +35,4 @@ def with_completion_results(tokens: pl.DataFrame, lists: pl.DataFrame, entries: 
         entries.list.get(at, null_on_oob=True).gather(lists["entry"]) for at in range(COMPLETION_CHOICES)
     )
     hits = lists.filter(pl.any_horizontal(choice == rest for choice in choices))
-    ranked = tokens.lazy().join(ranks.lazy(), on="record", how="left", maintain_order="left")
-    return with_completions(ranked, hits.lazy(), pl.col("has_completions")).collect(engine="in-memory")
+    return with_completions(tokens.hstack(by_record(tokens, ranks)), hits, pl.col("has_completions"))

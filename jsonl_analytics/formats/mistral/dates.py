@@ -27,7 +27,7 @@ def to_utc(value: str | float) -> datetime | None:
 def _from_epoch(number: float) -> datetime | None:
     """Seconds down to nanoseconds: at most one unit gives a date from 2001 to 2128."""
     for per_second in (1, 10**3, 10**6, 10**9):
-        if 1e9 <= number / per_second < 5e9:
+        if 10**9 * per_second <= number < 5 * 10**9 * per_second:
             seconds, rest = divmod(number, per_second)
             return _EPOCH + timedelta(seconds=seconds, microseconds=rest * 10**6 / per_second)
     return None

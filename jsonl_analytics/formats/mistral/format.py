@@ -62,6 +62,7 @@ class Mistral(Format):
     export_tables = {"daily_usage": Table("One row for each day, model and endpoint.", _DAILY_USAGE)}
     options = {"drop_repeats": "dropping repeats", "prices": "a price table"}
     has_assets = holds_gil = True
+    stores_floats = False
 
     def is_record(self, row: Row) -> bool:
         if "request_date" in row:

@@ -28,7 +28,7 @@ Rows = list[tuple[object, ...]]
 
 _BATCH_ROWS = 96  # Few enough to stay in the processor's cache.
 _BILLING_COLUMNS = ("service_tier", "uses_extras")
-_DATA_URI = r"(data:[\w/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
+_DATA_URI = r"(data:[A-Za-z0-9_/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 
 
@@ -67,6 +67,8 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
 
 
 def _without_base64(frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    if frame.is_empty():
+        return frame
     return frame.with_columns(pl.col(columns).str.replace_all(_DATA_URI, "${1}…"))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from jsonl_analytics.formats.mistral.tables import FILES
+from jsonl_analytics.formats.mistral.tables import FILES, REQUESTS
 from jsonl_analytics.sources.paths import ids_in_name
 from jsonl_analytics.tables.declarations import PROVENANCE
 from jsonl_analytics.tables.findings import Findings, finding, later_repeats
@@ -16,10 +16,13 @@ def _repeats(run: Tables) -> pl.DataFrame:
     # Sixty-four bits of the digest find the suspects, in far less memory than whole rows take.
     short = pl.col("content_hash").hash()
     digests = run.gather(lambda part: part["requests"].select(short)).to_series().sort()
-    suspects = digests.filter(digests == digests.shift()).unique().implode()
-    rows = run.gather(
-        lambda p: p["requests"].filter(short.is_in(suspects)).select(*PROVENANCE, "content_hash")
-    )
+    suspects = digests.filter(digests == digests.shift()).unique()
+    rows = REQUESTS.frame([])
+    if len(suspects):
+        is_suspect = short.is_in(suspects.implode())
+        rows = run.gather(
+            lambda part: part["requests"].filter(is_suspect).select(*PROVENANCE, "content_hash")
+        )
     return later_repeats(rows, "content_hash")
 
 

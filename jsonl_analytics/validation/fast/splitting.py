@@ -92,7 +92,9 @@ def cut_out(lines: pl.Series, key: str, layout: Layout) -> tuple[pl.Series, pl.S
     else:
         end = lines.str.len_chars() - len(layout.ending)
     value = lines.str.slice(start + brackets, end - start - 2 * brackets)
-    return lines.str.head(start) + "0" + lines.str.slice(end), value
+    return pl.select(
+        pl.concat_str(lines.str.head(start), pl.lit("0"), lines.str.slice(end))
+    ).to_series(), value
 
 
 def positions(lines: pl.DataFrame, lengths: pl.Series) -> pl.DataFrame:

@@ -97,7 +97,7 @@ def _recompleted(choices: int, part: Part) -> pl.LazyFrame:
         .join(tokens.select("record", "target"), on="record")
     )
     hits = offered.filter(pl.col("completion") == pl.col("target").str.slice(pl.col("prefix_length")))
-    return with_completions(tokens, hits, pl.col("completed").is_not_null())
+    return with_completions(eager(tokens), eager(hits), pl.col("completed").is_not_null()).lazy()
 
 
 def with_completion_choices(tables: Tables, choices: int) -> Tables:
