@@ -177,6 +177,8 @@ def test_overwrite_replaces_only_our_own_export(tmp_path, monkeypatch, can_swap)
     assert list(tmp_path.iterdir()) == [target]
     with pytest.raises(ja.OutputError, match="input"):
         ja.read(target).write_parquet(target, overwrite=True)
+    with pytest.raises(ja.OutputError, match="input"):
+        ja.read(target).write_rejects(target / "manifest.json")
     with pytest.raises(ja.OutputError, match="not an export"):
         gold.write_parquet(tmp_path, overwrite=True)
     (target / "notes.txt").write_text("mine")

@@ -20,6 +20,7 @@ def test_several_formats_at_once(tmp_path):
 def test_a_table_that_was_not_built_is_refused_and_never_empty(tmp_path):
     run = ja.read(log("3gram.wc"), tables=())
     assert ja.report(run).to_dict() == ja.report(ja.read(log("3gram.wc"))).to_dict()
+    assert run.tables == ["tokens", "issues"]
     for use in (
         lambda: run["completions"],
         lambda: run.write_parquet(tmp_path / "out"),
@@ -45,3 +46,4 @@ def test_a_table_that_was_not_built_is_refused_and_never_empty(tmp_path):
 def test_options_are_checked_without_data(option):
     with pytest.raises(ja.Error):
         ja.check_options(**option)
+    assert ja.check_options(select="$alpha", fail_if_worse="mrr") is None

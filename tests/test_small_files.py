@@ -37,6 +37,7 @@ def test_together_as_apart(tmp_path_factory, format, files):
         (folder / f"{number}.jsonl").write_bytes(
             (ending.join(lines) + (ending if ends_well else "")).encode()
         )
+    (folder / "lost.jsonl").write_text("<html>")
     together = ja.read(folder, merge=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("jsonl_analytics.tables.reading.small_files.can_share", lambda *_: False)

@@ -23,7 +23,7 @@ def source_of(data: Data, format: str) -> Source:
     declared, given = FORMATS[format].tables[main], data.collect_schema()
     absent = {name: column for name, column in declared.columns.items() if name not in given}
     # Analyses can do without text that they only pass on, but never without a column that they count.
-    needed = [name for name, c in absent.items() if name == "target" or not (c.is_text or c.is_recent)]
+    needed = [name for name, c in absent.items() if c.is_counted or not (c.is_text or c.is_recent)]
     if needed:
         raise UsageError(
             f"the frame lacks {', '.join(needed)}; filter the {main} table, but keep its columns"

@@ -3,18 +3,22 @@
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
 
 import polars as pl
 
-from jsonl_analytics.api import exporting
 from jsonl_analytics.api.provenance import PathLike, PriceTable, Provenance, joint
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.exports import write
+from jsonl_analytics.exports.rejects import write_rejects
+from jsonl_analytics.formats.registry import all_options
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.model import Passages, ReportTable
-from jsonl_analytics.tables.quality import losses, quality
+from jsonl_analytics.stats.gates import strings_of
+from jsonl_analytics.tables.declarations import INT, STRING
+from jsonl_analytics.tables.quality import losses, quality, require_records
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted, visible
 
@@ -48,7 +52,9 @@ class Dataset:
     @property
     def tables(self) -> list[str]:
         """The names that `dataset[name]` takes."""
-        return list(self._as_read.format.public_tables)
+        return [
+            name for name in self._as_read.format.public_tables if name not in self._as_read.parts[0].unwanted
+        ]
 
     @property
     def records(self) -> int:
@@ -81,7 +87,7 @@ class Dataset:
         return self._as_read.scan("issues").collect()
 
     def __getitem__(self, table: str) -> pl.LazyFrame:
-        if table not in self.tables:
+        if table not in self._as_read.format.public_tables:
             raise UnknownTableError(
                 f"no table {table!r}; this {self.format} dataset has {', '.join(self.tables)}"
             )
@@ -99,7 +105,7 @@ class Dataset:
 
     def select(self, *patterns: str) -> "Dataset":
         """The same LM Challenge rows, with those unselected that do not match every `lmc grep` pattern."""
-        return with_options([self], select=patterns)[0]
+        return with_options([self], select=strings_of("select", patterns) or None)[0]
 
     def write_parquet(
         self, folder: PathLike, *, overwrite: bool = False, text: bool = True, prices: PriceTable = None
@@ -119,7 +125,7 @@ class Dataset:
 
     def write_rejects(self, file: PathLike) -> None:
         """Write the rejected lines, byte for byte."""
-        exporting.write_rejects([self._as_read], self._provenance.paths, file)
+        write_rejects([self._as_read], self._provenance.paths, Path(file))
 
     def close(self) -> None:
         """Remove any temporary files now. Selections made from this dataset share them.
@@ -160,7 +166,7 @@ class Dataset:
 
 def datasets_given(function: str, datasets: Sequence[Dataset]) -> list[Dataset]:
     if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
-        raise UsageError(f"{function}() takes one or more datasets from read()")
+        raise UsageError(f"{function}() takes one or more datasets from read(); for a list, write *datasets")
     return list(datasets)
 
 
@@ -170,7 +176,7 @@ def with_options(datasets: list[Dataset], **options: Any) -> list[Dataset]:
         if value is None:
             continue
         if not any(name in dataset._as_read.format.options for dataset in datasets):
-            called = next(format.options[name] for format in FORMATS.values() if name in format.options)
+            called = all_options()[name].called
             raise UsageError(f"{called} does not apply to the {datasets[0].format} format")
         datasets = [_with_option(dataset, name, value) for dataset in datasets]
     return datasets
@@ -180,7 +186,7 @@ def _with_option(dataset: Dataset, name: str, value: Any) -> Dataset:
     format = dataset._as_read.format
     if name not in format.options:
         return dataset
-    tables = format.with_option(dataset._as_read, name, value)
+    tables = format.options[name].apply(dataset._as_read, value)
     return Dataset(tables, dataset._provenance.with_setting(name, value), dataset._unloaded)
 
 
@@ -193,12 +199,18 @@ def export(
     prices: PriceTable = None,
 ) -> pl.DataFrame:
     """As `Dataset.write_parquet`, for one dataset of each format. `to` is `parquet` or `csv`."""
-    own = with_options(datasets_given("export", datasets), prices=prices)
+    priced = with_options(datasets_given("export", datasets), prices=prices)
     if to not in ("parquet", "csv"):
         raise UsageError(f"to= takes parquet or csv, not {to!r}")
-    if len({dataset.format for dataset in own}) < len(own):
+    if len({dataset.format for dataset in priced}) < len(priced):
         raise UsageError("export() takes one dataset of each format; give all their paths to one read()")
-    provenance = joint([dataset._provenance for dataset in own], text)
-    return exporting.write_export(
-        [dataset._prepared for dataset in own], provenance, folder, to, overwrite, text
+    provenance, all_tables = (
+        joint([dataset._provenance for dataset in priced], text),
+        [d._prepared for d in priced],
     )
+    require_records(*all_tables)
+    plan = write.Export(Path(folder), to, overwrite, text, provenance.settings, provenance.skipped)
+    rows = [
+        (name, table.rows) for name, table in write.write(all_tables, plan, provenance.paths).tables.items()
+    ]
+    return pl.DataFrame(rows, schema={"table": STRING, "rows": INT}, orient="row")

@@ -20,10 +20,10 @@ def check_options(
     overwrite: bool = False,
     max_rejected: int | str | None = None,
     allow: str | Sequence[str] = (),
-    select: Sequence[str] = (),
+    select: str | Sequence[str] = (),
     fail_if_worse: str | Sequence[str] = (),
 ) -> None:
-    """Raise now what these options would raise after a long read.
+    """Refuse misspelt options and a folder that may not be replaced, before a long read.
 
     `output` is the file for `Report.save`, and `folder` the one for `export`.
     """
@@ -32,6 +32,7 @@ def check_options(
     if folder is not None:
         check_target(Path(folder), overwrite)
     ValidationRules(False, max_rejected, allowed_codes(allow, FORMATS.values()))
+    given = {"select": select, "fail_if_worse": fail_if_worse}
     for format in FORMATS.values():
-        format.check_option("select", select)
-        format.check_option("fail_if_worse", fail_if_worse)
+        for name, check in format.option_checks.items():
+            check(given[name])

@@ -8,12 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from jsonl_analytics.exports import manifest
+from jsonl_analytics.formats.registry import all_options
 from jsonl_analytics.sources.paths import Input
 
 PathLike = str | os.PathLike[str]
 PriceTable = PathLike | pl.DataFrame | None
-
-_STORED_SETTINGS = ("merge", "select", "drop_repeats")
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,9 @@ class Provenance:
     def shareable(self) -> "Provenance":
         """Why a file was skipped can quote it, and a pattern can spell out a word or a user."""
         settings = self.settings | {"text": "left out"}
-        if "select" in settings:
-            settings["select"] = "(left out)"
+        for name, option in all_options().items():
+            if option.is_text and name in settings:
+                settings[name] = "(left out)"
         return Provenance(self.paths, dict.fromkeys(self.skipped, "skipped"), settings)
 
 
@@ -44,14 +44,18 @@ def of_inputs(used: Sequence[Input], skipped: dict[str, str]) -> Provenance:
     for export in exports.values():
         skipped = export.skipped_files | skipped
     settings = {}
-    for setting in _STORED_SETTINGS:
+    for setting in ["merge", *(name for name, option in all_options().items() if option.changes_rows)]:
         by_export = {name: own.settings[setting] for name, own in exports.items() if setting in own.settings}
         values = set(by_export.values())
         if len(by_export) == len(used) and len(values) == 1:
             settings[setting] = values.pop()
         elif values:
             settings[setting] = ", ".join(f"{value} (in {name})" for name, value in by_export.items())
-    return Provenance([own.path for own in used if own.path], skipped, settings)
+    paths = [source.path for source in used if source.path]
+    for source in used:
+        if source.path and source.name in exports:
+            paths += (source.path / file for file in exports[source.name].paths())
+    return Provenance(paths, skipped, settings)
 
 
 def joint(owns: Sequence[Provenance], has_text: bool = True) -> Provenance:

@@ -46,7 +46,8 @@ def read(
     `merge` pools LM Challenge files into one run. `select` takes `lmc grep` patterns.
     `drop_repeats` leaves out Mistral requests that repeat an earlier one.
     `executor` is a Dask client, a Dask scheduler's address or a `concurrent.futures.Executor`.
-    `tables` names the optional tables to build, and is all of them by default. A report needs none.
+    `tables` names the [optional tables](columns.md) to build: by default all, as an export needs them.
+    A report needs none.
     """
     datasets = read_all(
         *paths,
@@ -81,10 +82,18 @@ def read_all(
     `expect` names a format whose keys alone make a file one of its own, while other formats are read too.
     `processes` lets a large input be decoded in spawned processes, which import your main module again.
     `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
+    It starts again from 0 in the rare case that the input has to be read twice.
     """
-    patterns = [select] if isinstance(select, str) else list(select)
+    patterns = strings_of("select", select)
     check_options(select=patterns)
-    options = ReadOptions(FORMATS, _wanted(tables), chunks.CHUNK_BYTES, _known(format), _known(expect), merge)
+    options = ReadOptions(
+        FORMATS,
+        _wanted(tables),
+        chunks.CHUNK_BYTES,
+        only_format=_known(format),
+        expected_format=_known(expect),
+        merge=merge,
+    )
     flat = [path for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
     inputs = expand(flat, manifest.is_export)
     with ExitStack() as while_reading, ExitStack() as on_failure:
@@ -162,7 +171,8 @@ def _read_files(
     for are_exports, same in groupby(inputs, lambda source: source.is_folder):
         sources = list(same)
         if not are_exports:
-            files += (logs := read_logs(sources, options))
+            logs = read_logs(sources, options)
+            files += logs
             origins = {file.origin for file in logs if file.format}
             used += [source for source in sources if source.name in origins]
             continue

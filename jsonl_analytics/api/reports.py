@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from jsonl_analytics.api import exporting
 from jsonl_analytics.api.dataset import Dataset, datasets_given, with_options
 from jsonl_analytics.api.options import check_options
 from jsonl_analytics.api.provenance import PathLike, PriceTable, joint
 from jsonl_analytics.exports import staging
+from jsonl_analytics.exports.rejects import write_rejects
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.reporting import as_json, markdown
 from jsonl_analytics.reporting.model import Document, MarkedText, Section
@@ -138,10 +138,10 @@ def report(
     `by` adds a table grouped by those keys. `prices` is a Mistral price table. `text=False` leaves
     users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
     """
-    own = with_options(
+    changed = with_options(
         datasets_given("report", datasets), prices=prices, completion_choices=completion_choices
     )
-    all_tables = [dataset._prepared for dataset in own]
+    all_tables = [dataset._prepared for dataset in changed]
     require_records(*all_tables)
     sections: list[Section] = []
     refusals: list[UnknownKeyError] = []
@@ -157,7 +157,7 @@ def report(
     names = [run.name for tables in all_tables for run in tables.runs()]
     title = f"Report on {' and '.join(names)}" if len(names) <= 2 else f"Report on {len(names)} logs"
     settings = {} if by is None else {"by": ", ".join(map(str, listed(by)))}
-    return Report(Document(title, "datasets", sections, settings=settings), own, text)
+    return Report(Document(title, "datasets", sections, settings=settings), changed, text)
 
 
 def validate(
@@ -175,9 +175,7 @@ def validate(
     all_tables = [dataset._as_read for dataset in datasets_given("validate", datasets)]
     rules = ValidationRules(strict, max_rejected, allowed_codes(allow, FORMATS.values()))
     if rejects is not None:
-        exporting.write_rejects(
-            all_tables, joint([dataset._provenance for dataset in datasets]).paths, rejects
-        )
+        write_rejects(all_tables, joint([dataset._provenance for dataset in datasets]).paths, Path(rejects))
     runs = [run for tables in all_tables for run in tables.runs()]
     issues = pl.concat(first_issues(tables, _MOST_LISTED_ISSUES) for tables in all_tables)
     section = Section("Validation", quality=[quality(run) for run in runs])

@@ -12,8 +12,6 @@ from jsonl_analytics.cli import options
 from jsonl_analytics.cli.streams import emit, tell
 from jsonl_analytics.cli.work import Work, print_counts
 
-_USUAL_CHOICES = 2
-
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -68,8 +66,8 @@ def report(
     ] = None,
     select: options.Select = None,
     completion_choices: Annotated[
-        int, Option(metavar="N", min=1, help="How many completions a user is taken to see.")
-    ] = _USUAL_CHOICES,
+        int | None, Option(metavar="N", min=1, help="How many completions a user is taken to see, if not 2.")
+    ] = None,
     merge: options.Merge = False,
     prices: options.Prices = None,
     drop_repeats: options.DropRepeats = False,
@@ -87,8 +85,9 @@ def report(
     """
     ja.check_options(output=output)
     keys = [key.strip() for key in ",".join(by).split(",")] if by else None
-    choices = None if completion_choices == _USUAL_CHOICES else completion_choices
-    tables = ["completions"] if choices else []
+    if completion_choices == 2:
+        completion_choices = None  # The default, which any format takes.
+    tables = ["completions"] if completion_choices else []
     with Work(
         format=format,
         merge=merge,
@@ -101,7 +100,9 @@ def report(
         if json or output:
             work.note(datasets)
         work.deliver(
-            ja.report(*datasets, by=keys, prices=prices, text=not no_text, completion_choices=choices),
+            ja.report(
+                *datasets, by=keys, prices=prices, text=not no_text, completion_choices=completion_choices
+            ),
             output,
             json,
         )
@@ -291,6 +292,6 @@ def score(
     with Work(executor=cluster, tables=()) as work:
         labels, answers = (
             work.read_one([gold], "lean"),
-            work.read_one(verdicts, "lean-verdicts", is_trusted=True),
+            work.read_one(verdicts, "lean-verdicts", is_expected=True),
         )
         work.deliver(ja.lean.score_report(labels, answers, text=not no_text), output, json)

@@ -43,9 +43,9 @@ class Work(ExitStack):
             self._notes.append(f"skipped {len(skipped) - _MOST_SKIPPED:,} more files; --json lists them all")
         return datasets
 
-    def read_one(self, paths: Sequence[str], format: str, is_trusted: bool = False) -> "ja.Dataset":
+    def read_one(self, paths: Sequence[str], format: str, is_expected: bool = False) -> "ja.Dataset":
         """The dataset of this format, where a folder may hold others beside it."""
-        datasets = self.read(paths, expect=format if is_trusted else None)
+        datasets = self.read(paths, expect=format if is_expected else None)
         dataset = next((dataset for dataset in datasets if dataset.format == format), datasets[0])
         self.note([dataset])
         return dataset

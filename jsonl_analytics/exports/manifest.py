@@ -83,6 +83,10 @@ class Manifest(Struct):
     skipped_files: dict[str, str]
     tables: dict[str, TableEntry]
 
+    def paths(self) -> set[str]:
+        """Of every file in the export."""
+        return {NAME, *(file.path for table in self.tables.values() for file in table.files)}
+
     def encoded(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
 

@@ -32,11 +32,11 @@ class _Rows:
 
 
 def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -> list[File]:
-    record = manifest.load(folder, name)
-    stored = _checked_files(record, folder, name)
+    listing = manifest.load(folder, name)
+    stored = _checked_files(listing, folder, name)
     files: list[File] = []
     tasks, owners = [], []
-    for at, entry in enumerate(record.inputs):
+    for at, entry in enumerate(listing.inputs):
         if entry.format not in options.formats:
             raise InputError(
                 f"{name}: this release does not know the format {entry.format}; upgrade jsonl-analytics"
@@ -56,7 +56,7 @@ def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -
         for group in entry.groups:
             parts = []
             for own in group.parts:
-                shares = _shares(own, record.inputs, at)
+                shares = _shares(own, listing.inputs, at)
                 parts.append(
                     Part(format, None, own.rows, shares, Counter(), record_shift=-first_record, export=name)
                 )
@@ -69,22 +69,23 @@ def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -
 
 
 def _shares(part: PartEntry, entries: list[InputEntry], at: int) -> tuple[Share, ...]:
-    if part.records <= entries[at].records:
+    is_of_one_file = part.records <= entries[at].records
+    if is_of_one_file:
         return (Share(part.records, part.rejected, entries[at].file, entries[at].origin),)
     sharing = [entries[at], *takewhile(lambda entry: not entry.groups, entries[at + 1 :])]
     return tuple(Share(entry.records, entry.rejected, entry.file, entry.origin) for entry in sharing)
 
 
-def _checked_files(record: Manifest, folder: Path, name: str) -> dict[str, StoredFile]:
-    if record.storage != "parquet":
+def _checked_files(listing: Manifest, folder: Path, name: str) -> dict[str, StoredFile]:
+    if listing.storage != "parquet":
         raise InputError(
             f"{name}: a CSV export is for spreadsheets and cannot be read back; use a Parquet export"
         )
-    if not record.has_text:
+    if not listing.has_text:
         raise InputError(
             f"{name}: this export was made with --no-text and cannot be read back; use a full export"
         )
-    stored = {file.path: file for table in record.tables.values() for file in table.files}
+    stored = {file.path: file for table in listing.tables.values() for file in table.files}
     for file in stored.values():
         path = PurePosixPath(file.path)
         if path.is_absolute() or ".." in path.parts or not (folder / path).is_file():

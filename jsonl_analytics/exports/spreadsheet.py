@@ -33,7 +33,8 @@ class CsvTable:
         self._start_file()
 
     def _start_file(self) -> None:
-        self._path = f"{self._table}/{self._table}{f'-{len(self._rows) + 1}' if self._rows else ''}.csv"
+        number = f"-{len(self._rows) + 1}" if self._rows else ""
+        self._path = f"{self._table}/{self._table}{number}.csv"
         self._rows[self._path] = 0
         (self._folder / self._path).write_bytes(codecs.BOM_UTF8 + ",".join(self._schema).encode() + b"\r\n")
 

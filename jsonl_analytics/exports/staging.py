@@ -15,12 +15,16 @@ from typing import IO
 from jsonl_analytics.errors import OutputError
 from jsonl_analytics.sources.paths import real_path, reason
 
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
 
 def _refuse_inputs(target: Path, inputs: Collection[Path]) -> None:
     if real_path(target).is_symlink():
         raise OutputError(f"{target}: the symbolic link leads back to itself")
+    if not target.exists():
+        return
     for source in inputs:
-        same = target.exists() and source.exists() and target.samefile(source)
+        same = source.exists() and target.samefile(source)
         if same or real_path(source).is_relative_to(real_path(target)):
             raise OutputError(
                 f"{target}: writing here would replace the input {source}; choose another target"
@@ -99,13 +103,18 @@ def new_folder(target: Path, inputs: Collection[Path]) -> Iterator[Path]:
             try:
                 staging.rename(real)
             finally:
-                earlier.rename(staging if real.exists() else real)
+                if real.exists():
+                    earlier.rename(staging)  # To be removed.
+                else:
+                    earlier.rename(real)  # The swap failed, so it goes back.
 
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders in one step, where the system can."""
     system = ctypes.CDLL(None) if sys.platform != "win32" else None
-    paths, here, swap = (os.fsencode(first), os.fsencode(second)), -100, 2
+    one, other = os.fsencode(first), os.fsencode(second)
     if system and hasattr(system, "renameat2"):
-        return bool(system.renameat2(here, paths[0], here, paths[1], swap) == 0)
-    return bool(system and hasattr(system, "renamex_np") and system.renamex_np(*paths, swap) == 0)
+        return bool(system.renameat2(_AT_FDCWD, one, _AT_FDCWD, other, _RENAME_EXCHANGE) == 0)
+    return bool(
+        system and hasattr(system, "renamex_np") and system.renamex_np(one, other, _RENAME_EXCHANGE) == 0
+    )

@@ -44,10 +44,9 @@ def check_target(target: Path, overwrite: bool) -> None:
     if not overwrite:
         raise OutputError(f"{target}: already exists; pass --overwrite (overwrite=True) to replace it")
     try:
-        tables = manifest.load(target, str(target)).tables
+        ours = manifest.load(target, str(target)).paths()
     except InputError as error:
         raise OutputError(f"{error}; it is not replaced") from None
-    ours = {manifest.NAME, *(file.path for table in tables.values() for file in table.files)}
     present = (path for path in target.rglob("*") if path.is_symlink() or not path.is_dir())
     for path in (path.relative_to(target) for path in present):
         if path.as_posix() not in ours and path.name not in (".DS_Store", "Thumbs.db"):
@@ -64,7 +63,7 @@ def write(all_tables: Sequence[Tables], export: Export, inputs: Collection[Path]
         for name in declared:
             (folder / name).mkdir()
         files, entries = write_tables(folder, sides, declared)
-        record = Manifest(
+        written = Manifest(
             format=manifest.MARK,
             format_version=manifest.FORMAT_VERSION,
             tool_version=__version__,
@@ -76,10 +75,10 @@ def write(all_tables: Sequence[Tables], export: Export, inputs: Collection[Path]
             tables={name: TableEntry.of(table, files[name]) for name, table in declared.items()},
         )
         with (folder / manifest.NAME).open("wb") as file:
-            file.write(record.encoded())
+            file.write(written.encoded())
             staging.flush(file)
         check_target(export.target, export.overwrite)  # A long export gives others time to write there.
-    return record
+    return written
 
 
 def _inputs(tables: Tables, groups: Mapping[int, Group]) -> list[InputEntry]:
@@ -89,16 +88,14 @@ def _inputs(tables: Tables, groups: Mapping[int, Group]) -> list[InputEntry]:
         record = part.first_record
         for share in part.shares:
             if not entries or (entries[-1].file, entries[-1].name) != (share.file, share.short_name):
-                entries.append(
-                    InputEntry(
-                        share.file, share.origin, share.short_name, tables.format.name, record, 0, 0, []
-                    )
-                )
+                names = share.file, share.origin, share.short_name, tables.format.name
+                entries.append(InputEntry(*names, first_record=record, records=0, rejected=0, groups=[]))
             entries[-1].records += share.records
             entries[-1].rejected += share.rejected
             record += share.records
         if at in groups:
-            entries[-len(part.shares)].groups.append(groups[at])
+            first_file = entries[-len(part.shares)]
+            first_file.groups.append(groups[at])
     return entries
 
 
@@ -110,7 +107,7 @@ def _write_parquet(
     files: Files = defaultdict(list)
     entries: list[InputEntry] = []
     for tables, shaper in sides:
-        batches = tables.groups(key=lambda part: (part.shares[0].file, part.run_name))
+        batches = tables.groups(key=lambda part: (part.shares[0].file, part.short_name))
         tasks = (
             task_on(parts, partial(_write_group, folder, f"{tables.format.name}-{at:05d}", shaper))
             for at, parts in enumerate(batches)

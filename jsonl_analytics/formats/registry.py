@@ -4,7 +4,7 @@ from jsonl_analytics.formats.lean.format import Lean
 from jsonl_analytics.formats.lean_verdicts.format import LeanVerdicts
 from jsonl_analytics.formats.lmchallenge.format import LmChallenge
 from jsonl_analytics.formats.mistral.format import Mistral
-from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.format import Format, Option
 
 FORMATS: dict[str, Format] = {
     format.name: format
@@ -15,3 +15,7 @@ FORMATS: dict[str, Format] = {
         Mistral(),
     )
 }
+
+
+def all_options() -> dict[str, Option]:
+    return {name: option for format in FORMATS.values() for name, option in format.options.items()}

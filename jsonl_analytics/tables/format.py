@@ -1,7 +1,7 @@
 """A format: everything that is particular to one kind of file, in one object that can be pickled."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
@@ -20,6 +20,17 @@ if TYPE_CHECKING:
 By = str | pl.Expr | Sequence[str | pl.Expr] | None
 
 
+class Option(NamedTuple):
+    """Something that a user can ask of the formats that have it."""
+
+    called: str
+    apply: Callable[["Tables", Any], "Tables"]
+    changes_rows: bool = True
+    """Then it is built into an export."""
+    is_text: bool = False
+    """Its value can spell out users' text."""
+
+
 class Format(Rules):
     """A subclass must give `name`, `title`, `schema`, `tables` and `report`."""
 
@@ -29,8 +40,9 @@ class Format(Rules):
     """The first has a row for each accepted record. A name that starts with `_` is for our own use."""
     export_tables: Mapping[str, Table] = {}
     """Those that `export_rows` and `export_summaries` add to an export."""
-    options: Mapping[str, str] = {}
-    """Those that `with_option` takes, each with what a message calls it."""
+    options: Mapping[str, Option] = {}
+    option_checks: Mapping[str, Callable[[Any], object]] = {}
+    """By option, what refuses a value that is wrong whatever the data."""
     name_column: str | None = None
     """The column that takes the file's name where the record gives no value."""
     has_separate_runs = False
@@ -44,26 +56,23 @@ class Format(Rules):
         return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
-        """A chunk's tables, and those optional ones that are wanted. `issues` adds to the ledger's."""
+        """A chunk's tables, and those optional ones that are wanted. `issues` adds to the ledger's.
+
+        This default serves records of scalars.
+        """
         return {self.main: columns(ledger).scalars}
 
     def asset_ids(self, frames: Frames) -> pl.DataFrame:
         """For a format that has assets: each `file_id` that a chunk refers to, with its `record`."""
         raise NotImplementedError
 
-    def reconcile(self, run: "Tables", assets: Mapping[str, str]) -> Findings:
+    def reconcile(self, tables: "Tables", assets: Mapping[str, str]) -> Findings:
         """Apply the rules that span rows. `assets` gives each one's full name by its path in the input."""
         return Findings()
 
     def restore(self, part: "Part") -> Frames:
         """Work out, from the tables of an export, those that it does not hold."""
         return {}
-
-    def check_option(self, name: str, value: Any) -> None:
-        """Refuse a value that is wrong whatever the data."""
-
-    def with_option(self, tables: "Tables", name: str, value: Any) -> "Tables":
-        raise NotImplementedError
 
     def prepare(self, tables: "Tables") -> "Tables":
         """Fill the columns that depend on a whole run. Analyses get the result."""

@@ -1,4 +1,4 @@
-"""The unit of work: one chunk in, one part out. Nothing is decoded again later."""
+"""The unit of work: one chunk in, one part out."""
 
 import base64
 from collections import Counter

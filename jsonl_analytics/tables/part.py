@@ -59,7 +59,7 @@ class Part:
         return sum(share.rejected for share in self.shares)
 
     @property
-    def run_name(self) -> str:
+    def short_name(self) -> str:
         return self.shares[0].short_name
 
     def with_view(self, table: str, query: Query) -> "Part":
@@ -95,8 +95,8 @@ class Part:
 
     def _name_column(self, name: str, stored: pl.Schema) -> pl.Expr:
         if self.format.has_separate_runs:
-            return pl.lit(self.run_name)
-        of_file = pl.lit(self.run_name)
+            return pl.lit(self.short_name)
+        of_file = pl.lit(self.short_name)
         if len(self.shares) > 1:
             of_file = pl.col("file").replace({share.file: share.short_name for share in self.shares})
         return pl.col(name).fill_null(of_file) if name in stored else of_file

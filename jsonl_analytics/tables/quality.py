@@ -46,9 +46,10 @@ def quality(tables: Tables, has_text: bool = True) -> Quality:
 def require_records(*all_tables: Tables) -> None:
     for run in (run for tables in all_tables for run in tables.runs()):
         if not run.counts.accepted:
-            first = issue_lines(first_issues(run, 1))
-            cause = f"; the first fault is at {first[0][0]}: {first[0][3]}" if first else ""
-            raise InputError(f"{run.name}: no record was accepted ({run.counts.rejected:,} rejected){cause}")
+            message = f"{run.name}: no record was accepted ({run.counts.rejected:,} rejected)"
+            for place, _, _, cause in issue_lines(first_issues(run, 1)):
+                message += f"; the first fault is at {place}: {cause}"
+            raise InputError(message)
 
 
 def losses(run: Tables) -> Iterator[str]:

@@ -58,12 +58,12 @@ class Tables:
         return any(table in part.heights for part in self.parts)
 
     def runs(self) -> list["Tables"]:
-        """Those of each run, or just these if the format is pooled."""
+        """A run is the records that are measured together: one file's, or all of a pooled format."""
         if not self.format.has_separate_runs:
             return [self]
         by_run: dict[str, list[Part]] = {}
         for part in self.parts:
-            by_run.setdefault(part.run_name, []).append(part)
+            by_run.setdefault(part.short_name, []).append(part)
         return [replace(self, name=name, parts=parts) for name, parts in by_run.items()]
 
     def with_view(self, table: str, query: Query) -> "Tables":
@@ -72,7 +72,7 @@ class Tables:
     def with_fact(self, name: str, value: Any) -> "Tables":
         return replace(self, facts={**self.facts, name: value})
 
-    def groups(self, key: Callable[[Part], object] = lambda part: part.run_name) -> Iterator[list[Part]]:
+    def groups(self, key: Callable[[Part], object] = lambda part: part.short_name) -> Iterator[list[Part]]:
         """Neighbouring parts with the same key, each group enough work for a task."""
         for _, same in groupby(self.parts, key):
             parts = list(same)

@@ -1,6 +1,5 @@
 """Mends what Python's JSON allows and a table cannot hold: lone surrogates, NaN and infinities."""
 
-import math
 import re
 import sys
 from typing import Any
@@ -9,6 +8,7 @@ from jsonl_analytics.validation.issues import Fault, field_name
 from jsonl_analytics.validation.schema import Path
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
+_READ_AS_NULL = " was read as null"
 
 
 def repaired(value: Any, faults: list[Fault], path: Path = ()) -> Any:
@@ -25,8 +25,12 @@ def repaired(value: Any, faults: list[Fault], path: Path = ()) -> Any:
     if kind is list:
         return [repaired(item, faults, (*path, at)) for at, item in enumerate(value)]
     if kind in (int, float) and not abs(value) <= sys.float_info.max:
-        name = "NaN" if kind is float and math.isnan(value) else "-Infinity" if value < 0 else "Infinity"
-        faults.append(Fault("non_finite_as_null", field_name(path), f"{name} was read as null"))
+        name = "NaN"
+        if value > 0:
+            name = "Infinity"
+        elif value < 0:
+            name = "-Infinity"
+        faults.append(Fault("non_finite_as_null", field_name(path), name + _READ_AS_NULL))
         return None
     return value
 
@@ -35,12 +39,11 @@ def with_null_refused(repairs: list[Fault], faults: list[Fault]) -> list[Fault]:
     """Where the schema refuses the null that a NaN became, tell of the NaN and not of the null."""
     nulled = {fault.field: fault for fault in repairs if fault.code == "non_finite_as_null"}
     refused = {fault.field for fault in faults if fault.code == "wrong_type" and fault.field in nulled}
-    return [
-        *(fault for fault in repairs if fault.field not in refused),
-        *(
-            Fault("not_finite", fault.field, f"{nulled[fault.field].message.split()[0]} is not allowed here")
-            if fault.field in refused
-            else fault
-            for fault in faults
-        ),
-    ]
+    found = [fault for fault in repairs if fault.field not in refused]
+    for fault in faults:
+        if fault.field in refused:
+            name = nulled[fault.field].message.removesuffix(_READ_AS_NULL)
+            found.append(Fault("not_finite", fault.field, f"{name} is not allowed here"))
+        else:
+            found.append(fault)
+    return found

@@ -62,8 +62,8 @@ class Lean(Format):
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, wanted)
 
-    def reconcile(self, run: Tables, assets: Mapping[str, str]) -> Findings:
-        return load.repeats(run)
+    def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
+        return load.repeats(tables)
 
     def restore(self, part: Part) -> Frames:
         return {"_source": load.source_of_stored(part)}

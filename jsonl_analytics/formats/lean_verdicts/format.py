@@ -47,8 +47,8 @@ class LeanVerdicts(Format):
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger)
 
-    def reconcile(self, run: Tables, assets: Mapping[str, str]) -> Findings:
-        return load.repeated_answers(run)
+    def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
+        return load.repeated_answers(tables)
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]

@@ -1,7 +1,6 @@
 """The format `lmchallenge`."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import polars as pl
 
@@ -21,7 +20,7 @@ from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.tables.declarations import Table, columns_of
 from jsonl_analytics.tables.findings import Findings
-from jsonl_analytics.tables.format import By, Format
+from jsonl_analytics.tables.format import By, Format, Option
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import WARNINGS
@@ -55,31 +54,24 @@ class LmChallenge(Format):
         ),
         "user_metrics": Table("One row a user of a run.", TOKENS.some("run", "user_id") | _METRICS),
     }
-    options = {"select": "selection", "completion_choices": "the number of completion choices"}
+    options = {
+        "select": Option("selection", selection.select, is_text=True),
+        "completion_choices": Option(
+            "the number of completion choices", selection.with_completion_choices, changes_rows=False
+        ),
+    }
+    option_checks = {"select": selection.check_patterns, "fail_if_worse": gate.tolerances_of}
     name_column = "run"
     has_separate_runs = True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, wanted)
 
-    def reconcile(self, run: Tables, assets: Mapping[str, str]) -> Findings:
-        return order_across_chunks(run)
+    def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
+        return order_across_chunks(tables)
 
     def restore(self, part: Part) -> Frames:
         return load.restore(part)
-
-    def check_option(self, name: str, value: Any) -> None:
-        if name == "select":
-            selection.check_patterns(value)
-        elif name == "fail_if_worse":
-            gate.ComparisonRules(value, set())
-
-    def with_option(self, tables: Tables, name: str, value: Any) -> Tables:
-        return (
-            selection.select(tables, value)
-            if name == "select"
-            else selection.with_completion_choices(tables, value)
-        )
 
     def prepare(self, tables: Tables) -> Tables:
         return reranking.fitted(tables)

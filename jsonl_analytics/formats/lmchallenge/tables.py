@@ -26,7 +26,7 @@ TOKENS = Table(
         "message": Column(INT, "Number of the message within its user."),
         "token": Column(INT, "Number of the token within its message."),
         "character": Column(INT, "Offset of the token within its message."),
-        "target": text("The token that was really typed."),
+        "target": Column(STRING, "The token that was really typed.", is_text=True, is_counted=True),
         "target_length": Column(INT, "Length of `target`, in code points."),
         "selected": Column(BOOL, "`select` in the log; true if absent."),
         "has_logp": Column(BOOL, "The row has `logp`, even a null one."),

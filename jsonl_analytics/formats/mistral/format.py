@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
 
 import polars as pl
 
@@ -17,7 +16,7 @@ from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.tables.declarations import Table, columns_of
 from jsonl_analytics.tables.findings import Findings
-from jsonl_analytics.tables.format import By, Format
+from jsonl_analytics.tables.format import By, Format, Option
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
@@ -44,6 +43,12 @@ _DAILY_USAGE = (
 _MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
 
 
+def _with_prices(tables: Tables, prices: object) -> Tables:
+    from jsonl_analytics.formats.mistral.prices.table import price_table  # Slow to import.
+
+    return tables.with_fact("prices", price_table(prices))
+
+
 class Mistral(Format):
     name, title = "mistral", "Mistral Data Capture"
     schema = schema_in(__package__)
@@ -60,7 +65,10 @@ class Mistral(Format):
         "bodies": BODIES,
     }
     export_tables = {"daily_usage": Table("One row for each day, model and endpoint.", _DAILY_USAGE)}
-    options = {"drop_repeats": "dropping repeats", "prices": "a price table"}
+    options = {
+        "drop_repeats": Option("dropping repeats", lambda tables, _: usage.drop_repeats(tables)),
+        "prices": Option("a price table", _with_prices, changes_rows=False),
+    }
     has_assets = holds_gil = True
     stores_floats = False
 
@@ -87,18 +95,11 @@ class Mistral(Format):
     def asset_ids(self, frames: Frames) -> pl.DataFrame:
         return frames["files"].select("record", "file_id")
 
-    def reconcile(self, run: Tables, assets: Mapping[str, str]) -> Findings:
-        return reconcile(run, assets)
+    def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
+        return reconcile(tables, assets)
 
     def restore(self, part: Part) -> Frames:
         return load.restore(part)
-
-    def with_option(self, tables: Tables, name: str, value: Any) -> Tables:
-        if name == "drop_repeats":
-            return usage.drop_repeats(tables)
-        from jsonl_analytics.formats.mistral.prices.table import price_table  # Slow to import.
-
-        return tables.with_fact("prices", price_table(value))
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]

@@ -12,29 +12,29 @@ from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
 
-def _repeats(run: Tables) -> pl.DataFrame:
+def _repeats(tables: Tables) -> pl.DataFrame:
     # Sixty-four bits of the digest find the suspects, in far less memory than whole rows take.
     short = pl.col("content_hash").hash()
-    digests = run.gather(lambda part: part["requests"].select(short)).to_series().sort()
+    digests = tables.gather(lambda part: part["requests"].select(short)).to_series().sort()
     suspects = digests.filter(digests == digests.shift()).unique()
     rows = REQUESTS.frame([])
     if len(suspects):
         is_suspect = short.is_in(suspects.implode())
-        rows = run.gather(
+        rows = tables.gather(
             lambda part: part["requests"].filter(is_suspect).select(*PROVENANCE, "content_hash")
         )
     return later_repeats(rows, "content_hash")
 
 
-def reconcile(run: Tables, assets: Mapping[str, str]) -> Findings:
-    repeats = _repeats(run)
+def reconcile(tables: Tables, assets: Mapping[str, str]) -> Findings:
+    repeats = _repeats(tables)
     message = pl.format("the call at {} has the same date, request and response", "earlier_place")
 
     def unresolved(part: Part) -> pl.LazyFrame:
         files = part["files"].filter(pl.col("status").is_null()).drop("url")
         return files.join(part["requests"].select("record", "line"), on="record", maintain_order="left")
 
-    mapped = run.gather(unresolved)
+    mapped = tables.gather(unresolved)
     by_id = {file_id: name for within, name in assets.items() for file_id in ids_in_name(within)}
     mapped = mapped.with_columns(
         asset=pl.Series([by_id.get(file_id) for file_id in mapped["file_id"]], dtype=pl.String)

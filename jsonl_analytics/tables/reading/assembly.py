@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+import polars as pl
+
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.tables.declarations import ISSUES
 from jsonl_analytics.tables.reading.assets import find_assets, looks_like_a_log
 from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.reading.numbering import numbered
-from jsonl_analytics.tables.reading.reconciling import reconciled, with_issues
+from jsonl_analytics.tables.reading.reconciling import reconciled, with_file_issues
 from jsonl_analytics.tables.reading.twins import possible_twins, skip_twins
 from jsonl_analytics.tables.running.runners import Runner
 from jsonl_analytics.tables.tables import Tables
@@ -75,11 +77,15 @@ def _finished(tables: Tables, assets: dict[str, str], faults: dict[str, list[Fil
         parts = reconciled(run, assets)
         last_part_of = {share.file: at for at, part in enumerate(parts) for share in part.shares}
         for log in (log for log in faults if log in last_part_of):
-            for file in faults[log]:
-                rows = ISSUES.frame(
-                    [(file.name, None, None, own.code, None, own.message, None) for own in file.faults]
-                )
-                at = last_part_of[log] if file.format else -1
-                parts[at] = with_issues(parts[at], rows.with_columns(run.format.severity()))
+            found = [
+                {"file": file.name, "code": fault.code, "message": fault.message}
+                for file in faults[log]
+                for fault in file.faults
+            ]
+            rows, at = (
+                pl.DataFrame(found, ISSUES.schema).with_columns(run.format.severity()),
+                last_part_of[log],
+            )
+            parts[at] = with_file_issues(parts[at], log, rows)
         all_parts += parts
     return replace(tables, parts=sorted(all_parts, key=lambda part: part.first_record))

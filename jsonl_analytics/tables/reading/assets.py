@@ -11,7 +11,7 @@ _ASSET_FOLDERS = {"assets", "attachments", "file", "files", "uploads"}
 def find_assets(files: list[File]) -> list[File]:
     if not any(file.format and file.format.has_assets for file in files):
         return []
-    shares = [share for file in files for part in file.parts for share in part.shares if share.asset_ids]
+    shares = [share for file in files for share in file.shares if share.asset_ids]
     ids = {file_id for share in shares for file_id in share.asset_ids - ids_in_name(share.file)}
     inside = [file for file in files if file.within]
     named = {file.name for file in inside if ids and not ids.isdisjoint(ids_in_name(file.within or ""))}
@@ -20,8 +20,8 @@ def find_assets(files: list[File]) -> list[File]:
     # log that maps files. `DIRECTORY/ID.png` and `DIRECTORY/ID/photo.png` both occur.
     above_logs = {folder for s in shares if s.file not in named for folder in PurePosixPath(s.file).parents}
     folders = {PurePosixPath(name).parent for name in named}
-    of_files = folders - above_logs
-    of_folders = {folder.parent for folder in folders if folder.name in ids} - above_logs
+    with_a_file_an_id = folders - above_logs
+    with_a_folder_an_id = {folder.parent for folder in folders if folder.name in ids} - above_logs
 
     def is_asset(file: File) -> bool:
         if not looks_like_a_log(file) and not _ASSET_FOLDERS.isdisjoint(
@@ -31,7 +31,7 @@ def find_assets(files: list[File]) -> list[File]:
         if not named:
             return False
         folder = PurePosixPath(file.name).parent
-        return file.name in named or folder in of_files or folder.parent in of_folders
+        return file.name in named or folder in with_a_file_an_id or folder.parent in with_a_folder_an_id
 
     return list(filter(is_asset, inside))
 

@@ -59,7 +59,8 @@ class _Poll:
             if self.first is None or (isinstance(row, dict) and not self._looked_at):
                 self.first = found
             # Before the first vote, only objects count towards giving up: a log may start with much chatter.
-            self._looked_at += isinstance(row, dict) or bool(self._votes)
+            if isinstance(row, dict) or self._votes:
+                self._looked_at += 1
             if isinstance(row, dict):
                 if row.keys() != keys:
                     keys, format = row.keys(), self._options.format_of(row)
@@ -71,7 +72,9 @@ class _Poll:
 
     def _vote(self, format: Format, row: Row) -> None:
         self._votes.append(format.name)
-        if format.name in (self._options.only_format, self._options.trusted_format) or format.is_typical(row):
+        if format.name in (self._options.only_format, self._options.expected_format) or format.is_typical(
+            row
+        ):
             self._votes_with_fitting_values.append(format.name)
         has_a_majority = 2 * self._votes_with_fitting_values.count(format.name) > _VOTES
         self.is_closed = has_a_majority or len(self._votes) == _VOTES

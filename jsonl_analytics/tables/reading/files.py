@@ -7,7 +7,7 @@ from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.members import ArchiveCutError, CutShortError, NestedArchiveError
 from jsonl_analytics.sources.paths import is_named_as_archive, is_named_as_json, is_named_as_log
 from jsonl_analytics.tables.format import Format
-from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.part import Part, Share
 from jsonl_analytics.tables.reading.detection import NoJsonError, NotALogError, OtherFormatError
 from jsonl_analytics.validation.issues import Fault
 
@@ -30,6 +30,10 @@ class File:
     """Why it cannot be read. That stops everything, unless it turns out to be an asset."""
     label: PurePath | None = None
     """What to name its run for, if not for the file."""
+
+    @property
+    def shares(self) -> list[Share]:
+        return [share for part in self.parts for share in part.shares]
 
     def give_up(self, error: InputError) -> None:
         self.format, cause = None, str(error).removeprefix(f"{self.name}: ")

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import islice
 from pathlib import PurePath
 
 from jsonl_analytics.tables.reading.files import File
@@ -15,18 +14,14 @@ MERGED = "merged"
 def numbered(files: list[File], runner: Runner, merge: bool) -> Tables:
     format = files[0].parts[0].format
     is_one_run = merge and format.has_separate_runs
-    names = iter([MERGED] * len(files) if is_one_run else _short_names(files))
+    names = [MERGED] * len(files) if is_one_run else _short_names(files)
     parts, record = [], 1
-    for file in (file for file in files if file.parts):
-        # The files that follow it without a part of their own lie in its only one.
-        own_names = list(islice(names, len(file.parts[0].shares)))
+    for at, file in enumerate(files):
         for part in file.parts:
-            shares = tuple(
-                s._replace(short_name=name) for s, name in zip(part.shares, own_names, strict=True)
-            )
-            parts.append(
-                replace(part, shares=shares, first_record=record, record_shift=part.record_shift + record)
-            )
+            # A part's second share is that of the next file, and so on.
+            shares = tuple(share._replace(short_name=names[at + n]) for n, share in enumerate(part.shares))
+            shift = part.record_shift + record
+            parts.append(replace(part, shares=shares, first_record=record, record_shift=shift))
             record += part.records
     origins = list(dict.fromkeys(file.origin for file in files))
     name = PurePath(origins[0]).name

@@ -13,7 +13,7 @@ class ReadOptions:
     wanted_tables: Collection[str]
     chunk_bytes: int
     only_format: str | None = None
-    trusted_format: str | None = None
+    expected_format: str | None = None
     """A file with this format's keys has it, even if its values are not typical."""
     merge: bool = False
     shares_chunks: bool = True

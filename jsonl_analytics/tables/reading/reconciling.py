@@ -7,14 +7,15 @@ from functools import partial
 
 import polars as pl
 
+from jsonl_analytics.frames import eager
 from jsonl_analytics.tables.declarations import ISSUES
 from jsonl_analytics.tables.ingest import count_codes
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
 
-def reconciled(run: Tables, assets: Mapping[str, str]) -> list[Part]:
-    findings, parts = run.format.reconcile(run, assets), list(run.parts)
+def reconciled(tables: Tables, assets: Mapping[str, str]) -> list[Part]:
+    findings, parts = tables.format.reconcile(tables, assets), list(tables.parts)
     for table, rows in findings.updates.items():
         for at, own in _by_part(rows, parts).items():
             parts[at] = parts[at].with_view(table, partial(_updated, table, own))
@@ -24,8 +25,8 @@ def reconciled(run: Tables, assets: Mapping[str, str]) -> list[Part]:
     if findings.issues:
         issues = _not_yet_listed(pl.concat(findings.issues, how="vertical_relaxed"), parts)
         for at, own in _by_part(issues, parts).items():
-            own = own.with_columns(run.format.severity(), file=_files_of(own["record"], parts[at]))
-            parts[at] = with_issues(parts[at], own.select(*ISSUES.columns))
+            own = own.with_columns(tables.format.severity(), file=_files_of(own["record"], parts[at]))
+            parts[at] = _with_issues(parts[at], own.select(*ISSUES.columns))
     return parts
 
 
@@ -53,11 +54,25 @@ def _not_yet_listed(issues: pl.DataFrame, parts: list[Part]) -> pl.DataFrame:
     return issues.filter(~is_listed.fill_null(False))
 
 
-def with_issues(part: Part, issues: pl.DataFrame) -> Part:
+def with_file_issues(part: Part, log: str, issues: pl.DataFrame) -> Part:
+    """They have no record, and stand after the issues of this log."""
+    last_share = max(at for at, share in enumerate(part.shares) if share.file == log)
+    next_record = part.first_record + sum(share.records for share in part.shares[: last_share + 1])
+    part = replace(part, issue_counts=part.issue_counts + count_codes(issues))
+    return part.with_view("issues", partial(_inserted, issues, next_record))
+
+
+def _inserted(issues: pl.DataFrame, next_record: int, part: Part) -> pl.LazyFrame:
+    comes_later = (pl.col("record") >= next_record).fill_null(False).cum_max()
+    listed = eager(part["issues"])
+    return pl.concat([listed.filter(~comes_later), issues, listed.filter(comes_later)]).lazy()
+
+
+def _with_issues(part: Part, issues: pl.DataFrame) -> Part:
     """An error rejects its record, which takes a format with a `_source` table."""
     part = replace(part, issue_counts=part.issue_counts + count_codes(issues))
     part = part.with_view("issues", partial(_extended, "issues", issues))
-    rejected = issues.filter(pl.col("record").is_not_null(), severity="error").unique("record")
+    rejected = issues.filter(severity="error").unique("record")
     if not rejected.height:
         return part
     is_rejected = pl.col("record").is_in(rejected["record"].implode())

@@ -24,10 +24,10 @@ def read_remotely(
     """Large plain files go out in ranges. A worker reads any others whole, some neighbours at a time."""
     batches = list(_batches(inputs, options))
     whole = runner.keep(
-        Task(partial(_read_batch, some, options)) for is_plain, some in batches if not is_plain
+        Task(partial(_read_batch, some, options)) for in_ranges, some in batches if not in_ranges
     )
-    for is_plain, some in batches:
-        if is_plain:
+    for in_ranges, some in batches:
+        if in_ranges:
             yield from Reader(options, runner, advance).read(some)
             continue
         files, handles = next(whole)
@@ -38,18 +38,18 @@ def read_remotely(
 
 
 def _batches(inputs: Sequence[Input], options: ReadOptions) -> Iterator[tuple[bool, list[Input]]]:
-    for is_plain, same in groupby(inputs, lambda source: ranges.plan(source, options) is not None):
+    for in_ranges, same in groupby(inputs, lambda source: ranges.plan(source, options) is not None):
         batch, size = [], 0
         for source in same:
             if source.size is None and not source.within:
                 raise UsageError(f"{source.name}: workers cannot read a pipe; give a file on shared storage")
             batch.append(source)
             size += source.size or 0
-            if not is_plain and size > options.chunk_bytes:
-                yield is_plain, batch
+            if not in_ranges and size > options.chunk_bytes:
+                yield in_ranges, batch
                 batch, size = [], 0
         if batch:
-            yield is_plain, batch
+            yield in_ranges, batch
 
 
 def _read_batch(inputs: list[Input], options: ReadOptions, _: object) -> tuple[list[File], list[Any]]:

@@ -20,7 +20,7 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 # Each worker holds a decoded chunk, so their number bounds memory.
 WORKERS = min(_CORES, 6)
 # A thread often waits for the GIL or for Polars' own pool, and a spare one fills those gaps.
-THREADS = WORKERS + (WORKERS > 1)
+THREADS = WORKERS + 1 if WORKERS > 1 else 1
 
 
 class Task(NamedTuple, Generic[T]):
@@ -70,7 +70,7 @@ class LocalRunner:
         self._threads = threads
 
     def results(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
-        return self._in_threads(partial(task.function, list(task.handles)) for task in tasks)
+        return self._in_threads(partial(_call, task) for task in tasks)
 
     def keep(self, tasks: Iterable[Keeping[T]]) -> Iterator[tuple[T, list[Any]]]:
         def kept(task: Keeping[T], executor: Executor | None) -> tuple[T, list[Any]]:

@@ -27,26 +27,29 @@ def columns(ledger: Ledger) -> Columns:
         accepted = list(ledger.rows())
         places = [(record, line) for record, line, _ in accepted]
         return decode.from_rows([row for _, _, row in accepted], places, ledger.rules)
-    elements = (
-        chunks.array_elements(line := ledger.text.removesuffix(b"\n")) if _is_one_line(ledger.text) else None
-    )
-    if elements is None:
-        found, line_count = _columns(ledger.text, ledger)
-        ledger.line_ends += line_count - (bool(ledger.text) and not ledger.text.endswith(b"\n"))
-        return found
-    # The elements of a one-line array take the same path as lines, and then get their one line back.
+    text = ledger.text
+    is_one_line = text.find(b"\n") in (-1, len(text) - 1)
+    if is_one_line and (elements := chunks.array_elements(text.removesuffix(b"\n"))):
+        return _of_one_line_array(b"\n".join(elements), ledger)
+    decoded, line_count = _of_lines(text, ledger)
+    ledger.line_ends += line_count if text.endswith(b"\n") or not text else line_count - 1
+    return decoded
+
+
+def _of_one_line_array(elements: bytes, ledger: Ledger) -> Columns:
+    """Its elements take the same path as lines, and then get their one line back."""
     ledger.is_one_line = True
-    ledger.line_ends += len(line) < len(ledger.text)
-    ledger.finder.open_arrays += line.lstrip().startswith(b"[") - line.rstrip(b" ,").endswith(b"]")
-    found, _ = _columns(b"\n".join(elements), ledger)
-    return replace(found, scalars=found.scalars.with_columns(line=pl.col("line") * 0))
+    ledger.line_ends += ledger.text.count(b"\n", -1)
+    if ledger.text.lstrip().startswith(b"["):
+        ledger.finder.open_arrays += 1
+    if ledger.text.rstrip(b" ,\n").endswith(b"]"):
+        ledger.finder.open_arrays -= 1
+    decoded, _ = _of_lines(elements, ledger)
+    return replace(decoded, scalars=decoded.scalars.with_columns(line=pl.col("line") * 0))
 
 
-def _is_one_line(text: bytes) -> bool:
-    return text.find(b"\n") in (-1, len(text) - 1)
-
-
-def _columns(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
+def _of_lines(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
+    """Also gives the number of lines."""
     lines, raw_lines = _split(text)
     proven = _prove(lines, text, ledger)
     if proven and sum(part.scalars.height for part in proven) == lines.height:
@@ -55,25 +58,29 @@ def _columns(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
         return _merged(decode.of_no_rows(ledger.rules), proven, pl.col("line")), lines.height
     proven_lines = pl.concat([lines["line"].clear(), *(part.scalars["line"] for part in proven)]).sort()
     rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
-    numbers = rest["line"].to_list()
-    proven_before = dict(zip(numbers, proven_lines.search_sorted(rest["line"]).to_list(), strict=True))
-    raw = [raw_lines[number] for number in numbers] if raw_lines else rest["text"].cast(pl.Binary).to_list()
+    general, other_lines = _of_unproven_lines(rest, raw_lines, proven_lines, ledger)
+    ledger.records = len(proven_lines) + len(other_lines)
+    # A record's number is the count of proven and other records before it.
+    records = pl.int_range(len(proven_lines), eager=True) + other_lines.search_sorted(proven_lines)
+    record_of_line = lines["line"].clone().scatter(proven_lines, records)
+    return _merged(general, proven, pl.lit(record_of_line).gather(pl.col("line"))), lines.height
 
-    found_lines, places, rows = [], [], []
-    for number, found in enumerate(ledger.finder.find(zip(numbers, raw, strict=True))):
-        record = number + proven_before.get(found.line, 0)
-        found_lines.append(found.line)
+
+def _of_unproven_lines(
+    lines: pl.DataFrame, raw_lines: list[bytes] | None, proven_lines: pl.Series, ledger: Ledger
+) -> tuple[Columns, pl.Series]:
+    """The accepted records, and the line of every record, accepted or not."""
+    numbers = lines["line"].to_list()
+    raw = [raw_lines[number] for number in numbers] if raw_lines else lines["text"].cast(pl.Binary).to_list()
+    proven_before = dict(zip(numbers, proven_lines.search_sorted(lines["line"]).to_list(), strict=True))
+    record_lines, places, rows = [], [], []
+    for others_before, found in enumerate(ledger.finder.find(zip(numbers, raw, strict=True))):
+        record = others_before + proven_before.get(found.line, 0)
+        record_lines.append(found.line)
         if (row := ledger.enter(record, found)) is not None:
             places.append((record, found.line))
             rows.append(row)
-    ledger.records = len(proven_lines) + len(found_lines)
-
-    general = decode.from_rows(rows, places, ledger.rules)
-    records = pl.int_range(len(proven_lines), eager=True)
-    if found_lines:
-        records += pl.Series(found_lines).search_sorted(proven_lines).cast(pl.Int64)
-    record_of_line = lines["line"].clone().scatter(proven_lines, records)
-    return _merged(general, proven, pl.lit(record_of_line).gather(pl.col("line"))), lines.height
+    return decode.from_rows(rows, places, ledger.rules), pl.Series(record_lines, dtype=pl.Int64)
 
 
 def _merged(general: Columns, proven: list[Columns], record: pl.Expr) -> Columns:

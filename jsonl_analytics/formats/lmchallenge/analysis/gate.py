@@ -41,6 +41,13 @@ def _metric_and_tolerance(given: str) -> tuple[str, float]:
     return metric, tolerance
 
 
+def tolerances_of(fail_if_worse: str | Sequence[str]) -> dict[str, float]:
+    tolerances: dict[str, float] = {}
+    for metric, tolerance in map(_metric_and_tolerance, strings_of("fail_if_worse", fail_if_worse)):
+        tolerances[metric] = min(tolerance, tolerances.get(metric, math.inf))
+    return tolerances
+
+
 def _no_such_metric(metric: str, known: Sequence[str]) -> UsageError:
     return UsageError(f"--fail-if-worse {metric}: no such metric here; use one of {', '.join(known)}")
 
@@ -58,9 +65,7 @@ def more_logp_warnings(baseline: Counts, candidate: Counts) -> dict[str, str]:
 class ComparisonRules:
     def __init__(self, fail_if_worse: str | Sequence[str], allowed: set[str]) -> None:
         self._allowed = allowed
-        self._tolerances: dict[str, float] = {}
-        for metric, tolerance in map(_metric_and_tolerance, strings_of("fail_if_worse", fail_if_worse)):
-            self._tolerances[metric] = min(tolerance, self._tolerances.get(metric, math.inf))
+        self._tolerances = tolerances_of(fail_if_worse)
 
     def judge(self, comparison: Comparison, baseline: Counts, candidate: Counts) -> Gate | None:
         """None if no metric is guarded."""

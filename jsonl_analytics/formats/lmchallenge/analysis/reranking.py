@@ -21,9 +21,9 @@ def _with_results(mixtures: dict[str, list[Mixture]], part: Part) -> pl.LazyFram
     """`mixtures` has, by run, the one for all its tokens, then one without each fold if there are folds."""
     tokens, unknown = part["tokens"], pl.lit(None, pl.Boolean)
     results = {"correct_after": unknown, "correct_heldout": unknown}
-    if part.run_name not in mixtures:
+    if part.short_name not in mixtures:
         return tokens.with_columns(**results)
-    overall, *heldout = mixtures[part.run_name]
+    overall, *heldout = mixtures[part.short_name]
     rivals = _with_folds(eager(part["_rivals"]), eager(tokens.select("record", "user_id", "message")))
     without_target = eager(part["_contests"].filter(~pl.col("has_target")))["record"]
 

@@ -11,6 +11,7 @@ from jsonl_analytics.formats.lmchallenge.completions import with_completions
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
 from jsonl_analytics.frames import detached, eager
 from jsonl_analytics.stats import sums
+from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
@@ -60,8 +61,8 @@ def _parse(given: str) -> _Pattern:
     return pattern
 
 
-def check_patterns(patterns: Sequence[str]) -> None:
-    for pattern in patterns:
+def check_patterns(patterns: str | Sequence[str]) -> None:
+    for pattern in strings_of("select", patterns):
         _parse(pattern)
 
 
