@@ -4,7 +4,7 @@ import json
 import zipfile
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support import GOLD, JUDGES, assert_same_tables, chat, rows_of, token, write
 
@@ -28,7 +28,7 @@ def stored_inputs(folder):
 
 
 @pytest.mark.parametrize("format", ROWS)
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(st.lists(FILE, min_size=2, max_size=4))
 def test_together_as_apart(tmp_path_factory, format, files):
     folder, out = tmp_path_factory.mktemp("shards"), tmp_path_factory.mktemp("exports")

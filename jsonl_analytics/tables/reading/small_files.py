@@ -16,6 +16,8 @@ from jsonl_analytics.tables.part import Part, Share
 from jsonl_analytics.tables.reading.detection import Log
 from jsonl_analytics.tables.reading.options import ReadOptions
 
+_LINE_ENDS = (b"\n", b"\r")
+
 
 def can_share(log: Log, first_chunks: list[Chunk], options: ReadOptions) -> bool:
     """A line that opens an object always starts a record, so nothing reaches from one file into the next."""
@@ -29,9 +31,11 @@ def can_share(log: Log, first_chunks: list[Chunk], options: ReadOptions) -> bool
 
 def ingest_together(files: list[tuple[str, bytes]], format: Format, wanted: Collection[str]) -> list[Part]:
     """One part, in which each file has a share and counts its lines from 0."""
-    texts = [data if data.endswith(b"\n") else data + b"\n" for _, data in files]
+    texts = [data if data.endswith(_LINE_ENDS) else data + b"\n" for _, data in files]
     ends = accumulate(map(len, texts))
-    added = frozenset(end for end, (_, data) in zip(ends, files, strict=True) if not data.endswith(b"\n"))
+    added = frozenset(
+        end for end, (_, data) in zip(ends, files, strict=True) if not data.endswith(_LINE_ENDS)
+    )
     part = ingest(Chunk(b"".join(texts), Style(), added_line_ends=added), format, wanted)
     if len(files) == 1:
         return [part]
