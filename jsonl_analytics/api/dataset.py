@@ -204,10 +204,8 @@ def export(
         raise UsageError(f"to= takes parquet or csv, not {to!r}")
     if len({dataset.format for dataset in priced}) < len(priced):
         raise UsageError("export() takes one dataset of each format; give all their paths to one read()")
-    provenance, all_tables = (
-        joint([dataset._provenance for dataset in priced], text),
-        [d._prepared for d in priced],
-    )
+    provenance = joint([dataset._provenance for dataset in priced], text)
+    all_tables = [dataset._prepared for dataset in priced]
     require_records(*all_tables)
     plan = write.Export(Path(folder), to, overwrite, text, provenance.settings, provenance.skipped)
     rows = [

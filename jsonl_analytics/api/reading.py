@@ -103,11 +103,10 @@ def read_all(
         files, used = _read_files(inputs, options, runner, progress)
         all_tables, skipped = assembly.assemble(files, runner, merge)
         origin = provenance.of_inputs(used, skipped)
+        if merge:
+            origin = origin.with_setting("merge", True)
         unloaded: WeakSet[Passages] = WeakSet()
-        datasets = [
-            Dataset(own, origin.with_setting("merge", True) if merge else origin, unloaded)
-            for own in all_tables
-        ]
+        datasets = [Dataset(own, origin, unloaded) for own in all_tables]
         datasets = with_options(datasets, select=patterns or None, drop_repeats=drop_repeats or None)
         on_failure.pop_all()
     return datasets

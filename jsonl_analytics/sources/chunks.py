@@ -81,7 +81,7 @@ def _chunk(data: bytes, style: Style) -> Chunk:
 
 
 def _is_blank(data: bytes) -> bool:
-    return not data.lstrip(b" \t\r\n") if data[:1].isspace() else not data
+    return not data.lstrip(b" \t\r\n")
 
 
 def record_line(style: Style) -> re.Pattern[bytes]:

@@ -82,10 +82,8 @@ def _finished(tables: Tables, assets: dict[str, str], faults: dict[str, list[Fil
                 for file in faults[log]
                 for fault in file.faults
             ]
-            rows, at = (
-                pl.DataFrame(found, ISSUES.schema).with_columns(run.format.severity()),
-                last_part_of[log],
-            )
+            rows = pl.DataFrame(found, ISSUES.schema).with_columns(run.format.severity())
+            at = last_part_of[log]
             parts[at] = with_file_issues(parts[at], log, rows)
         all_parts += parts
     return replace(tables, parts=sorted(all_parts, key=lambda part: part.first_record))
