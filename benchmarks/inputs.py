@@ -71,6 +71,18 @@ def shards(path: Path, count: int) -> Path:
     return folder
 
 
+def facts(path: Path, kind: str) -> Path:
+    """A table with a row for each user, or for each model."""
+    key = "model" if kind == "mistral" else "user"
+    target, values = path.with_suffix(".csv"), set()
+    with path.open("rb") as source:
+        while text := source.read(1 << 20) + source.readline():
+            values.update(re.findall(rb'"%b": "([^"]+)"' % key.encode(), text))
+    rows = (f"{value.decode()},{at % 5}\n" for at, value in enumerate(sorted(values)))
+    target.write_text(f"{key},cohort\n" + "".join(rows))
+    return target
+
+
 def nested_key(text: bytes) -> bytes:
     lines = enumerate(text.splitlines())
     return b"".join(line[:-1] + b', "meta": {"seed": %d, "tags": ["a", "b"]}}\n' % at for at, line in lines)

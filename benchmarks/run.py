@@ -1,6 +1,7 @@
 """Times whole processes, and prints the tables of docs/performance.md."""
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,19 @@ Command = Sequence[object]
 OURS = (sys.executable, "-m", "jsonl_analytics")
 PEER = Path(__file__).with_name("peer.py")
 SHARDS = 5000
+QUESTIONS = {
+    "we": (
+        "target_length > 4",
+        {"with groups": "SELECT target, COUNT(*), AVG(logp) FROM tokens GROUP BY target"},
+    ),
+    "mistral": (
+        "endpoint = 'chat'",
+        {
+            "with a join": "SELECT model, role, SUM(LENGTH(content)) FROM requests r "
+            "JOIN messages m ON r.record = m.record GROUP BY ALL"
+        },
+    ),
+}
 
 
 class Reading(NamedTuple):
@@ -160,6 +174,32 @@ def scale(folder: Path, options: argparse.Namespace) -> None:
             paths[1].unlink()
 
 
+def questions(folder: Path, options: argparse.Namespace) -> None:
+    heading(
+        "Question", f"Against `report`, {options.megabytes:g} MB", f"Peak at {10 * options.megabytes:g} MB"
+    )
+    for kind in (kind for kind in QUESTIONS if kind in options.kinds):
+        small, large = (
+            inputs.scaled(folder, kind, size) for size in (options.megabytes, 10 * options.megabytes)
+        )
+        condition, queries = QUESTIONS[kind]
+        commands = {
+            "`--where`": ("report", "--json", "--where", condition),
+            "`--join`, `--by`": ("report", "--json", "--join", inputs.facts(large, kind), "--by", "cohort"),
+            **{f"`sql` {name}": ("sql", query) for name, query in queries.items()},
+            "`--to jsonl`": ("export", "--where", condition, "--to", "jsonl", "-o", os.devnull),
+        }
+        _, *readings = paired(
+            options.repeats, report(small), *((*OURS, *words, small) for words in commands.values())
+        )
+        for (name, words), (_, ratio) in zip(commands.items(), readings, strict=True):
+            row(
+                f"{name} on `{kind}`", f"{ratio:.2f}×", f"{measure((*OURS, *words, large)).mebibytes:.0f} MiB"
+            )
+        if not options.folder:
+            large.unlink()
+
+
 def measure_command(name: str, path: Path) -> Reading:
     with tempfile.TemporaryDirectory(dir=path.parent) as target:
         words = {"export": ("-o", Path(target, "export")), "compare": (path, "--json")}.get(name, ("--json",))
@@ -167,7 +207,7 @@ def measure_command(name: str, path: Path) -> Reading:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (speed, start_up, forms, extremes, scale)}
+    tables = {table.__name__: table for table in (speed, start_up, forms, extremes, scale, questions)}
     commands = ("report", "validate", "export", "compare")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=300)

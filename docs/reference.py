@@ -73,7 +73,7 @@ def api() -> str:
         "Other modules, and the constructors of these classes, are internal.",
         "`dataset[name]` is a `pl.LazyFrame` of a [table](columns.md). Analyses return a `pl.DataFrame`.",
     ]
-    functions = (ja.read, ja.read_all, ja.report, ja.validate, ja.export, ja.check_options)
+    functions = (ja.read, ja.read_all, ja.report, ja.validate, ja.export, ja.sql, ja.check_options)
     blocks += ["## Reading and reporting", *(_entry(f"ja.{own.__name__}", own) for own in functions)]
     for kind in (ja.Dataset, ja.Report, ja.TokenView):
         blocks.append(f"## `ja.{kind.__name__}`\n\n{inspect.getdoc(kind)}")

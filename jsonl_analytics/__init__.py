@@ -13,7 +13,7 @@ from jsonl_analytics.version import __version__
 
 if _typing.TYPE_CHECKING:
     from jsonl_analytics import lean, lmchallenge, mistral
-    from jsonl_analytics.api.dataset import Dataset, export
+    from jsonl_analytics.api.dataset import Dataset, export, sql
     from jsonl_analytics.api.options import check_options
     from jsonl_analytics.api.reading import read, read_all
     from jsonl_analytics.api.reports import Report, TokenView, report, validate
@@ -22,6 +22,7 @@ else:
     _HOMES = {
         "Dataset": "dataset",
         "export": "dataset",
+        "sql": "dataset",
         "check_options": "options",
         "read": "reading",
         "read_all": "reading",
@@ -56,6 +57,7 @@ __all__ = [
     "read",
     "read_all",
     "report",
+    "sql",
     "validate",
 ]
 

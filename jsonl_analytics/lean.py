@@ -1,15 +1,20 @@
 """Analyses of Lean error labels. Each takes a dataset, or its first table after any filter."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
-from jsonl_analytics.api.arguments import Data, source_of, tables_of
-from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.api.arguments import Data, dataset_of, source_of, tables_of
+from jsonl_analytics.api.dataset import facts_given, with_questions
+from jsonl_analytics.api.provenance import FactTable
 from jsonl_analytics.api.reports import Report
 from jsonl_analytics.formats.lean import analysis as gold_labels
 from jsonl_analytics.formats.lean_verdicts.analysis import scoring
 from jsonl_analytics.formats.lean_verdicts.analysis.answers import answer_counts
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers
 from jsonl_analytics.formats.lean_verdicts.score_report import scores
+from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
+from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import require_records
 
@@ -66,8 +71,28 @@ def disagreements(gold: Data, verdicts: Data, *, view: str | None = None) -> pl.
     return scoring.disagreements(_answers(gold, verdicts), view)
 
 
-def score_report(gold: Dataset, verdicts: Dataset, *, text: bool = True) -> Report:
-    """Every score, difference and disagreement as a report. `text=False` leaves the explanations out."""
-    both = tables_of(gold, _GOLD), tables_of(verdicts, _VERDICTS)
+def score_report(
+    gold: Data,
+    verdicts: Data,
+    *,
+    text: bool = True,
+    where: str | Sequence[str] = (),
+    join: FactTable | Sequence[FactTable] = None,
+) -> Report:
+    """Every score, difference and disagreement as a report. `text=False` leaves the explanations out.
+
+    `join` is for the problems. Each condition in `where` chooses problems, or failing that, whole judges.
+    """
+    (problems,) = with_questions([dataset_of(gold, _GOLD)], facts_given(join), [])
+    answers = dataset_of(verdicts, _VERDICTS)
+    for condition in strings_of("where", where):
+        try:
+            problems = problems.where(condition)
+        except UnknownKeyError as of_problems:
+            try:
+                answers = answers.where(condition)
+            except UnknownKeyError as of_answers:
+                raise nearest_miss([of_problems, of_answers]) from None
+    both = tables_of(problems, _GOLD), tables_of(answers, _VERDICTS)
     require_records(*both)
-    return Report(scores(*both, text), [gold, verdicts], text)
+    return Report(scores(*both, text), [problems, answers], text)

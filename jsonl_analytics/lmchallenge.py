@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.api.arguments import Data, source_of, tables_of
+from jsonl_analytics.api.arguments import Data, dataset_of, source_of, tables_of
 from jsonl_analytics.api.dataset import Dataset, with_options
 from jsonl_analytics.api.reports import Report, TokenView
 from jsonl_analytics.errors import UsageError
@@ -33,7 +33,7 @@ def __dir__() -> list[str]:
 def metrics(log: Data, by: By = None, *, completion_choices: int = COMPLETION_CHOICES) -> pl.DataFrame:
     """One row for each run, or each group within it. `NAME_low` and `NAME_high` bound a 95% interval.
 
-    `by` is `user`, `target`, `length`, `position`, any column, any expression, or a list of these.
+    `by` is `user`, `target`, `length`, `position`, any column, key in `extra` or expression, or a list.
     `completion_choices` is how many completions a user is taken to see.
     """
     if completion_choices != COMPLETION_CHOICES:
@@ -61,8 +61,8 @@ def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool 
 
 
 def compare_report(
-    baseline: Dataset,
-    candidate: Dataset,
+    baseline: Data,
+    candidate: Data,
     *,
     common: bool = False,
     text: bool = True,
@@ -75,11 +75,12 @@ def compare_report(
     `allow` names warnings that do not fail it.
     """
     rules = ComparisonRules(fail_if_worse, allowed_codes(allow, FORMATS.values()))
-    both = tables_of(baseline, _FORMAT), tables_of(candidate, _FORMAT)
+    old, new = dataset_of(baseline, _FORMAT), dataset_of(candidate, _FORMAT)
+    both = tables_of(old, _FORMAT), tables_of(new, _FORMAT)
     require_records(*both)
     document = comparison_document(*both, common, text, rules)
     document.settings |= {"common": "yes"} if common else {}
-    return Report(document, [baseline, candidate], text)
+    return Report(document, [old, new], text)
 
 
 def show(

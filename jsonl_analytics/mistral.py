@@ -29,7 +29,8 @@ def __dir__() -> list[str]:
 def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
     """Requests, tokens, failures and cost, overall or for each group.
 
-    `by` is `hour`, `day`, `week`, `month`, `hour_of_day`, any column, any expression, or a list of these.
+    `by` is `hour`, `day`, `week`, `month`, `hour_of_day`, any column, key in `extra`, path such as
+    `metadata.team` or expression, or a list of these.
     `prices` is a CSV or TOML file, or a frame with the same columns.
     """
     return measures.usage(source_of(logs, _FORMAT), by, price_table(prices))

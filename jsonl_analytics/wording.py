@@ -1,9 +1,12 @@
 """Small pieces of text for people."""
 
+import difflib
 import re
+from collections.abc import Iterable
 
 # Controls, line separators, and the marks that reorder the text around them.
 _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_SUGGESTED = 60
 
 
 def visible(text: str) -> str:
@@ -17,3 +20,13 @@ def shortened(text: str, length: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """The nearest right name, or else the choice."""
+    by_lower_case = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(wrong.lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    names = list(by_lower_case.values())
+    more = ", …" if len(names) > _MOST_SUGGESTED else ""
+    return f"use one of {', '.join(names[:_MOST_SUGGESTED])}{more}"

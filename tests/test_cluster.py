@@ -51,6 +51,19 @@ def test_a_cluster_gives_the_local_results(cli, client, damaged, tmp_path):
         assert cli(*words, "--json", "--cluster", client.scheduler.address).json == cli(*words, "--json").json
 
 
+def test_questions_on_a_cluster(client, damaged, tmp_path):
+    facts = pl.DataFrame({"user": ["carroll-alice"], "year": [1865]})
+    local, remote = (
+        ja.read(damaged, executor=own, join=facts, where="year > 0 OR token < 3") for own in (None, client)
+    )
+    assert ja.report(remote, by="year").to_dict() == ja.report(local, by="year").to_dict()
+    query = "SELECT year, COUNT(*) FROM tokens JOIN candidates USING (record) GROUP BY 1 ORDER BY 1"
+    assert remote.sql(query).equals(local.sql(query))
+    local.write_jsonl(tmp_path / "local", keep="message")
+    remote.write_jsonl(tmp_path / "remote", keep="message")
+    assert (tmp_path / "remote").read_bytes() == (tmp_path / "local").read_bytes()
+
+
 def test_a_worker_may_die_midway(client, damaged, monkeypatch):
     results, killed = cluster._results, []
 

@@ -1,11 +1,15 @@
 """Checks what is passed to an analysis, and gives what it works on."""
 
+from weakref import WeakSet
+
 import polars as pl
 
 from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.api.provenance import Provenance
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.registry import FORMATS
-from jsonl_analytics.stats.grouping import Source
+from jsonl_analytics.stats.source import Source
+from jsonl_analytics.tables.reading.of_frame import tables_of_frame
 from jsonl_analytics.tables.tables import Tables
 
 Data = Dataset | pl.DataFrame | pl.LazyFrame
@@ -20,6 +24,11 @@ def source_of(data: Data, format: str) -> Source:
         raise UsageError(
             f"expected a dataset from read(), or its {main} table, and got {type(data).__name__}"
         )
+    return _completed(data, format)
+
+
+def _completed(data: pl.DataFrame | pl.LazyFrame, format: str) -> pl.LazyFrame:
+    main = FORMATS[format].main
     declared, given = FORMATS[format].tables[main], data.collect_schema()
     absent = {name: column for name, column in declared.columns.items() if name not in given}
     # Analyses can do without text that they only pass on, but never without a column that they count.
@@ -29,6 +38,32 @@ def source_of(data: Data, format: str) -> Source:
             f"the frame lacks {', '.join(needed)}; filter the {main} table, but keep its columns"
         )
     return data.lazy().with_columns(pl.lit(None, column.dtype).alias(name) for name, column in absent.items())
+
+
+def format_of_table(frame: pl.DataFrame | pl.LazyFrame) -> str | None:
+    """The format of whose first table the frame has most columns."""
+    names = frame.collect_schema().names()
+    for format in FORMATS.values():
+        columns = format.tables[format.main].columns
+        if "record" in names and 2 * len(columns.keys() & names) > len(columns):
+            return format.name
+    return None
+
+
+def dataset_of(data: Data, format: str | None = None) -> Dataset:
+    """For a report, which takes a frame of the first table too."""
+    if isinstance(data, Dataset):
+        return data
+    if not isinstance(data, pl.DataFrame | pl.LazyFrame):
+        hint = "; for a list, write *datasets" if isinstance(data, list) else ""
+        raise UsageError(
+            f"expected a dataset from read(), or its first table, and got {type(data).__name__}{hint}"
+        )
+    format = format or format_of_table(data)
+    if format is None:
+        raise UsageError("the frame is no dataset's first table; pass a frame of records to read() first")
+    tables = tables_of_frame(_completed(data, format), FORMATS[format])
+    return Dataset(tables, Provenance([], {}, {}), WeakSet())
 
 
 def tables_of(dataset: Dataset, format: str) -> Tables:

@@ -9,13 +9,18 @@ from weakref import WeakSet
 
 import polars as pl
 
-from jsonl_analytics.api.provenance import PathLike, PriceTable, Provenance, joint
+from jsonl_analytics.api.provenance import FactTable, PathLike, PriceTable, Provenance, joint
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports import write
+from jsonl_analytics.exports import results, write
+from jsonl_analytics.exports.log_copy import write_copy
 from jsonl_analytics.exports.rejects import write_rejects
-from jsonl_analytics.formats.registry import all_options
+from jsonl_analytics.formats.registry import FORMATS, all_options, options_of
+from jsonl_analytics.questions import sql as queries
+from jsonl_analytics.questions.facts import Facts, read_facts
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.model import Passages, ReportTable
+from jsonl_analytics.sources.paths import printable_name
+from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.declarations import INT, STRING
 from jsonl_analytics.tables.quality import losses, quality, require_records
@@ -42,7 +47,7 @@ class Dataset:
 
     @cached_property
     def _prepared(self) -> Tables:
-        return self._as_read.format.prepare(self._as_read)
+        return self._as_read if self._as_read.is_prepared else self._as_read.format.prepare(self._as_read)
 
     @property
     def format(self) -> str:
@@ -52,9 +57,7 @@ class Dataset:
     @property
     def tables(self) -> list[str]:
         """The names that `dataset[name]` takes."""
-        return [
-            name for name in self._as_read.format.public_tables if name not in self._as_read.parts[0].unwanted
-        ]
+        return [name for name in self._as_read.format.public_tables if self._as_read.has_table(name)]
 
     @property
     def records(self) -> int:
@@ -96,6 +99,9 @@ class Dataset:
     def __iter__(self) -> Iterator[str]:
         return iter(self.tables)
 
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.tables
+
     def notes(self, *, for_export: bool = False) -> list[str]:
         """What the command line says on standard error: each way in which rows or values were left out."""
         notes = [note for run in self._as_read.runs() for note in losses(run)]
@@ -106,6 +112,32 @@ class Dataset:
     def select(self, *patterns: str) -> "Dataset":
         """The same LM Challenge rows, with those unselected that do not match every `lmc grep` pattern."""
         return with_options([self], select=strings_of("select", patterns) or None)[0]
+
+    def where(self, *conditions: str) -> "Dataset":
+        """The records that meet every condition, in SQL, with their rows in the other tables.
+
+        LM Challenge tokens stay, and are unselected. The issues and the counts of records stay as they are.
+        """
+        return with_questions([self], [], strings_of("where", conditions))[0]
+
+    def join(self, table: FactTable) -> "Dataset":
+        """With more columns in the first table, from a CSV, JSONL or Parquet file or from a frame.
+
+        Its first column names the key, which is matched as text. A record without a row gets nulls.
+        """
+        return with_questions([self], facts_given([table]), [])[0]
+
+    def sql(self, query: str | None = None) -> pl.DataFrame:
+        """The rows that a query gives, as from `ja.sql`. Without one, the tables and their columns."""
+        return sql(query, self)
+
+    def write_jsonl(self, file: PathLike, *, keep: str = "all", overwrite: bool = False) -> pl.DataFrame:
+        """Write the source text of the records that are left, compressed as the name says. Gives the count.
+
+        An LM Challenge log keeps every row and marks `select`, unless `keep` is `message` or `token`.
+        """
+        count = write_copy(self._as_read, Path(file), keep, overwrite, self._provenance.paths)
+        return _written(file, count)
 
     def write_parquet(
         self, folder: PathLike, *, overwrite: bool = False, text: bool = True, prices: PriceTable = None
@@ -175,19 +207,90 @@ def with_options(datasets: list[Dataset], **options: Any) -> list[Dataset]:
     for name, value in options.items():
         if value is None:
             continue
-        if not any(name in dataset._as_read.format.options for dataset in datasets):
+        if not any(name in options_of(dataset._as_read.format) for dataset in datasets):
             called = all_options()[name].called
             raise UsageError(f"{called} does not apply to the {datasets[0].format} format")
-        datasets = [_with_option(dataset, name, value) for dataset in datasets]
+        datasets = _where_it_fits(datasets, name, value)
     return datasets
 
 
-def _with_option(dataset: Dataset, name: str, value: Any) -> Dataset:
-    format = dataset._as_read.format
-    if name not in format.options:
-        return dataset
-    tables = format.options[name].apply(dataset._as_read, value)
-    return Dataset(tables, dataset._provenance.with_setting(name, value), dataset._unloaded)
+def _where_it_fits(datasets: list[Dataset], name: str, value: Any) -> list[Dataset]:
+    """Among several formats, a key need only fit one. The others say that they were left as they are."""
+    changed, refusals = [], []
+    for dataset in datasets:
+        tables, provenance = dataset._as_read, dataset._provenance
+        if option := options_of(tables.format).get(name):
+            try:
+                tables, provenance = option.apply(tables, value), provenance.with_setting(name, value)
+            except UnknownKeyError as error:
+                refusals.append(error)
+                for run in tables.runs():
+                    tables = tables.with_note(
+                        run.name, f"{option.called} is not applied, as it names no key of this format"
+                    )
+        changed.append(Dataset(tables, provenance, dataset._unloaded))
+    if len(refusals) == len(datasets):
+        raise nearest_miss(refusals)
+    return changed
+
+
+def facts_given(join: FactTable | Sequence[FactTable]) -> list[Facts]:
+    if join is None:
+        return []
+    likely_keys = {name for own in FORMATS.values() for name in (*own.tables[own.main].columns, *own.aliases)}
+    return [read_facts(table, likely_keys) for table in (join if isinstance(join, list | tuple) else [join])]
+
+
+def with_questions(datasets: list[Dataset], all_facts: list[Facts], conditions: list[str]) -> list[Dataset]:
+    """One at a time, as each may fit another format. Joins come first, for conditions to use."""
+    for facts in all_facts:
+        datasets = with_options(datasets, join=[facts])
+        for dataset in datasets:
+            dataset._provenance = dataset._provenance.with_path(facts.path)
+    for condition in conditions:
+        datasets = with_options(datasets, where=[condition])
+    return datasets
+
+
+def _one_of_each_format(function: str, datasets: Sequence[Dataset], prices: PriceTable) -> list[Dataset]:
+    priced = with_options(datasets_given(function, datasets), prices=prices)
+    if len({dataset.format for dataset in priced}) < len(priced):
+        raise UsageError(f"{function}() takes one dataset of each format; give all their paths to one read()")
+    return priced
+
+
+def _written(file: PathLike, count: int) -> pl.DataFrame:
+    return pl.DataFrame({"file": [printable_name(str(file))], "rows": [count]})
+
+
+def sql(
+    query: str | None,
+    *datasets: Dataset,
+    prices: PriceTable = None,
+    limit: int | None = None,
+    output: PathLike | None = None,
+) -> pl.DataFrame:
+    """Polars' SQL over the tables that an export of the datasets would hold. None lists their columns.
+
+    `limit` is the most rows to give. With `output`, the rows stream to a `.csv`, `.jsonl` or `.parquet`
+    file, and the result is their count.
+    """
+    if query is not None and not isinstance(query, str):
+        raise UsageError(f"sql() takes the query first, and got {type(query).__name__}")
+    priced = _one_of_each_format("sql", datasets, prices)
+    formats = [dataset._as_read.format for dataset in priced]
+    require_records(*(dataset._as_read for dataset in priced))
+    with queries.explained(query or "", formats):
+        if query is None:
+            rows = queries.listing(formats).lazy()
+        else:
+            rows = queries.plan(query, [dataset._prepared for dataset in priced])
+        if limit is not None:
+            rows = rows.head(limit)
+        if output is None:
+            return results.plain(rows).collect(engine="streaming")
+        inputs = joint([dataset._provenance for dataset in priced]).paths
+        return _written(output, results.write_rows(rows, Path(output), inputs))
 
 
 def export(
@@ -199,11 +302,9 @@ def export(
     prices: PriceTable = None,
 ) -> pl.DataFrame:
     """As `Dataset.write_parquet`, for one dataset of each format. `to` is `parquet` or `csv`."""
-    priced = with_options(datasets_given("export", datasets), prices=prices)
+    priced = _one_of_each_format("export", datasets, prices)
     if to not in ("parquet", "csv"):
         raise UsageError(f"to= takes parquet or csv, not {to!r}")
-    if len({dataset.format for dataset in priced}) < len(priced):
-        raise UsageError("export() takes one dataset of each format; give all their paths to one read()")
     provenance = joint([dataset._provenance for dataset in priced], text)
     all_tables = [dataset._prepared for dataset in priced]
     require_records(*all_tables)

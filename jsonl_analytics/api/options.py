@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jsonl_analytics.api.provenance import PathLike
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.exports import log_copy, results
 from jsonl_analytics.exports.write import check_target
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.stats.gates import allowed_codes
@@ -17,6 +18,8 @@ def check_options(
     *,
     output: PathLike | None = None,
     folder: PathLike | None = None,
+    copy: PathLike | None = None,
+    rows: PathLike | None = None,
     overwrite: bool = False,
     max_rejected: int | str | None = None,
     allow: str | Sequence[str] = (),
@@ -25,10 +28,15 @@ def check_options(
 ) -> None:
     """Refuse misspelt options and a folder that may not be replaced, before a long read.
 
-    `output` is the file for `Report.save`, and `folder` the one for `export`.
+    `output` is the file for `Report.save`, `folder` the one for `export`, `copy` the file for
+    `Dataset.write_jsonl`, and `rows` the one for `sql`.
     """
-    if output is not None and Path(output).suffix.lower() not in REPORT_ENDINGS:
-        raise UsageError(f"{output}: a report's name must end in .html, .md or .json")
+    if output is not None:
+        check_report_name(Path(output))
+    if copy is not None:
+        log_copy.check_target(Path(copy), overwrite)
+    if rows is not None:
+        results.check_target(Path(rows))
     if folder is not None:
         check_target(Path(folder), overwrite)
     ValidationRules(False, max_rejected, allowed_codes(allow, FORMATS.values()))
@@ -36,3 +44,8 @@ def check_options(
     for format in FORMATS.values():
         for name, check in format.option_checks.items():
             check(given[name])
+
+
+def check_report_name(file: Path) -> None:
+    if file.suffix.lower() not in REPORT_ENDINGS:
+        raise UsageError(f"{file}: a report's name must end in .html, .md or .json")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -12,6 +13,8 @@ from jsonl_analytics.formats.registry import all_options
 from jsonl_analytics.sources.paths import Input
 
 PathLike = str | os.PathLike[str]
+FactTable = Any
+"""A path, or a frame of Polars or pandas."""
 PriceTable = PathLike | pl.DataFrame | None
 
 
@@ -24,10 +27,16 @@ class Provenance:
 
     def with_setting(self, name: str, value: object) -> "Provenance":
         if isinstance(value, list | tuple):
-            value = " and ".join(filter(None, [self.settings.get(name), *value]))
+            terms = [str(term) for term in (self.settings.get(name), *value) if term]
+            if len(terms) > 1:
+                terms = [f"({term})" if " or " in term.lower() else term for term in terms]
+            value = " and ".join(terms)
         elif isinstance(value, pl.DataFrame):
             value = "a frame"
         return replace(self, settings=self.settings | {name: "yes" if value is True else str(value)})
+
+    def with_path(self, path: Path | None) -> "Provenance":
+        return self if path is None else replace(self, paths=[*self.paths, path])
 
     def shareable(self) -> "Provenance":
         """Why a file was skipped can quote it, and a pattern can spell out a word or a user."""

@@ -1,7 +1,6 @@
 """Paths to datasets."""
 
-import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,20 +9,23 @@ from typing import Any
 from weakref import WeakSet
 
 from jsonl_analytics.api import provenance
-from jsonl_analytics.api.dataset import Dataset, with_options
+from jsonl_analytics.api.dataset import Dataset, facts_given, with_options, with_questions
+from jsonl_analytics.api.inputs import Readable, inputs_of
 from jsonl_analytics.api.options import check_options
-from jsonl_analytics.api.provenance import PathLike
+from jsonl_analytics.api.provenance import FactTable
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports import manifest
 from jsonl_analytics.exports.read import read_export
 from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.questions.ahead import check_questions
+from jsonl_analytics.questions.sql_text import names_in
 from jsonl_analytics.reporting.model import Passages
 from jsonl_analytics.sources import chunks
-from jsonl_analytics.sources.paths import Input, expand
+from jsonl_analytics.sources.paths import Input
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.reading import assembly
 from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.reading.options import ReadOptions
+from jsonl_analytics.tables.reading.preview import possible_formats
 from jsonl_analytics.tables.reading.reader import Reader
 from jsonl_analytics.tables.reading.remote import read_remotely
 from jsonl_analytics.tables.running.runners import LocalRunner, Runner
@@ -32,22 +34,27 @@ Progress = Callable[[int, int], None]
 
 
 def read(
-    *paths: PathLike | Iterable[PathLike],
+    *paths: Readable,
     format: str | None = None,
     merge: bool = False,
     select: str | Sequence[str] = (),
     drop_repeats: bool = False,
     executor: Any = None,
     tables: Collection[str] | None = None,
+    where: str | Sequence[str] = (),
+    join: FactTable | Sequence[FactTable] = None,
+    source_text: bool | None = None,
 ) -> Dataset:
     """Read and validate files, folders, globs, archives or exports; `-` is standard input.
 
+    A frame of Polars or pandas, or a list of dicts, is read as the records of a file.
     `format` overrides detection for a named file, and picks that format's files from a folder.
     `merge` pools LM Challenge files into one run. `select` takes `lmc grep` patterns.
     `drop_repeats` leaves out Mistral requests that repeat an earlier one.
     `executor` is a Dask client, a Dask scheduler's address or a `concurrent.futures.Executor`.
     `tables` names the [optional tables](columns.md) to build: by default all, as an export needs them.
-    A report needs none.
+    A report needs none. `source_text` keeps what `write_jsonl` needs: by default, unless `tables` is given.
+    `where` and `join` are as the methods of `Dataset`, and take one or several.
     """
     datasets = read_all(
         *paths,
@@ -57,6 +64,9 @@ def read(
         drop_repeats=drop_repeats,
         executor=executor,
         tables=tables,
+        where=where,
+        join=join,
+        source_text=source_text,
     )
     if len(datasets) > 1:
         datasets[0].close()
@@ -66,36 +76,43 @@ def read(
 
 
 def read_all(
-    *paths: PathLike | Iterable[PathLike],
+    *paths: Readable,
     format: str | None = None,
     merge: bool = False,
     select: str | Sequence[str] = (),
     drop_repeats: bool = False,
     executor: Any = None,
     tables: Collection[str] | None = None,
+    where: str | Sequence[str] = (),
+    join: FactTable | Sequence[FactTable] = None,
+    source_text: bool | None = None,
+    for_query: str | None = None,
     expect: str | None = None,
     processes: bool = False,
     progress: Progress | None = None,
 ) -> list[Dataset]:
     """As `read`, with a dataset for each format. They share their storage, so closing one closes all.
 
+    `for_query` is SQL that will be run: it is checked first, and the tables that it names are built too.
     `expect` names a format whose keys alone make a file one of its own, while other formats are read too.
     `processes` lets a large input be decoded in spawned processes, which import your main module again.
     `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
     It starts again from 0 in the rare case that the input has to be read twice.
     """
-    patterns = strings_of("select", select)
+    patterns, conditions = strings_of("select", select), strings_of("where", where)
     check_options(select=patterns)
     options = ReadOptions(
         FORMATS,
-        _wanted(tables),
+        _wanted(tables, source_text, for_query),
         chunks.CHUNK_BYTES,
         only_format=_known(format),
         expected_format=_known(expect),
         merge=merge,
     )
-    flat = [path for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
-    inputs = expand(flat, manifest.is_export)
+    inputs, all_facts = inputs_of(paths, options.formats.values()), facts_given(join)
+    # An export is quick to open, and may have joined columns that no format declares.
+    if (all_facts or conditions or for_query) and not any(source.is_folder for source in inputs):
+        check_questions(possible_formats(inputs, options), all_facts, conditions, for_query)
     with ExitStack() as while_reading, ExitStack() as on_failure:
         runner = _runner(executor, processes, sum(source.size or 0 for source in inputs), while_reading)
         on_failure.callback(runner.close)
@@ -108,6 +125,7 @@ def read_all(
         unloaded: WeakSet[Passages] = WeakSet()
         datasets = [Dataset(own, origin, unloaded) for own in all_tables]
         datasets = with_options(datasets, select=patterns or None, drop_repeats=drop_repeats or None)
+        datasets = with_questions(datasets, all_facts, conditions)
         on_failure.pop_all()
     return datasets
 
@@ -118,12 +136,14 @@ def _known(format: str | None) -> str | None:
     return format
 
 
-def _wanted(tables: Collection[str] | None) -> frozenset[str]:
+def _wanted(tables: Collection[str] | None, source_text: bool | None, query: str | None) -> frozenset[str]:
     known = dict.fromkeys(name for format in FORMATS.values() for name in format.public_tables)
     wanted = frozenset(known if tables is None else strings_of("tables", tables))
     if unknown := wanted - known.keys():
         raise UsageError(f"no format has the table {min(unknown)!r}; use some of {', '.join(known)}")
-    return wanted
+    if source_text or (source_text is None and tables is None):
+        wanted |= {"_lines"}
+    return wanted | (names_in(query or "") & known.keys())
 
 
 def _runner(executor: Any, processes: bool, input_bytes: int, while_reading: ExitStack) -> Runner:

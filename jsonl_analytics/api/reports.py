@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from jsonl_analytics.api.arguments import Data, dataset_of
 from jsonl_analytics.api.dataset import Dataset, datasets_given, with_options
-from jsonl_analytics.api.options import check_options
+from jsonl_analytics.api.options import check_report_name
 from jsonl_analytics.api.provenance import PathLike, PriceTable, joint
 from jsonl_analytics.exports import staging
 from jsonl_analytics.exports.rejects import write_rejects
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.reporting import as_json, markdown
 from jsonl_analytics.reporting.model import Document, MarkedText, Section
+from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import allowed_codes
-from jsonl_analytics.stats.grouping import UnknownKeyError, listed
+from jsonl_analytics.stats.grouping import listed, resolved
 from jsonl_analytics.stats.validation_gate import ValidationRules
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import first_issues, quality, require_records
@@ -77,7 +79,7 @@ class Report:
 
     def save(self, file: PathLike) -> None:
         """Write one self-contained `.html`, `.md` or `.json` file."""
-        check_options(output=file)
+        check_report_name(Path(file))
         ending = Path(file).suffix.lower()
         if ending == ".json":
             text = as_json.dumps(self.to_dict())
@@ -127,32 +129,31 @@ class TokenView:
 
 
 def report(
-    *datasets: Dataset,
+    *datasets: Data,
     by: By = None,
     prices: PriceTable = None,
     text: bool = True,
     completion_choices: int | None = None,
 ) -> Report:
-    """The report of one or more datasets.
+    """The report of one or more datasets, or of their first tables after any filter.
 
     `by` adds a table grouped by those keys. `prices` is a Mistral price table. `text=False` leaves
     users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
     """
-    changed = with_options(
-        datasets_given("report", datasets), prices=prices, completion_choices=completion_choices
-    )
+    given = datasets_given("report", [dataset_of(data) for data in datasets])
+    changed = with_options(given, prices=prices, completion_choices=completion_choices)
     all_tables = [dataset._prepared for dataset in changed]
     require_records(*all_tables)
     sections: list[Section] = []
     refusals: list[UnknownKeyError] = []
     for tables in all_tables:
         try:
-            sections += tables.format.report(tables, by, text)
+            sections += tables.format.report(tables, resolved(by, tables), text)
         except UnknownKeyError as error:
             # Among several formats, a key need only fit one.
             refusals.append(error)
             if len(refusals) == len(all_tables):
-                raise refusals[0] from None
+                raise nearest_miss(refusals) from None
             sections += tables.format.report(tables, None, text)
     names = [run.name for tables in all_tables for run in tables.runs()]
     title = f"Report on {' and '.join(names)}" if len(names) <= 2 else f"Report on {len(names)} logs"

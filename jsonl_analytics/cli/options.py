@@ -45,3 +45,15 @@ Allow = Annotated[
 Cluster = Annotated[
     str | None, Option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
 ]
+Where = Annotated[
+    list[str] | None,
+    Option("--where", metavar="SQL", help="Count only records that meet this condition. Repeat for 'and'."),
+]
+Join = Annotated[
+    list[Path] | None,
+    Option(
+        "--join",
+        metavar="FILE",
+        help="Add facts from a CSV, JSONL or Parquet table whose first column is the key.",
+    ),
+]

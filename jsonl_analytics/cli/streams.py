@@ -37,12 +37,17 @@ def emit(text: str) -> None:
         raise
 
 
+def printable(text: str) -> str:
+    """A file's name or a user's text may hold characters that a terminal would obey."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def tell(message: str) -> None:
     """Print a message. That nobody hears it is no reason to stop the work."""
-    # A file's name may hold characters that a terminal would obey.
-    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)
     try:
-        print(shown, file=sys.stderr, flush=True)
+        print(printable(message), file=sys.stderr, flush=True)
     except OSError:
         _discard(sys.stderr)
 

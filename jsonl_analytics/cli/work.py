@@ -11,7 +11,6 @@ import jsonl_analytics as ja
 from jsonl_analytics.cli.streams import emit, tell
 
 if TYPE_CHECKING:
-    import polars as pl
     from rich.progress import Progress
 
 _LONG_WORK_BYTES = 4 << 20
@@ -23,7 +22,7 @@ class Work(ExitStack):
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
-        self._options = options
+        self._options: dict[str, Any] = {"source_text": False} | options
         self._bar: Progress | None = None
         self._notes: list[str] = []
 
@@ -49,6 +48,20 @@ class Work(ExitStack):
         dataset = next((dataset for dataset in datasets if dataset.format == format), datasets[0])
         self.note([dataset])
         return dataset
+
+    def read_only(self, paths: Sequence[str]) -> "ja.Dataset":
+        """The dataset of any one format."""
+        datasets = self.read(paths)
+        if len(datasets) > 1:
+            formats = ", ".join(dataset.format for dataset in datasets)
+            raise ja.UsageError(f"the input mixes formats ({formats}); choose one with --format")
+        self.note(datasets)
+        return datasets[0]
+
+    def read_each(self, paths: list[str], format: str) -> "list[ja.Dataset]":
+        if paths.count("-") > 1:
+            raise ja.UsageError("standard input can give only one of the two logs")
+        return [self.read_one([path], format) for path in paths]
 
     def note(self, datasets: "Sequence[ja.Dataset]", for_export: bool = False) -> None:
         for dataset in datasets:
@@ -92,12 +105,3 @@ class Work(ExitStack):
         if report.outcome and (as_json or output):
             tell(report.outcome)
         return bool(report)
-
-
-def print_counts(counts: "pl.DataFrame") -> None:
-    """A frame of some names and then a count."""
-    headings = [name.capitalize() for name in counts.columns]
-    rows = [[*(name or "–" for name in names), f"{count:,}"] for *names, count in counts.rows()]
-    *widths, last = (max(map(len, column)) for column in zip(headings, *rows, strict=True))
-    lines = ["  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(last)]) for row in (headings, *rows)]
-    emit("\n".join([lines[0], "─" * len(lines[0]), *lines[1:], ""]))

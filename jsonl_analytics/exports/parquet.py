@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 import pyarrow as pa
@@ -21,17 +22,19 @@ _TYPES = {
 }
 
 
+def writer(file: IO[bytes], schema: pl.Schema) -> pq.ParquetWriter:
+    columns = pa.schema([(name, _TYPES[dtype]) for name, dtype in schema.items()])
+    return pq.ParquetWriter(file, columns, compression="snappy", data_page_version="1.0", store_schema=False)
+
+
 class ParquetFile:
     def __init__(self, folder: Path, table: str, stem: str, schema: pl.Schema) -> None:
         self._folder, self._path, self._rows = folder, f"{table}/{stem}.parquet", 0
-        self._schema = pa.schema([(name, _TYPES[dtype]) for name, dtype in schema.items()])
         self._file = (folder / self._path).open("wb")
-        self._writer = pq.ParquetWriter(
-            self._file, self._schema, compression="snappy", data_page_version="1.0", store_schema=False
-        )
+        self._writer = writer(self._file, schema)
 
     def write(self, frame: pl.DataFrame) -> None:
-        self._writer.write_table(frame.to_arrow().cast(self._schema))
+        self._writer.write_table(frame.to_arrow().cast(self._writer.schema))
         self._rows += frame.height
 
     def finish(self) -> StoredFile:

@@ -13,6 +13,8 @@ from jsonl_analytics.errors import InputError
 from jsonl_analytics.exports import manifest
 from jsonl_analytics.exports.manifest import Group, InputEntry, Manifest, PartEntry, StoredFile
 from jsonl_analytics.frames import eager
+from jsonl_analytics.tables.declarations import added_column
+from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.ingest import count_codes, trimmed
 from jsonl_analytics.tables.part import Part, Share, with_frames, without_frames
 from jsonl_analytics.tables.reading.files import File
@@ -50,7 +52,7 @@ def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -
                 )
             )
             continue
-        format = options.formats[entry.format]
+        format = _with_added_columns(options.formats[entry.format], listing)
         files.append(File(entry.file, entry.origin, format=format, label=PurePath(name, entry.name)))
         first_record = entry.first_record
         for group in entry.groups:
@@ -66,6 +68,18 @@ def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -
     for file, (parts, handles) in zip(owners, runner.keep(tasks), strict=True):
         file.parts += with_frames(parts, handles)
     return files
+
+
+def _with_added_columns(format: Format, listing: Manifest) -> Format:
+    """Those that a join gave the first table."""
+    dtypes = {name: dtype for dtype, name in manifest.TYPE_NAMES.items()}
+    stored = listing.tables[format.main].columns if format.main in listing.tables else []
+    added = {
+        column.name: added_column(dtypes[column.type], column.description)
+        for column in stored
+        if column.name not in format.tables[format.main].columns and column.type in dtypes
+    }
+    return format.with_columns(added) if added else format
 
 
 def _shares(part: PartEntry, entries: list[InputEntry], at: int) -> tuple[Share, ...]:

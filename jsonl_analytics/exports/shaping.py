@@ -19,6 +19,12 @@ def declared_tables(format: Format) -> dict[str, Table]:
     return {**format.public_tables, **format.export_tables}
 
 
+def as_declared(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
+    absent = table.columns.keys() - rows.collect_schema().keys()
+    rows = rows.with_columns(pl.lit(None).alias(column) for column in absent)
+    return rows.select(*table.columns).cast(table.schema).with_columns(sums.finite(pl.col(pl.Float64)))
+
+
 @dataclass(frozen=True)
 class Shaper:
     format: Format
@@ -43,15 +49,12 @@ class Shaper:
             yield name, self._shaped(name, rows)
 
     def summaries(self, tables: Tables) -> Iterator[tuple[str, pl.DataFrame]]:
-        for name, frame in self.format.export_summaries(tables).items():
-            yield name, self._shaped(name, frame.lazy())
+        for name, summary in self.format.export_summaries(tables).items():
+            yield name, self._shaped(name, summary().lazy())
 
     def _shaped(self, name: str, rows: pl.LazyFrame) -> pl.DataFrame:
         table = self.declared[name]
-        absent = table.columns.keys() - rows.collect_schema().keys()
-        rows = rows.with_columns(pl.lit(None).alias(column) for column in absent)
-        rows = rows.select(*table.columns).cast(table.schema)
-        frame = eager(rows.with_columns(sums.finite(pl.col(pl.Float64))))
+        frame = eager(as_declared(rows, table))
         if not self.salt:
             return frame
         if name == "issues":

@@ -24,6 +24,11 @@ def guarded(frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def csv_lines(frame: pl.DataFrame) -> bytes:
+    text = guarded(frame).write_csv(include_header=False, line_terminator="\r\n", datetime_format="%F %T%.f")
+    return text.encode()
+
+
 class CsvTable:
     """`TABLE/TABLE.csv`, continued in `TABLE-2.csv` and so on."""
 
@@ -43,11 +48,8 @@ class CsvTable:
             if self._rows[self._path] == MAX_ROWS:
                 self._start_file()
             some = frame.head(MAX_ROWS - self._rows[self._path])
-            text = guarded(some).write_csv(
-                include_header=False, line_terminator="\r\n", datetime_format="%F %T%.f"
-            )
             with (self._folder / self._path).open("ab") as file:
-                file.write(text.encode())
+                file.write(csv_lines(some))
                 flush(file)
             self._rows[self._path] += some.height
             frame = frame.slice(some.height)

@@ -69,17 +69,21 @@ def flush(file: IO[bytes]) -> None:
     os.fsync(file.fileno())
 
 
+def check_file(target: Path, overwrite: bool) -> None:
+    if target.is_dir():
+        raise OutputError(f"{target}: is a folder; name a file")
+    if target.is_file() and not overwrite:
+        raise OutputError(f"{target}: already exists; pass --overwrite (overwrite=True) to replace it")
+
+
 @contextmanager
 def new_file(target: Path, inputs: Collection[Path], overwrite: bool = True) -> Iterator[IO[bytes]]:
     _refuse_inputs(target, inputs)
-    if target.is_dir():
-        raise OutputError(f"{target}: is a folder; name a file")
+    check_file(target, overwrite)
     if target.exists() and not target.is_file():
         with target.open("wb") as device:  # A pipe or a device must not be replaced.
             yield device
         return
-    if target.exists() and not overwrite:
-        raise OutputError(f"{target}: already exists; pass --overwrite (overwrite=True) to replace it")
     with _staged(real_path(target), target) as staging:
         with staging.open("wb") as file:
             yield file

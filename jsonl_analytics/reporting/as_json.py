@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.reporting.model import Document, Entry, Gate, Quality, ReportTable
+from jsonl_analytics.reporting.model import Document, Entry, Gate, Quality, ReportTable, Section
 from jsonl_analytics.version import __version__
 
 
@@ -64,13 +64,17 @@ def document(report: Document) -> dict[str, Any]:
             "datasets": [_counts(quality) for quality in section.quality],
         }
     body |= {
-        "notes": [note for section in report.sections for note in section.notes],
+        "notes": [note for section in report.sections for note in _notes(section)],
         "inputs": report.inputs,
     }
     body |= {"skipped_files": report.skipped, "settings": report.settings, "version": __version__}
     if report.kind == "comparison":
         body |= _outcome(report.gate)
     return dict(_plain(body))
+
+
+def _notes(section: Section) -> list[str]:
+    return [*section.notes, *(f"{own.name}: {note}" for own in section.quality for note in own.notes)]
 
 
 def _outcome(gate: Gate | None) -> dict[str, Any]:

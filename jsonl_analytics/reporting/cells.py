@@ -81,11 +81,21 @@ def grid(table: ReportTable, terms: Glossary | None = None) -> Grid:
     note = table.note
     if frame.height > table.rows:
         note += f" The first {table.rows} of {frame.height:,} rows; JSON has them all."
-    rows = [[_cell_of(row, name, terms) for name in names] for row in frame.head(table.rows).to_dicts()]
+    rows = []
+    for row in frame.head(table.rows).to_dicts():
+        values = {name: value for name, value in row.items() if name not in table.keys}
+        rows.append(
+            [_cell_of(values, name, terms) if name in values else _label(row[name]) for name in names]
+        )
     is_number = [frame.schema[name].is_numeric() for name in names]
     return Grid(
         visible(table.title), visible(note.strip()), headings, is_number, rows, is_detail=table.is_detail
     )
+
+
+def _label(value: Any) -> Cell:
+    """A number is not rounded, or two groups could look the same."""
+    return Cell(str(value) if type(value) in (int, float) else spelt(value))
 
 
 def _cell_of(row: dict[str, Any], name: str, terms: Glossary) -> Cell:
@@ -126,7 +136,9 @@ def grids_of(section: Section) -> list[Grid]:
 def quality_line(quality: Quality) -> str:
     rejected = f"{quality.rejected:,} rejected and left out" if quality.rejected else "0 rejected"
     counts = f"{quality.accepted:,} accepted, {rejected}, {counted(quality.warnings, 'warning')}"
-    return f"{visible(quality.name)}: {counted(quality.records, 'record')}, {counts}"
+    return visible(
+        "; ".join([f"{quality.name}: {counted(quality.records, 'record')}, {counts}", *quality.notes])
+    )
 
 
 def issue_lines(issues: pl.DataFrame) -> list[tuple[str, str, str, str]]:

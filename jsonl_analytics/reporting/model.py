@@ -39,6 +39,8 @@ class ReportTable:
     """Left out of the terminal, and folded in a page."""
     shown: pl.DataFrame | None = None
     """The same numbers in a shape that reads better, such as a cross table."""
+    keys: Sequence[str] = ()
+    """Columns of the user's choice. Their values are labels, whatever the column is called."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Quality:
     warnings: int
     codes: pl.DataFrame
     examples: pl.DataFrame
+    notes: Sequence[str] = ()
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The streams inside a file: the file itself, or each member of an archive, read in place."""
 
+import io
 import lzma
 import sys
 import tarfile
@@ -65,7 +66,7 @@ def members(source: Input, advance: Advance) -> Generator[Member]:
     """Use each member before asking for the next: a tar stream cannot go back."""
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(source.path.open("rb")) if source.path else sys.stdin.buffer
+            file = _opened(source, stack)
         except OSError as error:
             raise InputError(f"{source.name}: {reason(error)}") from None
         raw = Stream(_file_blocks(file, source, advance))
@@ -88,6 +89,12 @@ def members(source: Input, advance: Advance) -> Generator[Member]:
             if not is_litter(*path.parts):
                 within = f"{source.within}/{path}" if source.within else str(path)
                 yield Member(f"{source.name}/{path}", within, content)
+
+
+def _opened(source: Input, stack: ExitStack) -> IO[bytes]:
+    if source.path:
+        return stack.enter_context(source.path.open("rb"))
+    return sys.stdin.buffer if source.data is None else io.BytesIO(source.data)
 
 
 def _file_blocks(file: IO[bytes], source: Input, advance: Advance) -> Blocks:

@@ -23,7 +23,7 @@ class Input:
     """A file to read, or a folder that is read as a whole."""
 
     path: Path | None
-    """Absolute, so that it means the same to every worker. None is standard input."""
+    """Absolute, so that it means the same to every worker. None is standard input, or `data`."""
     name: str
     """As messages show it."""
     within: str | None = None
@@ -31,6 +31,8 @@ class Input:
     size: int | None = None
     """None unless it is a regular file."""
     is_folder: bool = False
+    data: bytes | None = None
+    """Records that were given in Python."""
 
 
 def is_litter(*parts: str) -> bool:
@@ -56,10 +58,14 @@ def printable_name(name: str) -> str:
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
-def expand(paths: Iterable[str | os.PathLike[str]], is_whole: Callable[[Path], bool]) -> list[Input]:
+def expand(paths: Iterable[str | os.PathLike[str] | Input], is_whole: Callable[[Path], bool]) -> list[Input]:
     """Each file once, in the order given. A folder for which `is_whole` holds is not entered."""
     found: dict[str, Input] = {}
-    for path in (os.fspath(path) for path in paths):
+    for given in paths:
+        if isinstance(given, Input):
+            found[given.name] = given
+            continue
+        path = os.fspath(given)
         try:
             for real, item in _expand(path, is_whole):
                 found.setdefault(real, item)

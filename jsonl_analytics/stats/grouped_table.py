@@ -1,6 +1,6 @@
 """The table that `by=` adds to a report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -12,18 +12,15 @@ from jsonl_analytics.tables.tables import Tables
 
 
 def grouped_table(
-    tables: Tables,
-    by: By,
-    has_text: bool,
-    aliases: Mapping[str, pl.Expr],
-    frame: pl.DataFrame,
-    shown: Sequence[str],
+    tables: Tables, by: By, has_text: bool, frame: pl.DataFrame, shown: Sequence[str]
 ) -> ReportTable:
-    main = tables.format.tables[tables.format.main]
-    keys = Keys.of(by, main.schema, aliases)
-    used = (main.columns.get(name) for key in keys.expressions for name in key.meta.root_names())
-    if not has_text and any(column and (column.is_text or column.is_identity) for column in used):
+    """`frame` starts with its keys."""
+    keys = Keys.of(by, tables, tables.format.aliases)
+    if not has_text and not keys.columns.isdisjoint(tables.format.private_columns):
         raise UsageError("grouping by users or their text would show them; leave out --by or --no-text")
     names = [key if isinstance(key, str) else key.meta.output_name() for key in listed(by)]
-    columns = [name for name in dict.fromkeys([*keys.labels, *shown]) if name in frame]
-    return ReportTable(f"by_{'_'.join(names)}", f"By {' and '.join(names)}", frame, columns=columns, rows=50)
+    # A key that is also a metric has another name in the frame.
+    key_columns = frame.columns[: len(keys.labels)]
+    columns = [name for name in dict.fromkeys([*key_columns, *shown]) if name in frame]
+    title = f"By {' and '.join(names)}"
+    return ReportTable(f"by_{'_'.join(names)}", title, frame, columns=columns, rows=50, keys=key_columns)

@@ -1,23 +1,18 @@
-"""`by=`, and the rows that it groups: a dataset's parts, or a frame of the user's own."""
+"""`by=`: the keys that rows are grouped by."""
 
-import difflib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.stats.fields import Aliases, field
+from jsonl_analytics.stats.source import Source, each_batch, schema_of
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
 
 T = TypeVar("T")
-
-Source = Tables | pl.LazyFrame
-
-
-class UnknownKeyError(UsageError):
-    pass
 
 
 def listed(by: By) -> list[str | pl.Expr]:
@@ -34,10 +29,11 @@ class Keys:
     labels: tuple[str, ...]
 
     @classmethod
-    def of(cls, by: By, schema: pl.Schema, aliases: Mapping[str, pl.Expr]) -> "Keys":
+    def of(cls, by: By, source: Source, aliases: Aliases) -> "Keys":
+        schema = schema_of(source)
         found: dict[str, pl.Expr] = {}
         for key in listed(by):
-            expression = key if isinstance(key, pl.Expr) else _named(key, schema, aliases)
+            expression = key if isinstance(key, pl.Expr) else field(key, source, aliases, "cannot group by")
             try:
                 (label,) = pl.LazyFrame(schema=schema).select(expression).collect_schema().names()
             except (pl.exceptions.PolarsError, ValueError) as error:
@@ -51,6 +47,11 @@ class Keys:
     def names(self) -> list[str]:
         return [f"_key{at}" for at in range(len(self.labels))]
 
+    @property
+    def columns(self) -> set[str]:
+        """Those that the keys are worked out from."""
+        return {name for key in self.expressions for name in key.meta.root_names()}
+
     def added_to(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.with_columns(e.alias(name) for e, name in zip(self.expressions, self.names, strict=True))
 
@@ -59,33 +60,22 @@ class Keys:
         return frame.rename(dict(zip(self.names, labels, strict=True)))
 
 
-def _named(key: str, schema: pl.Schema, aliases: Mapping[str, pl.Expr]) -> pl.Expr:
-    if key in schema:
-        return pl.col(key)
-    if key in aliases:
-        return aliases[key]
-    known = [*aliases, *schema]
-    close = difflib.get_close_matches(key, known, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(known)}"
-    raise UnknownKeyError(f"cannot group by {key!r}; {hint}")
-
-
-def schema_of(source: Source) -> pl.Schema:
-    if isinstance(source, Tables):
-        return source.format.tables[source.format.main].schema
-    return source.collect_schema()
+def resolved(by: By, tables: Tables) -> By:
+    """With each name that takes a pass over the rows looked up, so that several analyses need no other."""
+    if by is None:
+        return None
+    aliases = tables.format.aliases
+    keys = listed(by)
+    for at, key in enumerate(keys):
+        if isinstance(key, str) and key not in aliases and key not in schema_of(tables):
+            keys[at] = field(key, tables, aliases, "cannot group by")
+    return keys
 
 
 def each_part(source: Source, keys: Keys, function: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
-    """Apply a function to the main table's rows, keys added, a part at a time. There is at least one."""
-    if isinstance(source, Tables):
-        main = source.format.main
-        if all(expression.meta.is_row_separable() for expression in keys.expressions):
-            yield from source.map(lambda part: function(keys.added_to(part[main])))
-            return
-        # A key such as a quantile looks across rows, so it needs the table as a whole.
-        source = source.scan(main)
-    rows = keys.added_to(source)
-    yield function(pl.LazyFrame(schema=rows.collect_schema()))
-    for batch in rows.collect_batches(chunk_size=100_000):
-        yield function(batch.lazy())
+    """As `each_batch`, with the keys added."""
+    if all(expression.meta.is_row_separable() for expression in keys.expressions):
+        return each_batch(source, lambda rows: function(keys.added_to(rows)))
+    # A key such as a quantile looks across rows, so it needs the table as a whole.
+    whole = source.scan(source.format.main) if isinstance(source, Tables) else source
+    return each_batch(keys.added_to(whole), function)

@@ -79,6 +79,14 @@ REJECTS = Table(
     is_optional=True,
 )
 SOURCE = Table("As `rejects`, for accepted records that `reconcile` may yet reject.", REJECTS.columns, True)
+LINES = Table(
+    "The source text of each accepted record, on one line.", {"record": RECORD, "text": text("It.")}, True
+)
+
+
+def added_column(dtype: pl.DataType, description: str) -> Column:
+    """From a user's own table, whose text may be anything from a locale to a name."""
+    return Column(dtype, description, is_text=dtype == STRING)
 
 
 def columns_of(glossary: Glossary, *names: str) -> dict[str, Column]:

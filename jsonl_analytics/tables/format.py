@@ -1,13 +1,16 @@
 """A format: everything that is particular to one kind of file, in one object that can be pickled."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import polars as pl
 
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
-from jsonl_analytics.tables.declarations import ISSUES, REJECTS, Table
+from jsonl_analytics.tables.declarations import ISSUES, LINES, REJECTS, Column, Table
 from jsonl_analytics.tables.findings import Findings
 from jsonl_analytics.validation.fast.columns import columns
 from jsonl_analytics.validation.ledger import Ledger
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
     from jsonl_analytics.tables.tables import Tables
 
 By = str | pl.Expr | Sequence[str | pl.Expr] | None
+Summaries = dict[str, Callable[[], pl.DataFrame]]
+"""By table, what works it out. A query needs only those that it names."""
 
 
 class Option(NamedTuple):
@@ -45,6 +50,14 @@ class Format(Rules):
     """By option, what refuses a value that is wrong whatever the data."""
     name_column: str | None = None
     """The column that takes the file's name where the record gives no value."""
+    aliases: Mapping[str, pl.Expr] = {}
+    """Names beside the first table's columns, to group, filter or join by."""
+    added_columns: Mapping[str, Column] = {}
+    """Those of the first table that come from the user's own table of facts."""
+    prepared_columns: Collection[str] = ()
+    """Those of the first table that `prepare` fills."""
+    selection_column: str | None = None
+    """If it is set, a condition makes this column false, and removes no row."""
     has_separate_runs = False
     """Each file is a run of its own. Otherwise all files are pooled."""
     has_assets = False
@@ -84,12 +97,30 @@ class Format(Rules):
     def export_rows(self, part: "Part") -> dict[str, pl.LazyFrame]:
         return {}
 
-    def export_summaries(self, tables: "Tables") -> Frames:
+    def export_summaries(self, tables: "Tables") -> Summaries:
         return {}
 
     def export_notes(self, tables: "Tables") -> list[str]:
         """What someone who exports these tables should know."""
         return []
+
+    def copied_lines(self, tables: "Tables", keep: str) -> Iterator[pl.Series]:
+        """The source text of the records that are left, for a copy of the log."""
+        if keep != "all":
+            raise UsageError(f"--keep {keep} does not apply to the {self.name} format")
+        return tables.stream(lambda part: part.with_lines()["text"])
+
+    def with_columns(self, added: Mapping[str, Column]) -> Self:
+        wider, main = copy.copy(self), self.tables[self.main]
+        wider.added_columns = {**self.added_columns, **added}
+        wider.tables = {**self.tables, self.main: replace(main, columns={**main.columns, **added})}
+        return wider
+
+    @property
+    def private_columns(self) -> set[str]:
+        """Those of the first table that a report for sharing cannot be grouped by."""
+        columns = self.tables[self.main].columns.items()
+        return {name for name, own in columns if own.is_text or own.is_identity} - self.added_columns.keys()
 
     @property
     def main(self) -> str:
@@ -97,7 +128,7 @@ class Format(Rules):
 
     @property
     def all_tables(self) -> dict[str, Table]:
-        return {**self.tables, "issues": ISSUES, "rejects": REJECTS}
+        return {**self.tables, "issues": ISSUES, "rejects": REJECTS, "_lines": LINES}
 
     @property
     def public_tables(self) -> dict[str, Table]:

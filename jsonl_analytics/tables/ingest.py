@@ -23,9 +23,11 @@ def ingest(chunk: Chunk, format: Format, wanted: Collection[str]) -> Part:
         frames["issues"] = issues.sort("record", maintain_order=True).with_columns(format.severity())
     if "rejects" in wanted and ledger.rejected:
         frames["rejects"] = source_table(ledger, ledger.rejected)
+    if "_lines" in wanted:
+        frames["_lines"] = ledger.accepted_lines()
     asset_ids = frozenset(format.asset_ids(frames)["file_id"]) if format.has_assets else frozenset()
     frames = trimmed(frames, format)
-    optional = {name for name, table in format.public_tables.items() if table.is_optional}
+    optional = {name for name, table in format.public_tables.items() if table.is_optional} | {"_lines"}
     return Part(
         format,
         frames,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.frames import eager
 from jsonl_analytics.tables.format import Format
 
 Query = Callable[["Part"], pl.LazyFrame]
@@ -67,7 +68,12 @@ class Part:
 
     def require(self, table: str) -> None:
         if table in self.unwanted:
-            raise UsageError(f"this needs the {table} table; name it in tables=, or leave that out")
+            raise UsageError(f"this needs the {table} table; pass a dataset, and name it in any tables=")
+
+    def with_lines(self, *columns: str) -> pl.DataFrame:
+        """These columns of the first table, beside each record's source `text`."""
+        rows = self[self.format.main].select("record", *columns)
+        return eager(rows.join(self["_lines"], on="record", maintain_order="left"))
 
     def __getitem__(self, table: str) -> pl.LazyFrame:
         for at, (name, query) in reversed(list(enumerate(self.views))):

@@ -40,7 +40,12 @@ def quality(tables: Tables, has_text: bool = True) -> Quality:
     if not has_text:
         examples = privacy.issues_without_text(examples, format)
     codes = codes.sort("severity", -pl.col("issues"), "code")
-    return Quality(tables.name, format.name, records, accepted, rejected, warnings.total(), codes, examples)
+    counts = records, accepted, rejected, warnings.total()
+    return Quality(tables.name, format.name, *counts, codes, examples, notes_of(tables))
+
+
+def notes_of(run: Tables) -> list[str]:
+    return [note for name, note in run.notes if name == run.name]
 
 
 def require_records(*all_tables: Tables) -> None:
@@ -55,6 +60,7 @@ def require_records(*all_tables: Tables) -> None:
 def losses(run: Tables) -> Iterator[str]:
     """A line for each way in which the numbers rest on less than the input."""
     counts = run.counts
+    yield from (f"{run.name}: {note}" for note in notes_of(run))
     if counts.rejected and counts.accepted:
         yield f"{run.name}: left out {counted(counts.rejected, 'rejected record')}; see validate"
     if any(counts.errors[code] for code in FILE_ERRORS):

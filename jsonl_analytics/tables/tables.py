@@ -36,6 +36,10 @@ class Tables:
     runner: Runner
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What the format keeps beside the rows, such as a fit or a price table."""
+    notes: Sequence[tuple[str, str]] = ()
+    """Each with the name of its run: what a condition left out, or what a join did not match."""
+    is_prepared: bool = False
+    """The rows came with the columns that `Format.prepare` fills, as a user's frame does."""
 
     @cached_property
     def counts(self) -> Counts:
@@ -72,6 +76,15 @@ class Tables:
     def with_fact(self, name: str, value: Any) -> "Tables":
         return replace(self, facts={**self.facts, name: value})
 
+    def with_note(self, run: str, note: str) -> "Tables":
+        return replace(self, notes=[*self.notes, (run, note)])
+
+    def with_format(self, format: Format) -> "Tables":
+        return replace(self, format=format, parts=[replace(part, format=format) for part in self.parts])
+
+    def has_table(self, table: str) -> bool:
+        return not any(table in part.unwanted for part in self.parts)
+
     def groups(self, key: Callable[[Part], object] = lambda part: part.short_name) -> Iterator[list[Part]]:
         """Neighbouring parts with the same key, each group enough work for a task."""
         for _, same in groupby(self.parts, key):
@@ -92,22 +105,25 @@ class Tables:
             yield from list(self.runner.results(task_on([p], partial(_on_joined, function)) for p in some))
 
     def scan(self, table: str) -> pl.LazyFrame:
-        # Said now, these are our errors, and not ones that Polars wraps when the query runs.
-        self.runner.require_open()
+        # Said now, this is our error, and not one that Polars wraps when the query runs.
         for part in self.parts:
             part.require(table)
+        return self.scan_query(lambda part: part[table], self.format.all_tables[table].schema)
+
+    def scan_query(self, query: Query, schema: pl.Schema) -> pl.LazyFrame:
+        self.runner.require_open()
         if len(self.parts) <= PARTS_IN_A_TASK:
-            return pl.concat(self.stream(lambda part: eager(part[table]))).lazy()
-        return register_io_source(partial(self._batches, table), schema=self.format.all_tables[table].schema)
+            return pl.concat(self.stream(lambda part: eager(query(part)))).lazy()
+        return register_io_source(partial(self._batches, query), schema=schema)
 
     def _batches(
-        self, table: str, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: object
+        self, query: Query, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: object
     ) -> Iterator[pl.DataFrame]:
-        def query(part: Part) -> pl.DataFrame:
-            frame = part[table] if predicate is None else part[table].filter(predicate)
+        def wanted_rows(part: Part) -> pl.DataFrame:
+            frame = query(part) if predicate is None else query(part).filter(predicate)
             return eager(frame if columns is None else frame.select(columns))
 
-        for frame in self.stream(query):
+        for frame in self.stream(wanted_rows):
             yield frame if limit is None else frame.head(limit)
             if limit is not None and (limit := limit - frame.height) <= 0:
                 return

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import polars as pl
 
+from jsonl_analytics.frames import eager
 from jsonl_analytics.sources.chunks import Chunk, with_lf
 from jsonl_analytics.sources.lines import after_lines, numbered_lines
 from jsonl_analytics.validation.issues import Fault, issue_frame
@@ -25,6 +26,8 @@ class Ledger:
         self.is_one_line = False
         self.line_ends = chunk.dropped_line_ends
         self.rejected: list[int] = []
+        self.proven = pl.LazyFrame(schema={"record": pl.Int64, "text": pl.String})
+        """`record` and `text` of the lines that the fast path accepted."""
         self._issues: list[tuple[int, str, str | None, str, int]] = []
         self._sources: dict[int, tuple[int, bytes]] = {}
 
@@ -54,6 +57,15 @@ class Ledger:
 
     def issues(self) -> pl.DataFrame:
         return issue_frame(self._issues)
+
+    def accepted_lines(self) -> pl.DataFrame:
+        """`record` and `text`. No line end can stand inside a string, so each record goes on one line."""
+        rejected = set(self.rejected)
+        rows = [(record, raw) for record, (_, raw) in self._sources.items() if record not in rejected]
+        general = pl.DataFrame(rows, {"record": pl.Int64, "text": pl.Binary}, orient="row")
+        on_one_line = pl.col("text").cast(pl.String).str.replace_all(r"[ \t\r]*\n[ \t\r\n]*", " ")
+        lines = pl.concat([general.with_columns(on_one_line), eager(self.proven)]).sort("record")
+        return lines.with_columns(pl.col("text").str.strip_chars(" \t\r,"))
 
     def source_text(self, records: Collection[int]) -> Iterator[tuple[int, int, bytes]]:
         """Each record's line and original bytes: whole lines, unless it shares them with another record."""

@@ -30,6 +30,11 @@ class Rules:
         """Whether the row has this format's keys."""
         return has_most(row, self.schema["required"])
 
+    def allows_null(self, path: tuple[str, ...]) -> bool:
+        """Whether the schema names this key, and lets it be null."""
+        rule = self.schema["properties"].get(path[0], {})
+        return len(path) == 1 and "null" in rule.get("type", ())
+
     def mend(self, row: Row) -> Iterable[Fault]:
         """Runs before the schema, so it can rely on no type. It may change the row."""
         return ()

@@ -8,7 +8,8 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, VERDICTS
 from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import intervals, sums
-from jsonl_analytics.stats.grouping import Keys, Source, schema_of
+from jsonl_analytics.stats.grouping import Keys
+from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
 
@@ -16,11 +17,16 @@ ALIASES = {"verdict": pl.col("expected_verdict"), "primary": pl.col("error_prima
 HAS_ERROR = pl.col("expected_verdict") == "YES"
 
 
+def has_lists(source: Source) -> bool:
+    """A frame of problems comes without their secondary categories and tags."""
+    return isinstance(source, Tables) and source.has_table("tags")
+
+
 def table_of(source: Source, name: str) -> pl.LazyFrame:
     if isinstance(source, Tables):
         return source.scan(name)
     if name not in ("problems", "verdicts"):
-        raise UsageError(f"this needs the {name} table: pass the dataset, and narrow it with by=")
+        raise UsageError(f"this needs the {name} table: pass the dataset, and narrow it with where()")
     return source
 
 
@@ -51,7 +57,7 @@ def labels(source: Source, view: str) -> pl.DataFrame:
     )
     is_primary = pl.col("category").eq_missing(pl.col("error_primary"))
     cells = cells.with_columns(expected=pl.when(is_primary).then(pl.lit("YES")).otherwise(pl.lit("NO")))
-    if not isinstance(source, Tables):
+    if not has_lists(source):
         return cells.drop("error_primary").with_columns(is_secondary=pl.lit(None, pl.Boolean))
     marked = cells.join(
         _secondary(source).with_columns(is_secondary=True),
@@ -99,7 +105,7 @@ def _subject(source: Source, of: str) -> _Subject:
 
 
 def breakdown(source: Source, by: By = None, of: str = "primary") -> pl.DataFrame:
-    keys = Keys.of(by, schema_of(source), ALIASES)
+    keys = Keys.of(by, source, ALIASES)
     rows, always, among_errors = _subject(source, of)
     label = rows.columns[1:]
     group = ["_all", *keys.names]

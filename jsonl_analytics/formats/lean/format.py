@@ -1,15 +1,16 @@
 """The format `lean`."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 from jsonl_analytics.formats.lean import load, report
-from jsonl_analytics.formats.lean.analysis import breakdown
+from jsonl_analytics.formats.lean.analysis import ALIASES, breakdown
 from jsonl_analytics.formats.lean.tables import FIELDS, PROBLEMS, SECONDARY, TAGS, TERMS
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.tables.declarations import SOURCE, Column, Table, columns_of
 from jsonl_analytics.tables.findings import Findings
-from jsonl_analytics.tables.format import By, Format
+from jsonl_analytics.tables.format import By, Format, Summaries
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
@@ -51,6 +52,7 @@ class Lean(Format):
         "detail_tag_counts": _counts("detail tag", TAGS.some("category", "tag")),
         "meta_tag_counts": _counts("meta tag", TAGS.some("tag")),
     }
+    aliases = ALIASES
     holds_gil = True
 
     def is_record(self, row: Row) -> bool:
@@ -71,11 +73,11 @@ class Lean(Format):
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
 
-    def export_summaries(self, tables: Tables) -> Frames:
+    def export_summaries(self, tables: Tables) -> Summaries:
         return {
-            "category_counts": breakdown(tables),
-            "source_category_counts": breakdown(tables, "source"),
-            "category_pair_counts": breakdown(tables, of="cooccurrence"),
-            "detail_tag_counts": breakdown(tables, of="detail_tag"),
-            "meta_tag_counts": breakdown(tables, of="meta_tag"),
+            "category_counts": partial(breakdown, tables),
+            "source_category_counts": partial(breakdown, tables, "source"),
+            "category_pair_counts": partial(breakdown, tables, of="cooccurrence"),
+            "detail_tag_counts": partial(breakdown, tables, of="detail_tag"),
+            "meta_tag_counts": partial(breakdown, tables, of="meta_tag"),
         }

@@ -1,11 +1,10 @@
 """The report of Lean labels."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import polars as pl
 
-from jsonl_analytics.formats.lean.analysis import ALIASES, breakdown, counts
+from jsonl_analytics.formats.lean.analysis import breakdown, counts, has_lists
 from jsonl_analytics.formats.lean.tables import TERMS
 from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
 from jsonl_analytics.stats.grouped_table import grouped_table
@@ -35,64 +34,63 @@ def _crossed(frame: pl.DataFrame, down: str, across: pl.Expr) -> pl.DataFrame:
 
 
 def section(gold: Tables, by: By, has_text: bool) -> Section:
-    primary, by_source = breakdown(gold), breakdown(gold, "source")
-    pairs, tags = breakdown(gold, of="cooccurrence"), breakdown(gold, of="detail_tag")
-    errors = pl.col("problems").filter(pl.col("verdict") == "YES").sum()
-    sources = breakdown(gold, "source", "verdict").group_by("source").agg(pl.sum("problems"), errors=errors)
-    sources = sources.sort(-pl.col("problems"), "source")
-    largest = (
-        sources.head(_MOST_SOURCES).select("source").join(by_source, on="source", maintain_order="left_right")
-    )
-    source_grid = _crossed(largest, "category", pl.col("source").replace("category", "category "))
-    pair_grid = _crossed(pairs, "primary_category", short("secondary_category").str.extract(r"^(\w+)"))
-    pair_note = "Problems with the row's category as primary and the column's as secondary."
-    either = breakdown(gold, of="primary_or_secondary")
-    tables = [
-        _shares("verdicts", "Verdicts", breakdown(gold, of="verdict")),
-        _shares("primary_categories", "Primary category", primary),
-        ReportTable("sources", "Sources", sources),
-        ReportTable(
-            "source_by_category", "Primary category by source", by_source, "Problems.", shown=source_grid
-        ),
-        ReportTable("cooccurrence", "Primary by secondary category", pairs, pair_note, shown=pair_grid),
-        _shares(
-            "primary_or_secondary", "Primary or secondary category", either, "A problem can have several."
-        ),
-        _shares(
-            "detail_tags",
-            "Detail tags",
-            tags,
-            "A tag is listed under its own category, whatever the problem's.",
-        ),
-        _shares("meta_tags", "Meta tags", breakdown(gold, of="meta_tag")),
-    ]
+    tables, charts = _of_primary_labels(gold)
+    if has_lists(gold):
+        more_tables, more_charts = _of_lists(gold)
+        tables += more_tables
+        charts = [chart for pair in zip(charts, more_charts, strict=True) for chart in pair]
     if by is not None:
         shown = ("category", "problems", "total", "share")
-        tables.insert(0, grouped_table(gold, by, has_text, ALIASES, breakdown(gold, by), shown))
-    found, charts = quality(gold, has_text), list(_charts(primary, tags, largest, pairs))
+        tables.insert(0, grouped_table(gold, by, has_text, breakdown(gold, by), shown))
+    found = quality(gold, has_text)
     entry = Entry(gold.name, counts(gold), tables=tables, quality=found)
     return Section(
         gold.format.title, [entry], list(entry.metrics), TERMS, notes=[_NOTE], quality=[found], charts=charts
     )
 
 
-def _charts(
-    primary: pl.DataFrame, tags: pl.DataFrame, by_source: pl.DataFrame, pairs: pl.DataFrame
-) -> Iterator[Chart]:
-    bars = primary.select(
-        key=short("category"), value="share", low="share_low", high="share_high"
-    ).drop_nulls("value")
-    note = "Share of the problems with an error, with 95% Wilson intervals."
-    yield Chart(
-        "categories", "Primary category", "bars", bars, note, value_title="share of errors", is_share=True
+def _of_primary_labels(gold: Tables) -> tuple[list[ReportTable], list[Chart]]:
+    primary, by_source = breakdown(gold), breakdown(gold, "source")
+    errors = pl.col("problems").filter(pl.col("verdict") == "YES").sum()
+    sources = breakdown(gold, "source", "verdict").group_by("source").agg(pl.sum("problems"), errors=errors)
+    sources = sources.sort(-pl.col("problems"), "source")
+    largest = (
+        sources.head(_MOST_SOURCES).select("source").join(by_source, on="source", maintain_order="left_right")
     )
+    grid = _crossed(largest, "category", pl.col("source").replace("category", "category "))
+    tables = [
+        _shares("verdicts", "Verdicts", breakdown(gold, of="verdict")),
+        _shares("primary_categories", "Primary category", primary),
+        ReportTable("sources", "Sources", sources),
+        ReportTable("source_by_category", "Primary category by source", by_source, "Problems.", shown=grid),
+    ]
+    bars = primary.select(key=short("category"), value="share", low="share_low", high="share_high")
+    note = "Share of the problems with an error, with 95% Wilson intervals."
+    shares = Chart("categories", "Primary category", "bars", bars.drop_nulls("value"), note, is_share=True)
+    cells = largest.select(key=short("category"), series="source", value="problems")
+    heat = Chart("source_by_category", "Source by category", "heat", cells, "Problems, by primary category.")
+    return tables, [replace(shares, value_title="share of errors"), heat]
+
+
+def _of_lists(gold: Tables) -> tuple[list[ReportTable], list[Chart]]:
+    pairs, tags = breakdown(gold, of="cooccurrence"), breakdown(gold, of="detail_tag")
+    either = breakdown(gold, of="primary_or_secondary")
+    grid = _crossed(pairs, "primary_category", short("secondary_category").str.extract(r"^(\w+)"))
+    pair_note = "Problems with the row's category as primary and the column's as secondary."
+    tag_note = "A tag is listed under its own category, whatever the problem's."
+    tables = [
+        ReportTable("cooccurrence", "Primary by secondary category", pairs, pair_note, shown=grid),
+        _shares(
+            "primary_or_secondary", "Primary or secondary category", either, "A problem can have several."
+        ),
+        _shares("detail_tags", "Detail tags", tags, tag_note),
+        _shares("meta_tags", "Meta tags", breakdown(gold, of="meta_tag")),
+    ]
     bars = tags.sort(-pl.col("problems"), "tag").head(_MOST_TAGS).select(key="tag", value="problems")
-    yield Chart(
+    top = Chart(
         "tags", "Top detail tags", "bars", bars, "Problems that have the tag.", value_title="problems"
     )
-    cells = by_source.select(key=short("category"), series="source", value="problems")
-    yield Chart("source_by_category", "Source by category", "heat", cells, "Problems, by primary category.")
     cells = pairs.select(key=short("primary_category"), series=short("secondary_category"), value="problems")
     note = "Problems, by primary and secondary category."
-    chart = Chart("cooccurrence", "Categories that occur together", "heat", cells, note)
-    yield replace(chart, key_title="primary", value_title="secondary")
+    heat = Chart("cooccurrence", "Categories that occur together", "heat", cells, note)
+    return tables, [top, replace(heat, key_title="primary", value_title="secondary")]

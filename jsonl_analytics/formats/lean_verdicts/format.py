@@ -1,6 +1,7 @@
 """The format `lean-verdicts`."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 from jsonl_analytics.formats.lean.format import Lean
 from jsonl_analytics.formats.lean_verdicts import load, report
@@ -10,7 +11,7 @@ from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.tables.declarations import Table, columns_of
 from jsonl_analytics.tables.findings import Findings
-from jsonl_analytics.tables.format import By, Format
+from jsonl_analytics.tables.format import By, Format, Summaries
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
@@ -53,5 +54,5 @@ class LeanVerdicts(Format):
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
 
-    def export_summaries(self, tables: Tables) -> Frames:
-        return {"answer_counts": answer_counts(tables, ["judge", "category"])}
+    def export_summaries(self, tables: Tables) -> Summaries:
+        return {"answer_counts": partial(answer_counts, tables, ["judge", "category"])}

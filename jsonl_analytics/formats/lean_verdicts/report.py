@@ -23,7 +23,7 @@ def section(answers: Tables, by: By, has_text: bool) -> Section:
         ReportTable("judge_by_category", "Answers by judge and category", by_both, note, rows=50),
     ]
     if by is not None:
-        tables.insert(0, grouped_table(answers, by, has_text, {}, answer_counts(answers, by), list(COUNTS)))
+        tables.insert(0, grouped_table(answers, by, has_text, answer_counts(answers, by), list(COUNTS)))
     found = quality(answers, has_text)
     entry = Entry(answers.name, answer_counts(answers).row(0, named=True), tables=tables, quality=found)
     bars = by_judge.head(_MOST_CHARTED).select(key="judge", value=pl.col("yes_answers") / pl.col("answers"))

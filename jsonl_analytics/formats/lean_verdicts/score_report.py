@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from jsonl_analytics.formats.lean.analysis import has_lists
 from jsonl_analytics.formats.lean.report import short
 from jsonl_analytics.formats.lean_verdicts.analysis import scoring
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import BASELINES, VIEWS, Answers
@@ -31,8 +32,9 @@ def scores(gold: Tables, verdicts: Tables, has_text: bool) -> Document:
     answers = Answers(gold, verdicts)
     overall = scoring.score(answers, baselines=True)
     judges, baselines = overall.head(len(answers.judges)), overall.slice(len(answers.judges))
+    views = [view for view in VIEWS if view != "lenient" or has_lists(gold)]
     details = {
-        "views": pl.concat(scoring.score(answers, view=view) for view in VIEWS),
+        "views": pl.concat(scoring.score(answers, view=view) for view in views),
         "by_category": scoring.score(answers, "category"),
         "by_source": scoring.score(answers, "source"),
         "disagreements": scoring.disagreements(answers),

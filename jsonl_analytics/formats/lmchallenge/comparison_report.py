@@ -8,7 +8,7 @@ import polars as pl
 
 from jsonl_analytics.formats.lmchallenge.analysis import passages
 from jsonl_analytics.formats.lmchallenge.analysis.comparison import Comparison, compare
-from jsonl_analytics.formats.lmchallenge.analysis.definitions import LOGP_METRICS
+from jsonl_analytics.formats.lmchallenge.analysis.definitions import LOGP_METRICS, RESULTS
 from jsonl_analytics.formats.lmchallenge.analysis.gate import ComparisonRules, more_logp_warnings
 from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing
 from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
@@ -39,7 +39,11 @@ def comparison(
         f"{pairing.names[1]} (candidate) against {pairing.names[0]} (baseline)",
         terms=TERMS,
         lead=ReportTable("metrics", "", metrics, columns=_SHOWN, rows=metrics.height),
-        notes=[*_notes(metrics, pairing), *_doubts(found, more_logp_warnings(*counts))],
+        notes=[
+            *_notes(metrics, pairing),
+            *_doubts(found, more_logp_warnings(*counts)),
+            *_biases(baseline, candidate),
+        ],
         quality=[quality(side.runs()[0], has_text) for side in (baseline, candidate)],
         charts=[
             *_difference_charts(metrics),
@@ -74,7 +78,17 @@ def _doubts(found: Comparison, warnings: dict[str, str]) -> Iterator[str]:
         for doubt in warnings.values():
             yield f"Do not trust the verdicts on logp: {doubt}."
     for challenge, tokens in found.dropped.items():
-        yield f"Not compared: {counted(tokens, 'token')} where the candidate has no {challenge} result."
+        some = counted(tokens, "token")
+        yield f"Not compared: {some} where the candidate is unselected or has no {challenge} result."
+
+
+def _biases(*runs: Tables) -> Iterator[str]:
+    named = {name for run in runs for names in run.facts.get("conditions", ()) for name in names}
+    if results := named.intersection(RESULTS):
+        yield (
+            f"The condition looks at {min(results)}, which is a result. Only tokens that meet it in both "
+            "runs are compared, which biases the difference."
+        )
 
 
 def _extremes(changes: pl.DataFrame) -> pl.DataFrame:

@@ -1,11 +1,14 @@
 """The format `lmchallenge`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 
 import polars as pl
 
 from jsonl_analytics.formats.lmchallenge import load, report
 from jsonl_analytics.formats.lmchallenge.analysis import gate, metrics, outcomes, reranking, selection
+from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES
+from jsonl_analytics.formats.lmchallenge.copying import marked_lines
 from jsonl_analytics.formats.lmchallenge.order import order_across_chunks
 from jsonl_analytics.formats.lmchallenge.tables import (
     CANDIDATES,
@@ -20,7 +23,7 @@ from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.tables.declarations import Table, columns_of
 from jsonl_analytics.tables.findings import Findings
-from jsonl_analytics.tables.format import By, Format, Option
+from jsonl_analytics.tables.format import By, Format, Option, Summaries
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import WARNINGS
@@ -61,6 +64,9 @@ class LmChallenge(Format):
         ),
     }
     option_checks = {"select": selection.check_patterns, "fail_if_worse": gate.tolerances_of}
+    aliases = ALIASES
+    prepared_columns = ("correct_after", "correct_heldout")
+    selection_column = "selected"
     name_column = "run"
     has_separate_runs = True
 
@@ -82,5 +88,11 @@ class LmChallenge(Format):
     def export_rows(self, part: Part) -> dict[str, pl.LazyFrame]:
         return {"token_outcomes": outcomes.token_outcomes(part)}
 
-    def export_summaries(self, tables: Tables) -> Frames:
-        return {"run_metrics": metrics.metrics(tables), "user_metrics": metrics.metrics(tables, "user")}
+    def export_summaries(self, tables: Tables) -> Summaries:
+        return {
+            "run_metrics": partial(metrics.metrics, tables),
+            "user_metrics": partial(metrics.metrics, tables, "user"),
+        }
+
+    def copied_lines(self, tables: Tables, keep: str) -> Iterator[pl.Series]:
+        return marked_lines(tables, keep)

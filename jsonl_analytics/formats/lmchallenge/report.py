@@ -15,6 +15,7 @@ from jsonl_analytics.formats.lmchallenge.tables import TERMS
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Entry, MarkedText, Passages, ReportTable, Section
 from jsonl_analytics.stats.grouped_table import grouped_table
+from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import quality
 from jsonl_analytics.tables.tables import Tables
@@ -41,9 +42,7 @@ def sections(tables: Tables, by: By, has_text: bool) -> list[Section]:
         entry = Entry.of_row(run.name, metrics_of(found, run).drop("run").row(0, named=True))
         entry.quality = quality(run, has_text)
         if by is not None:
-            entry.tables.append(
-                grouped_table(run, by, has_text, ALIASES, metrics(run, by).drop("run"), _BY_GROUP)
-            )
+            entry.tables.append(_by_group(run, by, has_text))
         challenges = tuple(name for name, challenge in CHALLENGES.items() if challenge.lead in entry.metrics)
         frames = profile.profile(found, list(challenges)) if challenges else {}
         if frames and has_text:
@@ -56,6 +55,12 @@ def sections(tables: Tables, by: By, has_text: bool) -> list[Section]:
             entry.tables += _details(frames, CHALLENGES[challenges[0]].lead)
         together.setdefault(challenges, []).append((entry, frames))
     return [_section(challenges, runs) for challenges, runs in together.items()]
+
+
+def _by_group(run: Tables, by: By, has_text: bool) -> ReportTable:
+    groups = metrics(run, by)
+    is_by_run = "run" in Keys.of(by, run, ALIASES).labels
+    return grouped_table(run, by, has_text, groups if is_by_run else groups.drop("run"), _BY_GROUP)
 
 
 def _examples(run: Tables) -> MarkedText:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 import polars as pl
 
@@ -16,7 +17,7 @@ from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.tables.declarations import Table, columns_of
 from jsonl_analytics.tables.findings import Findings
-from jsonl_analytics.tables.format import By, Format, Option
+from jsonl_analytics.tables.format import By, Format, Option, Summaries
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
@@ -69,6 +70,7 @@ class Mistral(Format):
         "drop_repeats": Option("dropping repeats", lambda tables, _: usage.drop_repeats(tables)),
         "prices": Option("a price table", _with_prices, changes_rows=False),
     }
+    aliases = usage.ALIASES
     has_assets = holds_gil = True
     stores_floats = False
 
@@ -104,8 +106,9 @@ class Mistral(Format):
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
 
-    def export_summaries(self, tables: Tables) -> Frames:
-        return {"daily_usage": usage.usage(tables, ["day", "model", "endpoint"], tables.facts.get("prices"))}
+    def export_summaries(self, tables: Tables) -> Summaries:
+        keys = ["day", "model", "endpoint"]
+        return {"daily_usage": partial(usage.usage, tables, keys, tables.facts.get("prices"))}
 
     def export_notes(self, tables: Tables) -> list[str]:
         if not tables.counts.warnings["repeated_request"] or not (repeats := usage.repeat_count(tables)):

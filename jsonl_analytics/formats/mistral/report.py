@@ -37,7 +37,6 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     reasons, failures, tools = (
         usage.breakdown(logs, of=of) for of in ("finish_reason", "error_type", "tool")
     )
-    files = logs.gather(lambda part: part["files"].group_by("status").agg(files=pl.len().cast(pl.Int64)))
     percentiles, largest = usage.percentiles(logs), usage.largest(logs, 10, prices)
     tables = [
         ReportTable("by_model", "By model", models, columns=("model", *shown)),
@@ -51,10 +50,12 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
         _shares("finish_reasons", "Finish reasons", reasons),
         _shares("failures", "Failures", failures),
         _shares("tools", "Tool use", tools),
-        ReportTable("files", "Files", sums.total([files], ["status"])),
     ]
+    if logs.has_table("files"):
+        files = logs.gather(lambda part: part["files"].group_by("status").agg(files=pl.len().cast(pl.Int64)))
+        tables.append(ReportTable("files", "Files", sums.total([files], ["status"])))
     if by is not None:
-        own = grouped_table(logs, by, has_text, usage.ALIASES, usage.usage(logs, by, prices), shown)
+        own = grouped_table(logs, by, has_text, usage.usage(logs, by, prices), shown)
         tables = [own, *(table for table in tables if table.name != own.name)]
     charts = [
         *_time_charts(hours, models, ["requests", "total_tokens", *cost]),

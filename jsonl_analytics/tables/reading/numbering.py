@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import PurePath
 
+from jsonl_analytics.errors import InputError
+from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.running.runners import Runner
 from jsonl_analytics.tables.tables import Tables
@@ -12,7 +14,7 @@ MERGED = "merged"
 
 
 def numbered(files: list[File], runner: Runner, merge: bool) -> Tables:
-    format = files[0].parts[0].format
+    format = _format_of_all(files)
     is_one_run = merge and format.has_separate_runs
     names = [MERGED] * len(files) if is_one_run else _short_names(files)
     parts, record = [], 1
@@ -21,11 +23,25 @@ def numbered(files: list[File], runner: Runner, merge: bool) -> Tables:
             # A part's second share is that of the next file, and so on.
             shares = tuple(share._replace(short_name=names[at + n]) for n, share in enumerate(part.shares))
             shift = part.record_shift + record
-            parts.append(replace(part, shares=shares, first_record=record, record_shift=shift))
+            parts.append(replace(part, format=format, shares=shares, first_record=record, record_shift=shift))
             record += part.records
     origins = list(dict.fromkeys(file.origin for file in files))
     name = PurePath(origins[0]).name
     return Tables(format, name if len(origins) == 1 else f"{name} and {len(origins) - 1} more", parts, runner)
+
+
+def _format_of_all(files: list[File]) -> Format:
+    """With the joined columns of every export among them."""
+    format = files[0].parts[0].format
+    for file in files:
+        for name, column in file.format.added_columns.items() if file.format else ():
+            if name not in format.added_columns:
+                format = format.with_columns({name: column})
+            elif format.added_columns[name].dtype != column.dtype:
+                raise InputError(
+                    f"{file.label}: the joined column {name} has another type in an earlier export"
+                )
+    return format
 
 
 def _short_names(files: list[File]) -> list[str]:

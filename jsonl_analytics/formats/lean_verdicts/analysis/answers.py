@@ -4,7 +4,8 @@ import polars as pl
 
 from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import sums
-from jsonl_analytics.stats.grouping import Keys, Source, each_part, schema_of
+from jsonl_analytics.stats.grouping import Keys, each_part
+from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.format import By
 
 COUNTS = {
@@ -18,6 +19,6 @@ COUNTS = {
 
 
 def answer_counts(source: Source, by: By = None) -> pl.DataFrame:
-    keys = Keys.of(by, schema_of(source), {})
+    keys = Keys.of(by, source, {})
     parts = each_part(source, keys, lambda rows: sums.of_part(eager(rows), keys.names, COUNTS))
     return keys.labelled(sums.total(parts, keys.names))

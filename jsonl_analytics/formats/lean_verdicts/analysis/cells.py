@@ -3,10 +3,10 @@
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.analysis import labels, table_of
+from jsonl_analytics.formats.lean.analysis import has_lists, labels, table_of
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
 from jsonl_analytics.frames import eager
-from jsonl_analytics.stats.grouping import Source
+from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.tables import Tables
 
 VIEWS = ("category", "lenient", "binary")
@@ -17,6 +17,7 @@ class Answers:
     """The answers that count: each judge's first to each question."""
 
     def __init__(self, gold: Source, verdicts: Source) -> None:
+        _require_whole_judges(verdicts)
         self.gold = gold
         self.all = eager(
             table_of(verdicts, "verdicts").select(
@@ -29,8 +30,11 @@ class Answers:
             is_unknown=~pl.col("id").is_in(self._problems["id"].implode()),
         )
         self.judges: list[str] = self.all["judge"].unique(maintain_order=True).to_list()
-        self._first = self.all.filter(~pl.col("is_repeat")).with_columns(answered=True)
         self._by_category = set(self.all.filter(pl.col("category").is_not_null())["judge"])
+        if whole_set := _before_conditions(gold):
+            known = eager(whole_set.scan("problems").select("id"))["id"]
+            self.all = self.all.filter(~(pl.col("is_unknown") & pl.col("id").is_in(known.implode())))
+        self._first = self.all.filter(~pl.col("is_repeat")).with_columns(answered=True)
 
     def natural_view(self, judge: str) -> str:
         return "category" if judge in self._by_category else "binary"
@@ -62,7 +66,7 @@ class Answers:
     def _questions(self, view: str) -> pl.DataFrame:
         if view not in VIEWS:
             raise UsageError(f"unknown view {view!r}; use one of {', '.join(VIEWS)}")
-        if view == "lenient" and not isinstance(self.gold, Tables):
+        if view == "lenient" and not has_lists(self.gold):
             raise UsageError("the lenient view needs the secondary categories: pass the dataset, not a frame")
         if view == "binary":
             return self._problems.with_columns(category=pl.lit(None, pl.String))
@@ -86,6 +90,23 @@ class Answers:
             .select(pl.col("status").alias("kind"), "id", "category")
         )
         return pl.concat([given, missing], how="diagonal")
+
+
+def _before_conditions(source: Source) -> Tables | None:
+    return source.facts.get("unfiltered") if isinstance(source, Tables) else None
+
+
+def _require_whole_judges(verdicts: Source) -> None:
+    if (unfiltered := _before_conditions(verdicts)) is None:
+        return
+    before, after = (
+        eager(table_of(own, "verdicts").group_by("judge").len()) for own in (unfiltered, verdicts)
+    )
+    if judges := after.join(before, on=["judge", "len"], how="anti")["judge"].to_list():
+        raise UsageError(
+            f"the condition leaves out some answers of {min(judges)}, which would count as wrong; "
+            "put it on the problems, or choose whole judges"
+        )
 
 
 def _binary(own: pl.DataFrame) -> pl.DataFrame:

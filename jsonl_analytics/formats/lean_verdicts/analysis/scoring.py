@@ -9,10 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jsonl_analytics.formats.lean.analysis import ALIASES, table_of
+from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import BASELINES, Answers
 from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import intervals
-from jsonl_analytics.stats.grouping import Keys, schema_of
+from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.declarations import FLOAT, INT, STRING
 from jsonl_analytics.tables.format import By
 
@@ -87,18 +88,26 @@ def _entrants(answers: Answers, view: str | None, baselines: bool) -> Iterator[t
         yield from ((name, own, answers.baseline_cells(name, own)) for name in BASELINES)
 
 
+def _keys_of_cells(answers: Answers, by: By) -> tuple[Keys, pl.DataFrame]:
+    """A key may come from the problem or from the cell's `category`, which is null in the binary view."""
+    categories = pl.LazyFrame({"category": [] if by is None else [None, *CATEGORIES]}, {"category": STRING})
+    problems = table_of(answers.gold, "problems").drop("category", strict=False)
+    cells = problems.join(categories, how="cross")
+    keys = Keys.of(by, cells, ALIASES)
+    return keys, eager(keys.added_to(cells).select("record", "category", *keys.names))
+
+
 def score(answers: Answers, by: By = None, view: str | None = None, baselines: bool = False) -> pl.DataFrame:
-    keys = Keys.of(by, pl.Schema(dict(schema_of(answers.gold)) | {"category": STRING}), ALIASES)
-    used = {name for key in keys.expressions for name in key.meta.root_names()}
-    problems = eager(
-        table_of(answers.gold, "problems").select({"record", *used} - {"id", "source", "category"})
-    )
+    keys, key_of_cell = _keys_of_cells(answers, by)
     schema = (
         dict.fromkeys(RATES, FLOAT) | dict.fromkeys(_COUNTS, INT) | {f"{name}:error": FLOAT for name in RATES}
     )
     frames = []
     for judge, own, cells in _entrants(answers, view, baselines):
-        cells = eager(keys.added_to(cells.join(problems, on="record", maintain_order="left").lazy()))
+        if keys.names:
+            cells = cells.join(
+                key_of_cell, on=["record", "category"], nulls_equal=True, maintain_order="left"
+            )
         cells = cells.with_columns(judge=pl.lit(judge), view=pl.lit(own)).sort(
             "judge", *keys.names, nulls_last=True
         )

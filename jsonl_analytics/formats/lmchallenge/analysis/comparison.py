@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,17 +14,16 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
     CHALLENGES,
     CLUSTER,
     RATIOS,
+    RESULTS,
     ZERO_PROBABILITY,
 )
 from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing, Pairs
-from jsonl_analytics.formats.lmchallenge.tables import TOKENS
 from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import intervals, sums
 from jsonl_analytics.stats.grouping import Keys
-from jsonl_analytics.tables.declarations import FLOAT, INT, STRING, Table
+from jsonl_analytics.tables.declarations import FLOAT, INT, STRING
 from jsonl_analytics.tables.format import By
 
-_GROUPABLE = Table("", TOKENS.some(*CLUSTER, "token", "character", "target", "target_length")).schema
 _SCHEMA = pl.Schema(
     {"metric": STRING}
     | dict.fromkeys(("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT)
@@ -42,7 +41,7 @@ class Comparison(NamedTuple):
     unpaired: int
 
 
-def _paired_values(pairs: Pairs, metrics: Sequence[str]) -> pl.DataFrame:
+def _paired_values(pairs: Pairs, metrics: Sequence[str], kept: Collection[str]) -> pl.DataFrame:
     """For each metric, both runs' terms on the tokens that count towards it in both."""
     columns = []
     for name in metrics:
@@ -59,7 +58,7 @@ def _paired_values(pairs: Pairs, metrics: Sequence[str]) -> pl.DataFrame:
         columns += pl.select(
             pl.when(both).then(own).alias(f"{name}:{term}") for term, own in terms.items()
         ).get_columns()
-    return pairs.baseline.select(*_GROUPABLE).hstack(columns).filter(pairs.baseline["selected"])
+    return pairs.baseline.select(*kept).hstack(columns).filter(pairs.baseline["selected"])
 
 
 def _summed(rows: pl.DataFrame, keys: list[str], metrics: Sequence[str]) -> pl.DataFrame:
@@ -68,8 +67,12 @@ def _summed(rows: pl.DataFrame, keys: list[str], metrics: Sequence[str]) -> pl.D
     )
 
 
+def _columns_behind(groupings: list[Keys]) -> set[str]:
+    return set().union(*(keys.columns for keys in groupings))
+
+
 def _bucket_sums(groupings: list[Keys], pairs: Pairs) -> list[pl.DataFrame]:
-    rows = _paired_values(pairs, list(RATIOS))
+    rows = _paired_values(pairs, list(RATIOS), {*CLUSTER, *_columns_behind(groupings)})
     leads = [challenge.lead for challenge in CHALLENGES.values()]
     cells = _summed(rows.with_columns(_pair=True), ["_pair", *CLUSTER], list(RATIOS))
     return [cells, *(_summed(eager(keys.added_to(rows.lazy())), keys.names, leads) for keys in groupings)]
@@ -92,13 +95,16 @@ def compare(
     pairing: Pairing, changes_by: Sequence[By] = (), also: Callable[[Pairs], Any] = lambda _: None
 ) -> tuple[Comparison, list[Any]]:
     """`also` runs on every bucket of pairs in the same pass, and its results come second."""
-    groupings = [Keys.of(by, _GROUPABLE, ALIASES) for by in changes_by]
+    groupings = [Keys.of(by, pairing.baseline, ALIASES) for by in changes_by]
+    if results := _columns_behind(groupings).intersection(RESULTS):
+        raise UsageError(f"cannot group by {min(results)!r}, which is a result and differs between the runs")
     if not all(expression.meta.is_row_separable() for keys in groupings for expression in keys.expressions):
         raise UsageError("a comparison groups by expressions that look at one row at a time")
     clusters, totals = Clusters(["_pair"]), [sums.Total(keys.names) for keys in groupings]
     others, dropped, stand_ins = [], Counter[str](), 0
     for (messages, *frames), dropped_here, stand_ins_here, other in pairing.map(
-        lambda pairs: (_bucket_sums(groupings, pairs), _dropped(pairs), _new_stand_ins(pairs), also(pairs))
+        lambda pairs: (_bucket_sums(groupings, pairs), _dropped(pairs), _new_stand_ins(pairs), also(pairs)),
+        _columns_behind(groupings),
     ):
         dropped += dropped_here
         stand_ins += stand_ins_here

@@ -8,7 +8,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import ESTIMATES, 
 from jsonl_analytics.formats.lmchallenge.analysis.reranking import mixtures_of
 from jsonl_analytics.formats.lmchallenge.analysis.tally import Tally, tally
 from jsonl_analytics.stats import intervals, sums
-from jsonl_analytics.stats.grouping import Source
+from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.format import By
 
 METRICS = (

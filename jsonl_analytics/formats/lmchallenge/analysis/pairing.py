@@ -1,7 +1,7 @@
 """Pairs the tokens of two runs by their position in the text, whatever their order in the files."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,7 +10,7 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.analysis.definitions import CLUSTER, RESULTS
 from jsonl_analytics.frames import eager
-from jsonl_analytics.stats.grouping import Source
+from jsonl_analytics.stats.source import Source, schema_of
 from jsonl_analytics.tables import shuffle
 from jsonl_analytics.tables.tables import Tables
 
@@ -40,20 +40,30 @@ class Pairing:
     def __init__(self, baseline: Source, candidate: Source, common: bool) -> None:
         self.names = _single_run(baseline, "baseline"), _single_run(candidate, "candidate")
         self.paired = self.unpaired = 0
-        self._sides = baseline, candidate
+        self.baseline, self._candidate = baseline, candidate
         self._common = common
 
-    def map(self, function: Callable[[Pairs], T]) -> Iterator[T]:
+    def map(self, function: Callable[[Pairs], T], more_columns: Collection[str] = ()) -> Iterator[T]:
         """Use every result before trusting any: different text is refused at the end."""
         work = partial(_pair, function)
-        baseline, candidate = self._sides
+        baseline, candidate = self.baseline, self._candidate
+        more = {name: schema_of(baseline)[name] for name in more_columns if name not in _COLUMNS}
+
+        def columns_of(tokens: pl.LazyFrame) -> pl.LazyFrame:
+            # Only the baseline's are used, so the candidate may lack them.
+            present = tokens.collect_schema()
+            own = (pl.col(n) if present.get(n) == t else pl.lit(None, t).alias(n) for n, t in more.items())
+            return tokens.select(*_COLUMNS, *own)
+
         if isinstance(baseline, Tables) and isinstance(candidate, Tables):
             buckets = shuffle.by_key(
-                baseline, candidate, lambda p: p["tokens"].select(_COLUMNS), _NEARBY, work
+                baseline, candidate, lambda part: columns_of(part["tokens"]), _NEARBY, work
             )
         else:
-            frames = (side.scan("tokens") if isinstance(side, Tables) else side for side in self._sides)
-            buckets = iter([work(*(eager(frame.select(_COLUMNS)) for frame in frames))])
+            frames = (
+                side.scan("tokens") if isinstance(side, Tables) else side for side in (baseline, candidate)
+            )
+            buckets = iter([work(*(eager(columns_of(frame)) for frame in frames))])
         self.paired = self.unpaired = 0
         differences = []
         for bucket in buckets:

@@ -5,7 +5,8 @@ import polars as pl
 from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairs
 from jsonl_analytics.frames import detached, eager
 from jsonl_analytics.stats import sums
-from jsonl_analytics.stats.grouping import Keys, Source, each_part
+from jsonl_analytics.stats.grouping import Keys, each_part
+from jsonl_analytics.stats.source import Source
 
 _MESSAGE = ["run", "user_id", "message"]
 _SHOWN = [*_MESSAGE, "record", "token", "character", "target"]

@@ -6,7 +6,7 @@ import polars as pl
 
 from jsonl_analytics.formats.lmchallenge.analysis import fingerprint
 from jsonl_analytics.frames import eager
-from jsonl_analytics.stats.grouping import Source
+from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
@@ -79,5 +79,5 @@ def fitted(tables: Tables) -> Tables:
 
 
 def mixtures_of(source: Source) -> dict[str, Mixture]:
-    mixtures = source.facts["mixtures"] if isinstance(source, Tables) else {}
+    mixtures = source.facts.get("mixtures", {}) if isinstance(source, Tables) else {}
     return {run: found[0] for run, found in mixtures.items()}

@@ -82,7 +82,7 @@ def select(tables: Tables, patterns: Sequence[str]) -> Tables:
     """Unselect the tokens that do not match every pattern. No row is removed."""
     # Matched here and not on the workers, as Ctrl-C can stop a slow pattern only in the main thread.
     wanted = [pattern.matching(_distinct(tables, pattern.column)) for pattern in map(_parse, patterns)]
-    tables = tables.with_view("tokens", partial(_selected, wanted))
+    tables = tables.with_view("tokens", partial(_selected, wanted)).with_fact("patterns", patterns)
     for run in tables.runs():
         has_some = run.map(lambda part: eager(part["tokens"].select(pl.any("selected"))).item())
         if run.counts.accepted and not any(has_some):

@@ -17,7 +17,8 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
 )
 from jsonl_analytics.frames import Frames, detached, eager
 from jsonl_analytics.stats import sums
-from jsonl_analytics.stats.grouping import Keys, Source, each_part, listed, schema_of
+from jsonl_analytics.stats.grouping import Keys, each_part, listed
+from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.format import By
 
 _COLUMNS = ("user_id", "message", "token", "target", "target_length", "selected", "candidate_count")
@@ -45,7 +46,7 @@ class _PartSums(NamedTuple):
 
 def tally(source: Source, by: By = None, with_spreads: bool = False) -> Tally:
     # Runs are never pooled, so the run is always the first key.
-    keys = Keys.of(["run", *listed(by)], schema_of(source), ALIASES)
+    keys = Keys.of(["run", *listed(by)], source, ALIASES)
     names = keys.names
     clusters, groups = Clusters(names), sums.Total(names)
     spreads: dict[str, sums.Total] = defaultdict(lambda: sums.Total(["value"]))

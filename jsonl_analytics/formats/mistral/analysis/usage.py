@@ -8,7 +8,8 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.mistral.analysis.cost import IS_PARTLY_PRICED, NEEDS_A_PRICE, with_cost
 from jsonl_analytics.frames import detached, eager
 from jsonl_analytics.stats import sums
-from jsonl_analytics.stats.grouping import Keys, Source, each_part, schema_of
+from jsonl_analytics.stats.grouping import Keys, each_part
+from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
@@ -51,7 +52,7 @@ _VALUES = {
 
 
 def _keys(source: Source, by: By) -> Keys:
-    return Keys.of(by, schema_of(source), ALIASES)
+    return Keys.of(by, source, ALIASES)
 
 
 def _sums(source: Source, keys: Keys, prices: pl.DataFrame | None) -> pl.DataFrame:

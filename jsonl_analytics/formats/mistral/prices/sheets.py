@@ -1,7 +1,5 @@
 """The rows of a price table and the prose around them, from CSV, TOML or a frame."""
 
-import csv
-import io
 import re
 import tomllib
 from collections.abc import Iterable
@@ -16,12 +14,10 @@ from jsonl_analytics.formats.mistral.prices import prose, values
 from jsonl_analytics.formats.mistral.prices.headings import are_headings, column_of
 from jsonl_analytics.formats.mistral.prices.prose import Mention
 from jsonl_analytics.formats.mistral.tables import RATES
-from jsonl_analytics.sources.paths import reason
+from jsonl_analytics.sources.sheets import DELIMITERS, filled_lines, read_table, text_of
 
 MAX_BYTES = 4 << 20
 
-# Left free, the detection takes the euro sign of cp1252 for a letter of some other code page.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 _NO_VALUE = {"", "-", "–", "—", "n/a", "na", "null", "none"}
 _INHERITED = ("unit", "currency", "tier", *(f"{rate} unit" for rate in RATES))
 
@@ -90,36 +86,16 @@ def of_frame(frame: pl.DataFrame) -> Sheet:
 
 
 def of_file(path: Path) -> Sheet:
-    text = _text_of(path)
+    text = text_of(read_table(path, "price table", MAX_BYTES), str(path))
     try:
         return _of_toml(text, str(path)) if path.suffix.lower() == ".toml" else _of_csv(text, str(path))
-    except (tomllib.TOMLDecodeError, csv.Error, RecursionError) as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not a readable price table: {error}") from None
 
 
-def _text_of(path: Path) -> str:
-    from charset_normalizer import from_bytes
-
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {reason(error)}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: a price table may have up to {MAX_BYTES >> 20} MiB")
-    # A table is mostly digits and signs, which the default threshold takes for noise.
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100.0)
-    if not readings:
-        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8")
-    # It also ranks cp1252 above valid UTF-8 where `\xa0€` is frequent.
-    best = max(readings, key=lambda reading: reading.encoding == "utf_8" and b"\0" not in data)
-    return str(best).removeprefix("\ufeff")
-
-
 def _of_csv(text: str, name: str) -> Sheet:
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        lines = [(f"{name}:{reader.line_num}", cells) for cells in reader if any(map(str.strip, cells))]
+    for delimiter in DELIMITERS:
+        lines = [(f"{name}:{number}", cells) for number, cells in filled_lines(text, delimiter, name)]
         for at, (where, headings) in enumerate(lines):
             if are_headings(headings):
                 sheet = Sheet(name, delimiter)

@@ -1,0 +1,105 @@
+"""The `export` command."""
+
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import jsonl_analytics as ja
+from jsonl_analytics.cli import options
+from jsonl_analytics.cli.printing import print_counts
+from jsonl_analytics.cli.streams import tell
+from jsonl_analytics.cli.work import Work
+
+
+class Target(StrEnum):
+    PARQUET = "parquet"
+    CSV = "csv"
+    JSONL = "jsonl"
+    FINETUNE = "finetune"
+
+
+class Keep(StrEnum):
+    ALL = "all"
+    MESSAGE = "message"
+    TOKEN = "token"
+
+
+def export(
+    paths: options.Paths,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="TARGET", help="A folder; for jsonl and finetune, a file.")
+    ],
+    to: Annotated[
+        Target, Option(metavar="parquet|csv|jsonl|finetune", help="What to write.")
+    ] = Target.PARQUET,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
+    no_text: options.NoText = False,
+    where: options.Where = None,
+    join: options.Join = None,
+    select: options.Select = None,
+    keep: Annotated[
+        Keep, Option(metavar="all|message|token", help="jsonl: which rows of an LM Challenge log to write.")
+    ] = Keep.ALL,
+    merge: options.Merge = False,
+    prices: options.Prices = None,
+    drop_repeats: options.DropRepeats = False,
+    model: Annotated[
+        list[str] | None, Option(metavar="NAME", help="finetune: only this model. May be repeated.")
+    ] = None,
+    since: Annotated[
+        str | None, Option(metavar="DATE", help="finetune: only from this UTC date or time.")
+    ] = None,
+    until: Annotated[
+        str | None, Option(metavar="DATE", help="finetune: only up to and including this one.")
+    ] = None,
+    format: options.Format = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """Write Parquet for BI tools, CSV for Excel, a clean copy of a log, or fine-tuning data.
+
+    \b
+    Examples:
+      jsonl-analytics export logs/ -o warehouse
+      jsonl-analytics export run.jsonl -o shared --to csv --no-text
+      jsonl-analytics export run.jsonl -o words.jsonl.gz --to jsonl --select '$alpha' --keep message
+      jsonl-analytics export extract.zip -o train.jsonl --to finetune --since 2026-03-01
+    """
+    if (no_text or prices) and to in (Target.JSONL, Target.FINETUNE):
+        raise ja.UsageError(f"--no-text and --prices do not go with --to {to}")
+    if (model or since or until) and to is not Target.FINETUNE:
+        raise ja.UsageError("--model, --since and --until go only with --to finetune")
+    if keep is not Keep.ALL and to is not Target.JSONL:
+        raise ja.UsageError("--keep goes only with --to jsonl")
+    work_on = partial(
+        Work,
+        format=format,
+        merge=merge,
+        where=where or (),
+        join=join,
+        select=select or (),
+        drop_repeats=drop_repeats,
+        executor=cluster,
+    )
+    if to is Target.FINETUNE:
+        with work_on(tables=["bodies"]) as work:
+            logs = work.read_one(paths, "mistral")
+            written = ja.mistral.write_finetune(
+                logs, output, model=model or (), since=since, until=until, overwrite=overwrite
+            )
+    elif to is Target.JSONL:
+        ja.check_options(copy=output, overwrite=overwrite)
+        with work_on(tables=(), source_text=True) as work:
+            written = work.read_only(paths).write_jsonl(output, keep=keep.value, overwrite=overwrite)
+    else:
+        ja.check_options(folder=output, overwrite=overwrite)
+        with work_on() as work:
+            datasets = work.read(paths)
+            work.note(datasets, for_export=True)
+            written = ja.export(
+                *datasets, folder=output, to=to.value, overwrite=overwrite, text=not no_text, prices=prices
+            )
+    print_counts(written)
+    tell(f"wrote {output}")

@@ -1,0 +1,1 @@
+"""The user's own questions, on any format: conditions, tables of facts and SQL."""

@@ -1,0 +1,112 @@
+"""A table of facts from CSV, as a spreadsheet saves it or a person types it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import polars as pl
+
+from jsonl_analytics.errors import InputError
+from jsonl_analytics.sources.sheets import DELIMITERS, Line, filled_lines
+from jsonl_analytics.tables.naming import snake_case
+
+_HEAD_CHARACTERS, _HEAD_LINES, _BATCH_LINES = 1 << 20, 100, 50_000
+
+# A leading zero or a plus sign marks a code, such as a postcode or a phone number.
+_WHOLE = r"-?(?:0|[1-9][0-9]{0,14})"
+_EITHER_WAY = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+
+
+class _Headings(NamedTuple):
+    delimiter: str
+    line: int
+    cells: list[str]
+
+
+def read_sheet(
+    text: str, name: str, likely_keys: Collection[str]
+) -> tuple[list[str], pl.DataFrame, pl.Series]:
+    """The headings, a column for each, and each row's line. The first column stays text."""
+    headings = _headings(text[:_HEAD_CHARACTERS], name, likely_keys)
+    rows = _rows(filled_lines(text, headings.delimiter, name, strict=True), headings, name)
+    schema = {"line": pl.Int64, **{str(at): pl.String for at in range(len(headings.cells))}}
+    batches = [pl.DataFrame(schema=schema)]
+    while some := list(islice(rows, _BATCH_LINES)):
+        batches.append(pl.DataFrame(some, schema=schema, orient="row"))
+    lines, *columns = pl.concat(batches, rechunk=True)
+    # A spreadsheet saves the empty columns around a table too.
+    (key_heading, key), *facts = (
+        (heading, column)
+        for heading, column in zip(headings.cells, columns, strict=True)
+        if heading or column.count()
+    )
+    typed = pl.DataFrame([key, *(_typed(column, headings.delimiter) for _, column in facts)])
+    return [key_heading, *(heading for heading, _ in facts)], typed, lines
+
+
+def _headings(head: str, name: str, likely_keys: Collection[str]) -> _Headings:
+    """A title may look like headings under the wrong delimiter, so one that starts with a likely key wins."""
+    found = []
+    for delimiter in DELIMITERS:
+        lines = list(islice(filled_lines(head, delimiter, name), _HEAD_LINES))
+        if line := _first_line_of_table(lines, likely_keys):
+            found.append(_Headings(delimiter, line[0], [cell.strip() for cell in line[1]]))
+    if not found:
+        raise InputError(
+            f"{name}: no row of headings; a table of facts has a key and facts, as in user,locale"
+        )
+    return min(found, key=lambda own: (not _has_key(own.cells, likely_keys), own.line, -len(own.cells)))
+
+
+def _first_line_of_table(lines: list[Line], likely_keys: Collection[str]) -> Line | None:
+    """Titles and comments are passed over."""
+    wide = [line for line in lines if len(_filled(line[1])) > 1 and not line[1][0].startswith("#")]
+    widths = Counter(len(cells) for _, cells in wide)
+    for line in wide:
+        if _has_key(line[1], likely_keys) or len(line[1]) >= widths.most_common(1)[0][0]:
+            return line
+    return None
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _has_key(cells: list[str], likely_keys: Collection[str]) -> bool:
+    return snake_case(_filled(cells)[0]) in likely_keys
+
+
+def _rows(lines: Iterator[Line], headings: _Headings, name: str) -> Iterator[list[int | str | None]]:
+    width = len(headings.cells)
+    for number, given in lines:
+        cells = [cell.strip() for cell in given]
+        is_comment = cells[0].startswith("#") and not any(cells[1:])
+        if number <= headings.line or cells == headings.cells or is_comment:
+            continue
+        if any(cells[width:]):
+            raise InputError(
+                f"{name}:{number}: more cells than headings; quote any cell with a {headings.delimiter!r}"
+            )
+        yield [number, *(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]
+
+
+def _typed(cells: pl.Series, delimiter: str) -> pl.Series:
+    """Numbers or booleans if every filled cell is one beyond doubt, and otherwise text."""
+    filled = cells.drop_nulls()
+    if filled.is_empty():
+        return cells
+    if filled.str.contains("(?i)^(true|false)$").all():
+        return cells.str.to_lowercase() == "true"
+    if filled.str.contains(f"^{_WHOLE}$").all():
+        return cells.cast(pl.Int64)
+    shows_its_mark = (filled.str.contains("[.,]") & ~filled.str.contains(_EITHER_WAY)).any()
+    for mark in ".,":
+        # Spreadsheets use semicolons where the comma is the decimal mark.
+        is_beyond_doubt = shows_its_mark or (mark == "." and delimiter != ";")
+        if (
+            is_beyond_doubt
+            and filled.str.contains(f"^{_WHOLE}([{mark}][0-9]+)?([eE][-+]?[0-9]{{1,2}})?$").all()
+        ):
+            return cells.str.replace(",", ".").cast(pl.Float64)
+    return cells

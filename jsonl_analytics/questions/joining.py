@@ -1,0 +1,64 @@
+"""`join`: gives each record the facts that its key has in a table."""
+
+from functools import partial
+from pathlib import PurePath
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.questions.facts import Facts, as_text
+from jsonl_analytics.stats.fields import field
+from jsonl_analytics.tables.declarations import added_column
+from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted
+
+
+def widened(format: Format, facts: Facts) -> Format:
+    """A column of an earlier join gives way, so that an export can be joined to a newer table."""
+    taken = {*format.tables[format.main].columns, *format.aliases} - format.added_columns.keys()
+    if clashes := taken.intersection(facts.columns.columns):
+        raise UsageError(
+            f"{facts}: {format.main} already has {min(clashes)}; give that column another heading"
+        )
+    about = f"From {PurePath(facts.name).name}, by {facts.key}."
+    return format.with_columns(
+        {name: added_column(dtype, about) for name, dtype in facts.columns.schema.items()}
+    )
+
+
+def join(tables: Tables, facts: Facts) -> Tables:
+    format = tables.format
+    refusal = f"{facts}: its first column must name the key, and there is no column or key"
+    key = field(facts.key, tables, format.aliases, refusal)
+    (dtype,) = format.tables[format.main].frame([]).select(key).dtypes
+    key = as_text(key, dtype)
+    wider = widened(format, facts)
+
+    def unmatched(part: Part) -> pl.LazyFrame:
+        return part[format.main].select(
+            unmatched=_row_of(key, facts).null_count().cast(pl.Int64), rows=pl.len().cast(pl.Int64)
+        )
+
+    for run in tables.runs():
+        missing, rows = run.gather(unmatched).sum().row(0)
+        if missing:
+            tables = tables.with_note(
+                run.name,
+                f"{facts} has no row for {missing:,} of {counted(rows, 'record')}, so their facts are null",
+            )
+    return tables.with_format(wider).with_view(format.main, partial(_with_facts, key, facts))
+
+
+def _row_of(key: pl.Expr, facts: Facts) -> pl.Expr:
+    """A search, since a join would hash the whole table again for each part."""
+    keys = pl.lit(facts.keys)
+    at = keys.search_sorted(key).clip(upper_bound=len(facts.keys) - 1)
+    return pl.when(keys.gather(at) == key).then(at)
+
+
+def _with_facts(key: pl.Expr, facts: Facts, part: Part) -> pl.LazyFrame:
+    rows = part[part.format.main].with_columns(_row_of(key, facts).alias(":row"))
+    values = (pl.lit(column).gather(pl.col(":row")).alias(column.name) for column in facts.columns)
+    return rows.with_columns(values).drop(":row")

@@ -1,0 +1,102 @@
+"""SQL over every table that an export would hold. Only those that a query names are built."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.exports.manifest import TYPE_NAMES
+from jsonl_analytics.exports.shaping import as_declared, declared_tables
+from jsonl_analytics.questions import sql_text
+from jsonl_analytics.tables.declarations import STRING, Table
+from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import suggestion
+
+
+def _declared(formats: Iterable[Format]) -> dict[str, Table]:
+    return {name: table for format in formats for name, table in declared_tables(format).items()}
+
+
+def listing(formats: Iterable[Format]) -> pl.DataFrame:
+    rows = [
+        (table_name, name, TYPE_NAMES[column.dtype], column.description)
+        for table_name, table in _declared(formats).items()
+        for name, column in table.columns.items()
+    ]
+    return pl.DataFrame(rows, dict.fromkeys(("table", "column", "type", "meaning"), STRING), orient="row")
+
+
+def check_ahead(query: str, formats: Sequence[Format]) -> None:
+    """Run it on no rows, which shows any wrong name and most wrong types."""
+    empty = {name: table.frame([]).lazy() for name, table in _declared(formats).items()}
+    with explained(query, formats):
+        _planned(query, empty).collect()
+
+
+def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
+    """Call it, and run the result, inside `explained`."""
+    named: dict[str, list[pl.LazyFrame]] = {}
+    for tables in all_tables:
+        for name in declared_tables(tables.format).keys() & sql_text.names_in(query):
+            named.setdefault(name, []).append(_scan(tables, name))
+    return _planned(query, {name: pl.concat(frames) for name, frames in named.items()})
+
+
+def _planned(query: str, frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
+    return pl.SQLContext(frames, eager=False).execute(query)
+
+
+def _scan(tables: Tables, name: str) -> pl.LazyFrame:
+    format = tables.format
+    if name in format.public_tables:
+        return tables.scan(name)
+    table, summaries = format.export_tables[name], format.export_summaries(tables)
+    if name in summaries:
+        return as_declared(summaries[name]().lazy(), table)
+    return tables.scan_query(partial(_export_rows, name), table.schema)
+
+
+def _export_rows(name: str, part: Part) -> pl.LazyFrame:
+    return as_declared(part.format.export_rows(part)[name], part.format.export_tables[name])
+
+
+@contextmanager
+def explained(query: str, formats: Sequence[Format]) -> Iterator[None]:
+    """Turns Polars' errors into one line, with the nearest right name."""
+    try:
+        yield
+    except sql_text.SQL_FAULTS as error:
+        raise UsageError(_explanation(error, query, formats)) from None
+
+
+def _explanation(error: BaseException, query: str, formats: Sequence[Format]) -> str:
+    declared = _declared(formats)
+    if table := sql_text.unknown_table(error):
+        return f"no table {table!r}; {suggestion(table, declared)}"
+    wrong = sql_text.unknown_column(error)
+    if wrong is None:
+        return f"the query fails: {sql_text.cause_of(error)}"
+    named = [name for name in declared if name in sql_text.names_in(query)]
+    columns = [column for name in named for column in declared[name].columns]
+    if wrong in columns:
+        return (
+            f"the column {wrong!r} is not there at that point of the query; check its table and any subquery"
+        )
+    message = f"no column {wrong!r}; {suggestion(_column_behind(wrong, formats), columns)}"
+    if f'"{wrong}"' in query:
+        message += " (text goes in single quotes)"
+    elif "extra" in columns:
+        message += f" (a key in extra is written extra->>'{wrong}')"
+    return message
+
+
+def _column_behind(name: str, formats: Sequence[Format]) -> str:
+    """Options take aliases, and SQL only columns."""
+    for format in formats:
+        if name in format.aliases:
+            return format.aliases[name].meta.root_names()[0]
+    return name

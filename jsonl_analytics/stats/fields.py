@@ -1,0 +1,64 @@
+"""What a name means in `by`, in `where` and as the key of a join."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.stats.json_keys import JsonKey, sampled_paths, typed_values
+from jsonl_analytics.stats.source import Source, schema_of
+from jsonl_analytics.tables.naming import column_name, snake_case
+from jsonl_analytics.wording import suggestion
+
+Aliases = Mapping[str, pl.Expr]
+
+
+class UnknownKeyError(UsageError):
+    """Among several formats this is no fault, as a name need only fit one."""
+
+
+def nearest_miss(refusals: Sequence[UnknownKeyError]) -> UnknownKeyError:
+    """That of a format with a similar name, if there is one."""
+    return max(refusals, key=lambda error: "did you mean" in str(error))
+
+
+def declared_field(name: str, schema: pl.Schema, aliases: Aliases) -> pl.Expr | None:
+    """A column or an alias, which is known without a look at the rows."""
+    return pl.col(name) if name in schema else aliases.get(name)
+
+
+def field(name: str, source: Source, aliases: Aliases, refusal: str) -> pl.Expr:
+    """A column, an alias, a key in `extra`, or a dotted path into a column of JSON.
+
+    Failing those, another spelling of a column or an alias. `refusal` opens the message for an unknown name.
+    """
+    schema = schema_of(source)
+    if (declared := declared_field(name, schema, aliases)) is not None:
+        return declared
+    keys = list(_json_keys(name, schema, aliases))
+    for key in keys:
+        if (values := typed_values(key, source)) is not None:
+            return values.alias(name)
+    for spelling in (snake_case(name), column_name(name)):
+        if (declared := declared_field(spelling, schema, aliases)) is not None:
+            return declared.alias(name)
+    known = [*aliases, *schema]
+    for column in dict.fromkeys(key.column for key in keys):
+        prefix = "" if column == "extra" else f"{column}."
+        known += [prefix + path for path in sampled_paths(column, source)]
+    raise UnknownKeyError(f"{refusal} {name!r}; {suggestion(name, known)}")
+
+
+def _json_keys(name: str, schema: pl.Schema, aliases: Aliases) -> Iterator[JsonKey]:
+    """Where the name could lead. A dot may be part of a key, as in `eval.loss`."""
+    steps = name.split(".")
+    places = []
+    for at in range(1, len(steps)):
+        head = declared_field(".".join(steps[:at]), schema, aliases)
+        if head is not None and head.meta.is_column_selection(allow_aliasing=True):
+            places.append((head.meta.root_names()[0], steps[at:]))
+    for column, path in [*places, ("extra", steps)]:
+        if schema.get(column) == pl.String and all(path):
+            yield JsonKey(column, tuple(path))
+            if len(path) > 1:
+                yield JsonKey(column, (".".join(path),))
