@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from jsonl_analytics.api.applying import facts_given, with_questions
 from jsonl_analytics.api.arguments import Data, dataset_of, source_of, tables_of
-from jsonl_analytics.api.dataset import facts_given, with_questions
 from jsonl_analytics.api.provenance import FactTable
 from jsonl_analytics.api.reports import Report
 from jsonl_analytics.formats.lean import analysis as gold_labels

@@ -5,8 +5,9 @@ from functools import partial
 
 import polars as pl
 
+from jsonl_analytics.api.applying import with_options
 from jsonl_analytics.api.arguments import Data, dataset_of, source_of, tables_of
-from jsonl_analytics.api.dataset import Dataset, with_options
+from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.reports import Report, TokenView
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.analysis import comparison, passages

@@ -22,11 +22,16 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def nearest(wrong: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(wrong.lower()[:100], by_lower_case, n=1)
+    return by_lower_case[close[0]] if close else None
+
+
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     """The nearest right name, or else the choice."""
-    by_lower_case = {name.lower(): name for name in known}
-    if close := difflib.get_close_matches(wrong.lower(), by_lower_case, n=1):
-        return f"did you mean {by_lower_case[close[0]]!r}?"
-    names = list(by_lower_case.values())
+    names = list(dict.fromkeys(known))
+    if close := nearest(wrong, names):
+        return f"did you mean {close!r}?"
     more = ", …" if len(names) > _MOST_SUGGESTED else ""
     return f"use one of {', '.join(names[:_MOST_SUGGESTED])}{more}"

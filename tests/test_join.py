@@ -29,6 +29,7 @@ def joined(run, table):
     "text",
     [
         PLAIN,
+        "People, as of, March\n" + PLAIN.replace("\nbö", ",\n# one, two, three, four\nbö"),
         PLAIN.replace(",", "\t").replace("\n", "\r\n"),
         "sep=;\nPeople, as of March;;\n;;\n" + PLAIN.replace(",", ";").replace(".", ","),
         "People, as of March\n\n# Ask Ann, or Bo, first\n" + PLAIN + ",,\n\n",
@@ -56,6 +57,7 @@ def test_parquet_and_frames(run, tmp_path):
         ("TRUE;false", [True, False]),
         ("1,234;5", ["1,234", "5"]),
         ("1,234;0,5", [1.234, 0.5]),
+        ("1.1;1.10", ["1.1", "1.10"]),
         ("1;n/a", ["1", "n/a"]),
     ],
 )
@@ -74,6 +76,7 @@ def test_a_column_is_typed_only_beyond_doubt(run, tmp_path, cells, values):
         ("user,a,A\nann,1,2\n", "name one column"),
         ("user,a,\nann,1,2\n", "no heading"),
         ("user,logp\nann,1\n", "already has logp"),
+        ("correct_after,a\ntrue,1\n", "cannot be the key"),
         ("usr,a\nann,1\n", "did you mean 'user'"),
         ("user\nann\n", "no row of headings"),
         ("user,a\n", "no facts"),
@@ -93,6 +96,11 @@ def test_unmatched_rows_are_counted_and_values_are_never_sql(run):
     kept = run.join(facts).where("a___or__1 = 'y'")
     assert kept["tokens"].filter("selected").collect()["user_id"].to_list() == ["cy"]
     assert "log.jsonl: the frame has no row for 3 of 5 records" in kept.notes()[0]
+
+
+def test_a_number_beyond_int64_stays_whole_as_text(run):
+    facts = pl.DataFrame({"user": ["ann"], "hash": pl.Series([2**63], dtype=pl.UInt64)})
+    assert run.join(facts)["tokens"].collect()["hash"][0] == str(2**63)
 
 
 def test_the_key_may_be_a_number_inside_json(tmp_path):

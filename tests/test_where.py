@@ -74,6 +74,7 @@ def test_child_rows_follow_their_record_and_issues_stay(cli, calls, tmp_path):
         ("ROW_NUMBER() OVER (ORDER BY logp) < 5", "one row at a time"),
         ("user > 3", "compares text with a number"),
         ("NOT correct_after", "cannot choose"),
+        ("token = 0) AS x, (token = 1", "closing bracket"),
         (" ", "needs a condition"),
     ],
 )
@@ -91,6 +92,7 @@ def test_a_bad_condition_is_refused_before_reading(tokens, condition, cause):
         ("meta.widht = 1", "did you mean 'meta.width'"),
         ('genre = "news"', "single quotes"),
         ("genre = 'poem'", "no record of log.jsonl meets it"),
+        ("Correct_After IS NULL", "cannot choose"),
         ("CAST(genre AS INT) = 1", "conversion"),
     ],
 )

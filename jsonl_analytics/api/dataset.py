@@ -4,23 +4,21 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 from weakref import WeakSet
 
 import polars as pl
 
+from jsonl_analytics.api.applying import facts_given, with_options, with_questions
 from jsonl_analytics.api.provenance import FactTable, PathLike, PriceTable, Provenance, joint
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import results, write
 from jsonl_analytics.exports.log_copy import write_copy
 from jsonl_analytics.exports.rejects import write_rejects
-from jsonl_analytics.formats.registry import FORMATS, all_options, options_of
 from jsonl_analytics.questions import sql as queries
-from jsonl_analytics.questions.facts import Facts, read_facts
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.model import Passages, ReportTable
 from jsonl_analytics.sources.paths import printable_name
-from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.declarations import INT, STRING
 from jsonl_analytics.tables.quality import losses, quality, require_records
@@ -44,6 +42,9 @@ class Dataset:
         self._provenance = provenance
         # The passages of living reports, on any dataset that shares this one's storage.
         self._unloaded = unloaded
+
+    def _with(self, tables: Tables, provenance: Provenance) -> "Dataset":
+        return Dataset(tables, provenance, self._unloaded)
 
     @cached_property
     def _prepared(self) -> Tables:
@@ -202,56 +203,6 @@ def datasets_given(function: str, datasets: Sequence[Dataset]) -> list[Dataset]:
     return list(datasets)
 
 
-def with_options(datasets: list[Dataset], **options: Any) -> list[Dataset]:
-    """Apply each option that is not None to the datasets whose format has it. At least one must."""
-    for name, value in options.items():
-        if value is None:
-            continue
-        if not any(name in options_of(dataset._as_read.format) for dataset in datasets):
-            called = all_options()[name].called
-            raise UsageError(f"{called} does not apply to the {datasets[0].format} format")
-        datasets = _where_it_fits(datasets, name, value)
-    return datasets
-
-
-def _where_it_fits(datasets: list[Dataset], name: str, value: Any) -> list[Dataset]:
-    """Among several formats, a key need only fit one. The others say that they were left as they are."""
-    changed, refusals = [], []
-    for dataset in datasets:
-        tables, provenance = dataset._as_read, dataset._provenance
-        if option := options_of(tables.format).get(name):
-            try:
-                tables, provenance = option.apply(tables, value), provenance.with_setting(name, value)
-            except UnknownKeyError as error:
-                refusals.append(error)
-                for run in tables.runs():
-                    tables = tables.with_note(
-                        run.name, f"{option.called} is not applied, as it names no key of this format"
-                    )
-        changed.append(Dataset(tables, provenance, dataset._unloaded))
-    if len(refusals) == len(datasets):
-        raise nearest_miss(refusals)
-    return changed
-
-
-def facts_given(join: FactTable | Sequence[FactTable]) -> list[Facts]:
-    if join is None:
-        return []
-    likely_keys = {name for own in FORMATS.values() for name in (*own.tables[own.main].columns, *own.aliases)}
-    return [read_facts(table, likely_keys) for table in (join if isinstance(join, list | tuple) else [join])]
-
-
-def with_questions(datasets: list[Dataset], all_facts: list[Facts], conditions: list[str]) -> list[Dataset]:
-    """One at a time, as each may fit another format. Joins come first, for conditions to use."""
-    for facts in all_facts:
-        datasets = with_options(datasets, join=[facts])
-        for dataset in datasets:
-            dataset._provenance = dataset._provenance.with_path(facts.path)
-    for condition in conditions:
-        datasets = with_options(datasets, where=[condition])
-    return datasets
-
-
 def _one_of_each_format(function: str, datasets: Sequence[Dataset], prices: PriceTable) -> list[Dataset]:
     priced = with_options(datasets_given(function, datasets), prices=prices)
     if len({dataset.format for dataset in priced}) < len(priced):
@@ -277,6 +228,8 @@ def sql(
     """
     if query is not None and not isinstance(query, str):
         raise UsageError(f"sql() takes the query first, and got {type(query).__name__}")
+    if limit is not None and limit < 0:
+        raise UsageError(f"the limit must be at least 0, not {limit}")
     priced = _one_of_each_format("sql", datasets, prices)
     formats = [dataset._as_read.format for dataset in priced]
     require_records(*(dataset._as_read for dataset in priced))

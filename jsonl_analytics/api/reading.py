@@ -9,7 +9,8 @@ from typing import Any
 from weakref import WeakSet
 
 from jsonl_analytics.api import provenance
-from jsonl_analytics.api.dataset import Dataset, facts_given, with_options, with_questions
+from jsonl_analytics.api.applying import facts_given, with_options, with_questions
+from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.inputs import Readable, inputs_of
 from jsonl_analytics.api.options import check_options
 from jsonl_analytics.api.provenance import FactTable

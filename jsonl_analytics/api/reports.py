@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from jsonl_analytics.api.applying import with_options
 from jsonl_analytics.api.arguments import Data, dataset_of
-from jsonl_analytics.api.dataset import Dataset, datasets_given, with_options
+from jsonl_analytics.api.dataset import Dataset, datasets_given
 from jsonl_analytics.api.options import check_report_name
 from jsonl_analytics.api.provenance import PathLike, PriceTable, joint
 from jsonl_analytics.exports import staging

@@ -34,6 +34,10 @@ class _Condition(NamedTuple):
         named = rows.with_columns(value.alias(name) for name, value in self.fields.items())
         return pl.SQLContext(records=named, eager=False).execute(f"SELECT {', '.join(columns)} FROM records")
 
+    def names(self) -> set[str]:
+        """Its words, and the columns behind them."""
+        return sql_text.names_in(self.text).union(*(own.meta.root_names() for own in self.fields.values()))
+
     def refusal(self, cause: str) -> UsageError:
         return UsageError(f"--where {self.text}: {cause}")
 
@@ -61,33 +65,40 @@ class _Matches(NamedTuple):
         return pl.lit(self.is_met).gather(at).fill_null(True)
 
 
-def _understood(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Condition:
-    """Tries it on no rows, and looks up each name that Polars misses."""
+def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Condition:
     condition = _Condition(text, {})
     if not text.strip():
         raise UsageError('--where needs a condition, such as "line > 10"')
+    if sql_text.closes_an_unopened_bracket(text):
+        raise condition.refusal("a closing bracket has no opening one")
     if sql_text.bare_words(text) & {"select", "over"}:
         raise condition.refusal(_ONE_ROW_AT_A_TIME)
-    if prepared := sql_text.names_in(text).intersection(format.prepared_columns):
+    trial = _with_names_looked_up(condition, format, look_up)
+    if trial.height:
+        raise condition.refusal(_ONE_ROW_AT_A_TIME)
+    if trial["is_met"].dtype != pl.Boolean:
+        raise condition.refusal("it is neither true nor false; compare it with something")
+    if prepared := condition.names().intersection(format.prepared_columns):
         raise condition.refusal(
             f"{min(prepared)} is worked out from the rows that are left, so it cannot choose them; "
             "use the sql command, or filter the frame"
         )
+    return condition
+
+
+def _with_names_looked_up(
+    condition: _Condition, format: Format, look_up: Callable[[str], pl.Expr]
+) -> pl.DataFrame:
+    """Tries it on no rows, and adds each name that Polars misses to its fields. Gives the last trial."""
     no_rows = format.tables[format.main].frame([]).lazy()
     while True:
         try:
-            trial = eager(condition.applied_to(no_rows))
-            break
+            return eager(condition.applied_to(no_rows))
         except sql_text.SQL_FAULTS as error:
             name = sql_text.unknown_column(error)
             if name is None or name in condition.fields:
                 raise condition.fault(error) from None
             condition.fields[name] = look_up(name)
-    if trial.height:
-        raise condition.refusal(_ONE_ROW_AT_A_TIME)
-    if trial["is_met"].dtype != pl.Boolean:
-        raise condition.refusal("it is neither true nor false; compare it with something")
-    return condition
 
 
 def check_ahead(text: str, format: Format) -> None:
@@ -100,7 +111,7 @@ def check_ahead(text: str, format: Format) -> None:
         return found
 
     with suppress(UnknownKeyError):
-        _understood(text, format, declared)
+        _parsed(text, format, declared)
 
 
 def where(tables: Tables, text: str) -> Tables:
@@ -112,7 +123,7 @@ def where(tables: Tables, text: str) -> Tables:
             refusal = f"--where {text}: text goes in single quotes, and there is no column or key"
         return field(name, tables, format.aliases, refusal)
 
-    condition = _understood(text, format, look_up)
+    condition = _parsed(text, format, look_up)
     before, after, parts = Counter[str](), Counter[str](), []
     for part, matches in zip(tables.parts, tables.stream(partial(_matches, condition)), strict=True):
         run = part.short_name if format.has_separate_runs else tables.name
@@ -124,8 +135,8 @@ def where(tables: Tables, text: str) -> Tables:
         if before[run] and not after[run]:
             raise condition.refusal(f"no record of {run} meets it")
         narrowed = narrowed.with_note(run, _note(format, before[run], after[run]))
-    narrowed = narrowed.with_fact("unfiltered", tables.facts.get("unfiltered", tables))
-    return narrowed.with_fact("conditions", [*tables.facts.get("conditions", ()), sql_text.names_in(text)])
+    names = tables.condition_names | condition.names()
+    return replace(narrowed, unfiltered=tables.unfiltered or tables, condition_names=names)
 
 
 def _note(format: Format, before: int, after: int) -> str:
@@ -137,14 +148,14 @@ def _matches(condition: _Condition, part: Part) -> _Matches:
     selected = part.format.selection_column
     try:
         rows = eager(
-            condition.applied_to(part[part.format.main], "record", f"{selected or 'true'} AS counts")
+            condition.applied_to(part[part.format.main], "record", f"{selected or 'true'} AS was_selected")
         )
     except sql_text.SQL_FAULTS as error:
         raise condition.fault(error) from None
     first, last = rows.select(first=pl.min("record"), last=pl.max("record")).fill_null(0).row(0)
-    met = rows.filter("is_met", "counts")["record"]
+    met = rows.filter("is_met", "was_selected")["record"]
     is_met = pl.repeat(False, last - first + 1, eager=True).scatter(met - first, True)
-    return _Matches(first, is_met, int(rows["counts"].sum()), len(met))
+    return _Matches(first, is_met, int(rows["was_selected"].sum()), len(met))
 
 
 def _narrowed(part: Part, matches: _Matches) -> Part:

@@ -15,7 +15,7 @@ _HEAD_CHARACTERS, _HEAD_LINES, _BATCH_LINES = 1 << 20, 100, 50_000
 
 # A leading zero or a plus sign marks a code, such as a postcode or a phone number.
 _WHOLE = r"-?(?:0|[1-9][0-9]{0,14})"
-_EITHER_WAY = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_DECIMAL_OR_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 
 class _Headings(NamedTuple):
@@ -36,13 +36,9 @@ def read_sheet(
         batches.append(pl.DataFrame(some, schema=schema, orient="row"))
     lines, *columns = pl.concat(batches, rechunk=True)
     # A spreadsheet saves the empty columns around a table too.
-    (key_heading, key), *facts = (
-        (heading, column)
-        for heading, column in zip(headings.cells, columns, strict=True)
-        if heading or column.count()
-    )
-    typed = pl.DataFrame([key, *(_typed(column, headings.delimiter) for _, column in facts)])
-    return [key_heading, *(heading for heading, _ in facts)], typed, lines
+    kept = [at for at, heading in enumerate(headings.cells) if heading or columns[at].count()]
+    facts = [_typed(columns[at], headings.delimiter) for at in kept[1:]]
+    return [headings.cells[at] for at in kept], pl.DataFrame([columns[kept[0]], *facts]), lines
 
 
 def _headings(head: str, name: str, likely_keys: Collection[str]) -> _Headings:
@@ -51,7 +47,7 @@ def _headings(head: str, name: str, likely_keys: Collection[str]) -> _Headings:
     for delimiter in DELIMITERS:
         lines = list(islice(filled_lines(head, delimiter, name), _HEAD_LINES))
         if line := _first_line_of_table(lines, likely_keys):
-            found.append(_Headings(delimiter, line[0], [cell.strip() for cell in line[1]]))
+            found.append(_Headings(delimiter, line.number, [cell.strip() for cell in line.cells]))
     if not found:
         raise InputError(
             f"{name}: no row of headings; a table of facts has a key and facts, as in user,locale"
@@ -61,12 +57,17 @@ def _headings(head: str, name: str, likely_keys: Collection[str]) -> _Headings:
 
 def _first_line_of_table(lines: list[Line], likely_keys: Collection[str]) -> Line | None:
     """Titles and comments are passed over."""
-    wide = [line for line in lines if len(_filled(line[1])) > 1 and not line[1][0].startswith("#")]
-    widths = Counter(len(cells) for _, cells in wide)
-    for line in wide:
-        if _has_key(line[1], likely_keys) or len(line[1]) >= widths.most_common(1)[0][0]:
+    wide = [line for line in lines if len(_filled(line.cells)) > 1 and not _is_comment(line.cells)]
+    for line in wide[:2]:
+        if _has_key(line.cells, likely_keys):
             return line
-    return None
+    widths = Counter(len(_filled(line.cells)) for line in wide)
+    return next((line for line in wide if len(_filled(line.cells)) >= widths.most_common(1)[0][0]), None)
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """Without the space it may be a key, such as `#general`."""
+    return cells[0].startswith("# ")
 
 
 def _filled(cells: list[str]) -> list[str]:
@@ -81,8 +82,7 @@ def _rows(lines: Iterator[Line], headings: _Headings, name: str) -> Iterator[lis
     width = len(headings.cells)
     for number, given in lines:
         cells = [cell.strip() for cell in given]
-        is_comment = cells[0].startswith("#") and not any(cells[1:])
-        if number <= headings.line or cells == headings.cells or is_comment:
+        if number <= headings.line or cells == headings.cells or _is_comment(cells):
             continue
         if any(cells[width:]):
             raise InputError(
@@ -100,13 +100,20 @@ def _typed(cells: pl.Series, delimiter: str) -> pl.Series:
         return cells.str.to_lowercase() == "true"
     if filled.str.contains(f"^{_WHOLE}$").all():
         return cells.cast(pl.Int64)
-    shows_its_mark = (filled.str.contains("[.,]") & ~filled.str.contains(_EITHER_WAY)).any()
-    for mark in ".,":
-        # Spreadsheets use semicolons where the comma is the decimal mark.
-        is_beyond_doubt = shows_its_mark or (mark == "." and delimiter != ";")
-        if (
-            is_beyond_doubt
-            and filled.str.contains(f"^{_WHOLE}([{mark}][0-9]+)?([eE][-+]?[0-9]{{1,2}})?$").all()
-        ):
-            return cells.str.replace(",", ".").cast(pl.Float64)
-    return cells
+    if not _are_decimals(filled, delimiter):
+        return cells
+    numbers = cells.str.replace(",", ".").cast(pl.Float64)
+    # Versions such as 1.1 and 1.10 would become one.
+    return numbers if numbers.n_unique() == cells.n_unique() else cells
+
+
+def _are_decimals(filled: pl.Series, delimiter: str) -> bool:
+    shows_its_mark = (filled.str.contains("[.,]") & ~filled.str.contains(_DECIMAL_OR_THOUSANDS)).any()
+    if shows_its_mark:
+        marks = ".,"
+    elif delimiter == ",":
+        marks = "."  # Spreadsheets use another delimiter where the comma is the decimal mark.
+    else:
+        return False
+    spellings = (f"^{_WHOLE}([{mark}][0-9]+)?([eE][-+]?[0-9]{{1,2}})?$" for mark in marks)
+    return any(filled.str.contains(spelling).all() for spelling in spellings)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from jsonl_analytics.validation.repair import repaired
 MAX_BYTES = 64 << 20
 
 _FRAME = "the frame"
+_JSON_START = re.compile(r"\s*+\[?\s*+\{")
 
 
 @dataclass(frozen=True)
@@ -47,17 +49,24 @@ def read_facts(table: Any, likely_keys: Collection[str]) -> Facts:
     path, name = Path(table), os.fspath(table)
     data = sheets.read_table(path, "table of facts", MAX_BYTES)
     if data.startswith(b"PAR1"):
-        try:
-            return _of_frame(pl.read_parquet(io.BytesIO(data)), name, path)
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            raise InputError(f"{name}: the Parquet file is cut short or corrupt; copy it again") from None
+        return _of_frame(_read_parquet(data, name), name, path)
     text = sheets.text_of(data, name)
-    if text.lstrip().startswith(("{", "[")):
+    if _JSON_START.match(text):
         return _of_json(text, name, path)
     return _checked(*read_sheet(text, name, likely_keys), name, path)
 
 
+def _read_parquet(data: bytes, name: str) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(io.BytesIO(data))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        raise InputError(f"{name}: the Parquet file is cut short or corrupt; copy it again") from None
+
+
 def _of_frame(frame: pl.DataFrame, name: str, path: Path | None) -> Facts:
+    integers = (column for column in frame if column.dtype.is_integer())
+    too_wide = (own for own in integers if own.cast(pl.Int64, strict=False).count() < own.count())
+    frame = frame.with_columns(column.cast(pl.String) for column in too_wide)
     rows = pl.int_range(1, frame.height + 1, eager=True)
     return _checked(frame.columns, flat(frame.lazy()).collect(), rows, name, path)
 
@@ -76,13 +85,19 @@ def _of_json(text: str, name: str, path: Path | None) -> Facts:
 
 def _json_rows(text: str, name: str) -> Iterator[tuple[int, Any]]:
     """Those of an array are numbered as if each had a line."""
-    is_array = text.lstrip().startswith("[")
-    for number, line in enumerate([text] if is_array else text.split("\n"), 1):
-        try:
-            if line.strip():
-                yield from enumerate(json.loads(line), 1) if is_array else [(number, json.loads(line))]
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{name}:{number}: not valid JSON ({error})") from None
+    if text.lstrip().startswith("["):
+        yield from enumerate(_parsed(text, name), 1)
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            yield number, _parsed(line, f"{name}:{number}")
+
+
+def _parsed(text: str, place: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place}: not valid JSON ({error})") from None
 
 
 def _series(name: str, values: list[Any]) -> pl.Series:
@@ -109,7 +124,7 @@ def _checked(
 ) -> Facts:
     if len(headings) < 2 or not table.height:
         raise InputError(f"{name}: it holds no facts; it needs a column of keys, and others beside it")
-    keys = table.select(as_text(pl.first(), table.dtypes[0])).to_series()
+    keys = table.select(as_text(pl.first(), table.dtypes[0]).replace("", None)).to_series()
     if keys.has_nulls():
         raise InputError(
             f"{name}:{lines.filter(keys.is_null())[0]}: the row has no {headings[0]}; fill it in"

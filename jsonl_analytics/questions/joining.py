@@ -32,6 +32,8 @@ def join(tables: Tables, facts: Facts) -> Tables:
     format = tables.format
     refusal = f"{facts}: its first column must name the key, and there is no column or key"
     key = field(facts.key, tables, format.aliases, refusal)
+    if prepared := set(key.meta.root_names()).intersection(format.prepared_columns):
+        raise UsageError(f"{facts}: {min(prepared)} is worked out after any join, so it cannot be the key")
     (dtype,) = format.tables[format.main].frame([]).select(key).dtypes
     key = as_text(key, dtype)
     wider = widened(format, facts)

@@ -1,6 +1,7 @@
 """The little that we need to know of SQL text, and of Polars' complaints about it."""
 
 import re
+from itertools import accumulate
 
 import polars as pl
 
@@ -33,6 +34,11 @@ def names_in(sql: str) -> set[str]:
         elif token["quoted"]:
             names.add(token["quoted"][1:-1])
     return names
+
+
+def closes_an_unopened_bracket(sql: str) -> bool:
+    steps = (1 if sign == "(" else -1 for sign in _TOKEN.sub("", sql) if sign in "()")
+    return any(depth < 0 for depth in accumulate(steps))
 
 
 def with_paths_quoted(condition: str) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.paths import reason
@@ -13,8 +14,10 @@ DELIMITERS = ",;\t|"
 # Left free, the detection takes the euro sign of cp1252 for a letter of some other code page.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 
-Line = tuple[int, list[str]]
-"""Its number, and its cells."""
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
 
 
 def read_table(path: Path, kind: str, max_bytes: int) -> bytes:
@@ -50,7 +53,7 @@ def filled_lines(text: str, delimiter: str, name: str, strict: bool = False) -> 
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
-                yield start, cells
+                yield Line(start, cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{name}:{start}: not readable as CSV ({error}); check the quotes") from None

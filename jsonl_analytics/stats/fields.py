@@ -8,7 +8,7 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.stats.json_keys import JsonKey, sampled_paths, typed_values
 from jsonl_analytics.stats.source import Source, schema_of
 from jsonl_analytics.tables.naming import column_name, snake_case
-from jsonl_analytics.wording import suggestion
+from jsonl_analytics.wording import nearest, suggestion
 
 Aliases = Mapping[str, pl.Expr]
 
@@ -16,10 +16,12 @@ Aliases = Mapping[str, pl.Expr]
 class UnknownKeyError(UsageError):
     """Among several formats this is no fault, as a name need only fit one."""
 
+    is_near_miss = False
+
 
 def nearest_miss(refusals: Sequence[UnknownKeyError]) -> UnknownKeyError:
     """That of a format with a similar name, if there is one."""
-    return max(refusals, key=lambda error: "did you mean" in str(error))
+    return max(refusals, key=lambda error: error.is_near_miss)
 
 
 def declared_field(name: str, schema: pl.Schema, aliases: Aliases) -> pl.Expr | None:
@@ -46,7 +48,9 @@ def field(name: str, source: Source, aliases: Aliases, refusal: str) -> pl.Expr:
     for column in dict.fromkeys(key.column for key in keys):
         prefix = "" if column == "extra" else f"{column}."
         known += [prefix + path for path in sampled_paths(column, source)]
-    raise UnknownKeyError(f"{refusal} {name!r}; {suggestion(name, known)}")
+    error = UnknownKeyError(f"{refusal} {name!r}; {suggestion(name, known)}")
+    error.is_near_miss = nearest(name, known) is not None
+    raise error
 
 
 def _json_keys(name: str, schema: pl.Schema, aliases: Aliases) -> Iterator[JsonKey]:

@@ -38,6 +38,10 @@ class Tables:
     """What the format keeps beside the rows, such as a fit or a price table."""
     notes: Sequence[tuple[str, str]] = ()
     """Each with the name of its run: what a condition left out, or what a join did not match."""
+    unfiltered: "Tables | None" = None
+    """These tables before any condition, if there was one."""
+    condition_names: frozenset[str] = frozenset()
+    """What the conditions looked at."""
     is_prepared: bool = False
     """The rows came with the columns that `Format.prepare` fills, as a user's frame does."""
 

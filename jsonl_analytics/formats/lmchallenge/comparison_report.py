@@ -83,7 +83,7 @@ def _doubts(found: Comparison, warnings: dict[str, str]) -> Iterator[str]:
 
 
 def _biases(*runs: Tables) -> Iterator[str]:
-    named = {name for run in runs for names in run.facts.get("conditions", ()) for name in names}
+    named = {name for run in runs for name in run.condition_names}
     if results := named.intersection(RESULTS):
         yield (
             f"The condition looks at {min(results)}, which is a result. Only tokens that meet it in both "

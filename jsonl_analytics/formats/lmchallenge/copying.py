@@ -14,7 +14,7 @@ _MARK = r'("select"\s*:\s*)(?:true|false)'
 
 
 def marked_lines(run: Tables, keep: str) -> Iterator[pl.Series]:
-    is_narrowed = "patterns" in run.facts or "conditions" in run.facts
+    is_narrowed = "patterns" in run.facts or run.unfiltered is not None
     batches = run.stream(partial(_lines, is_narrowed))
     if keep == "message":
         batches = _selected_messages(batches)

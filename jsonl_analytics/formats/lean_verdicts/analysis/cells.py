@@ -93,7 +93,7 @@ class Answers:
 
 
 def _before_conditions(source: Source) -> Tables | None:
-    return source.facts.get("unfiltered") if isinstance(source, Tables) else None
+    return source.unfiltered if isinstance(source, Tables) else None
 
 
 def _require_whole_judges(verdicts: Source) -> None:

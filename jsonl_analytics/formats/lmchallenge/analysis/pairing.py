@@ -52,8 +52,10 @@ class Pairing:
         def columns_of(tokens: pl.LazyFrame) -> pl.LazyFrame:
             # Only the baseline's are used, so the candidate may lack them.
             present = tokens.collect_schema()
-            own = (pl.col(n) if present.get(n) == t else pl.lit(None, t).alias(n) for n, t in more.items())
-            return tokens.select(*_COLUMNS, *own)
+            for name, dtype in more.items():
+                if present.get(name) != dtype:
+                    tokens = tokens.with_columns(pl.lit(None, dtype).alias(name))
+            return tokens.select(*_COLUMNS, *more)
 
         if isinstance(baseline, Tables) and isinstance(candidate, Tables):
             buckets = shuffle.by_key(
