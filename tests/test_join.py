@@ -1,5 +1,7 @@
 """Tables of facts."""
 
+from datetime import date
+
 import duckdb
 import pandas as pd
 import polars as pl
@@ -59,6 +61,18 @@ def test_parquet_and_frames(run, tmp_path):
         ("1,234;0,5", [1.234, 0.5]),
         ("1.1;1.10", ["1.1", "1.10"]),
         ("1;n/a", ["1", "n/a"]),
+        ("1.234,50;2.000", [1234.5, 2000]),
+        ("1,234,567;5", [1234567, 5]),
+        ("192.168.100.200;10.100.100.100", ["192.168.100.200", "10.100.100.100"]),
+        *(
+            (cells, [date(2026, 1, 15), date(2026, 2, 3)])
+            for cells in (
+                "2026-01-15;2026-02-03",
+                "1/15/2026;2/3/2026",
+                "15/01/2026;3/2/2026",
+                "15.1.2026;3.2.2026",
+            )
+        ),
     ],
 )
 def test_a_column_is_typed_only_beyond_doubt(run, tmp_path, cells, values):
@@ -73,6 +87,7 @@ def test_a_column_is_typed_only_beyond_doubt(run, tmp_path, cells, values):
         ("user,a\nann,1\n,2\n", ":3: the row has no user"),
         ("user,a\nann,1,2\nbo,1\ncy,1\n", ":2: more cells than headings"),
         ('user,a\nann,"1\ncy,2\n', ":2: not readable as CSV"),
+        ("user,since\nann,2/3/2026\n", "since: 2/3/2026 may have the day or the month first"),
         ("user,a,A\nann,1,2\n", "name one column"),
         ("user,a,\nann,1,2\n", "no heading"),
         ("user,logp\nann,1\n", "already has logp"),

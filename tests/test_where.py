@@ -68,6 +68,7 @@ def test_child_rows_follow_their_record_and_issues_stay(cli, calls, tmp_path):
     [
         ("logp >", "its end"),
         ("logp < 0 token = 1", "AND or OR"),
+        ("-3 < logp <= -1", "cannot be chained"),
         ("logp", "neither true nor false"),
         ("logp < AVG(logp)", "one row at a time"),
         ("MAX(logp) < 0", "one row at a time"),
@@ -168,3 +169,34 @@ def test_score_on_some_problems_is_as_on_files_of_them(cli, tmp_path):
     (found,) = cli("score", GOLD, *JUDGES, *conditions, "--json").json["judges"]
     assert found["metrics"] == expected["metrics"]
     assert "count as wrong" in cli("score", GOLD, *JUDGES, "--where", "category = 'domain_mismatch'").err
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "request_date >= 2026-03-02",
+        "CAST(request_date AS DATE) = 3/2/2026",
+        "request_date>1772582400",
+        '9 <= "request_date"',
+        "request_date between 1 and 5",
+    ],
+)
+def test_a_time_is_not_compared_with_a_number(cli, calls, condition):
+    query = f"SELECT COUNT(*) FROM requests WHERE {condition}"
+    for result in (cli("report", calls, "--where", condition), cli("sql", query, calls)):
+        assert result.code == 2 and "'2026-03-01'" in result.err
+
+
+def test_what_only_looks_like_a_slip_is_run(calls):
+    logs = ja.read(calls)
+    condition = "metadata->>'team' > 'x' AND model <> '1 < 2 < 3' AND hour_of_day = 12 AND day < '2026-03-03'"
+    assert logs.where(condition)["requests"].collect().height == 10
+    with pytest.raises(ja.UsageError, match="hour is a time"):
+        logs.where("hour >= 9")
+    with pytest.raises(ja.UsageError, match="metadata->>'team'"):
+        logs.sql("SELECT metadata.team FROM requests")
+
+
+def test_an_export_says_that_it_lacks_records(cli, calls, tmp_path):
+    ja.read(calls, where="model = 'a'").write_parquet(tmp_path / "out")
+    assert "the export was made without 15 accepted records" in cli("report", tmp_path / "out").out

@@ -31,8 +31,11 @@ class _Condition(NamedTuple):
         """`is_met`, which is null where the condition cannot tell, after these other columns."""
         # On a line of its own, a comment at its end swallows nothing of ours.
         columns = [*others, f"({sql_text.with_paths_quoted(self.text)}\n) AS is_met"]
-        named = rows.with_columns(value.alias(name) for name, value in self.fields.items())
-        return pl.SQLContext(records=named, eager=False).execute(f"SELECT {', '.join(columns)} FROM records")
+        context = pl.SQLContext(records=self.named(rows), eager=False)
+        return context.execute(f"SELECT {', '.join(columns)} FROM records")
+
+    def named(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.with_columns(value.alias(name) for name, value in self.fields.items())
 
     def names(self) -> set[str]:
         """Its words, and the columns behind them."""
@@ -74,6 +77,9 @@ def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Co
     if sql_text.bare_words(text) & {"select", "over"}:
         raise condition.refusal(_ONE_ROW_AT_A_TIME)
     trial = _with_names_looked_up(condition, format, look_up)
+    columns = condition.named(format.tables[format.main].frame([]).lazy()).collect_schema()
+    if slip := sql_text.slip_in(text, [name for name in columns if columns[name].is_temporal()]):
+        raise condition.refusal(slip)
     if trial.height:
         raise condition.refusal(_ONE_ROW_AT_A_TIME)
     if trial["is_met"].dtype != pl.Boolean:

@@ -8,14 +8,11 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.errors import InputError
+from jsonl_analytics.questions.sheet_cells import typed
 from jsonl_analytics.sources.sheets import DELIMITERS, Line, filled_lines
 from jsonl_analytics.tables.naming import snake_case
 
 _HEAD_CHARACTERS, _HEAD_LINES, _BATCH_LINES = 1 << 20, 100, 50_000
-
-# A leading zero or a plus sign marks a code, such as a postcode or a phone number.
-_WHOLE = r"-?(?:0|[1-9][0-9]{0,14})"
-_DECIMAL_OR_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 
 class _Headings(NamedTuple):
@@ -37,7 +34,7 @@ def read_sheet(
     lines, *columns = pl.concat(batches, rechunk=True)
     # A spreadsheet saves the empty columns around a table too.
     kept = [at for at, heading in enumerate(headings.cells) if heading or columns[at].count()]
-    facts = [_typed(columns[at], headings.delimiter) for at in kept[1:]]
+    facts = [typed(columns[at], headings.delimiter, f"{name}: {headings.cells[at]}") for at in kept[1:]]
     return [headings.cells[at] for at in kept], pl.DataFrame([columns[kept[0]], *facts]), lines
 
 
@@ -89,31 +86,3 @@ def _rows(lines: Iterator[Line], headings: _Headings, name: str) -> Iterator[lis
                 f"{name}:{number}: more cells than headings; quote any cell with a {headings.delimiter!r}"
             )
         yield [number, *(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]
-
-
-def _typed(cells: pl.Series, delimiter: str) -> pl.Series:
-    """Numbers or booleans if every filled cell is one beyond doubt, and otherwise text."""
-    filled = cells.drop_nulls()
-    if filled.is_empty():
-        return cells
-    if filled.str.contains("(?i)^(true|false)$").all():
-        return cells.str.to_lowercase() == "true"
-    if filled.str.contains(f"^{_WHOLE}$").all():
-        return cells.cast(pl.Int64)
-    if not _are_decimals(filled, delimiter):
-        return cells
-    numbers = cells.str.replace(",", ".").cast(pl.Float64)
-    # Versions such as 1.1 and 1.10 would become one.
-    return numbers if numbers.n_unique() == cells.n_unique() else cells
-
-
-def _are_decimals(filled: pl.Series, delimiter: str) -> bool:
-    shows_its_mark = (filled.str.contains("[.,]") & ~filled.str.contains(_DECIMAL_OR_THOUSANDS)).any()
-    if shows_its_mark:
-        marks = ".,"
-    elif delimiter == ",":
-        marks = "."  # Spreadsheets use another delimiter where the comma is the decimal mark.
-    else:
-        return False
-    spellings = (f"^{_WHOLE}([{mark}][0-9]+)?([eE][-+]?[0-9]{{1,2}})?$" for mark in marks)
-    return any(filled.str.contains(spelling).all() for spelling in spellings)

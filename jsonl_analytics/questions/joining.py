@@ -43,14 +43,21 @@ def join(tables: Tables, facts: Facts) -> Tables:
             unmatched=_row_of(key, facts).null_count().cast(pl.Int64), rows=pl.len().cast(pl.Int64)
         )
 
+    replaced = [name for name in facts.columns.columns if name in format.added_columns]
     for run in tables.runs():
         missing, rows = run.gather(unmatched).sum().row(0)
         if missing:
-            tables = tables.with_note(
-                run.name,
-                f"{facts} has no row for {missing:,} of {counted(rows, 'record')}, so their facts are null",
-            )
+            tables = tables.with_note(run.name, _unmatched_note(facts, missing, rows))
+        if replaced:
+            tables = tables.with_note(run.name, f"{facts} replaces {', '.join(replaced)} of an earlier join")
     return tables.with_format(wider).with_view(format.main, partial(_with_facts, key, facts))
+
+
+def _unmatched_note(facts: Facts, missing: int, rows: int) -> str:
+    note = f"{facts} has no row for {missing:,} of {counted(rows, 'record')}, so their facts are null"
+    if missing == rows:
+        note += " (keys match as text: 7.0 is not 7, Ann is not ann, and a day is written 2026-03-01)"
+    return note
 
 
 def _row_of(key: pl.Expr, facts: Facts) -> pl.Expr:

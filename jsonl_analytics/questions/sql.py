@@ -1,6 +1,6 @@
 """SQL over every table that an export would hold. Only those that a query names are built."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -10,7 +10,7 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports.manifest import TYPE_NAMES
 from jsonl_analytics.exports.shaping import as_declared, declared_tables
 from jsonl_analytics.questions import sql_text
-from jsonl_analytics.tables.declarations import STRING, Table
+from jsonl_analytics.tables.declarations import STRING, Column, Table
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
@@ -32,6 +32,7 @@ def listing(formats: Iterable[Format]) -> pl.DataFrame:
 
 def check_ahead(query: str, formats: Sequence[Format]) -> None:
     """Run it on no rows, which shows any wrong name and most wrong types."""
+    _refuse_slips(query, formats)
     empty = {name: table.frame([]).lazy() for name, table in _declared(formats).items()}
     with explained(query, formats):
         _planned(query, empty).collect()
@@ -39,11 +40,25 @@ def check_ahead(query: str, formats: Sequence[Format]) -> None:
 
 def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
     """Call it, and run the result, inside `explained`."""
+    _refuse_slips(query, [tables.format for tables in all_tables])
     named: dict[str, list[pl.LazyFrame]] = {}
     for tables in all_tables:
         for name in declared_tables(tables.format).keys() & sql_text.names_in(query):
             named.setdefault(name, []).append(_scan(tables, name))
     return _planned(query, {name: pl.concat(frames) for name, frames in named.items()})
+
+
+def _columns_in_reach(query: str, formats: Sequence[Format]) -> dict[str, Column]:
+    """Those of the tables that it names."""
+    words = sql_text.names_in(query)
+    tables = [table for name, table in _declared(formats).items() if name in words]
+    return {name: column for table in tables for name, column in table.columns.items()}
+
+
+def _refuse_slips(query: str, formats: Sequence[Format]) -> None:
+    times = [name for name, own in _columns_in_reach(query, formats).items() if own.dtype.is_temporal()]
+    if slip := sql_text.slip_in(query, times):
+        raise UsageError(f"the query would mislead: {slip}")
 
 
 def _planned(query: str, frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
@@ -77,11 +92,12 @@ def _explanation(error: BaseException, query: str, formats: Sequence[Format]) ->
     declared = _declared(formats)
     if table := sql_text.unknown_table(error):
         return f"no table {table!r}; {suggestion(table, declared)}"
+    columns = _columns_in_reach(query, formats)
+    if hint := _hint_for_a_path(query, columns, formats):
+        return hint
     wrong = sql_text.unknown_column(error)
     if wrong is None:
         return f"the query fails: {sql_text.cause_of(error)}"
-    named = [name for name in declared if name in sql_text.names_in(query)]
-    columns = [column for name in named for column in declared[name].columns]
     if wrong in columns:
         return (
             f"the column {wrong!r} is not there at that point of the query; check its table and any subquery"
@@ -92,6 +108,18 @@ def _explanation(error: BaseException, query: str, formats: Sequence[Format]) ->
     elif "extra" in columns:
         message += f" (a key in extra is written extra->>'{wrong}')"
     return message
+
+
+def _hint_for_a_path(query: str, columns: Collection[str], formats: Sequence[Format]) -> str | None:
+    """Options take `metadata.team`, which SQL reads as a table and its column."""
+    for path in sorted(name for name in sql_text.names_in(query) if "." in name):
+        head, *keys = path.split(".")
+        if (column := _column_behind(path, formats)) in columns:
+            return f"no column {path!r}; did you mean {column!r}?"
+        if head in columns and keys[0] not in columns:
+            steps = "".join(f"->'{key}'" for key in keys[:-1])
+            return f"no column {path!r}; a key inside JSON is written {head}{steps}->>'{keys[-1]}'"
+    return None
 
 
 def _column_behind(name: str, formats: Sequence[Format]) -> str:

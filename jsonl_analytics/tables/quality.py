@@ -45,7 +45,12 @@ def quality(tables: Tables, has_text: bool = True) -> Quality:
 
 
 def notes_of(run: Tables) -> list[str]:
-    return [note for name, note in run.notes if name == run.name]
+    notes = [note for name, note in run.notes if name == run.name]
+    exported = [part for part in run.parts if part.export]
+    absent = sum(part.records - part.rejected - part.heights.get(run.format.main, 0) for part in exported)
+    if absent > 0:
+        notes.insert(0, f"the export was made without {counted(absent, 'accepted record')}; see its settings")
+    return notes
 
 
 def require_records(*all_tables: Tables) -> None:

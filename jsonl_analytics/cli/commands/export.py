@@ -103,3 +103,5 @@ def export(
             )
     print_counts(written)
     tell(f"wrote {output}")
+    if to is Target.PARQUET and ".jsonl" in output.suffixes:
+        tell(f"{output} is a folder of Parquet; --to jsonl writes a copy of the log")

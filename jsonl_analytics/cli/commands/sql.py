@@ -1,6 +1,7 @@
 """The `sql` command."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -59,6 +60,8 @@ def sql(
         work.note(datasets)
         limit = None if json or output or not query else _MOST_PRINTED + 1
         rows = ja.sql(query, *datasets, prices=prices, limit=limit, output=output)
+    if (where or select) and _counts_unselected_tokens(query or ""):
+        tell("tokens holds the unselected ones too; add WHERE selected to leave them out")
     if output:
         printing.print_counts(rows)
     elif json:
@@ -79,3 +82,7 @@ def _query_and_paths(words: list[str]) -> tuple[str | None, list[str]]:
     if not paths:
         raise ja.UsageError(f"{first}: no such file; after a query, name the logs to run it on")
     return first.strip() or None, paths
+
+
+def _counts_unselected_tokens(query: str) -> bool:
+    return bool(re.search(r"(?i)\b(from|join)\s+tokens\b", query)) and "selected" not in query
