@@ -1,6 +1,6 @@
 """Validated dataframes, metrics and reports from the JSON Lines that language-model work leaves behind.
 
-The public API is the names in `__all__`, and those in the `__all__` of the three analysis modules.
+The public API is the names in `__all__`, and those in the `__all__` of the analysis modules.
 The subpackages are internal.
 """
 
@@ -12,10 +12,10 @@ from jsonl_analytics.errors import Error, InputError, OutputError, UsageError
 from jsonl_analytics.version import __version__
 
 if _typing.TYPE_CHECKING:
-    from jsonl_analytics import lean, lmchallenge, mistral
+    from jsonl_analytics import custom, lean, lmchallenge, mistral
     from jsonl_analytics.api.dataset import Dataset, export, sql
     from jsonl_analytics.api.options import check_options
-    from jsonl_analytics.api.reading import read, read_all
+    from jsonl_analytics.api.reading import infer_schema, read, read_all
     from jsonl_analytics.api.reports import Report, TokenView, report, validate
 else:
     # Imported on first use, so that `--help` does not wait for Polars.
@@ -24,6 +24,7 @@ else:
         "export": "dataset",
         "sql": "dataset",
         "check_options": "options",
+        "infer_schema": "reading",
         "read": "reading",
         "read_all": "reading",
         "Report": "reports",
@@ -50,7 +51,9 @@ __all__ = [
     "UsageError",
     "__version__",
     "check_options",
+    "custom",
     "export",
+    "infer_schema",
     "lean",
     "lmchallenge",
     "mistral",

@@ -13,6 +13,7 @@ from jsonl_analytics.formats.lean_verdicts.analysis import scoring
 from jsonl_analytics.formats.lean_verdicts.analysis.answers import answer_counts
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers
 from jsonl_analytics.formats.lean_verdicts.score_report import scores
+from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.format import By
@@ -83,7 +84,7 @@ def score_report(
 
     `join` is for the problems. Each condition in `where` chooses problems, or failing that, whole judges.
     """
-    (problems,) = with_questions([dataset_of(gold, _GOLD)], facts_given(join), [])
+    (problems,) = with_questions([dataset_of(gold, _GOLD)], facts_given(join, FORMATS.values()), [])
     answers = dataset_of(verdicts, _VERDICTS)
     for condition in strings_of("where", where):
         try:

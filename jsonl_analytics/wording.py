@@ -1,12 +1,14 @@
 """Small pieces of text for people."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterable
+from typing import Any
 
 # Controls, line separators, and the marks that reorder the text around them.
 _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MOST_SUGGESTED = 60
+_MOST_SUGGESTED, _LINE_WIDTH = 60, 100
 
 
 def visible(text: str) -> str:
@@ -35,3 +37,16 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
         return f"did you mean {close!r}?"
     more = ", …" if len(names) > _MOST_SUGGESTED else ""
     return f"use one of {', '.join(names[:_MOST_SUGGESTED])}{more}"
+
+
+def json_for_editing(value: Any, indent: str = "") -> str:
+    """A schema, with whatever is short on one line."""
+    line = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, dict) or (len(indent + line) <= _LINE_WIDTH and "properties" not in value):
+        return line
+    inner = indent + "  "
+    lines = (
+        f"{inner}{json.dumps(key, ensure_ascii=False)}: {json_for_editing(own, inner)}"
+        for key, own in value.items()
+    )
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"

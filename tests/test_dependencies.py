@@ -78,3 +78,10 @@ def test_scan_csv_can_ignore_the_fields_beyond_a_schema():
 
 def test_item_gives_the_only_value():
     assert pl.select(pl.lit(pl.Series([7])).item()).rows() == [(7,)]
+
+
+def test_polars_reads_the_setting_that_bounds_the_sample_of_a_join():
+    join = "import polars as pl; a = pl.LazyFrame({'k': [1]}); a.join(a, on='k').collect(engine='streaming')"
+    env = os.environ | {"POLARS_JOIN_SAMPLE_LIMIT": "no number"}
+    done = subprocess.run([sys.executable, "-c", join], env=env, capture_output=True, text=True)
+    assert "POLARS_JOIN_SAMPLE_LIMIT" in done.stderr or "ParseIntError" in done.stderr

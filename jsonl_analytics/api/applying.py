@@ -1,13 +1,14 @@
 """Applies options, conditions and joins to the datasets that they fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jsonl_analytics.api.provenance import FactTable
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.registry import FORMATS, all_options, options_of
+from jsonl_analytics.formats.registry import all_options, options_of
 from jsonl_analytics.questions.facts import Facts, read_facts
 from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
+from jsonl_analytics.tables.format import Format
 
 if TYPE_CHECKING:
     from jsonl_analytics.api.dataset import Dataset
@@ -45,10 +46,10 @@ def _where_it_fits(datasets: "list[Dataset]", name: str, value: Any) -> "list[Da
     return changed
 
 
-def facts_given(join: FactTable | Sequence[FactTable]) -> list[Facts]:
+def facts_given(join: FactTable | Sequence[FactTable], formats: Iterable[Format]) -> list[Facts]:
     if join is None:
         return []
-    likely_keys = {name for own in FORMATS.values() for name in (*own.tables[own.main].columns, *own.aliases)}
+    likely_keys = {name for own in formats for name in (*own.tables[own.main].columns, *own.aliases)}
     return [read_facts(table, likely_keys) for table in (join if isinstance(join, list | tuple) else [join])]
 
 

@@ -126,7 +126,7 @@ class Dataset:
 
         Its first column names the key, which is matched as text. A record without a row gets nulls.
         """
-        return with_questions([self], facts_given([table]), [])[0]
+        return with_questions([self], facts_given([table], [self._as_read.format]), [])[0]
 
     def sql(self, query: str | None = None) -> pl.DataFrame:
         """The rows that a query gives, as from `ja.sql`. Without one, the tables and their columns."""

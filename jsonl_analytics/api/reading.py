@@ -1,21 +1,23 @@
 """Paths to datasets."""
 
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Executor
-from contextlib import ExitStack
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import groupby
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from jsonl_analytics.api import provenance
+from jsonl_analytics.api import provenance, schemas
 from jsonl_analytics.api.applying import facts_given, with_options, with_questions
 from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.api.files import Progress, read_files, runner_for
 from jsonl_analytics.api.inputs import Readable, inputs_of
 from jsonl_analytics.api.options import check_options
-from jsonl_analytics.api.provenance import FactTable
+from jsonl_analytics.api.provenance import FactTable, PathLike
+from jsonl_analytics.api.schemas import SchemaLike
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports.read import read_export
+from jsonl_analytics.exports import staging
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.questions.ahead import check_questions
 from jsonl_analytics.questions.sql_text import names_in
@@ -24,14 +26,9 @@ from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.paths import Input
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.reading import assembly
-from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.reading.options import ReadOptions
 from jsonl_analytics.tables.reading.preview import possible_formats
-from jsonl_analytics.tables.reading.reader import Reader
-from jsonl_analytics.tables.reading.remote import read_remotely
-from jsonl_analytics.tables.running.runners import LocalRunner, Runner
-
-Progress = Callable[[int, int], None]
+from jsonl_analytics.wording import json_for_editing
 
 
 def read(
@@ -45,6 +42,7 @@ def read(
     where: str | Sequence[str] = (),
     join: FactTable | Sequence[FactTable] = None,
     source_text: bool | None = None,
+    schema: SchemaLike = None,
 ) -> Dataset:
     """Read and validate files, folders, globs, archives or exports; `-` is standard input.
 
@@ -56,6 +54,7 @@ def read(
     `tables` names the [optional tables](columns.md) to build: by default all, as an export needs them.
     A report needs none. `source_text` keeps what `write_jsonl` needs: by default, unless `tables` is given.
     `where` and `join` are as the methods of `Dataset`, and take one or several.
+    `schema` reads any records, as the format `custom`: it is a JSON Schema's path, a dict or `"infer"`.
     """
     datasets = read_all(
         *paths,
@@ -68,6 +67,7 @@ def read(
         where=where,
         join=join,
         source_text=source_text,
+        schema=schema,
     )
     if len(datasets) > 1:
         datasets[0].close()
@@ -87,6 +87,7 @@ def read_all(
     where: str | Sequence[str] = (),
     join: FactTable | Sequence[FactTable] = None,
     source_text: bool | None = None,
+    schema: SchemaLike = None,
     for_query: str | None = None,
     expect: str | None = None,
     processes: bool = False,
@@ -98,10 +99,11 @@ def read_all(
     `expect` names a format whose keys alone make a file one of its own, while other formats are read too.
     `processes` lets a large input be decoded in spawned processes, which import your main module again.
     `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
-    It starts again from 0 in the rare case that the input has to be read twice.
+    It starts again from 0 where the input is read twice, as for an inferred schema.
     """
     patterns, conditions = strings_of("select", select), strings_of("where", where)
     check_options(select=patterns)
+    own_format = None if schema is None or schema == schemas.INFER else schemas.format_for(schema)
     options = ReadOptions(
         FORMATS,
         _wanted(tables, source_text, for_query),
@@ -110,19 +112,35 @@ def read_all(
         expected_format=_known(expect),
         merge=merge,
     )
-    inputs, all_facts = inputs_of(paths, options.formats.values()), facts_given(join)
-    # An export is quick to open, and may have joined columns that no format declares.
-    if (all_facts or conditions or for_query) and not any(source.is_folder for source in inputs):
-        check_questions(possible_formats(inputs, options), all_facts, conditions, for_query)
+    if own_format:
+        options = schemas.with_format(options, own_format)
+    inputs = inputs_of(paths, [own_format] if own_format else FORMATS.values())
+    schemas.check_format(schema, format, inputs)
+    if own_format:
+        schemas.require_same_schema(own_format, inputs)
+
     with ExitStack() as while_reading, ExitStack() as on_failure:
-        runner = _runner(executor, processes, sum(source.size or 0 for source in inputs), while_reading)
+        runner = runner_for(executor, processes, inputs, while_reading)
         on_failure.callback(runner.close)
         runner.require_open()
-        files, used = _read_files(inputs, options, runner, progress)
+        if schema == schemas.INFER and not all(source.is_folder for source in inputs):
+            inputs = schemas.readable_twice(inputs, while_reading)
+            own_format = schemas.format_for(schemas.inferred(inputs, options, runner, progress))
+            options = schemas.with_format(options, own_format)
+
+        all_facts = facts_given(join, options.formats.values())
+        # An export is quick to open, and may have joined columns that no format declares.
+        if (all_facts or conditions or for_query) and not any(source.is_folder for source in inputs):
+            check_questions(possible_formats(inputs, options), all_facts, conditions, for_query)
+
+        files, used = read_files(inputs, options, runner, progress)
         all_tables, skipped = assembly.assemble(files, runner, merge)
         origin = provenance.of_inputs(used, skipped)
         if merge:
             origin = origin.with_setting("merge", True)
+        if own_format:
+            origin = origin.with_setting("schema", "a dict" if isinstance(schema, Mapping) else schema)
+            origin = replace(origin, paths=[*origin.paths, *own_format.documents.paths])
         unloaded: WeakSet[Passages] = WeakSet()
         datasets = [Dataset(own, origin, unloaded) for own in all_tables]
         datasets = with_options(datasets, select=patterns or None, drop_repeats=drop_repeats or None)
@@ -140,69 +158,36 @@ def _known(format: str | None) -> str | None:
 def _wanted(tables: Collection[str] | None, source_text: bool | None, query: str | None) -> frozenset[str]:
     known = dict.fromkeys(name for format in FORMATS.values() for name in format.public_tables)
     wanted = frozenset(known if tables is None else strings_of("tables", tables))
-    if unknown := wanted - known.keys():
+    # The child tables of a user's own schema are always built.
+    if unknown := {name for name in wanted - known.keys() if not name.startswith("records__")}:
         raise UsageError(f"no format has the table {min(unknown)!r}; use some of {', '.join(known)}")
     if source_text or (source_text is None and tables is None):
         wanted |= {"_lines"}
     return wanted | (names_in(query or "") & known.keys())
 
 
-def _runner(executor: Any, processes: bool, input_bytes: int, while_reading: ExitStack) -> Runner:
-    if executor is None and processes:
-        from jsonl_analytics.tables.running.processes import pool_when_it_pays
+def infer_schema(
+    *paths: Readable,
+    format: str | None = None,
+    output: PathLike | None = None,
+    executor: Any = None,
+    processes: bool = False,
+) -> dict[str, Any]:
+    """A JSON Schema that accepts every record of the inputs. With `format` alone, that format's own schema.
 
-        return LocalRunner(while_reading.enter_context(pool_when_it_pays(input_bytes)))
-    if executor is None or (isinstance(executor, Executor) and not hasattr(executor, "_client")):
-        return LocalRunner(lambda _: executor)
-    from jsonl_analytics.tables.running import cluster
-
-    if isinstance(executor, str):
-        return cluster.connect(executor)
-    client = getattr(executor, "_client", executor)  # Behind `Client.get_executor()`.
-    if not hasattr(client, "scheduler_info"):
-        raise UsageError(
-            "executor= takes a Dask client, a scheduler's address or a concurrent.futures.Executor"
-        )
-    return cluster.ClusterRunner(client)
-
-
-def _read_files(
-    inputs: list[Input], options: ReadOptions, runner: Runner, progress: Progress | None
-) -> tuple[list[File], list[Input]]:
-    """Also gives the inputs that held a log."""
-    total, done = sum(source.size or 0 for source in inputs), 0
-
-    def advance(step: int) -> None:
-        nonlocal done
-        done += step
-        if progress:
-            progress(done, total)
-
-    def read_logs(logs: list[Input], options: ReadOptions) -> list[File]:
-        if runner.is_remote:
-            return list(read_remotely(logs, options, runner, advance))
-        return Reader(options, runner, advance).read(logs)
-
-    # Shared chunks may call for a second reading, which a pipe cannot give.
-    if any(source.size is None and not (source.within or source.is_folder) for source in inputs):
-        options = replace(options, shares_chunks=False)
-    files: list[File] = []
-    used = []
-    for are_exports, same in groupby(inputs, lambda source: source.is_folder):
-        sources = list(same)
-        if not are_exports:
-            logs = read_logs(sources, options)
-            files += logs
-            origins = {file.origin for file in logs if file.format}
-            used += [source for source in sources if source.name in origins]
-            continue
-        for source in sources:
-            if source.within or not source.path:
-                # Beside the logs that it was made from, it would count them twice.
-                files.append(File(source.name, source.name, skipped="it is an export; name it to read it"))
-            else:
-                files += read_export(source.path, source.name, runner, options)
-                used.append(source)
-    if options.shares_chunks and assembly.needs_files_apart(files):
-        return _read_files(inputs, replace(options, shares_chunks=False), runner, progress)
-    return files, used
+    `output` is a file to write it to, laid out for editing. The other options are as in `read_all`.
+    """
+    if bool(paths) == bool(format):
+        raise UsageError("give the logs to infer a schema from, or else --format NAME")
+    inputs = inputs_of(paths, ())
+    if format:
+        schemas.check_format(None, _known(format), [Input(None, format)])
+        schema = copy.deepcopy(FORMATS[format].schema)
+    else:
+        with ExitStack() as stack:
+            runner = stack.enter_context(closing(runner_for(executor, processes, inputs, stack)))
+            schema = schemas.inferred(inputs, ReadOptions(FORMATS, (), chunks.CHUNK_BYTES), runner, None)
+    if output is not None:
+        with staging.new_file(Path(output), [source.path for source in inputs if source.path]) as file:
+            file.write(f"{json_for_editing(schema)}\n".encode())
+    return schema

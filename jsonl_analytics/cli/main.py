@@ -27,6 +27,8 @@ def _tune() -> None:
     # With few arenas, and none apart for large blocks, Polars' allocator reuses what a thread has freed.
     arenas = max((os.cpu_count() or 1) // 2, 1)
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{arenas},oversize_threshold:0,dirty_decay_ms:3000")
+    # A streaming join holds this many rows of each side, ten million by default, to see which is smaller.
+    os.environ.setdefault("POLARS_JOIN_SAMPLE_LIMIT", "1000000")
 
 
 def main() -> NoReturn:

@@ -57,3 +57,9 @@ Join = Annotated[
         help="Add facts from a CSV, JSONL or Parquet table whose first column is the key.",
     ),
 ]
+Schema = Annotated[
+    str | None,
+    Option(
+        "--schema", metavar="FILE|infer", help="Read any records, under this JSON Schema or an inferred one."
+    ),
+]

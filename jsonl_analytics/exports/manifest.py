@@ -2,6 +2,7 @@
 
 import zlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -27,10 +28,11 @@ class StoredFile(Struct):
         return cls(path, rows, (folder / path).stat().st_size, checksum(folder / path))
 
 
-class ColumnEntry(Struct):
+class ColumnEntry(Struct, omit_defaults=True):
     name: str
     type: str
     description: str
+    path: str | None = None
 
 
 class TableEntry(Struct):
@@ -41,7 +43,9 @@ class TableEntry(Struct):
 
     @classmethod
     def of(cls, table: Table, files: list[StoredFile]) -> "TableEntry":
-        columns = [ColumnEntry(name, TYPE_NAMES[c.dtype], c.description) for name, c in table.columns.items()]
+        columns = [
+            ColumnEntry(name, TYPE_NAMES[c.dtype], c.description, c.path) for name, c in table.columns.items()
+        ]
         return cls(table.description, sum(file.rows for file in files), columns, files)
 
 
@@ -72,7 +76,7 @@ class InputEntry(Struct):
     """Empty for a small file whose rows lie in the only part of an earlier one."""
 
 
-class Manifest(Struct):
+class Manifest(Struct, omit_defaults=True):
     format: str
     format_version: int
     tool_version: str
@@ -82,6 +86,8 @@ class Manifest(Struct):
     inputs: list[InputEntry]
     skipped_files: dict[str, str]
     tables: dict[str, TableEntry]
+    definitions: dict[str, Any] = {}
+    """By name, those of the formats that were made at run time."""
 
     def paths(self) -> set[str]:
         """Of every file in the export."""

@@ -7,6 +7,7 @@ from itertools import takewhile
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from jsonl_analytics.errors import InputError
@@ -36,6 +37,7 @@ class _Rows:
 def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -> list[File]:
     listing = manifest.load(folder, name)
     stored = _checked_files(listing, folder, name)
+    formats = {key: _as_stored(format, listing, name) for key, format in options.formats.items()}
     files: list[File] = []
     tasks, owners = [], []
     for at, entry in enumerate(listing.inputs):
@@ -52,7 +54,7 @@ def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -
                 )
             )
             continue
-        format = _with_added_columns(options.formats[entry.format], listing)
+        format = formats[entry.format]
         files.append(File(entry.file, entry.origin, format=format, label=PurePath(name, entry.name)))
         first_record = entry.first_record
         for group in entry.groups:
@@ -68,6 +70,15 @@ def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -
     for file, (parts, handles) in zip(owners, runner.keep(tasks), strict=True):
         file.parts += with_frames(parts, handles)
     return files
+
+
+def _as_stored(format: Format, listing: Manifest, name: str) -> Format:
+    if format.name in listing.definitions:
+        try:
+            format = format.with_definition(listing.definitions[format.name])
+        except msgspec.ValidationError as error:
+            raise InputError(f"{name}: the export's {manifest.NAME} is damaged ({error})") from None
+    return _with_added_columns(format, listing)
 
 
 def _with_added_columns(format: Format, listing: Manifest) -> Format:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -73,12 +74,18 @@ def write(all_tables: Sequence[Tables], export: Export, inputs: Collection[Path]
             inputs=entries,
             skipped_files=export.skipped,
             tables={name: TableEntry.of(table, files[name]) for name, table in declared.items()},
+            definitions=_definitions(all_tables) if export.has_text else {},
         )
         with (folder / manifest.NAME).open("wb") as file:
             file.write(written.encoded())
             staging.flush(file)
         check_target(export.target, export.overwrite)  # A long export gives others time to write there.
     return written
+
+
+def _definitions(all_tables: Sequence[Tables]) -> dict[str, Any]:
+    found = {tables.format.name: tables.format.definition() for tables in all_tables}
+    return {name: definition for name, definition in found.items() if definition is not None}
 
 
 def _inputs(tables: Tables, groups: Mapping[int, Group]) -> list[InputEntry]:

@@ -38,7 +38,7 @@ def spelt(value: Any, name: str = "", kind: str = "", signed: bool = False) -> s
         return "<0.001" if value < 0.001 else f"{value:.3f}"
     if kind == "rate":
         return f"{value * 100:{sign}.2f}" + ("" if signed else "%")
-    if abs(value) >= 1e9 or (0 < abs(value) < 0.001 and kind == "money"):
+    if abs(value) >= 1e9 or (0 < abs(value) < 0.001 and kind in ("money", "mean")):
         return f"{value:{sign}.3g}"
     return f"{value:{sign},.{2 if abs(value) >= 10 else 4}f}"
 
@@ -110,8 +110,9 @@ def _cell_of(row: dict[str, Any], name: str, terms: Glossary) -> Cell:
 def headline(section: Section, entries: list[Entry] | None = None) -> Grid:
     terms = section.terms
     if section.lead:
-        meanings = [terms[name].meaning for name in section.lead.frame["metric"]]
-        return grid(section.lead, terms)._replace(meanings=meanings)
+        (lead,) = section.lead.pieces or [section.lead]
+        meanings = [terms[name].meaning for name in lead.frame["metric"]]
+        return grid(lead, terms)._replace(meanings=meanings)
     entries = entries or section.entries
     rows, meanings = [], []
     for name in section.headline:
@@ -129,7 +130,7 @@ def grids_of(section: Section) -> list[Grid]:
     for entry in section.entries:
         suffix = f": {entry.name}" if len(section.entries) > 1 else ""
         tables += [replace(table, title=table.title + suffix) for table in entry.tables]
-    grids = (grid(table, section.terms) for table in tables)
+    grids = (grid(piece, section.terms) for table in tables for piece in table.pieces or [table])
     return [own for own in grids if own.rows]
 
 

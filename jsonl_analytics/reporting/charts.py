@@ -24,13 +24,10 @@ _INK = "#333333"
 
 def to_altair(chart: Chart) -> Any:
     frame = chart.frame.with_columns(_labels(column) for column in chart.frame if column.dtype == pl.String)
-    if frame["key"].dtype.is_temporal():
-        frame = frame.with_columns(pl.col("key").cast(pl.Datetime).dt.strftime("%Y-%m-%dT%H:%M:%SZ"))
-    base = alt.Chart(alt.Data(values=frame.to_dicts()))  # type: ignore[no-untyped-call]
-    draw = {"bars": _bars, "lines": _lines, "stacks": _stacks, "heat": _heat, "intervals": _intervals}[
-        chart.kind
-    ]
-    drawn = draw(base, chart, frame)
+    times = pl.col(pl.Date, pl.Datetime, pl.Datetime(time_zone="*"))
+    values = frame.with_columns(times.cast(pl.Datetime).dt.strftime("%Y-%m-%dT%H:%M:%SZ")).to_dicts()
+    base = alt.Chart(alt.Data(values=values))  # type: ignore[no-untyped-call]
+    drawn = _KINDS[chart.kind](base, chart, frame)
     return (
         drawn.properties(
             width=WIDTH, autosize={"type": "fit-x", "contains": "padding"}, description=chart.title
@@ -179,3 +176,27 @@ def _heat(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
         text="value:Q", color=ink
     )
     return drawn.properties(height=28 * frame["key"].n_unique())
+
+
+def _histogram(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
+    axis = alt.Axis(grid=False, tickCount=5, labelOverlap=True, labelSeparation=8)
+    if frame["key"].dtype.is_temporal():
+        start = alt.X("key:T", title=chart.key_title or None, axis=axis, scale=alt.Scale(type="utc"))
+    else:
+        start = alt.X("key:Q", title=chart.key_title or None, axis=axis, scale=alt.Scale(zero=False))
+    return base.mark_rect(color=PALETTE[0], stroke="white", strokeWidth=0.5).encode(
+        x=start,
+        x2="end",
+        y=alt.Y("value:Q", title=chart.value_title, axis=_value_axis(chart, frame)),
+        y2=alt.datum(0),
+    ).properties(height=140)  # fmt: skip
+
+
+_KINDS = {
+    "bars": _bars,
+    "lines": _lines,
+    "stacks": _stacks,
+    "heat": _heat,
+    "intervals": _intervals,
+    "histogram": _histogram,
+}

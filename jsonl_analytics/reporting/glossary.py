@@ -8,7 +8,7 @@ from jsonl_analytics.wording import visible
 
 class Term(NamedTuple):
     kind: str
-    """`count`, `rate`, `number`, `money`, `label`, `time` or `day`."""
+    """`count`, `rate`, `number`, `mean` (of any size), `money`, `label`, `time` or `day`."""
     label: str
     meaning: str
 

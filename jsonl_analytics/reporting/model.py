@@ -41,15 +41,17 @@ class ReportTable:
     """The same numbers in a shape that reads better, such as a cross table."""
     keys: Sequence[str] = ()
     """Columns of the user's choice. Their values are labels, whatever the column is called."""
+    pieces: Sequence["ReportTable"] = ()
+    """What a person is shown in its place, if it is too wide or has rows that tell them nothing."""
 
 
 @dataclass(frozen=True)
 class Chart:
     name: str
     title: str
-    kind: Literal["bars", "lines", "stacks", "heat", "intervals"]
+    kind: Literal["bars", "lines", "stacks", "heat", "intervals", "histogram"]
     frame: pl.DataFrame
-    """Columns `key` and `value`, and maybe `series`, `low` and `high`."""
+    """Columns `key` and `value`, and maybe `series`, `low` and `high`. A bin runs from `key` to `end`."""
     note: str = ""
     _: KW_ONLY
     key_title: str = ""
@@ -63,7 +65,7 @@ class MarkedWord(NamedTuple):
     gap: str
     text: str
     tone: str
-    """`good`, `plain`, `middling`, `bad` or `muted`."""
+    """`good`, `plain`, `middling`, `bad`, `muted` or `label`."""
 
 
 class MarkedText(NamedTuple):

@@ -21,9 +21,17 @@ _STYLES = {
     "middling": "italic #cc79a7",
     "bad": "underline #e08214",
     "muted": "dim",
+    "label": "dim",
 }
 # Colour is never the only sign of an outcome.
-_MARKS = {"good": "[+{}+]", "plain": "{}", "middling": "[~{}~]", "bad": "[-{}-]", "muted": "[.{}.]"}
+_MARKS = {
+    "good": "[+{}+]",
+    "plain": "{}",
+    "middling": "[~{}~]",
+    "bad": "[-{}-]",
+    "muted": "[.{}.]",
+    "label": "{}",
+}
 _VERDICTS = {"better": _STYLES["good"], "worse": "bold #e08214", "error": "bold #e08214"}
 _PIPE_WIDTH = 120
 
@@ -120,7 +128,9 @@ def marked_text(shown: MarkedText, out: Console) -> str:
                 text.append(gap).append(word, _STYLES[tone])
         return text
 
-    items = [Text("Legend:") + line(shown.legend)]
+    items = [Text("Legend:") + line(shown.legend), Text()] if shown.legend else []
     for heading, spans in shown.messages:
-        items += [Text(), Text(heading, "bold"), line(spans)]
+        # A word that opens a line of its own needs no line end before it.
+        first = [span._replace(gap=span.gap.removeprefix("\n")) for span in spans[:1]]
+        items += [Text(heading, "bold"), line(first + spans[1:]), Text()]
     return rendered(items, out)

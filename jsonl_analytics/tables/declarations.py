@@ -24,6 +24,9 @@ class Column(NamedTuple):
     """Text that analyses look at, and do not only pass on."""
     is_recent: bool = False
     """A user's frame may lack it, as frames of an earlier release do."""
+    path: str | None = None
+    """Where its value stands in a record, under a user's own schema."""
+    is_json: bool = False
 
 
 def text(description: str) -> Column:

@@ -60,6 +60,8 @@ class Format(Rules):
     """If it is set, a condition makes this column false, and removes no row."""
     has_separate_runs = False
     """Each file is a run of its own. Otherwise all files are pooled."""
+    is_detected = True
+    """Otherwise it is read only on request, and then takes every file in a folder that is named as a log."""
     has_assets = False
     holds_gil = False
     """Loading is mostly Python, so it gains from processes and not from threads."""
@@ -86,6 +88,13 @@ class Format(Rules):
     def restore(self, part: "Part") -> Frames:
         """Work out, from the tables of an export, those that it does not hold."""
         return {}
+
+    def definition(self) -> Any:
+        """For a format that is made at run time: what an export stores to make it again, as plain JSON."""
+        return None
+
+    def with_definition(self, definition: Any) -> "Format":
+        return self
 
     def prepare(self, tables: "Tables") -> "Tables":
         """Fill the columns that depend on a whole run. Analyses get the result."""

@@ -18,7 +18,7 @@ def issues_without_text(issues: pl.DataFrame, format: Format) -> pl.DataFrame:
     """A message quotes the row, and a field can be a key that the user made up."""
     root = pl.col("field").str.extract(r"^(\w+)")
     return issues.with_columns(
-        field=pl.when(root.is_in(list(format.schema["properties"]))).then(root),
+        field=pl.when(root.is_in(sorted(format.known_keys))).then(root),
         message=format.meaning(),
     )
 

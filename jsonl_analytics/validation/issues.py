@@ -19,10 +19,11 @@ ERRORS = {
     "nested_archive": "an archive within an archive is not read",
     "unreadable_log": "a file named as a log or an archive holds no JSON records",
     "missing_field": "a required field is absent",
+    "unknown_field": "the schema does not allow a key",
     "wrong_type": "a value has the wrong type",
     "not_finite": "NaN or an infinity stands where null is not allowed",
     "out_of_range": "a number is outside its range",
-    "wrong_length": "a list has too few or too many items",
+    "wrong_length": "a list, string or object is too short or too long",
     "repeated_item": "a list holds an item twice",
     "invalid_value": "a value breaks another rule of the schema",
 }

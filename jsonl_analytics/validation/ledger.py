@@ -10,7 +10,6 @@ from jsonl_analytics.sources.lines import after_lines, numbered_lines
 from jsonl_analytics.validation.issues import Fault, issue_frame
 from jsonl_analytics.validation.rows import Finder, Found, judge
 from jsonl_analytics.validation.rules import Row, Rules
-from jsonl_analytics.validation.schema import Checker
 
 
 class Ledger:
@@ -19,7 +18,7 @@ class Ledger:
     def __init__(self, chunk: Chunk, rules: Rules) -> None:
         self.chunk = chunk
         self.rules = rules
-        self.checker = Checker(rules.schema)
+        self.checker = rules.checker()
         self.text = with_lf(chunk.data)
         self.finder = Finder(chunk, rules.is_record)
         self.records = 0
@@ -40,6 +39,11 @@ class Ledger:
             self.records += 1
             if (row := self.enter(record, found)) is not None:
                 yield record, found.line, row
+
+    def columns_of_rows(self) -> tuple[list[int], list[int], list[Row]]:
+        """As `rows`, in three lists."""
+        found = list(self.rows())
+        return [own[0] for own in found], [own[1] for own in found], [own[2] for own in found]
 
     def enter(self, record: int, found: Found) -> Row | None:
         row, faults = judge(found, self.rules, self.checker)

@@ -4,8 +4,8 @@ import re
 import sys
 from typing import Any
 
+from jsonl_analytics.validation.breaches import Path
 from jsonl_analytics.validation.issues import Fault, field_name
-from jsonl_analytics.validation.schema import Path
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 _READ_AS_NULL = " was read as null"

@@ -9,7 +9,7 @@ import msgspec
 import polars as pl
 
 from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
-from jsonl_analytics.validation.schema import Schema
+from jsonl_analytics.validation.schema import Checker, Schema
 
 Row = dict[str, Any]
 
@@ -26,6 +26,9 @@ class Rules:
     stores_floats = True
     """If so, a whole number beyond their range counts as infinite."""
 
+    def checker(self) -> Checker:
+        return Checker(self.schema)
+
     def is_record(self, row: Row) -> bool:
         """Whether the row has this format's keys."""
         return has_most(row, self.schema["required"])
@@ -41,13 +44,13 @@ class Rules:
 
     def extra(self, row: Row) -> str | None:
         """The keys that the schema does not know, as JSON text."""
-        known = self._known_keys
+        known = self.known_keys
         if known.issuperset(row):
             return None
         return _encode({key: row[key] for key in row if key not in known}).decode()
 
     @cached_property
-    def _known_keys(self) -> frozenset[str]:
+    def known_keys(self) -> frozenset[str]:
         return frozenset(self.schema["properties"])
 
     def severity(self) -> pl.Expr:

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 import jsonl_analytics as ja
-from jsonl_analytics.cli.commands import compare, export, report, score, show, sql, validate
+from jsonl_analytics.cli.commands import compare, export, report, schema, score, show, sql, validate
 
 app = typer.Typer(
     add_completion=False,
@@ -29,7 +29,7 @@ def program(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Validate, measure and export LM Challenge logs, Lean error labels and Mistral extracts.
+    """Validate, measure and export LM Challenge logs, Lean labels, Mistral extracts and any JSON Lines.
 
     \b
     Examples:
@@ -48,3 +48,4 @@ app.command()(compare.compare)
 app.command()(show.show)
 app.command()(score.score)
 app.command()(sql.sql)
+app.command()(schema.schema)

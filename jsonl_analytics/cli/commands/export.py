@@ -55,6 +55,7 @@ def export(
     until: Annotated[
         str | None, Option(metavar="DATE", help="finetune: only up to and including this one.")
     ] = None,
+    schema: options.Schema = None,
     format: options.Format = None,
     cluster: options.Cluster = None,
 ) -> None:
@@ -75,6 +76,7 @@ def export(
         raise ja.UsageError("--keep goes only with --to jsonl")
     work_on = partial(
         Work,
+        schema=schema,
         format=format,
         merge=merge,
         where=where or (),

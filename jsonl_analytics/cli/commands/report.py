@@ -31,6 +31,7 @@ def report(
     prices: options.Prices = None,
     drop_repeats: options.DropRepeats = False,
     no_text: options.NoText = False,
+    schema: options.Schema = None,
     format: options.Format = None,
     cluster: options.Cluster = None,
 ) -> None:
@@ -40,6 +41,7 @@ def report(
     Examples:
       jsonl-analytics report run.jsonl.gz --by user
       jsonl-analytics report run.jsonl --where "target_length > 4" --join people.csv --by locale
+      jsonl-analytics report results.jsonl --schema infer --by model
       jsonl-analytics report logs/ -o report.html
       jsonl-analytics report extract.zip --prices prices.csv --json
     """
@@ -49,6 +51,7 @@ def report(
         completion_choices = None  # The default, which any format takes.
     tables = ["completions"] if completion_choices else []
     with Work(
+        schema=schema,
         format=format,
         merge=merge,
         where=where or (),

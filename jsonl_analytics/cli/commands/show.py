@@ -11,7 +11,7 @@ from jsonl_analytics.cli.work import Work
 
 
 def show(
-    log: Annotated[str, Argument(metavar="LOG", help="An LM Challenge log.")],
+    log: Annotated[str, Argument(metavar="LOG", help="An LM Challenge log, or any records with --schema.")],
     against: Annotated[str | None, Option(metavar="BASELINE", help="Mark the change from this run.")] = None,
     worst: Annotated[bool, Option("--worst", help="Put the worst messages first.")] = False,
     limit: Annotated[
@@ -22,19 +22,36 @@ def show(
     select: options.Select = None,
     common: options.Common = False,
     merge: options.Merge = False,
+    schema: options.Schema = None,
     cluster: options.Cluster = None,
 ) -> None:
-    """Print messages, with each token coloured by its outcome.
+    """Print messages, with each token coloured by its outcome, or records.
 
     \b
     Examples:
       jsonl-analytics show run.jsonl --worst --limit 5
       jsonl-analytics show new.jsonl --against old.jsonl
+      jsonl-analytics show results.jsonl --schema infer --where "result.score < 0.2"
     """
     with Work(
-        merge=merge, where=where or (), join=join, select=select or (), executor=cluster, tables=()
+        schema=schema,
+        merge=merge,
+        where=where or (),
+        join=join,
+        select=select or (),
+        executor=cluster,
+        tables=(),
     ) as work:
         runs = work.read_each([log] if against is None else [log, against], "lmchallenge")
         baseline = None if against is None else runs[1]
-        view = ja.lmchallenge.show(runs[0], against=baseline, worst=worst, limit=limit or None, common=common)
+        if runs[0].format != "custom":
+            view = ja.lmchallenge.show(
+                runs[0], against=baseline, worst=worst, limit=limit or None, common=common
+            )
+        elif against or worst:
+            raise ja.UsageError(
+                "--against and --worst are for LM Challenge logs; choose records with --where"
+            )
+        else:
+            view = ja.custom.show(runs[0], limit=limit or None)
     emit(view.to_text(for_terminal=True))

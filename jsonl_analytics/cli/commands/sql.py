@@ -30,6 +30,7 @@ def sql(
     merge: options.Merge = False,
     prices: options.Prices = None,
     drop_repeats: options.DropRepeats = False,
+    schema: options.Schema = None,
     format: options.Format = None,
     cluster: options.Cluster = None,
 ) -> None:
@@ -46,6 +47,7 @@ def sql(
         raise ja.UsageError("choose --json or --output")
     ja.check_options(rows=output)
     with Work(
+        schema=schema,
         format=format,
         merge=merge,
         where=where or (),

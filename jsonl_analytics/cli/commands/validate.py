@@ -23,6 +23,7 @@ def validate(
         Path | None, Option(metavar="FILE", help="Write the rejected lines here, byte for byte.")
     ] = None,
     merge: options.Merge = False,
+    schema: options.Schema = None,
     format: options.Format = None,
     cluster: options.Cluster = None,
 ) -> None:
@@ -31,11 +32,14 @@ def validate(
     \b
     Examples:
       jsonl-analytics validate run.jsonl
+      jsonl-analytics validate results.jsonl --schema schema.json
       jsonl-analytics validate logs/ --max-rejected 0.1% --rejects bad.jsonl
       jsonl-analytics validate extract.zip --strict --allow repeated_request
     """
     ja.check_options(max_rejected=max_rejected, allow=allow or ())
-    with Work(format=format, merge=merge, executor=cluster, tables=["rejects"] if rejects else []) as work:
+    with Work(
+        schema=schema, format=format, merge=merge, executor=cluster, tables=["rejects"] if rejects else []
+    ) as work:
         datasets = work.read(paths)
         if json:
             work.note(datasets)

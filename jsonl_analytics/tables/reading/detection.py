@@ -10,6 +10,7 @@ from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, cut, with_lf
 from jsonl_analytics.sources.content import foreign_content, not_json
 from jsonl_analytics.sources.lines import numbered_lines
 from jsonl_analytics.sources.members import CutShortError, Member
+from jsonl_analytics.sources.paths import is_named_as_log
 from jsonl_analytics.sources.scanner import Broken, Style
 from jsonl_analytics.sources.streams import Stream
 from jsonl_analytics.tables.format import Format
@@ -19,6 +20,7 @@ from jsonl_analytics.validation.repair import repaired
 from jsonl_analytics.validation.rows import Finder, Found
 from jsonl_analytics.validation.rules import Row
 
+_ANY_RECORDS = "--schema infer reads any records"
 _VOTES = 25
 _MAX_RECORDS = 20_000
 _MAX_SEARCHED_BYTES = 64 << 20
@@ -119,8 +121,7 @@ def _detect(
     member: Member, head: bytes, chunks: Iterator[Chunk], options: ReadOptions
 ) -> tuple[Format, Iterator[Chunk]]:
     """The format of most of the first records, and all the chunks, those that were looked at included."""
-    # In a folder or an archive, a format picks files. It overrides detection only for a named file.
-    forced = options.formats[options.only_format] if options.only_format and not member.within else None
+    forced = _forced_format(member, options)
     seen: list[Chunk] = []
     poll, searched = _Poll(options), 0
     for chunk in chunks:
@@ -134,6 +135,22 @@ def _detect(
     if (winner := poll.winner()) is None:
         raise _refusal(member.name, head, poll.first, options)
     return winner, chain(drained(seen), chunks)
+
+
+def _forced_format(member: Member, options: ReadOptions) -> Format | None:
+    """In a folder or an archive, a format picks files. It overrides detection only for a named file."""
+    if options.only_format is None:
+        return None
+    format = options.formats[options.only_format]
+    if not member.within:
+        return format
+    if format.is_detected:
+        return None
+    if not is_named_as_log(member.name):
+        raise OtherFormatError(
+            member.name, "its name does not end in .jsonl or .ndjson; name the file to read it"
+        )
+    return format
 
 
 def drained(chunks: list[Chunk]) -> Iterator[Chunk]:
@@ -159,8 +176,10 @@ def _refusal(name: str, head: bytes, first: Found | None, options: ReadOptions) 
         keys = quote(repaired(list(first.value), []))
         if similar := options.format_of(first.value):
             cause = f"no known format has the keys {keys} with such values"
-            return NotALogError(name, f"{cause}; if it is {similar.name}, pass --format {similar.name}")
-        return NotALogError(name, f"no known format ({', '.join(options.formats)}) has the keys {keys}")
+            remedy = f"if it is {similar.name}, pass --format {similar.name}; otherwise {_ANY_RECORDS}"
+            return NotALogError(name, f"{cause}; {remedy}")
+        known = ", ".join(own.name for own in options.formats.values() if own.is_detected)
+        return NotALogError(name, f"no known format ({known}) has the keys {keys}; {_ANY_RECORDS}")
     if isinstance(first.value, Broken) and first.value.code in ("too_large", "too_deep"):
         return InputError(f"{name}: {first.value.message}")
     if isinstance(first.value, Broken) and first.raw.startswith(b"{"):

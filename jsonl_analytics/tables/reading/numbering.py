@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from jsonl_analytics.errors import InputError
+from jsonl_analytics.tables.declarations import Column
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.running.runners import Runner
@@ -34,6 +35,15 @@ def _format_of_all(files: list[File]) -> Format:
     """With the joined columns of every export among them."""
     format = files[0].parts[0].format
     for file in files:
+        if (
+            file.format
+            and file.format is not files[0].format
+            and _own_columns(file.format) != _own_columns(format)
+        ):
+            raise InputError(
+                f"{file.label or file.name} has other columns than {files[0].label or files[0].name}, as its "
+                "schema differs; read the logs of both under one schema"
+            )
         for name, column in file.format.added_columns.items() if file.format else ():
             if name not in format.added_columns:
                 format = format.with_columns({name: column})
@@ -42,6 +52,15 @@ def _format_of_all(files: list[File]) -> Format:
                     f"{file.label}: the joined column {name} has another type in an earlier export"
                 )
     return format
+
+
+def _own_columns(format: Format) -> dict[tuple[str, str], Column]:
+    return {
+        (table_name, name): column._replace(description="")
+        for table_name, table in format.tables.items()
+        for name, column in table.columns.items()
+        if table_name != format.main or name not in format.added_columns
+    }
 
 
 def _short_names(files: list[File]) -> list[str]:

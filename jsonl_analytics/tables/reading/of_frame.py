@@ -7,7 +7,7 @@ from itertools import chain
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.tables.declarations import Column
+from jsonl_analytics.tables.declarations import added_column
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.part import Part, Share
 from jsonl_analytics.tables.running.runners import LocalRunner
@@ -22,7 +22,7 @@ _NOTE = "these are the rows of a frame, which knows nothing of its log's bad row
 def tables_of_frame(rows: pl.LazyFrame, format: Format) -> Tables:
     main, schema = format.main, rows.collect_schema()
     own_columns = {
-        name: Column(schema[name], "") for name in schema if name not in format.tables[main].columns
+        name: added_column(schema[name], "") for name in schema if name not in format.tables[main].columns
     }
     format = format.with_columns(own_columns)
     others = frozenset(format.all_tables.keys() - {main, "issues"})

@@ -21,9 +21,9 @@ class ReadOptions:
 
     def format_of(self, row: Row) -> Format | None:
         for format in self.formats.values():
-            if format.is_record(row):
+            if format.is_detected and format.is_record(row):
                 return format
         return None
 
     def is_record(self, row: Row) -> bool:
-        return self.format_of(row) is not None
+        return any(format.is_record(row) for format in self.formats.values())

@@ -16,11 +16,13 @@ _MOST_OPENED = 50
 
 def possible_formats(inputs: list[Input], options: ReadOptions) -> list[Format]:
     """Those of the inputs, or all where the start of a few files cannot tell."""
+    if options.only_format:
+        return [options.formats[options.only_format]]
     found = {}
     for at, source in enumerate(inputs):
         format = _format_at_start(source, options) if at < _MOST_OPENED else None
         if format is None:
-            return list(options.formats.values())
+            return [format for format in options.formats.values() if format.is_detected]
         found[format.name] = format
     return list(found.values())
 

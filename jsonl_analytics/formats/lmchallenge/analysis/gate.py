@@ -14,7 +14,8 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
     ZERO_PROBABILITY,
 )
 from jsonl_analytics.reporting.model import Gate
-from jsonl_analytics.stats.gates import strings_of, unread_files
+from jsonl_analytics.stats.comparison_gate import tolerance_in, unread_sides, why_it_is_worse, why_it_passes
+from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.stats.intervals import TOO_FEW
 from jsonl_analytics.tables.tables import Counts
 from jsonl_analytics.wording import counted
@@ -30,15 +31,8 @@ def _metric_and_tolerance(given: str) -> tuple[str, float]:
     metric = metric.lower()
     if metric not in ESTIMATES:
         raise _no_such_metric(metric, ESTIMATES)
-    try:
-        tolerance = float(number) if colon else 0.0
-    except ValueError:
-        tolerance = math.nan
-    if not 0 <= tolerance < math.inf:
-        raise UsageError(f"--fail-if-worse {given}: a tolerance is a number from 0 up, as in {metric}:0.01")
-    if tolerance > 1 and metric in RATIOS and RATIOS[metric].is_rate:
-        raise UsageError(f"--fail-if-worse {given}: {metric} runs from 0 to 1, so one point is 0.01")
-    return metric, tolerance
+    is_rate = metric in RATIOS and RATIOS[metric].is_rate
+    return metric, tolerance_in(given, metric, number if colon else None, is_rate)
 
 
 def tolerances_of(fail_if_worse: str | Sequence[str]) -> dict[str, float]:
@@ -77,11 +71,11 @@ class ComparisonRules:
         if not self._tolerances.keys().isdisjoint(LOGP_METRICS):
             reasons += self._doubts_about_logp(metrics, more_logp_warnings(baseline, candidate))
             reasons += self._stand_ins(comparison, metrics)
-        for side, counts in (("baseline", baseline), ("candidate", candidate)):
-            if unread := unread_files(counts.errors):
-                reasons.append(f"the {side} has {unread}")
+        reasons += unread_sides(baseline, candidate)
         grounds = "; ".join(
-            self._why_it_passes(metrics[metric]) for metric in self._tolerances if metric in metrics
+            why_it_passes(metrics[metric], tolerance)
+            for metric, tolerance in self._tolerances.items()
+            if metric in metrics
         )
         if comparison.unpaired:
             grounds += f", leaving out {counted(comparison.unpaired, 'position')} that only one run has"
@@ -95,12 +89,7 @@ class ComparisonRules:
         row, tolerance = metrics[metric], self._tolerances[metric]
         if row["verdict"] == TOO_FEW:
             return f"{metric} rests on {counted(row['clusters'], row['clustered_by'])}, which is {TOO_FEW}"
-        if row["p_value"] is None:
-            return f"{metric} cannot be tested, as its values overflow"
-        if row["verdict"] != "worse" or _absolute_difference(row) <= tolerance:
-            return None
-        beyond = f", beyond the tolerance of {tolerance:g}" if tolerance else ""
-        return f"{metric} is significantly worse in the candidate, by {_absolute_difference(row):.3g}{beyond}"
+        return why_it_is_worse(row, tolerance)
 
     def _dropped_results(self, dropped: Counter[str], metrics: Metrics) -> Iterator[str]:
         """A token that lacks a challenge is in none of its rates, so leaving out the hard ones would pass."""
@@ -136,14 +125,3 @@ class ComparisonRules:
             )
         if "entropy" in metrics and metrics["entropy"]["candidate"] == 0 != metrics["entropy"]["baseline"]:
             yield "every logp of the candidate is 0"
-
-    def _why_it_passes(self, row: dict[str, Any]) -> str:
-        metric = row["metric"]
-        if row["verdict"] == "worse":
-            loss, tolerance = _absolute_difference(row), self._tolerances[metric]
-            return f"{metric} is worse by {loss:.3g}, within the tolerance of {tolerance:g}"
-        return f"{metric} is better" if row["verdict"] == "better" else f"{metric} is not significantly worse"
-
-
-def _absolute_difference(row: dict[str, Any]) -> float:
-    return math.inf if row["difference"] is None else float(abs(row["difference"]))

@@ -1,0 +1,82 @@
+"""Reads the inputs on a runner, logs and exports alike."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.exports.read import read_export
+from jsonl_analytics.sources.paths import Input
+from jsonl_analytics.tables.reading import assembly
+from jsonl_analytics.tables.reading.files import File
+from jsonl_analytics.tables.reading.options import ReadOptions
+from jsonl_analytics.tables.reading.reader import Reader
+from jsonl_analytics.tables.reading.remote import read_remotely
+from jsonl_analytics.tables.running.runners import LocalRunner, Runner
+
+Progress = Callable[[int, int], None]
+
+
+def runner_for(executor: Any, processes: bool, inputs: list[Input], while_reading: ExitStack) -> Runner:
+    if executor is None and processes:
+        from jsonl_analytics.tables.running.processes import pool_when_it_pays
+
+        input_bytes = sum(source.size or 0 for source in inputs)
+        return LocalRunner(while_reading.enter_context(pool_when_it_pays(input_bytes)))
+    if executor is None or (isinstance(executor, Executor) and not hasattr(executor, "_client")):
+        return LocalRunner(lambda _: executor)
+    from jsonl_analytics.tables.running import cluster
+
+    if isinstance(executor, str):
+        return cluster.connect(executor)
+    client = getattr(executor, "_client", executor)  # Behind `Client.get_executor()`.
+    if not hasattr(client, "scheduler_info"):
+        raise UsageError(
+            "executor= takes a Dask client, a scheduler's address or a concurrent.futures.Executor"
+        )
+    return cluster.ClusterRunner(client)
+
+
+def read_files(
+    inputs: list[Input], options: ReadOptions, runner: Runner, progress: Progress | None
+) -> tuple[list[File], list[Input]]:
+    """Also gives the inputs that held a log."""
+    total, done = sum(source.size or 0 for source in inputs), 0
+
+    def advance(step: int) -> None:
+        nonlocal done
+        done += step
+        if progress:
+            progress(done, total)
+
+    def read_logs(logs: list[Input], options: ReadOptions) -> list[File]:
+        if runner.is_remote:
+            return list(read_remotely(logs, options, runner, advance))
+        return Reader(options, runner, advance).read(logs)
+
+    # Shared chunks may call for a second reading, which a pipe cannot give.
+    if any(source.size is None and not (source.within or source.is_folder) for source in inputs):
+        options = replace(options, shares_chunks=False)
+    files: list[File] = []
+    used = []
+    for are_exports, same in groupby(inputs, lambda source: source.is_folder):
+        sources = list(same)
+        if not are_exports:
+            logs = read_logs(sources, options)
+            files += logs
+            origins = {file.origin for file in logs if file.format}
+            used += [source for source in sources if source.name in origins]
+            continue
+        for source in sources:
+            if source.within or not source.path:
+                # Beside the logs that it was made from, it would count them twice.
+                files.append(File(source.name, source.name, skipped="it is an export; name it to read it"))
+            else:
+                files += read_export(source.path, source.name, runner, options)
+                used.append(source)
+    if options.shares_chunks and assembly.needs_files_apart(files):
+        return read_files(inputs, replace(options, shares_chunks=False), runner, progress)
+    return files, used

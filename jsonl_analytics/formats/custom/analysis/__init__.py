@@ -1,0 +1,1 @@
+"""The numbers of any records: means, a profile of each column, and a paired test."""

@@ -1,0 +1,1 @@
+"""Works a schema out from all the records."""

@@ -1,0 +1,102 @@
+"""What was seen at one path of the records. Sightings add up the same however the records were split."""
+
+from collections import Counter, defaultdict
+from itertools import chain
+from typing import Any
+
+import polars as pl
+from msgspec import Struct, field
+
+from jsonl_analytics.formats.custom.layout import JSON_TYPES
+from jsonl_analytics.formats.custom.values import LARGEST_EXACT_FLOAT, LARGEST_INTEGER, moments
+from jsonl_analytics.validation.rules import Row, pluck
+
+MOST_KEYS_OF_A_RECORD, MOST_KEYS_OF_AN_OBJECT, MAX_DEPTH = 1000, 250, 12
+_DATE_FORMATS = ("date", "date-time")
+
+
+class Seen(Struct):
+    types: dict[str, int] = {}
+    """How many values had each."""
+    formats: set[str] = field(default_factory=lambda: set(_DATE_FORMATS))
+    """Those that every string had."""
+    is_beyond_float: bool = False
+    is_beyond_int64: bool = False
+    items: "Seen | None" = None
+    keys: dict[str, "Seen"] = {}
+    entries: int = 0
+    """Of all the objects together."""
+    has_too_many_keys: bool = False
+    """Then `keys` has only those of every object, which bounds memory."""
+
+    @property
+    def values(self) -> int:
+        return sum(self.types.values())
+
+    @property
+    def objects(self) -> int:
+        return self.types.get("object", 0)
+
+
+def _most_keys(depth: int) -> int:
+    return MOST_KEYS_OF_AN_OBJECT if depth else MOST_KEYS_OF_A_RECORD
+
+
+def seen_in(values: list[Any], depth: int = 0) -> Seen:
+    types = Counter(map(type, values))
+    seen = Seen({JSON_TYPES[own]: count for own, count in types.items()})
+
+    def only(wanted: type) -> list[Any]:
+        return values if len(types) == 1 else [value for value in values if type(value) is wanted]
+
+    if str in types:
+        seen.formats = _formats_of(only(str))
+    if int in types:
+        integers = only(int)
+        least, most = min(integers), max(integers)
+        seen.is_beyond_float = max(-least, most) > LARGEST_EXACT_FLOAT
+        seen.is_beyond_int64 = max(-least - 1, most) > LARGEST_INTEGER
+    if list in types and depth < MAX_DEPTH:
+        seen.items = seen_in(list(chain.from_iterable(only(list))), depth + 1)
+    if dict in types and depth < MAX_DEPTH:
+        _look_into(only(dict), seen, depth)
+    return seen
+
+
+def _formats_of(texts: list[str]) -> set[str]:
+    starts_like_a_date = texts[0][:4].isdigit() and texts[0][4:5] == "-"
+    if not starts_like_a_date:
+        return set()
+    column = pl.Series(texts, dtype=pl.String)
+    return {format for format in _DATE_FORMATS if not moments(column, format).has_nulls()}
+
+
+def _look_into(objects: list[Row], seen: Seen, depth: int) -> None:
+    counts = Counter(chain.from_iterable(objects))
+    seen.entries, seen.has_too_many_keys = counts.total(), len(counts) > _most_keys(depth)
+    steady = {key for key, count in counts.items() if count == len(objects)}
+    occasional: dict[str, list[Any]] = defaultdict(list)
+    if len(steady) < len(counts) and not seen.has_too_many_keys:
+        for own in objects:
+            if len(own) > len(steady):
+                for key in own.keys() - steady:
+                    occasional[key].append(own[key])
+    for key in counts:
+        if key in steady or key in occasional:
+            seen.keys[key] = seen_in(pluck(objects, key) if key in steady else occasional[key], depth + 1)
+
+
+def add(total: Seen, more: Seen, depth: int = 0) -> None:
+    total.types = dict(Counter(total.types) + Counter(more.types))
+    total.formats &= more.formats
+    total.is_beyond_float |= more.is_beyond_float
+    total.is_beyond_int64 |= more.is_beyond_int64
+    total.entries += more.entries
+    if more.items:
+        total.items = total.items or Seen()
+        add(total.items, more.items, depth + 1)
+    for key, inner in more.keys.items():
+        add(total.keys.setdefault(key, Seen()), inner, depth + 1)
+    total.has_too_many_keys |= more.has_too_many_keys or len(total.keys) > _most_keys(depth)
+    if total.has_too_many_keys:
+        total.keys = {key: inner for key, inner in total.keys.items() if inner.values == total.objects}

@@ -1,0 +1,137 @@
+"""The report of any records: means, groups and a profile of each column."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from jsonl_analytics.formats.custom import charts
+from jsonl_analytics.formats.custom.analysis import profile
+from jsonl_analytics.formats.custom.analysis.columns import is_identifier, label_of, main_columns, terms_of
+from jsonl_analytics.formats.custom.analysis.means import bound_names, means
+from jsonl_analytics.formats.custom.analysis.summaries import Summary
+from jsonl_analytics.reporting.cells import spelt
+from jsonl_analytics.reporting.glossary import Term
+from jsonl_analytics.reporting.model import Entry, ReportTable, Section
+from jsonl_analytics.stats.grouped_table import grouped_table
+from jsonl_analytics.tables.declarations import PROVENANCE
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import shortened
+
+MOST_SHOWN_MEANS, _MOST_SHOWN_COLUMNS = 30, 100
+_MEANS_ABREAST, _MOST_CHARTED_GROUPS = 3, 30
+_INTERVALS = (
+    "Means leave out nulls. In brackets: 95% intervals (Student's t, or Wilson's for true and false), "
+    "which take the rows as independent."
+)
+
+
+def section(tables: Tables, by: By, has_text: bool) -> Section:
+    columns, terms = main_columns(tables), terms_of(tables)
+    overall = means(tables, None, {}).row(0, named=True)
+    entry = Entry(tables.name, {name: overall[name] for name in terms}, quality=quality(tables, has_text))
+    names = [name for name in terms if name != "records"]
+    for name in names:
+        ends = [overall[end] for end in bound_names(name, columns)]
+        if None not in ends:
+            entry.intervals[name] = ends
+
+    telling = [name for name in names if overall[name] is not None and not is_identifier(name, columns[name])]
+    shown, summaries = telling[:MOST_SHOWN_MEANS], profile.all_summaries(tables, has_text)
+    found = Section(tables.format.title, [entry], ["records", *shown], terms)
+    found.quality = [entry.quality] if entry.quality else []
+    found.notes = list(_notes(tables, telling, summaries))
+    if by is not None:
+        _add_groups(found, tables, by, shown)
+    entry.tables.append(_profile_table(summaries))
+    found.charts += [charts.column_chart(own) for own in summaries[:_MOST_SHOWN_COLUMNS] if own.present]
+    return found
+
+
+def _notes(tables: Tables, means: list[str], summaries: list[Summary]) -> Iterator[str]:
+    if means:
+        yield _INTERVALS
+    if len(means) > MOST_SHOWN_MEANS:
+        yield f"These are the first {MOST_SHOWN_MEANS} of {len(means):,} means; JSON has them all."
+    if len(summaries) > _MOST_SHOWN_COLUMNS:
+        yield f"Only the first {_MOST_SHOWN_COLUMNS} of {len(summaries):,} columns are shown and charted."
+    for name, column in main_columns(tables).items():
+        if column.path in (*PROVENANCE, "extra"):
+            yield f'The key "{column.path}" is called {name} in options and in SQL, as that name is taken.'
+
+
+def _add_groups(found: Section, tables: Tables, by: By, shown: list[str]) -> None:
+    groups = means(tables, by, tables.format.aliases)
+    table = grouped_table(tables, by, True, groups, ())
+    keys, columns = list(table.keys), main_columns(tables)
+
+    # For people the means are numbered, so that no name of the user's is taken for one of ours.
+    terms: dict[str, Term] = {}
+    values: dict[str, str] = {}
+    for at, name in enumerate(name for name in shown if name in groups and name not in keys):
+        low, high = bound_names(name, columns)
+        terms[f"mean {at}"] = found.terms[name]
+        values |= {f"mean {at}": name, f"mean {at}_low": low, f"mean {at}_high": high}
+    found.terms.update(terms)
+    numbered = groups.select(*keys, "records", **values)
+
+    pieces = []
+    for at in range(0, max(len(terms), 1), _MEANS_ABREAST):
+        some = [*keys, "records", *list(terms)[at : at + _MEANS_ABREAST]]
+        title = f"{table.title}, continued" if at else table.title
+        pieces.append(replace(table, title=title, frame=numbered, columns=some))
+    found.entries[0].tables.append(replace(table, pieces=pieces))
+    if groups.height <= _MOST_CHARTED_GROUPS:
+        found.charts += charts.group_charts(numbered, keys, terms)
+
+
+def _profile_table(summaries: list[Summary]) -> ReportTable:
+    frame = profile.profile(summaries)
+    headings = ["Column", "Type", "Present", "Distinct", "Range and quartiles, or commonest"]
+    rows = [_for_people(own, row) for own, row in zip(summaries, frame.to_dicts(), strict=True)]
+    shown = pl.DataFrame(rows, dict.fromkeys(headings, pl.String), orient="row")
+    note = "≈ marks an estimate." if frame["approximate"].count() else ""
+    return ReportTable("columns", "Columns", frame, note, rows=_MOST_SHOWN_COLUMNS, shown=shown)
+
+
+def _for_people(own: Summary, row: dict[str, Any]) -> list[str | None]:
+    label = label_of(own.name, own.column)
+    if own.name == "extra" and "__" in own.table:
+        label = f"extra in {own.table}"
+    distinct = _marked(own, "distinct values", f"{own.distinct:,}")
+    return [label, row["type"], _share(own.present, own.rows), distinct, _values(own, row)]
+
+
+def _marked(own: Summary, figure: str, text: str) -> str:
+    return f"≈ {text}" if figure in profile.approximate_figures(own) else text
+
+
+def _values(own: Summary, row: dict[str, Any]) -> str | None:
+    if row["median"] is not None:
+        quartiles = _marked(own, "quartiles", " / ".join(_number(row[name]) for name in profile.QUARTILES))
+        return f"{_number(own.least)} to {_number(own.most)} ({quartiles})"
+    if row["earliest"]:
+        return f"{spelt(own.least)} to {spelt(own.most)}"
+    if not own.commonest:
+        return None
+    shown = (f"{shortened(value, 16) or '(empty)'} ({count:,})" for value, count in own.commonest[:3])
+    return _marked(own, "choice of commonest values", ", ".join(shown)) + (", …" if own.distinct > 3 else "")
+
+
+def _number(value: float) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _share(some: int, rows: int) -> str | None:
+    """Never rounded to none or all."""
+    if not rows:
+        return None
+    text = f"{some / rows:.0%}"
+    if text == "100%" and some < rows:
+        return ">99%"
+    return "<1%" if text == "0%" and some else text

@@ -1,0 +1,1 @@
+"""A user's schema: reading it, and laying tables out for it."""

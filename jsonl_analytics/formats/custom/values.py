@@ -1,0 +1,120 @@
+"""JSON values as a typed column. A value that the column cannot hold exactly is handed back."""
+
+from functools import cache
+from types import NoneType
+from typing import Any, NamedTuple
+
+import msgspec
+import polars as pl
+
+from jsonl_analytics.formats.custom.layout import DTYPES, Node
+from jsonl_analytics.tables.declarations import DATE, STRING, TIME
+from jsonl_analytics.validation.issues import quote
+
+LARGEST_INTEGER, LARGEST_EXACT_FLOAT = 2**63 - 1, 2**53
+_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_CLOCK = rf"{_DAY}[Tt ][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(\.[0-9]+)?"
+_ZONE = r"([Zz]|[+-][0-9]{2}:?[0-9]{2})"
+# A leap second, or a fraction of a microsecond.
+_FINER_THAN_A_TIMESTAMP = r":60[.Zz+-]|\.[0-9]{6}0*[1-9]"
+_PYTHON_TYPES = {"boolean": bool, "integer": int, "number": float}
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Miss(NamedTuple):
+    code: str | None
+    """Of the warning. None where the column still holds the value, only less finely."""
+    cause: str
+
+
+Misses = dict[int, Miss]
+"""By index."""
+
+
+def json_text(value: Any) -> str | None:
+    return None if value is None else _encode(value).decode()
+
+
+def unfit(value: Any) -> Miss:
+    return Miss("unfit_value", f"{quote(value)} does not fit its column")
+
+
+def typed(values: list[Any], node: Node) -> tuple[pl.Series, Misses]:
+    if node.holds == "json":
+        return pl.Series(node.name, list(map(json_text, values)), STRING), {}
+    misses: Misses = {}
+    if not _all_fit(values, node.holds):
+        fitted = [_fitted(value, node.holds) for value in values]
+        misses = {at: unfit(own) for at, own in enumerate(values) if own is not None and fitted[at] is None}
+        values = fitted
+    if node.holds in ("date", "date-time"):
+        texts = pl.Series(node.name, values, STRING)
+        column = moments(texts, node.holds)
+        return column, misses | _missed_moments(texts, column, node.holds)
+    if node.format:
+        misses |= _missed_format(values, node.format)
+        values = [None if at in misses else value for at, value in enumerate(values)] if misses else values
+    return pl.Series(node.name, values, DTYPES[node.holds]), misses
+
+
+def _all_fit(values: list[Any], holds: str) -> bool:
+    types = set(map(type, values)) - {NoneType}
+    if int in types and holds in ("integer", "number"):
+        limit = LARGEST_INTEGER if holds == "integer" else LARGEST_EXACT_FLOAT
+        allowed = {int} if holds == "integer" else {int, float}
+        return types <= allowed and max(map(abs, filter(None, values)), default=0) <= limit
+    return types <= {_PYTHON_TYPES.get(holds, str)}
+
+
+def _fitted(value: Any, holds: str) -> Any:
+    """None unless the column can hold it exactly."""
+    if holds == "integer" and type(value) in (int, float):
+        # A float beyond its exact range was rounded as it was read.
+        largest = LARGEST_INTEGER if type(value) is int else LARGEST_EXACT_FLOAT
+        return int(value) if -largest - 1 <= value <= largest and value == int(value) else None
+    if holds == "number" and type(value) is int:
+        return float(value) if value.bit_length() < 1024 and float(value) == value else None
+    return value if type(value) is _PYTHON_TYPES.get(holds, str) else None
+
+
+def moments(texts: pl.Series, format: str) -> pl.Series:
+    """Dates, or times in UTC, as RFC 3339 spells them. Null for any other text."""
+    text = pl.first()
+    if format == "date":
+        is_spelt_right = text.str.contains(f"^{_DAY}$")
+        moment = text.str.strptime(DATE, "%F", strict=False)
+    else:
+        is_spelt_right = text.str.contains(f"^{_CLOCK}{_ZONE}$")
+        moment = text.str.strptime(TIME, "%+", strict=False, cache=False)
+    # Python has no other years.
+    is_held = is_spelt_right & moment.dt.year().is_between(1, 9999)
+    return texts.to_frame().select(pl.when(is_held).then(moment)).to_series()
+
+
+def _missed_moments(texts: pl.Series, column: pl.Series, format: str) -> Misses:
+    example = "2026-03-01" if format == "date" else "2026-03-01T09:30:00Z"
+    misses = dict.fromkeys(texts.str.contains(_FINER_THAN_A_TIMESTAMP).arg_true(), Miss(None, ""))
+    is_missed = texts.is_not_null() & column.is_null()
+    missed = texts.filter(is_missed)
+    lacks_zone = missed.str.contains(f"^{_CLOCK}$")
+    for at, text, has_no_zone in zip(is_missed.arg_true(), missed, lacks_zone, strict=True):
+        cause = f"is not a {format} such as {example}"
+        if has_no_zone and format == "date-time":
+            cause = "has no time zone"
+        misses[at] = Miss("wrong_format", f"{quote(text)} {cause}")
+    return misses
+
+
+def _missed_format(texts: list[str | None], format: str) -> Misses:
+    has_format = _format_validator(format).is_valid
+    missed = (at for at, text in enumerate(texts) if not has_format(text))
+    return {at: Miss("wrong_format", f"{quote(texts[at])} is not a valid {format}") for at in missed}
+
+
+@cache
+def _format_validator(format: str) -> Any:
+    """A format that the library does not know lets everything pass."""
+    import jsonschema_rs
+
+    return jsonschema_rs.validator_for({"format": format}, offline=True, validate_formats=True)
