@@ -1,6 +1,7 @@
 """Accounts for every record of a chunk: its number, its line, its issues and its source text."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
@@ -8,8 +9,28 @@ from jsonl_analytics.frames import eager
 from jsonl_analytics.sources.chunks import Chunk, with_lf
 from jsonl_analytics.sources.lines import after_lines, numbered_lines
 from jsonl_analytics.validation.issues import Fault, issue_frame
-from jsonl_analytics.validation.rows import Finder, Found, judge
+from jsonl_analytics.validation.rows import Finder, Found, all_sound, judge
 from jsonl_analytics.validation.rules import Row, Rules
+
+NumberedLine = tuple[int, bytes]
+_LINES_IN_A_BATCH = 256
+
+
+class Batch(NamedTuple):
+    records: Sequence[int]
+    lines: Sequence[int]
+    rows: list[Row]
+
+
+def _in_batches(lines: list[NumberedLine]) -> Iterator[list[NumberedLine]]:
+    """Each ends before a line that opens an object, as that always starts a record."""
+    start = 0
+    while start < len(lines):
+        end = start + _LINES_IN_A_BATCH
+        while end < len(lines) and not lines[end][1].startswith(b"{"):
+            end += 1
+        yield lines[start:end]
+        start = end
 
 
 class Ledger:
@@ -32,18 +53,32 @@ class Ledger:
 
     def rows(self) -> Iterator[tuple[int, int, Row]]:
         """Record number, line and value of each accepted record, all by the general path."""
+        return self._rows_in(self._lines())
+
+    def batches(self) -> Iterator[Batch]:
+        """As `rows`, for rules that are only a schema. A batch is small enough for the processor's cache."""
+        for lines in _in_batches(self._lines()):
+            numbers, texts = zip(*lines, strict=True)
+            if (rows := all_sound(texts, self.checker)) is None:
+                found = list(self._rows_in(lines))
+                yield Batch([own[0] for own in found], [own[1] for own in found], [own[2] for own in found])
+                continue
+            records = range(self.records, self.records + len(rows))
+            self.records += len(rows)
+            self._sources.update(zip(records, lines, strict=True))
+            yield Batch(records, numbers, rows)
+
+    def _lines(self) -> list[NumberedLine]:
         lines = list(numbered_lines(self.text, self.chunk.style))
         last_number, last = lines[-1]
         self.line_ends += last_number + last.count(b"\n")
-        for record, found in enumerate(self.finder.find(lines)):
+        return lines
+
+    def _rows_in(self, lines: list[NumberedLine]) -> Iterator[tuple[int, int, Row]]:
+        for record, found in enumerate(self.finder.find(lines), self.records):
             self.records += 1
             if (row := self.enter(record, found)) is not None:
                 yield record, found.line, row
-
-    def columns_of_rows(self) -> tuple[list[int], list[int], list[Row]]:
-        """As `rows`, in three lists."""
-        found = list(self.rows())
-        return [own[0] for own in found], [own[1] for own in found], [own[2] for own in found]
 
     def enter(self, record: int, found: Found) -> Row | None:
         row, faults = judge(found, self.rules, self.checker)

@@ -1,6 +1,7 @@
 """The general path: decodes records in Python, and accepts or rejects each with its reasons."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ decode_json = msgspec.json.Decoder().decode
 JSON_FAULTS = (ValueError, RecursionError, msgspec.MsgspecError)
 
 _BEYOND_A_FLOAT = b"0" * 309
+_ALL_BUT_OPENING_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[{\n")
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -110,6 +112,21 @@ def is_too_deep(value: Any, raw: bytes) -> bool:
         if not (level := [item for item in items if type(item) in (dict, list)]):
             return False
     return True
+
+
+def all_sound(lines: Sequence[bytes], checker: Checker) -> list[Row] | None:
+    """The records, if each line is one and the schema finds no fault. Its loops run in C."""
+    if not all(map(bytes.startswith, lines, repeat(b"{"))) or max(map(len, lines)) > chunks.MAX_RECORD_BYTES:
+        return None
+    try:
+        rows: list[Row] = list(map(decode_json, lines))
+    except JSON_FAULTS:
+        return None
+    opening_brackets = b"\n".join(lines).translate(None, _ALL_BUT_OPENING_BRACKETS).split(b"\n")
+    may_be_too_deep = max(map(len, opening_brackets)) > MAX_DEPTH or len(opening_brackets) > len(lines)
+    if may_be_too_deep and any(map(is_too_deep, rows, lines)):
+        return None
+    return rows if all(map(checker.validator.is_valid, rows)) else None
 
 
 def judge(found: Found, rules: Rules, checker: Checker) -> tuple[Row | None, list[Fault]]:

@@ -1,7 +1,7 @@
 """JSON values as a typed column. A value that the column cannot hold exactly is handed back."""
 
+from datetime import MAXYEAR, MINYEAR
 from functools import cache
-from types import NoneType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,8 +12,8 @@ from jsonl_analytics.tables.declarations import DATE, STRING, TIME
 from jsonl_analytics.validation.issues import quote
 
 LARGEST_INTEGER, LARGEST_EXACT_FLOAT = 2**63 - 1, 2**53
-_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_CLOCK = rf"{_DAY}[Tt ][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(\.[0-9]+)?"
+DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_CLOCK = rf"{DAY}[Tt ][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(\.[0-9]+)?"
 _ZONE = r"([Zz]|[+-][0-9]{2}:?[0-9]{2})"
 # A leap second, or a fraction of a microsecond.
 _FINER_THAN_A_TIMESTAMP = r":60[.Zz+-]|\.[0-9]{6}0*[1-9]"
@@ -40,11 +40,12 @@ def unfit(value: Any) -> Miss:
     return Miss("unfit_value", f"{quote(value)} does not fit its column")
 
 
-def typed(values: list[Any], node: Node) -> tuple[pl.Series, Misses]:
+def typed(values: list[Any], types: set[type], node: Node) -> tuple[pl.Series, Misses]:
+    """`types` are those of the values that are not None."""
     if node.holds == "json":
         return pl.Series(node.name, list(map(json_text, values)), STRING), {}
     misses: Misses = {}
-    if not _all_fit(values, node.holds):
+    if not _all_fit(values, types, node.holds):
         fitted = [_fitted(value, node.holds) for value in values]
         misses = {at: unfit(own) for at, own in enumerate(values) if own is not None and fitted[at] is None}
         values = fitted
@@ -58,8 +59,7 @@ def typed(values: list[Any], node: Node) -> tuple[pl.Series, Misses]:
     return pl.Series(node.name, values, DTYPES[node.holds]), misses
 
 
-def _all_fit(values: list[Any], holds: str) -> bool:
-    types = set(map(type, values)) - {NoneType}
+def _all_fit(values: list[Any], types: set[type], holds: str) -> bool:
     if int in types and holds in ("integer", "number"):
         limit = LARGEST_INTEGER if holds == "integer" else LARGEST_EXACT_FLOAT
         allowed = {int} if holds == "integer" else {int, float}
@@ -80,16 +80,12 @@ def _fitted(value: Any, holds: str) -> Any:
 
 def moments(texts: pl.Series, format: str) -> pl.Series:
     """Dates, or times in UTC, as RFC 3339 spells them. Null for any other text."""
-    text = pl.first()
     if format == "date":
-        is_spelt_right = text.str.contains(f"^{_DAY}$")
-        moment = text.str.strptime(DATE, "%F", strict=False)
+        found, spelling = texts.str.strptime(DATE, "%F", strict=False), DAY
     else:
-        is_spelt_right = text.str.contains(f"^{_CLOCK}{_ZONE}$")
-        moment = text.str.strptime(TIME, "%+", strict=False, cache=False)
-    # Python has no other years.
-    is_held = is_spelt_right & moment.dt.year().is_between(1, 9999)
-    return texts.to_frame().select(pl.when(is_held).then(moment)).to_series()
+        found, spelling = texts.str.strptime(TIME, "%+", strict=False, cache=False), _CLOCK + _ZONE
+    is_held = texts.str.contains(f"^{spelling}$") & found.dt.year().is_between(MINYEAR, MAXYEAR)
+    return found if is_held.all() else found.set(~is_held.fill_null(False), None)
 
 
 def _missed_moments(texts: pl.Series, column: pl.Series, format: str) -> Misses:

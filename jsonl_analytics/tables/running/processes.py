@@ -4,6 +4,7 @@ It is used only on request: spawning runs the caller's script again in each work
 """
 
 import gc
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -18,11 +19,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jsonl_analytics.tables.running.runners import WORKERS, Task
-from jsonl_analytics.tables.running.storage import no_room
+from jsonl_analytics.tables.running.storage import held_by, no_room, written_if_large
 
 T = TypeVar("T")
 
 MIN_BYTES = 48 << 20
+# Compression takes time, so it starts only after about half a gigabyte of input.
+_UNCOMPRESSED_CALLS = 64
 
 
 def _start_worker() -> None:
@@ -38,11 +41,12 @@ def _start_worker() -> None:
 
 
 class _Pool(ProcessPoolExecutor):
-    """Hands each call over in a file, which for a chunk costs far less than a pipe."""
+    """For tasks that keep frames. Each call and each large frame goes in a file: a pipe costs far more."""
 
     def __init__(self) -> None:
         super().__init__(WORKERS, multiprocessing.get_context("spawn"), _start_worker)
         self._folder = tempfile.TemporaryDirectory(prefix="jsonl-analytics-", ignore_cleanup_errors=True)
+        self._calls = itertools.count()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         try:
@@ -50,17 +54,21 @@ class _Pool(ProcessPoolExecutor):
                 pickle.dump(partial(fn, *args, **kwargs), file, pickle.HIGHEST_PROTOCOL)
         except OSError as error:
             raise no_room(error) from None
-        return super().submit(_call_from, Path(file.name))
+        return super().submit(_call_from, Path(file.name), next(self._calls) >= _UNCOMPRESSED_CALLS)
 
     def close(self) -> None:
         self.shutdown(wait=False, cancel_futures=True)
         self._folder.cleanup()
 
 
-def _call_from(path: Path) -> Any:
+def _call_from(path: Path, compresses: bool) -> Any:
     call = pickle.loads(path.read_bytes())
     path.unlink()
-    return call()
+    result, sets = call()
+    files = (path.with_suffix(f".{number}.arrow") for number in itertools.count())
+    return result, [
+        held_by(lambda frame: written_if_large(frame, next(files), compresses), own) for own in sets
+    ]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import polars as pl
 
 from jsonl_analytics.errors import Error
 from jsonl_analytics.tables.running.forks import require_live_threads
-from jsonl_analytics.tables.running.storage import Held, Spill, held_by
+from jsonl_analytics.tables.running.storage import Held, Spill, Written, held_by
 
 T = TypeVar("T")
 
@@ -78,11 +78,15 @@ class LocalRunner:
                 result, sets = executor.submit(_call, task).result() if executor else _call(task)
             except BrokenExecutor:
                 raise Error("a worker process died, perhaps for lack of memory") from None
-            return result, [held_by(self._hold, frames) for frames in sets]
+            return result, [held_by(self._hold, self._taken_over(frames)) for frames in sets]
 
         return self._in_threads(
             partial(kept, task, self._executor_for(task) if task.text_bytes else None) for task in tasks
         )
+
+    def _taken_over(self, frames: Mapping[str, Held]) -> dict[str, Held]:
+        written = {name: own for name, own in frames.items() if isinstance(own, Written)}
+        return {**frames, **{name: self._spill.take_over(own) for name, own in written.items()}}
 
     def _in_threads(self, calls: Iterable[Callable[[], T]]) -> Iterator[T]:
         """In order, and never far ahead of the consumer."""

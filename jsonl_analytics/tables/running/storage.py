@@ -47,6 +47,26 @@ class _Spilled:
         return pl.scan_ipc(self.path, glob=False)
 
 
+@dataclass(frozen=True)
+class Written:
+    """A frame that a worker process has left in a temporary file, for a `Spill` to take over."""
+
+    path: Path
+
+    def lazy(self) -> pl.LazyFrame:
+        return pl.scan_ipc(self.path, glob=False)
+
+
+def written_if_large(frame: pl.DataFrame, path: Path, is_compressed: bool) -> Held:
+    if _size(frame) < _SMALL_FRAME:
+        return frame
+    try:
+        frame.write_ipc(path, compression="lz4" if is_compressed else "uncompressed")
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise no_room(error) from None
+    return Written(path)
+
+
 class Spill:
     """Holds frames. The memory budget is shared by every Spill of the process."""
 
@@ -68,12 +88,24 @@ class Spill:
                     Spill._count(size)
                     weakref.finalize(frame, Spill._count, -size)
                     return frame
-                folder = self._folder = self._folder or tempfile.TemporaryDirectory(prefix="jsonl-analytics-")
-                path = Path(folder.name, f"{next(self._names)}.arrow")
-            frame.write_ipc(path, compression="lz4")
+            spilled = self._new_file()
+            frame.write_ipc(spilled.path, compression="lz4")
         except (OSError, pl.exceptions.ComputeError) as error:
             raise no_room(error) from None
-        return _Spilled(path, folder)
+        return spilled
+
+    def take_over(self, written: Written) -> Held:
+        try:
+            spilled = self._new_file()
+            written.path.rename(spilled.path)
+        except OSError as error:
+            raise no_room(error) from None
+        return spilled
+
+    def _new_file(self) -> _Spilled:
+        with self._lock:
+            folder = self._folder = self._folder or tempfile.TemporaryDirectory(prefix="jsonl-analytics-")
+            return _Spilled(Path(folder.name, f"{next(self._names)}.arrow"), folder)
 
     def close(self) -> None:
         if self._folder:

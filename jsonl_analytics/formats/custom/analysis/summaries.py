@@ -15,7 +15,7 @@ from jsonl_analytics.tables.declarations import INT, Column
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
-SAMPLED_ROWS, SAMPLED_CELLS = 200_000, 5_000_000
+SAMPLED_ROWS, SAMPLED_CELLS = 100_000, 5_000_000
 SKETCH_HASHES = 4096
 MOST_COMMON = 10
 _LONGEST_VALUE = 80
@@ -83,9 +83,8 @@ def _first_pass(
             value.min().alias(f"least:{name}"),
             value.max().alias(f"most:{name}"),
         ]
-        sketches.append(
-            _smallest(pl.col(f"hash:{name}") if own.is_sampled else pl.col(f"hash:{name}").head(0))
-        )
+        hashes = pl.col(f"hash:{name}")
+        sketches.append(_smallest(hashes if own.is_sampled else hashes.head(0)))
     rows = eager(part[table].select(*values, is_in_sample.alias(":sampled")))
     return rows.select(extremes), rows.filter(":sampled"), rows.select(sketches)
 

@@ -1,5 +1,6 @@
 """What was seen at one path of the records. Sightings add up the same however the records were split."""
 
+import re
 from collections import Counter, defaultdict
 from itertools import chain
 from typing import Any
@@ -8,10 +9,11 @@ import polars as pl
 from msgspec import Struct, field
 
 from jsonl_analytics.formats.custom.layout import JSON_TYPES
-from jsonl_analytics.formats.custom.values import LARGEST_EXACT_FLOAT, LARGEST_INTEGER, moments
+from jsonl_analytics.formats.custom.values import DAY, LARGEST_EXACT_FLOAT, LARGEST_INTEGER, moments
 from jsonl_analytics.validation.rules import Row, pluck
 
 MOST_KEYS_OF_A_RECORD, MOST_KEYS_OF_AN_OBJECT, MAX_DEPTH = 1000, 250, 12
+_DAY = re.compile(DAY)
 _DATE_FORMATS = ("date", "date-time")
 
 
@@ -43,7 +45,9 @@ def _most_keys(depth: int) -> int:
 
 
 def seen_in(values: list[Any], depth: int = 0) -> Seen:
-    types = Counter(map(type, values))
+    types = dict.fromkeys(set(map(type, values)), len(values))
+    if len(types) > 1:
+        types = Counter(map(type, values))
     seen = Seen({JSON_TYPES[own]: count for own, count in types.items()})
 
     def only(wanted: type) -> list[Any]:
@@ -64,16 +68,24 @@ def seen_in(values: list[Any], depth: int = 0) -> Seen:
 
 
 def _formats_of(texts: list[str]) -> set[str]:
-    starts_like_a_date = texts[0][:4].isdigit() and texts[0][4:5] == "-"
-    if not starts_like_a_date:
+    if not _DAY.match(texts[0]):
         return set()
-    column = pl.Series(texts, dtype=pl.String)
-    return {format for format in _DATE_FORMATS if not moments(column, format).has_nulls()}
+    format = "date" if _DAY.fullmatch(texts[0]) else "date-time"
+    return set() if moments(pl.Series(texts, dtype=pl.String), format).has_nulls() else {format}
+
+
+def _key_counts(objects: list[Row]) -> dict[str, int]:
+    all_have_the_same = len(set().union(*objects)) == min(map(len, objects))
+    return (
+        dict.fromkeys(objects[0], len(objects))
+        if all_have_the_same
+        else Counter(chain.from_iterable(objects))
+    )
 
 
 def _look_into(objects: list[Row], seen: Seen, depth: int) -> None:
-    counts = Counter(chain.from_iterable(objects))
-    seen.entries, seen.has_too_many_keys = counts.total(), len(counts) > _most_keys(depth)
+    counts = _key_counts(objects)
+    seen.entries, seen.has_too_many_keys = sum(counts.values()), len(counts) > _most_keys(depth)
     steady = {key for key, count in counts.items() if count == len(objects)}
     occasional: dict[str, list[Any]] = defaultdict(list)
     if len(steady) < len(counts) and not seen.has_too_many_keys:
@@ -87,7 +99,8 @@ def _look_into(objects: list[Row], seen: Seen, depth: int) -> None:
 
 
 def add(total: Seen, more: Seen, depth: int = 0) -> None:
-    total.types = dict(Counter(total.types) + Counter(more.types))
+    for name, count in more.types.items():
+        total.types[name] = total.types.get(name, 0) + count
     total.formats &= more.formats
     total.is_beyond_float |= more.is_beyond_float
     total.is_beyond_int64 |= more.is_beyond_int64

@@ -20,10 +20,16 @@ class Survey(Custom):
         self.tables = {**self.tables, "_seen": Table("One row a chunk.", {"seen": text("As JSON.")})}
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
-        records, lines, objects = ledger.columns_of_rows()
+        records: list[int] = []
+        lines: list[int] = []
+        seen = Seen()
+        for batch in ledger.batches():
+            records += batch.records
+            lines += batch.lines
+            add(seen, seen_in(batch.rows))
         return {
             MAIN: pl.DataFrame({"record": records, "line": lines}, {"record": INT, "line": INT}),
-            "_seen": pl.DataFrame({"seen": [msgspec.json.encode(seen_in(objects)).decode()]}),
+            "_seen": pl.DataFrame({"seen": [msgspec.json.encode(seen).decode()]}),
         }
 
 
