@@ -5,7 +5,9 @@ BIN = $(VENV)/bin
 .PHONY: demo test lint notebooks benchmark
 
 demo: $(VENV)/with-core
-	$(BIN)/jsonl-analytics report data/samples --prices data/samples/mistral/prices.csv
+	$(BIN)/jsonl-analytics report data/samples/lean data/samples/lmchallenge data/samples/mistral \
+		--prices data/samples/mistral/prices.csv
+	$(BIN)/jsonl-analytics report data/samples/custom --schema data/samples/custom/schema.json --by model
 
 test: $(VENV)/with-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile

@@ -43,6 +43,24 @@ def scaled(folder: Path, kind: str, megabytes: float) -> Path:
     return path
 
 
+def results(folder: Path, megabytes: float) -> Path:
+    """For the sample's own schema, with fresh ids and longer messages."""
+    path = folder / f"custom-{megabytes:g}.jsonl"
+    if not path.exists():
+        sample = b"".join((SAMPLES / "custom" / f"{name}.jsonl").read_bytes() for name in ("small", "large"))
+        sample = sample.replace(b'"What is', b'"%bWhat is' % (b"Work this out, step by step. " * 12))
+        with path.open("wb") as file:
+            for copy in range(max(round(megabytes * 1e6 / len(sample)), 1)):
+                file.write(sample.replace(b'"id": "q', b'"id": "q%d000' % (copy + 1)))
+    return path
+
+
+def new_keys(text: bytes) -> bytes:
+    return re.sub(
+        rb'(?m)(, "notes": \{[^}]*\})?\}$', lambda _: b', "notes": {"k%x": 1}}' % random.getrandbits(64), text
+    )
+
+
 def changed(path: Path, change: Callable[[bytes], bytes]) -> Path:
     """A copy, changed about a megabyte of lines at a time."""
     target = path.with_stem(f"{path.stem}-{change.__name__}")

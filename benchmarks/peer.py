@@ -27,6 +27,10 @@ _HEADLINES = {
         "sum(json_array_length(request, '$.messages')), "
         + ", ".join(f"sum((response->>'$.usage.{n}_tokens')::BIGINT)" for n in ("prompt", "completion")),
     ),
+    "custom": (
+        {"model": "VARCHAR", "result": "STRUCT(correct BOOLEAN, score DOUBLE)", "seconds": "DOUBLE"},
+        "model, count(*), avg(result.correct::INT), avg(result.score), avg(seconds)",
+    ),
 }
 
 

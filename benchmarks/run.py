@@ -200,6 +200,32 @@ def questions(folder: Path, options: argparse.Namespace) -> None:
             large.unlink()
 
 
+def own_schema(folder: Path, options: argparse.Namespace) -> None:
+    small, large = (inputs.results(folder, size) for size in (options.megabytes, 10 * options.megabytes))
+    large = inputs.changed(large, inputs.new_keys)
+    by_model = ("report", "--json", "--by", "model", "--schema")
+    commands = {
+        "`validate`": ("validate", "--schema", options.schema),
+        "`report --by model`": (*by_model, options.schema),
+        "The same with `infer`": (*by_model, "infer"),
+    }
+    peers = [(sys.executable, options.duckdb, options.duckdb_kind, small)]
+    if options.sourcemeta:
+        peers.append((options.sourcemeta, "validate", "--fast", options.schema, small))
+    readings = paired(options.repeats, *peers, *((*OURS, *words, small) for words in commands.values()))
+
+    heading(
+        "A user's schema",
+        f"{options.megabytes:g} MB",
+        "Against DuckDB",
+        f"Peak at {10 * options.megabytes:g} MB",
+    )
+    for name, (seconds, ratio) in zip(("DuckDB query", "Sourcemeta"), readings[: len(peers)], strict=False):
+        row(name, f"{seconds:.1f} s", f"{ratio:.1f}×", "–")
+    for (name, words), (seconds, ratio) in zip(commands.items(), readings[len(peers) :], strict=True):
+        row(name, f"{seconds:.1f} s", f"{ratio:.1f}×", f"{measure((*OURS, *words, large)).mebibytes:.0f} MiB")
+
+
 def measure_command(name: str, path: Path) -> Reading:
     with tempfile.TemporaryDirectory(dir=path.parent) as target:
         words = {"export": ("-o", Path(target, "export")), "compare": (path, "--json")}.get(name, ("--json",))
@@ -207,7 +233,9 @@ def measure_command(name: str, path: Path) -> Reading:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (speed, start_up, forms, extremes, scale, questions)}
+    tables = {
+        table.__name__: table for table in (speed, start_up, forms, extremes, scale, questions, own_schema)
+    }
     commands = ("report", "validate", "export", "compare")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=300)
@@ -221,6 +249,11 @@ def main() -> None:
     parser.add_argument(
         "--folder", type=Path, help="keep the inputs here, and use any that are there, such as we-300.jsonl"
     )
+    parser.add_argument(
+        "--schema", default=inputs.SAMPLES / "custom" / "schema.json", help="for custom-300.jsonl"
+    )
+    parser.add_argument("--duckdb-kind", default="custom", help="the KIND that the DuckDB script has for it")
+    parser.add_argument("--sourcemeta", help="the path of Sourcemeta's jsonschema command, to time it too")
     options = parser.parse_args()
     if options.folder:
         options.folder.mkdir(parents=True, exist_ok=True)

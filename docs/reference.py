@@ -73,12 +73,21 @@ def api() -> str:
         "Other modules, and the constructors of these classes, are internal.",
         "`dataset[name]` is a `pl.LazyFrame` of a [table](columns.md). Analyses return a `pl.DataFrame`.",
     ]
-    functions = (ja.read, ja.read_all, ja.report, ja.validate, ja.export, ja.sql, ja.check_options)
+    functions = (
+        ja.read,
+        ja.read_all,
+        ja.infer_schema,
+        ja.report,
+        ja.validate,
+        ja.export,
+        ja.sql,
+        ja.check_options,
+    )
     blocks += ["## Reading and reporting", *(_entry(f"ja.{own.__name__}", own) for own in functions)]
     for kind in (ja.Dataset, ja.Report, ja.TokenView):
         blocks.append(f"## `ja.{kind.__name__}`\n\n{inspect.getdoc(kind)}")
         blocks += [_entry(f"{kind.__name__}.{name}", m) for name, m in vars(kind).items() if name[0] != "_"]
-    for module in (ja.lmchallenge, ja.lean, ja.mistral):
+    for module in (ja.lmchallenge, ja.lean, ja.mistral, ja.custom):
         prefix = module.__name__.replace("jsonl_analytics", "ja")
         blocks += [
             f"## `{prefix}`\n\n{module.__doc__}",

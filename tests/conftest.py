@@ -23,6 +23,7 @@ LIMITS = {
     "MEMORY_BUDGET": "tables.running.storage",
     "MESSAGES_IN_MEMORY": "formats.lmchallenge.analysis.clusters",
     "MIN_BYTES": "tables.running.processes",
+    "SAMPLED_ROWS": "formats.custom.analysis.summaries",
     "TIMEOUT_SECONDS": "tables.running.cluster",
 }
 

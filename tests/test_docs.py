@@ -65,7 +65,7 @@ def test_generated_pages_are_current(name):
 def test_every_option_has_help_and_every_public_name_a_docstring():
     for command in typer.main.get_command(app).commands.values():
         assert "Examples:" in command.help and all(parameter.help for parameter in command.params)
-    for module in (ja, ja.lmchallenge, ja.lean, ja.mistral):
+    for module in (ja, ja.lmchallenge, ja.lean, ja.mistral, ja.custom):
         assert all(inspect.getdoc(getattr(module, name)) for name in dir(module))
 
 

@@ -24,13 +24,14 @@ from support import (
 import jsonl_analytics as ja
 from jsonl_analytics.exports import staging
 
+BUILT_IN = [SAMPLES / name for name in ("lean", "lmchallenge", "mistral")]
 FORMATS = ["lmchallenge", "lean", "lean-verdicts", "mistral"]
 
 
 @pytest.fixture(scope="module")
 def warehouse(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export") / "warehouse"
-    subprocess.run([*COMMAND, "export", SAMPLES, "-o", folder], check=True, capture_output=True)
+    subprocess.run([*COMMAND, "export", *BUILT_IN, "-o", folder], check=True, capture_output=True)
     return folder
 
 
@@ -40,7 +41,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_round_trip(warehouse, format):
-    direct, stored = ja.read(SAMPLES, format=format), ja.read(warehouse, format=format)
+    direct, stored = ja.read(BUILT_IN, format=format), ja.read(warehouse, format=format)
     assert_same_tables(direct, stored)
     assert ja.report(stored).to_dict()["datasets"] == ja.report(direct).to_dict()["datasets"]
 

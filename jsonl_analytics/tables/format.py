@@ -61,7 +61,7 @@ class Format(Rules):
     has_separate_runs = False
     """Each file is a run of its own. Otherwise all files are pooled."""
     is_detected = True
-    """Otherwise it is read only on request, and then takes every file in a folder that is named as a log."""
+    """Otherwise it is read only on request, and then takes every file of records in a folder."""
     has_assets = False
     holds_gil = False
     """Loading is mostly Python, so it gains from processes and not from threads."""

@@ -240,7 +240,11 @@ OBSERVERS = {name: lambda name=name: printed_json(name) for name in JSON_COMMAND
 
 
 def observe(name):
-    with contextlib.chdir(ROOT):
+    """In a folder that has only the samples of the release."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("data/samples").mkdir(parents=True)
+        for path in ("tests", *(f"data/samples/{own}" for own in ("lean", "lmchallenge", "mistral"))):
+            Path(path).symlink_to(ROOT / path)
         return OBSERVERS[name]()
 
 

@@ -50,10 +50,11 @@ def _histogram(values: pl.Series) -> pl.DataFrame:
     width = _round_width(most / _BINS - least / _BINS, is_time)
     if values.dtype.is_integer():
         width = max(width, 1)
-    # The small step keeps 0.3 out of the bin that ends there.
-    bins = (
-        (numbers / width + 1e-9).floor().alias("bin").value_counts(normalize=True, name="value").sort("bin")
-    )
+    # The small steps keep 0.3 out of the bin that ends there, and a top score of 1 in the bin that does.
+    indices = (numbers / width + 1e-9).floor().alias("bin")
+    if values.dtype.is_float() and least < most:
+        indices = indices.clip(upper_bound=math.floor(most / width - 1e-9))
+    bins = indices.value_counts(normalize=True, name="value").sort("bin")
     bins = bins.select("value", key=pl.col("bin") * width, end=(pl.col("bin") + 1) * width)
     return bins.with_columns(pl.col("key", "end").cast(INT).cast(TIME)) if is_time else bins
 

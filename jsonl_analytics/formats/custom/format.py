@@ -1,8 +1,8 @@
 """The format `custom`, which is made at run time from a schema."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import polars as pl
@@ -13,6 +13,7 @@ from jsonl_analytics.formats.custom.layout import Node
 from jsonl_analytics.formats.custom.schema.documents import Documents, UserChecker
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
+from jsonl_analytics.tables.declarations import Column
 from jsonl_analytics.tables.format import By, Format, Summaries
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import WARNINGS
@@ -50,6 +51,13 @@ class Custom(Format):
         self.schema = documents.root if isinstance(documents.root, dict) else {}
         self.tables = layout.tables_of(self.root)
         self.aliases = {path: pl.col(name) for path, name in layout.columns_by_path(self.root).items()}
+
+    def with_columns(self, added: Mapping[str, Column]) -> Self:
+        """A frame has lost its paths, so they are told from the names."""
+        wider = super().with_columns(added)
+        by_path = {name.replace("__", "."): pl.col(name) for name in added if "__" in name}
+        wider.aliases = {**by_path, **self.aliases}
+        return wider
 
     def checker(self) -> Checker:
         return UserChecker(self.documents)

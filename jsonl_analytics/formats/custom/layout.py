@@ -123,7 +123,12 @@ def _columns(row: Node) -> dict[str, Column]:
 
 
 def tables_of(root: Node) -> dict[str, Table]:
-    tables = {MAIN: Table("One row a record.", PROVENANCE | _columns(root))}
+    tables = {
+        MAIN: Table(
+            "One row a record, with a column for each value that the schema lists.",
+            PROVENANCE | _columns(root),
+        )
+    }
     for node in root.ends():
         if node.item:
             columns = {"record": RECORD, "position": POSITION} | _columns(node.item)

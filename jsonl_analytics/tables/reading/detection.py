@@ -10,7 +10,7 @@ from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, cut, with_lf
 from jsonl_analytics.sources.content import foreign_content, not_json
 from jsonl_analytics.sources.lines import numbered_lines
 from jsonl_analytics.sources.members import CutShortError, Member
-from jsonl_analytics.sources.paths import is_named_as_log
+from jsonl_analytics.sources.paths import is_named_as_json, is_named_as_log
 from jsonl_analytics.sources.scanner import Broken, Style
 from jsonl_analytics.sources.streams import Stream
 from jsonl_analytics.tables.format import Format
@@ -21,6 +21,7 @@ from jsonl_analytics.validation.rows import Finder, Found
 from jsonl_analytics.validation.rules import Row
 
 _ANY_RECORDS = "--schema infer reads any records"
+_SPACE = b" \t\r\n\xef\xbb\xbf"
 _VOTES = 25
 _MAX_RECORDS = 20_000
 _MAX_SEARCHED_BYTES = 64 << 20
@@ -121,12 +122,12 @@ def _detect(
     member: Member, head: bytes, chunks: Iterator[Chunk], options: ReadOptions
 ) -> tuple[Format, Iterator[Chunk]]:
     """The format of most of the first records, and all the chunks, those that were looked at included."""
-    forced = _forced_format(member, options)
+    forced = _forced_format(member, head, options)
     seen: list[Chunk] = []
     poll, searched = _Poll(options), 0
     for chunk in chunks:
         seen.append(chunk)
-        if forced and (chunk.data.strip(b" \t\r\n\xef\xbb\xbf") or chunk.is_oversized):
+        if forced and (chunk.data.strip(_SPACE) or chunk.is_oversized):
             return forced, chain(drained(seen), chunks)
         poll.count(_records(chunk, options))
         searched += len(chunk.data)
@@ -137,7 +138,7 @@ def _detect(
     return winner, chain(drained(seen), chunks)
 
 
-def _forced_format(member: Member, options: ReadOptions) -> Format | None:
+def _forced_format(member: Member, head: bytes, options: ReadOptions) -> Format | None:
     """In a folder or an archive, a format picks files. It overrides detection only for a named file."""
     if options.only_format is None:
         return None
@@ -146,11 +147,11 @@ def _forced_format(member: Member, options: ReadOptions) -> Format | None:
         return format
     if format.is_detected:
         return None
-    if not is_named_as_log(member.name):
-        raise OtherFormatError(
-            member.name, "its name does not end in .jsonl or .ndjson; name the file to read it"
-        )
-    return format
+    # One object alone is more likely a schema, or the settings of a run.
+    holds_records = head.lstrip(_SPACE).startswith(b"[") or b"\n{" in with_lf(head.lstrip(_SPACE))
+    if is_named_as_log(member.name) or (is_named_as_json(member.name) and holds_records):
+        return format
+    raise OtherFormatError(member.name, "it does not look like JSON Lines; name the file to read it")
 
 
 def drained(chunks: list[Chunk]) -> Iterator[Chunk]:

@@ -2,21 +2,20 @@
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from jsonl_analytics.errors import InputError, UsageError
+from jsonl_analytics.formats.custom.schema.drafts import draft_of, require_sound
 from jsonl_analytics.sources.paths import reason
-from jsonl_analytics.validation.breaches import Breach, breaches_of
-from jsonl_analytics.validation.explanations import explained
+from jsonl_analytics.validation.breaches import Breach
 from jsonl_analytics.validation.issues import field_name
 from jsonl_analytics.validation.schema import Checker, Schema
 
-_DEFAULT_DRAFT = "https://json-schema.org/draft/2020-12/schema"
-_OLDER_DRAFTS = ("http://json-schema.org/draft-07/schema#", "http://json-schema.org/draft-04/schema#")
 _MAX_BYTES = 64 << 20
 
 
@@ -34,7 +33,7 @@ class Documents(NamedTuple):
 
     @property
     def draft(self) -> str:
-        return _draft_of(self.root)
+        return draft_of(self.root, self.name)
 
     def referenced(self) -> dict[str, Any]:
         """By their addresses from the schema's own folder."""
@@ -67,10 +66,6 @@ def _validator(root: Any, uri: str, retriever: Any) -> Any:
     import jsonschema_rs
 
     return jsonschema_rs.validator_for(root, base_uri=uri, retriever=retriever, validate_formats=False)
-
-
-def _draft_of(schema: Any) -> str:
-    return str(schema.get("$schema", _DEFAULT_DRAFT)) if isinstance(schema, dict) else _DEFAULT_DRAFT
 
 
 def documents_of(schema: object) -> Documents:
@@ -113,14 +108,14 @@ def _with_references(name: str, uri: str, root: Any, paths: list[Path]) -> Docum
         try:
             path = _file_at(address, name, uri, root)
             by_uri[address] = _read(path)
-            _check_against_its_draft(by_uri[address], _shown(path), _draft_of(root))
+            require_sound(by_uri[address], _shown(path), draft_of(root, name))
         except InputError as error:
             refusals.append(error)  # The library would wrap it in an error of its own.
             raise
         paths.append(path)
         return by_uri[address]
 
-    _check_against_its_draft(root, name, _DEFAULT_DRAFT)
+    require_sound(root, name)
     try:
         _validator(root, uri, retrieve)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -154,38 +149,22 @@ def _local_path(address: str) -> Path | None:
     return Path(url2pathname(parts.path)) if is_local else None
 
 
-def _check_against_its_draft(schema: Any, name: str, default_draft: str) -> None:
-    import jsonschema_rs
-
-    if not isinstance(schema, dict | bool):
-        raise InputError(f"{name}: a schema must be a JSON object")
-    with_draft = {"$schema": default_draft} | schema if isinstance(schema, dict) else schema
-    try:
-        jsonschema_rs.meta.validate(with_draft)
-    except jsonschema_rs.ValidationError as error:
-        fault = explained(breaches_of([error], with_draft)[0], {})[0]
-        message = f"{name}: a fault in the schema at {fault.field}: {fault.message}"
-        raise InputError(message + _hint_at_an_older_draft(schema)) from None
-    except jsonschema_rs.ReferencingError:
-        raise InputError(
-            f"{name}: $schema is {_draft_of(schema)}, which is not draft 4, 6, 7, 2019-09 or 2020-12 "
-            "of JSON Schema, and nothing is fetched"
-        ) from None
-    except ValueError as error:
-        raise InputError(f"{name}: a fault in the schema: {error}") from None
-
-
-def _hint_at_an_older_draft(schema: Any) -> str:
-    import jsonschema_rs
-
-    for draft in _OLDER_DRAFTS:
-        if "$schema" not in schema and jsonschema_rs.meta.is_valid({"$schema": draft} | schema):
-            return f'; if it is written for an older draft, add "$schema": "{draft}"'
-    return ""
-
-
 def _compile_error(error: Exception, name: str, by_uri: dict[str, Any]) -> InputError:
-    place = field_name(tuple(getattr(error, "instance_path", ())))
+    cause, path = str(error).splitlines()[0], tuple(getattr(error, "instance_path", ()))
     where = " or a file that it refers to" if len(by_uri) > 1 else ""
-    at = f" at {place}" if place else ""
-    return InputError(f"{name}: a fault in the schema{where}{at}: {str(error).splitlines()[0]}")
+    # For a reference that leads nowhere, the library gives the target and not the place.
+    if not path and (target := re.search("'([^']+)'", cause)):
+        path = next(_references_to(target[1], next(iter(by_uri.values()))), ())
+    if path:
+        where += f" at {field_name(path)}"
+    return InputError(f"{name}: a fault in the schema{where}: {cause}")
+
+
+def _references_to(
+    target: str, value: Any, path: tuple[str | int, ...] = ()
+) -> Iterator[tuple[str | int, ...]]:
+    if path[-1:] == ("$ref",) and isinstance(value, str) and value.endswith(target):
+        yield path
+    elif isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _references_to(target, inner, (*path, step))

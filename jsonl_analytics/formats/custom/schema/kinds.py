@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, DRAFT202012, specification_with
+from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, specification_with
 
 from jsonl_analytics.formats.custom.layout import JSON_TYPES
 from jsonl_analytics.formats.custom.schema.documents import Documents
@@ -72,8 +72,7 @@ _FALSE: dict[str, Any] = {"type": []}
 
 class Outline:
     def __init__(self, documents: Documents) -> None:
-        draft = documents.draft.replace("https://json-schema.org/draft-", "http://json-schema.org/draft-")
-        self._draft = specification_with(draft, default=DRAFT202012)
+        self._draft = specification_with(documents.draft)
         resources: list[tuple[str, Resource[Any]]] = [
             (uri, Resource.from_contents(own, default_specification=self._draft))
             for uri, own in documents.by_uri.items()
