@@ -71,7 +71,7 @@ def test_names_of_the_users_are_never_taken_for_ours(cli, tmp_path):
     assert dataset["intervals"]["x"] == pytest.approx(list(t_interval(range(4))))
     assert dataset["tables"]["by_metric"][0]["x_low"] == 50
     printed = str(ja.report(read(rows), by="metric"))
-    assert printed.count("(-0.5543 to 3.5543)") == 4 and "3e-06" in printed and "called file_" in printed
+    assert printed.count("(-0.5543 to 3.5543)") == 4 and "3e-06" in printed and "column file_" in printed
 
 
 def test_people_are_not_shown_the_mean_of_an_identifier():
@@ -184,3 +184,38 @@ def test_frames_can_be_compared():
     old, new = (read(run(seed))["records"].filter(pl.col("id") < 50) for seed in (1, 2))
     report = ja.custom.compare_report(old, new, "id", fail_if_worse="result.score:9")
     assert report.passed and report.to_dict()["metrics"]["result__score"]["pairs"] == 50
+
+
+def test_in_an_option_the_users_key_comes_before_our_column():
+    dataset = read(
+        [{"file": "a.py", "line": 10, "record": 7, "n": 1}, {"file": "b.py", "line": 1, "record": 9, "n": 2}]
+    )
+    assert ja.custom.metrics(dataset.where("line > 5 AND record = 7"), "file").select(
+        "file_", "n"
+    ).rows() == [("a.py", 1)]
+
+
+def test_a_stray_string_does_not_remove_a_mean_in_silence():
+    assert "2 of its 3 values are numbers" in " ".join(
+        str(ja.report(read([{"s": 1}, {"s": 2}, {"s": "N/A"}]))).split()
+    )
+
+
+def test_a_list_or_an_object_as_a_key_says_what_to_do():
+    dataset = read([{"tags": [{"a": 1}], "o": {"k": 1}}])
+    for key, words in (("tags", "records__tags"), ("tags.a", "records__tags"), ("o", "such as o.k")):
+        with pytest.raises(ja.UsageError, match=words):
+            ja.custom.metrics(dataset, key)
+
+
+def test_long_values_that_start_alike_get_a_bar_each():
+    (chart,) = ja.report(read([{"a": "x" * 99 + end} for end in "AB"])).charts.values()
+    assert len({row["key"] for row in chart.data["values"]}) == 2
+
+
+def test_no_text_holds_for_the_messages_too(cli, tmp_path):
+    schema = write(tmp_path / "s.json", [{"properties": {"d": {"type": "string", "format": "date"}}}])
+    result = cli(
+        "report", write(tmp_path / "a.jsonl", [{"d": "SECRET"}]), "--schema", schema, "--no-text", "--json"
+    )
+    assert "wrong_format" in result.err and "SECRET" not in result.err + result.out

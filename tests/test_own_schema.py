@@ -160,6 +160,7 @@ def test_nothing_is_fetched(cli, tmp_path, keyword):
         ('{"$ref": "absent.json"}', "absent.json: cannot read the schema"),
         ('{"items": [{}]}', "draft-07"),
         ('{\n"type": }', "s.json:2: the schema is not JSON"),
+        ('{"required": ["a"], "required": ["b"]}', '"required" twice'),
         ("{}\n{}", "is this the data?"),
         ("[]", "must be a JSON object"),
         ('{"type": "array"}', "the schema of one record"),
@@ -223,3 +224,29 @@ def test_a_record_may_hold_a_schema(outer, inner):
     schema = {"$schema": outer, "properties": {"v": {"$ref": inner}}}
     dataset = ja.read([{"v": {"type": "string"}}, {"v": {"type": "text"}}], schema=schema)
     assert dataset.issues.select("line", "field").rows() == [(2, "v.type")]
+
+
+def test_a_reference_may_name_a_generic_type():
+    schema = {
+        "$defs": {"Page[int] <é>": {"type": "integer"}},
+        "properties": {"v": {"$ref": "#/$defs/Page[int] <é>"}},
+    }
+    assert ja.read([{"v": 1}, {"v": "a"}], schema=schema)["records"].collect()["v"].to_list() == [1]
+
+
+def test_a_misspelt_choice_does_not_send_the_blame_to_another_branch():
+    unit = {"required": ["mark"], "properties": {"mark": {"enum": ["bar", "line"]}}}
+    ((_, field, message),) = causes({"mark": "barr"}, {"anyOf": [{"required": ["layer"]}, unit]})
+    assert field == "v.mark" and '"bar"' in message
+
+
+@pytest.mark.parametrize(
+    ("schema", "words"),
+    [
+        ({"type": "object", "propertes": {}}, 'did you mean "properties"'),
+        ({"properties": {"s": {"minimun": 1}}}, '"minimun" in the schema of s'),
+        ({"type": "object", "s": {"type": "number"}}, 'inside "properties"'),
+    ],
+)
+def test_a_likely_slip_in_the_schema_is_told(schema, words):
+    assert words in str(ja.validate(ja.read([{"s": "x"}], schema=schema)))

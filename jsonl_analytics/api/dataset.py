@@ -103,9 +103,9 @@ class Dataset:
     def _ipython_key_completions_(self) -> list[str]:
         return self.tables
 
-    def notes(self, *, for_export: bool = False) -> list[str]:
+    def notes(self, *, for_export: bool = False, text: bool = True) -> list[str]:
         """What the command line says on standard error: each way in which rows or values were left out."""
-        notes = [note for run in self._as_read.runs() for note in losses(run)]
+        notes = [note for run in self._as_read.runs() for note in losses(run, text)]
         if for_export:
             notes += self._as_read.format.export_notes(self._as_read)
         return notes

@@ -58,7 +58,7 @@ def read_files(
         return Reader(options, runner, advance).read(logs)
 
     # Shared chunks may call for a second reading, which a pipe cannot give.
-    if any(source.size is None and not (source.within or source.is_folder) for source in inputs):
+    if any(source.is_pipe for source in inputs):
         options = replace(options, shares_chunks=False)
     files: list[File] = []
     used = []

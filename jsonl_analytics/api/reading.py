@@ -23,7 +23,6 @@ from jsonl_analytics.questions.ahead import check_questions
 from jsonl_analytics.questions.sql_text import names_in
 from jsonl_analytics.reporting.model import Passages
 from jsonl_analytics.sources import chunks
-from jsonl_analytics.sources.paths import Input
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.reading import assembly
 from jsonl_analytics.tables.reading.options import ReadOptions
@@ -158,8 +157,7 @@ def _known(format: str | None) -> str | None:
 def _wanted(tables: Collection[str] | None, source_text: bool | None, query: str | None) -> frozenset[str]:
     known = dict.fromkeys(name for format in FORMATS.values() for name in format.public_tables)
     wanted = frozenset(known if tables is None else strings_of("tables", tables))
-    # The child tables of a user's own schema are always built.
-    if unknown := {name for name in wanted - known.keys() if not name.startswith("records__")}:
+    if unknown := [name for name in wanted if not any(own.may_have(name) for own in FORMATS.values())]:
         raise UsageError(f"no format has the table {min(unknown)!r}; use some of {', '.join(known)}")
     if source_text or (source_text is None and tables is None):
         wanted |= {"_lines"}
@@ -181,7 +179,9 @@ def infer_schema(
         raise UsageError("give the logs to infer a schema from, or else --format NAME")
     inputs = inputs_of(paths, ())
     if format:
-        schemas.check_format(None, _known(format), [Input(None, format)])
+        _known(format)
+        if not FORMATS[format].is_detected:
+            raise UsageError(f"{format} has no schema of its own; give the logs to infer one from")
         schema = copy.deepcopy(FORMATS[format].schema)
     else:
         with ExitStack() as stack:

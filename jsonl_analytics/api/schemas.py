@@ -33,7 +33,7 @@ def format_for(schema: object) -> Custom:
     from jsonl_analytics.formats.custom.schema.planning import layout_of  # Its library is slow to import.
 
     documents = documents_of(schema)
-    return Custom(documents, layout_of(documents))
+    return Custom(documents, *layout_of(documents))
 
 
 def with_format(options: ReadOptions, format: Custom) -> ReadOptions:
@@ -65,7 +65,7 @@ def readable_twice(inputs: list[Input], while_reading: ExitStack) -> list[Input]
     """With what comes through a pipe kept in a temporary file."""
     found = []
     for source in inputs:
-        if source.size is None and not (source.within or source.is_folder):
+        if source.is_pipe:
             folder = while_reading.enter_context(tempfile.TemporaryDirectory(prefix="jsonl-analytics-"))
             source = _copied(source, Path(folder, "piped"))
         found.append(source)

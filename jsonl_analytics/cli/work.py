@@ -17,11 +17,17 @@ _LONG_WORK_BYTES = 4 << 20
 _MOST_SKIPPED = 20
 
 
+def refuse_a_terminal_as_input(paths: Sequence[str]) -> None:
+    if "-" in paths and sys.stdin.isatty():
+        raise ja.UsageError("- means standard input, and nothing is piped in")
+
+
 class Work(ExitStack):
     """Holds the datasets, and the progress bar, until the result is ready. It takes options of `read_all`."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, text: bool = True, **options: Any) -> None:
         super().__init__()
+        self._text = text
         self._options: dict[str, Any] = {"source_text": False} | options
         self._bar: Progress | None = None
         self._notes: list[str] = []
@@ -31,13 +37,15 @@ class Work(ExitStack):
         return self
 
     def read(self, paths: Sequence[str], expect: str | None = None) -> "list[ja.Dataset]":
-        if "-" in paths and sys.stdin.isatty():
-            raise ja.UsageError("- means standard input, and nothing is piped in")
+        refuse_a_terminal_as_input(paths)
         datasets = ja.read_all(*paths, expect=expect, processes=True, progress=self._advance, **self._options)
         self.enter_context(datasets[0])
         self._show("Computing", 0, None)
         skipped = list(datasets[0].skipped_files.items())
-        self._notes += [f"skipped {name}: {why}" for name, why in skipped[:_MOST_SKIPPED]]
+        self._notes += [
+            f"skipped {name}: {why}" if self._text else f"skipped {name}"
+            for name, why in skipped[:_MOST_SKIPPED]
+        ]
         if len(skipped) > _MOST_SKIPPED:
             self._notes.append(f"skipped {len(skipped) - _MOST_SKIPPED:,} more files; --json lists them all")
         return datasets
@@ -65,7 +73,7 @@ class Work(ExitStack):
 
     def note(self, datasets: "Sequence[ja.Dataset]", for_export: bool = False) -> None:
         for dataset in datasets:
-            self._notes += dataset.notes(for_export=for_export)
+            self._notes += dataset.notes(for_export=for_export, text=self._text)
 
     def _advance(self, done: int, total: int) -> None:
         if self._bar is None and sys.stderr.isatty() and not 0 < total < _LONG_WORK_BYTES:

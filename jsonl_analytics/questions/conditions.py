@@ -13,7 +13,7 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import eager
 from jsonl_analytics.questions import sql_text
-from jsonl_analytics.stats.fields import UnknownKeyError, declared_field, field
+from jsonl_analytics.stats.fields import UnknownKeyError, declared_field, field, is_hidden
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
@@ -69,7 +69,8 @@ class _Matches(NamedTuple):
 
 
 def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Condition:
-    condition = _Condition(text, {})
+    hiding = (name for name in sql_text.names_in(text) if is_hidden(name, format.aliases))
+    condition = _Condition(text, {name: format.aliases[name] for name in hiding})
     if not text.strip():
         raise UsageError('--where needs a condition, such as "line > 10"')
     if sql_text.closes_an_unopened_bracket(text):
@@ -153,9 +154,10 @@ def _note(format: Format, before: int, after: int) -> str:
 def _matches(condition: _Condition, part: Part) -> _Matches:
     selected = part.format.selection_column
     try:
-        rows = eager(
-            condition.applied_to(part[part.format.main], "record", f"{selected or 'true'} AS was_selected")
-        )
+        # The condition may give the name `record` to a key of the user's.
+        numbered = part[part.format.main].with_columns(pl.col("record").alias(":record"))
+        others = '":record" AS record', f"{selected or 'true'} AS was_selected"
+        rows = eager(condition.applied_to(numbered, *others))
     except sql_text.SQL_FAULTS as error:
         raise condition.fault(error) from None
     first, last = rows.select(first=pl.min("record"), last=pl.max("record")).fill_null(0).row(0)

@@ -85,7 +85,7 @@ def _value_axis(chart: Chart, frame: pl.DataFrame) -> Any:
 
 def _rows(frame: pl.DataFrame) -> tuple[dict[str, Any], int]:
     """A row for each key, with a lane in it for each series, and the height that takes."""
-    lanes = frame["series"].n_unique() if frame["key"].is_duplicated().any() else 1
+    lanes = frame["series"].n_unique() if "series" in frame and frame["key"].is_duplicated().any() else 1
     channels: dict[str, Any] = {
         "y": alt.Y(
             "key:N",

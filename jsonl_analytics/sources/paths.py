@@ -34,6 +34,10 @@ class Input:
     data: bytes | None = None
     """Records that were given in Python."""
 
+    @property
+    def is_pipe(self) -> bool:
+        return self.size is None and not (self.within or self.is_folder)
+
 
 def is_litter(*parts: str) -> bool:
     """Whether this path is something that travels beside logs, and is skipped without a word."""

@@ -7,7 +7,9 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.stats.json_keys import JsonKey, sampled_paths, typed_values
 from jsonl_analytics.stats.source import Source, schema_of
+from jsonl_analytics.tables.declarations import PROVENANCE
 from jsonl_analytics.tables.naming import column_name, snake_case
+from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import nearest, suggestion
 
 Aliases = Mapping[str, pl.Expr]
@@ -26,7 +28,14 @@ def nearest_miss(refusals: Sequence[UnknownKeyError]) -> UnknownKeyError:
 
 def declared_field(name: str, schema: pl.Schema, aliases: Aliases) -> pl.Expr | None:
     """A column or an alias, which is known without a look at the rows."""
-    return pl.col(name) if name in schema else aliases.get(name)
+    if name in schema and not is_hidden(name, aliases):
+        return pl.col(name)
+    return aliases.get(name)
+
+
+def is_hidden(column: str, aliases: Aliases) -> bool:
+    """A key of the user's that is called `file` or `line` comes before our column."""
+    return column in aliases and column in (*PROVENANCE, "extra")
 
 
 def field(name: str, source: Source, aliases: Aliases, refusal: str) -> pl.Expr:
@@ -48,7 +57,8 @@ def field(name: str, source: Source, aliases: Aliases, refusal: str) -> pl.Expr:
     for column in dict.fromkeys(key.column for key in keys):
         prefix = "" if column == "extra" else f"{column}."
         known += [prefix + path for path in sampled_paths(column, source)]
-    error = UnknownKeyError(f"{refusal} {name!r}; {suggestion(name, known)}")
+    hint = source.format.hint_for(name) if isinstance(source, Tables) else None
+    error = UnknownKeyError(f"{refusal} {name!r}; {hint or suggestion(name, known)}")
     error.is_near_miss = nearest(name, known) is not None
     raise error
 

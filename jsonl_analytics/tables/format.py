@@ -60,6 +60,8 @@ class Format(Rules):
     """If it is set, a condition makes this column false, and removes no row."""
     has_separate_runs = False
     """Each file is a run of its own. Otherwise all files are pooled."""
+    notes: Sequence[str] = ()
+    """What to say of any input that is read with it."""
     is_detected = True
     """Otherwise it is read only on request, and then takes every file of records in a folder."""
     has_assets = False
@@ -118,6 +120,13 @@ class Format(Rules):
         if keep != "all":
             raise UsageError(f"--keep {keep} does not apply to the {self.name} format")
         return tables.stream(lambda part: part.with_lines()["text"])
+
+    def hint_for(self, name: str) -> str | None:
+        """For a name that is no column or key, if the format knows why."""
+        return None
+
+    def may_have(self, table: str) -> bool:
+        return table in self.public_tables
 
     def with_columns(self, added: Mapping[str, Column]) -> Self:
         wider, main = copy.copy(self), self.tables[self.main]

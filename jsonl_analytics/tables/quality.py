@@ -45,7 +45,7 @@ def quality(tables: Tables, has_text: bool = True) -> Quality:
 
 
 def notes_of(run: Tables) -> list[str]:
-    notes = [note for name, note in run.notes if name == run.name]
+    notes = [*run.format.notes, *(note for name, note in run.notes if name == run.name)]
     exported = [part for part in run.parts if part.export]
     absent = sum(part.records - part.rejected - part.heights.get(run.format.main, 0) for part in exported)
     if absent > 0:
@@ -62,7 +62,7 @@ def require_records(*all_tables: Tables) -> None:
             raise InputError(message)
 
 
-def losses(run: Tables) -> Iterator[str]:
+def losses(run: Tables, has_text: bool) -> Iterator[str]:
     """A line for each way in which the numbers rest on less than the input."""
     counts = run.counts
     yield from (f"{run.name}: {note}" for note in notes_of(run))
@@ -71,7 +71,7 @@ def losses(run: Tables) -> Iterator[str]:
     if any(counts.errors[code] for code in FILE_ERRORS):
         yield f"{run.name}: part of the input could not be read; validate says which"
     if nulling := [code for code in run.format.nulling_warnings if counts.warnings[code]]:
-        examples = quality(run).examples
+        examples = quality(run, has_text).examples
         for code in nulling:
             ((place, _, _, cause),) = issue_lines(examples.filter(code=code).head(1))
             warnings = counted(counts.warnings[code], f"{code} warning")

@@ -49,6 +49,9 @@ def _of_nearest_branch(path: Path, branches: list[list[Breach]]) -> list[Breach]
     """A value fits no branch of a union. Its type, and then a key such as `kind`, say which one was meant."""
     for keyword, depth in (("type", len(path)), ("enum", len(path)), ("enum", len(path) + 1)):
         misses = [_miss(branch, keyword, depth) for branch in branches]
+        if depth > len(path) and None in misses:
+            # A key with a choice of values is an ordinary one, and may be just misspelt.
+            misses = [miss if miss and len(miss.rule) == 1 else None for miss in misses]
         fitting = [branch for branch, miss in zip(branches, misses, strict=True) if miss is None]
         if fitting:
             branches = fitting

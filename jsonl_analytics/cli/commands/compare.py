@@ -50,8 +50,11 @@ def compare(
     guarded, allow = fail_if_worse or [], allow or []
     if (schema or lower_is_better) and not on:
         raise ja.UsageError("name the key that pairs the rows, such as --on id")
+    if allow and on:
+        raise ja.UsageError("--allow is for LM Challenge logs; no warning fails a comparison with --on")
     ja.check_options(output=output, fail_if_worse=() if on else guarded, allow=allow)
     with Work(
+        text=not no_text,
         schema=schema,
         merge=merge,
         where=where or (),

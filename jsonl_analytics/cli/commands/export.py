@@ -76,6 +76,7 @@ def export(
         raise ja.UsageError("--keep goes only with --to jsonl")
     work_on = partial(
         Work,
+        text=not no_text,
         schema=schema,
         format=format,
         merge=merge,

@@ -51,6 +51,7 @@ def report(
         completion_choices = None  # The default, which any format takes.
     tables = ["completions"] if completion_choices else []
     with Work(
+        text=not no_text,
         schema=schema,
         format=format,
         merge=merge,

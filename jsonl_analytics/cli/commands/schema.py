@@ -1,6 +1,5 @@
 """The `schema` command."""
 
-import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ from typer import Argument, Option
 import jsonl_analytics as ja
 from jsonl_analytics.cli import options
 from jsonl_analytics.cli.streams import emit, tell
+from jsonl_analytics.cli.work import refuse_a_terminal_as_input
 
 
 def schema(
@@ -33,8 +33,7 @@ def schema(
       jsonl-analytics schema --format mistral
     """
     paths = paths or []
-    if "-" in paths and sys.stdin.isatty():
-        raise ja.UsageError("- means standard input, and nothing is piped in")
+    refuse_a_terminal_as_input(paths)
     with tempfile.TemporaryDirectory(prefix="jsonl-analytics-") as folder:
         file = output or Path(folder, "schema.json")
         ja.infer_schema(*paths, format=format, output=file, executor=cluster, processes=True)

@@ -28,7 +28,7 @@ def score(
       jsonl-analytics score gold.jsonl answers/ -o judges.html
     """
     ja.check_options(output=output)
-    with Work(executor=cluster, tables=()) as work:
+    with Work(text=not no_text, executor=cluster, tables=()) as work:
         labels, answers = (
             work.read_one([gold], "lean"),
             work.read_one(verdicts, "lean-verdicts", is_expected=True),

@@ -48,10 +48,8 @@ def show(
             view = ja.lmchallenge.show(
                 runs[0], against=baseline, worst=worst, limit=limit or None, common=common
             )
-        elif against or worst:
-            raise ja.UsageError(
-                "--against and --worst are for LM Challenge logs; choose records with --where"
-            )
+        elif against or worst or common:
+            raise ja.UsageError("--against, --common and --worst do not go with these records; use --where")
         else:
             view = ja.custom.show(runs[0], limit=limit or None)
     emit(view.to_text(for_terminal=True))

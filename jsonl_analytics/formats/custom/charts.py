@@ -7,27 +7,31 @@ import polars as pl
 
 from jsonl_analytics.formats.custom.analysis.columns import label_of
 from jsonl_analytics.formats.custom.analysis.summaries import Summary
+from jsonl_analytics.formats.custom.layout import MAIN
 from jsonl_analytics.reporting.glossary import Term
 from jsonl_analytics.reporting.model import Chart
-from jsonl_analytics.tables.declarations import FLOAT, INT, TIME
+from jsonl_analytics.tables.declarations import FLOAT, INT, STRING, TIME
 from jsonl_analytics.wording import counted
 
-_BINS = 20
-_MICROSECONDS = (1e6, 1e7, 6e7, 3e8, 9e8, 3.6e9, 1.08e10, 2.16e10, 8.64e10, 6.048e11)
-"""From a second to a week."""
+_BINS, _TELLING_SHARE = 20, 0.2
+_TIME_BIN_WIDTHS = (1e6, 1e7, 6e7, 3e8, 9e8, 3.6e9, 1.08e10, 2.16e10, 8.64e10, 6.048e11)
+"""In microseconds, from a second to a week."""
 
 
 def column_chart(own: Summary) -> Chart:
     name, title = f"{own.table}.{own.name}", label_of(own.name, own.column)
-    rows = "records" if "__" not in own.table else "items"
+    rows = "records" if own.table == MAIN else "items"
     if _is_told_by_its_commonest(own):
         bars = pl.DataFrame(own.commonest, {"key": pl.String, "value": INT}, orient="row")
+        # Long values are cut short, and may then be the same.
+        nth = pl.int_range(1, pl.len() + 1).over("key")
+        bars = bars.with_columns(key=pl.when(nth > 1).then(pl.format("{} ({})", "key", nth)).otherwise("key"))
         if own.column.dtype.is_numeric():
             bars = bars.sort(pl.col("key").cast(FLOAT))
         note = f"The commonest of {counted(own.distinct, 'value')}." if bars.height < own.distinct else ""
         return Chart(name, title, "bars", bars, note, value_title=rows)
     note = f"From a sample of {counted(len(own.sample), 'value')}." if own.is_sampled else ""
-    unit = "length in characters" if own.is_text else "UTC" if own.column.dtype == TIME else ""
+    unit = {STRING: "length in characters", TIME: "UTC"}.get(own.column.dtype, "")
     bins = _histogram(own.sample)
     return Chart(
         name, title, "histogram", bins, note, key_title=unit, value_title=f"share of {rows}", is_share=True
@@ -36,7 +40,7 @@ def column_chart(own: Summary) -> Chart:
 
 def _is_told_by_its_commonest(own: Summary) -> bool:
     covered = sum(count for _, count in own.commonest)
-    return covered == own.present or (own.is_text and 5 * covered >= own.present)
+    return covered == own.present or (own.is_string and covered >= _TELLING_SHARE * own.present)
 
 
 def _histogram(values: pl.Series) -> pl.DataFrame:
@@ -60,8 +64,8 @@ def _histogram(values: pl.Series) -> pl.DataFrame:
 
 
 def _round_width(least: float, is_time: bool) -> float:
-    if is_time and least <= _MICROSECONDS[-1]:
-        return next(width for width in _MICROSECONDS if width >= least)
+    if is_time and least <= _TIME_BIN_WIDTHS[-1]:
+        return next(width for width in _TIME_BIN_WIDTHS if width >= least)
     if least < 1e-300:
         return 1
     power = 10.0 ** math.floor(math.log10(least))

@@ -1,6 +1,6 @@
 """The format `custom`, which is made at run time from a schema."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -10,7 +10,8 @@ import polars as pl
 from jsonl_analytics.formats.custom import layout, load, report
 from jsonl_analytics.formats.custom.analysis import profile
 from jsonl_analytics.formats.custom.layout import Node
-from jsonl_analytics.formats.custom.schema.documents import Documents, UserChecker
+from jsonl_analytics.formats.custom.schema.checking import UserChecker
+from jsonl_analytics.formats.custom.schema.documents import Documents
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.tables.declarations import Column
@@ -45,7 +46,10 @@ class Custom(Format):
     is_detected = False
     holds_gil = True
 
-    def __init__(self, documents: Documents = _ANY_OBJECT, root: Node | None = None) -> None:
+    def __init__(
+        self, documents: Documents = _ANY_OBJECT, root: Node | None = None, slips: Sequence[str] = ()
+    ) -> None:
+        self.notes = slips
         self.documents = documents
         self.root = root or Node("object")
         self.schema = documents.root if isinstance(documents.root, dict) else {}
@@ -59,8 +63,19 @@ class Custom(Format):
         wider.aliases = {**by_path, **self.aliases}
         return wider
 
+    def may_have(self, table: str) -> bool:
+        return super().may_have(table) or table.startswith(f"{layout.MAIN}__")
+
+    def hint_for(self, name: str) -> str | None:
+        for node in self.root.descendants():
+            if node.item and f"{name}.".startswith((f"{node.path}.", f"{node.path}[")):
+                return f"{node.path} is a list; in sql, join its table {node.name} on record"
+            if node.keys and node.path == name:
+                return f"it is an object; name a key in it, such as {next(node.ends()).path}"
+        return None
+
     def checker(self) -> Checker:
-        return UserChecker(self.documents)
+        return UserChecker(self.documents.uri, self.documents.by_uri)
 
     @cached_property
     def known_keys(self) -> frozenset[str]:

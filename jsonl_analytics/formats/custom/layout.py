@@ -22,6 +22,8 @@ from jsonl_analytics.tables.declarations import (
 )
 
 MAIN = "records"
+OUR_NAMES = ("record", "records", "file", "line", "extra")
+"""No key gets these in the main table. `records` is the metric that counts them."""
 AS_JSON = {"x-column": "json"}
 """In a schema, it keeps a value as JSON text, whatever else is said of it."""
 JSON_TYPES = {
@@ -107,13 +109,22 @@ def columns_by_path(node: Node, keys: tuple[str, ...] = ()) -> dict[str, str]:
     return found
 
 
+def place_columns(table: str) -> tuple[str, ...]:
+    """Those that say where a row comes from."""
+    return tuple(PROVENANCE) if table == MAIN else ("record", "position")
+
+
+def default_description(path: str | None) -> str:
+    return f"`{path}`."
+
+
 def _columns(row: Node) -> dict[str, Column]:
     columns = {}
     for node in row.ends():
         if node.holds != "array":
             is_json = node.holds == "json"
             is_text = is_json or (node.holds == "string" and not node.is_enumerated)
-            description = node.description or f"`{node.path}`."
+            description = node.description or default_description(node.path)
             if is_json:
                 description += " As JSON text."
             columns[node.name] = Column(

@@ -5,8 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from jsonl_analytics.formats.custom.layout import MAIN, place_columns
 from jsonl_analytics.reporting.model import MarkedText, MarkedWord
-from jsonl_analytics.tables.declarations import PROVENANCE
+from jsonl_analytics.tables.declarations import Table
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import shortened, visible
 
@@ -20,19 +21,20 @@ def listing(tables: Tables, limit: int | None) -> MarkedText:
     for name, table in format.tables.items():
         if table.is_optional or not tables.has_table(name):
             continue
-        paths = {column: own.path or column for column, own in table.columns.items()}
         rows = tables.scan(name).filter(pl.col("record").is_in(records["record"].implode()))
         for row in rows.collect().iter_rows(named=True):
-            words[row["record"]] += _lines(row, paths, is_child=name != format.main)
+            words[row["record"]] += _lines(row, name, table)
     places = records.select("record", "file", "line").iter_rows()
     return MarkedText([], [(visible(f"{file}:{line}"), words[record]) for record, file, line in places])
 
 
-def _lines(row: dict[str, Any], paths: dict[str, str], is_child: bool) -> Iterator[MarkedWord]:
-    ours = ("record", "position") if is_child else PROVENANCE
+def _lines(row: dict[str, Any], table_name: str, table: Table) -> Iterator[MarkedWord]:
     for name, value in row.items():
-        if name not in ours and value is not None:
-            path = paths[name].replace("[]", f"[{row['position']}]") if is_child else paths[name]
+        if name not in place_columns(table_name) and value is not None:
+            path = table.columns[name].path or name
+            if table_name != MAIN:
+                position = f"[{row['position']}]"
+                path = f"extra in {table_name}{position}" if name == "extra" else path.replace("[]", position)
             text = str(value).lower() if isinstance(value, bool) else str(value)
             yield MarkedWord("\n", visible(f"{path}:"), "label")
             yield MarkedWord(" ", shortened(text, _LONGEST_VALUE), "plain")

@@ -11,11 +11,11 @@ from jsonl_analytics.formats.custom.analysis import profile
 from jsonl_analytics.formats.custom.analysis.columns import is_identifier, label_of, main_columns, terms_of
 from jsonl_analytics.formats.custom.analysis.means import bound_names, means
 from jsonl_analytics.formats.custom.analysis.summaries import Summary
+from jsonl_analytics.formats.custom.layout import MAIN, OUR_NAMES
 from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.glossary import Term
 from jsonl_analytics.reporting.model import Entry, ReportTable, Section
 from jsonl_analytics.stats.grouped_table import grouped_table
-from jsonl_analytics.tables.declarations import PROVENANCE
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import quality
 from jsonl_analytics.tables.tables import Tables
@@ -51,16 +51,23 @@ def section(tables: Tables, by: By, has_text: bool) -> Section:
     return found
 
 
-def _notes(tables: Tables, means: list[str], summaries: list[Summary]) -> Iterator[str]:
-    if means:
+def _notes(tables: Tables, metrics: list[str], summaries: list[Summary]) -> Iterator[str]:
+    if metrics:
         yield _INTERVALS
-    if len(means) > MOST_SHOWN_MEANS:
-        yield f"These are the first {MOST_SHOWN_MEANS} of {len(means):,} means; JSON has them all."
+    if len(metrics) > MOST_SHOWN_MEANS:
+        yield f"These are the first {MOST_SHOWN_MEANS} of {len(metrics):,} means; JSON has them all."
     if len(summaries) > _MOST_SHOWN_COLUMNS:
         yield f"Only the first {_MOST_SHOWN_COLUMNS} of {len(summaries):,} columns are shown and charted."
+    for own in summaries[:_MOST_SHOWN_COLUMNS]:
+        if own.table == MAIN and 2 * own.measurable > own.present:
+            yield (
+                f"{label_of(own.name, own.column)} has no mean, as it is kept as JSON text; "
+                f"{own.measurable:,} of its {own.present:,} values are numbers or booleans. "
+                "Under a schema that gives it one type, validate names the others."
+            )
     for name, column in main_columns(tables).items():
-        if column.path in (*PROVENANCE, "extra"):
-            yield f'The key "{column.path}" is called {name} in options and in SQL, as that name is taken.'
+        if column.path in OUR_NAMES:
+            yield f'The key "{column.path}" is the column {name} in SQL and in JSON, as that name is taken.'
 
 
 def _add_groups(found: Section, tables: Tables, by: By, shown: list[str]) -> None:
@@ -99,7 +106,7 @@ def _profile_table(summaries: list[Summary]) -> ReportTable:
 
 def _for_people(own: Summary, row: dict[str, Any]) -> list[str | None]:
     label = label_of(own.name, own.column)
-    if own.name == "extra" and "__" in own.table:
+    if own.name == "extra" and own.table != MAIN:
         label = f"extra in {own.table}"
     distinct = _marked(own, "distinct values", f"{own.distinct:,}")
     return [label, row["type"], _share(own.present, own.rows), distinct, _values(own, row)]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from jsonl_analytics.formats.custom.layout import default_description
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.tables.declarations import PROVENANCE, Column
 from jsonl_analytics.tables.tables import Tables
@@ -37,7 +38,7 @@ def terms_of(tables: Tables) -> Glossary:
     for name in measured(tables.format.tables[tables.format.main].schema):
         column = columns[name]
         kind, meaning = ("rate", "Share that is true.") if column.dtype == pl.Boolean else ("mean", "Mean.")
-        if column.description != f"`{column.path}`.":
+        if column.description != default_description(column.path):
             meaning = f"{meaning} {column.description}".strip()
         terms[name] = Term(kind, visible(label_of(name, column)), meaning)
     return terms

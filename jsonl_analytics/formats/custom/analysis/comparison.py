@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.analysis.columns import label_of, main_columns, measured
-from jsonl_analytics.formats.custom.analysis.pairing import Paired, key_columns, paired_buckets
+from jsonl_analytics.formats.custom.analysis.pairing import key_columns, paired_buckets
 from jsonl_analytics.stats import intervals
 from jsonl_analytics.tables.declarations import FLOAT, INT, STRING
 from jsonl_analytics.tables.naming import column_name
@@ -65,41 +64,27 @@ def compare(
     if not paths:
         raise UsageError("the runs have no number or boolean in common, so nothing can be compared")
     values = [[side[path] for path in paths] for side in (old, new)]
-    buckets = paired_buckets((baseline, candidate), on, values, common, partial(_sums, len(paths)))
+    buckets = paired_buckets((baseline, candidate), on, values, common)
 
-    all_sums = pl.concat(bucket.result for bucket in buckets)
+    all_sums = pl.concat(bucket.sums for bucket in buckets)
     rows = []
     for at, path in enumerate(paths):
         row = _tested(all_sums.filter(at=at))
-        gain = row["difference"] and row["difference"] * (-1 if old[path] in lower else 1)
+        gain = row["difference"]
+        if gain is not None and old[path] in lower:
+            gain = -gain
         rows.append(
             row | {"metric": old[path], "verdict": intervals.verdict(gain, row["p_value"], row["pairs"])}
         )
-    pairs, unpaired = sum(own.pairs for own in buckets), sum(own.unpaired for own in buckets)
+    pairs, unpaired = sum(own.pairs for own in buckets), sum(own.only_old + own.only_new for own in buckets)
     return Comparison(pl.DataFrame(rows, _SCHEMA), pairs, unpaired, sorted(old.keys() ^ new.keys()), lower)
 
 
-def _sums(count: int, pairs: Paired) -> pl.DataFrame:
-    """A row for each value, over the pairs in which both runs have it."""
-    rows = []
-    for at in range(count):
-        old, new = pairs.value(at)
-        has_old, has_new = old.is_not_null(), new.is_not_null()
-        old, new = old.filter(has_old & has_new), new.filter(has_old & has_new)
-        steps = new - old
-        squares = (steps.var(ddof=0) or 0.0) * len(steps)
-        lone = (has_old & ~has_new).sum(), (has_new & ~has_old).sum()
-        rows.append((at, len(steps), old.sum(), new.sum(), steps.sum(), squares, *lone))
-    counts = dict.fromkeys(("only_in_baseline", "only_in_candidate"), INT)
-    sums = dict.fromkeys(("old", "new", "steps", "squares"), FLOAT)
-    return pl.DataFrame(rows, {"at": INT, "pairs": INT} | sums | counts, orient="row")
-
-
 def _tested(buckets: pl.DataFrame) -> dict[str, Any]:
-    pairs, steps = pl.col("pairs"), pl.col("steps")
-    difference = steps.sum() / pairs.sum()
+    pairs, differences = pl.col("pairs"), pl.col("differences")
+    difference = differences.sum() / pairs.sum()
     # The spread within the buckets, and that between them.
-    squares = pl.sum("squares") + (pairs * (steps / pairs - difference) ** 2).filter(pairs > 0).sum()
+    squares = pl.sum("squares") + (pairs * (differences / pairs - difference) ** 2).filter(pairs > 0).sum()
     row = buckets.select(
         pl.sum("pairs", "only_in_baseline", "only_in_candidate"),
         baseline=pl.sum("old") / pairs.sum(),

@@ -1,8 +1,8 @@
 """Pairs the rows of two runs by their keys, a bounded bucket at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -17,36 +17,22 @@ from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import quote
 from jsonl_analytics.wording import counted
 
-T = TypeVar("T")
 _KEY = pl.col("^key .*$")
 # The shuffle holds a row for each value of its key, so rows go by a short hash of theirs.
 _SHORT_HASHES = 4096
 
 
-class Paired(NamedTuple):
-    rows: pl.DataFrame
-
-    def value(self, at: int) -> tuple[pl.Series, pl.Series]:
-        """The baseline's and the candidate's."""
-        return self.rows[f"value {at}"], self.rows[f"value {at} new"]
-
-
-class Bucket(NamedTuple, Generic[T]):
-    result: T
+class Bucket(NamedTuple):
+    sums: pl.DataFrame
+    """A row for each value, over the pairs in which both runs have it."""
     pairs: int
-    lone: tuple[int, int]
-    """The rows of each run that have no partner."""
+    only_old: int
+    only_new: int
     example: str | None
-
-    @property
-    def unpaired(self) -> int:
-        return sum(self.lone)
+    """Of a row without a partner."""
 
 
 def _key(run: Tables, name: str) -> pl.Expr:
-    """A key of the user's that is called `file` or `line` comes before our column."""
-    if name in run.format.aliases:
-        return run.format.aliases[name]
     return field(name, run, run.format.aliases, f"--on {name}: {run.name} has no column or key")
 
 
@@ -76,21 +62,21 @@ def paired_buckets(
     on: Sequence[str],
     values: Sequence[Sequence[str]],
     common: bool,
-    function: Callable[[Paired], T],
-) -> list[Bucket[T]]:
+) -> list[Bucket]:
     """`values` names the columns to pair in each run."""
     if not on:
         raise UsageError("name the key that pairs the rows, such as --on id")
     old, new = (_with_keys_and_values(run, on, own) for run, own in zip(runs, values, strict=True))
     short_hash = pl.struct(_KEY).hash() % _SHORT_HASHES
-    pair = partial(_paired, list(on), function)
+    pair = partial(_paired, list(on), len(values[0]))
     buckets = list(shuffle.by_key(old, new, lambda part: part[part.format.main], short_hash, pair))
 
     example = next((bucket.example for bucket in buckets if bucket.example), None)
     if not any(bucket.pairs for bucket in buckets):
         raise UsageError(f"no row of one run has a partner in the other, such as {example}")
     if example and not common:
-        old_rows, new_rows = (counted(sum(own.lone[at] for own in buckets), "row") for at in (0, 1))
+        old_rows = counted(sum(own.only_old for own in buckets), "row")
+        new_rows = counted(sum(own.only_new for own in buckets), "row")
         rejected = sum(run.counts.rejected for run in runs)
         cause = f", perhaps as validation rejected {counted(rejected, 'record')}" if rejected else ""
         raise UsageError(
@@ -100,9 +86,7 @@ def paired_buckets(
     return buckets
 
 
-def _paired(
-    on: list[str], function: Callable[[Paired], T], old: pl.DataFrame, new: pl.DataFrame
-) -> Bucket[T]:
+def _paired(on: list[str], values: int, old: pl.DataFrame, new: pl.DataFrame) -> Bucket:
     keys = old.select(_KEY).columns
     for side in (old, new):
         _require_distinct_keys(side, keys, on)
@@ -112,8 +96,26 @@ def _paired(
         if side.height > pairs.height:
             lone = side.join(other, on=keys, how="anti", maintain_order="left")
             example = f"{_spelt(lone, keys, on)} at {lone['place'][0]}"
-    lone_rows = old.height - pairs.height, new.height - pairs.height
-    return Bucket(function(Paired(pairs)), pairs.height, lone_rows, example)
+    sums = [_sums(at, pairs[f"value {at}"], pairs[f"value {at} new"]) for at in range(values)]
+    return Bucket(
+        pl.DataFrame(sums), pairs.height, old.height - pairs.height, new.height - pairs.height, example
+    )
+
+
+def _sums(at: int, old: pl.Series, new: pl.Series) -> dict[str, Any]:
+    has_old, has_new = old.is_not_null(), new.is_not_null()
+    old, new = old.filter(has_old & has_new), new.filter(has_old & has_new)
+    differences = new - old
+    return {
+        "at": at,
+        "pairs": len(differences),
+        "old": old.sum(),
+        "new": new.sum(),
+        "differences": differences.sum(),
+        "squares": (differences.var(ddof=0) or 0.0) * len(differences),
+        "only_in_baseline": (has_old & ~has_new).sum(),
+        "only_in_candidate": (has_new & ~has_old).sum(),
+    }
 
 
 def _require_distinct_keys(rows: pl.DataFrame, keys: list[str], on: list[str]) -> None:
@@ -123,9 +125,8 @@ def _require_distinct_keys(rows: pl.DataFrame, keys: list[str], on: list[str]) -
             raise UsageError(f"{place}: the record has no {name} to be paired by; --where can leave it out")
     repeated = rows.filter(pl.struct(keys).is_duplicated())
     if repeated.height:
-        first, second = repeated.join(repeated.head(1), on=keys, how="semi", maintain_order="left")["place"][
-            :2
-        ]
+        twins = repeated.join(repeated.head(1), on=keys, how="semi", maintain_order="left")
+        first, second = twins["place"].head(2)
         raise UsageError(
             f"--on {', '.join(on)} does not tell the rows apart: {_spelt(repeated, keys, on)} stands "
             f"at {first} and at {second}; repeat --on to add a key, or narrow the rows with --where"

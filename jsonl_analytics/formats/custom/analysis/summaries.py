@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from jsonl_analytics.formats.custom.layout import place_columns
 from jsonl_analytics.frames import eager
 from jsonl_analytics.tables.declarations import INT, Column
 from jsonl_analytics.tables.part import Part
@@ -19,7 +20,6 @@ SAMPLED_ROWS, SAMPLED_CELLS = 100_000, 5_000_000
 SKETCH_HASHES = 4096
 MOST_COMMON = 10
 _LONGEST_VALUE = 80
-_OURS = ("record", "file", "line", "position")
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Summary:
     rows: int
     is_sampled: bool
     present: int = 0
+    measurable: int = 0
+    """In a column of JSON, the values that are numbers or booleans."""
     least: Any = None
     most: Any = None
     distinct: int = 0
@@ -38,7 +40,7 @@ class Summary:
     commonest: list[tuple[str, int]] = field(default_factory=list)
 
     @property
-    def is_text(self) -> bool:
+    def is_string(self) -> bool:
         return self.column.dtype == pl.String
 
 
@@ -49,8 +51,7 @@ def summaries(tables: Tables, table: str) -> list[Summary]:
     found = [
         Summary(table, name, column, rows, rows > sampled_rows)
         for name, column in declared.items()
-        if name not in _OURS or column.path
-        if not column.dtype.is_nested()
+        if name not in place_columns(table) and not column.dtype.is_nested()
     ]
     is_in_sample = _row_hash(table == tables.format.main) % max(rows, 1) < sampled_rows
 
@@ -77,12 +78,15 @@ def _first_pass(
     for own in found:
         name, value = own.name, pl.col(own.name)
         values.append(pl.when(value.is_not_null()).then(value.hash()).alias(f"hash:{name}"))
-        values.append(value.str.len_chars() if own.is_text else value)
+        values.append(value.str.len_chars() if own.is_string else value)
         extremes += [
             value.count().cast(INT).alias(f"count:{name}"),
             value.min().alias(f"least:{name}"),
             value.max().alias(f"most:{name}"),
         ]
+        if own.column.is_json:
+            values.append(value.str.contains("^[-0-9tf]").alias(f"measurable:{name}"))
+            extremes.append(pl.col(f"measurable:{name}").sum().cast(INT))
         hashes = pl.col(f"hash:{name}")
         sketches.append(_smallest(hashes if own.is_sampled else hashes.head(0)))
     rows = eager(part[table].select(*values, is_in_sample.alias(":sampled")))
@@ -112,6 +116,8 @@ def _fill_in(
     for own in found:
         own.present = int(extremes[f"count:{own.name}"].sum())
         own.least, own.most = extremes[f"least:{own.name}"].min(), extremes[f"most:{own.name}"].max()
+        if own.column.is_json:
+            own.measurable = int(extremes[f"measurable:{own.name}"].sum())
         own.sample = sample[own.name].drop_nulls()
         hashes = sample.select(hash=f"hash:{own.name}").drop_nulls()
         counts = hashes.group_by("hash", maintain_order=True).len()

@@ -4,6 +4,7 @@ import re
 
 from jsonl_analytics.formats.custom.inference.seen import Seen
 from jsonl_analytics.formats.custom.layout import AS_JSON
+from jsonl_analytics.formats.custom.schema.drafts import LATEST
 from jsonl_analytics.validation.explanations import TYPE_WORDS
 from jsonl_analytics.validation.schema import Schema
 from jsonl_analytics.wording import counted
@@ -15,7 +16,7 @@ _FEW_KEYS, _SHARE_OF_A_RARE_KEY = 12, 0.2
 
 def schema_of(records: Seen) -> Schema:
     about = f"Inferred from {counted(records.objects, 'record')}."
-    start = {"$schema": "https://json-schema.org/draft/2020-12/schema", "$comment": about, "type": "object"}
+    start = {"$schema": LATEST, "$comment": about, "type": "object"}
     return start | _of_keys(records, _fields_of_a_record(records))
 
 
@@ -47,14 +48,14 @@ def _of_keys(seen: Seen, fields: list[str]) -> Schema:
 
 
 def _fields_of_a_record(seen: Seen) -> list[str]:
-    """Logs of several kinds of event have many rare keys, so only a crowd that never recurs is data."""
+    """Logs of several kinds of event have many rare keys, so only a mass of keys that never recur is data."""
     recurring = [key for key, inner in seen.keys.items() if inner.values > 1 or inner.values == seen.objects]
-    has_a_crowd = len(seen.keys) - len(recurring) > max(_FEW_KEYS, seen.objects / 2)
-    return recurring if has_a_crowd and seen.objects > _FEW_KEYS else list(seen.keys)
+    has_many_one_off_keys = len(seen.keys) - len(recurring) > max(_FEW_KEYS, seen.objects / 2)
+    return recurring if has_many_one_off_keys and seen.objects > _FEW_KEYS else list(seen.keys)
 
 
 def _fields_of_an_object(seen: Seen) -> list[str]:
-    """None for a free-form object, whose keys are data."""
+    """Empty for a free-form object, whose keys are data."""
     if all(map(_KEY_THAT_IS_DATA.fullmatch, seen.keys)):
         return []
     are_rare = seen.entries < _SHARE_OF_A_RARE_KEY * seen.objects * len(seen.keys)

@@ -4,18 +4,17 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from jsonl_analytics.errors import InputError, UsageError
+from jsonl_analytics.formats.custom.schema.checking import new_validator
 from jsonl_analytics.formats.custom.schema.drafts import draft_of, require_sound
 from jsonl_analytics.sources.paths import reason
-from jsonl_analytics.validation.breaches import Breach
 from jsonl_analytics.validation.issues import field_name
-from jsonl_analytics.validation.schema import Checker, Schema
 
+_SAFE_IN_AN_ADDRESS = "%/:?#@!$&'()*+,;="
 _MAX_BYTES = 64 << 20
 
 
@@ -41,33 +40,6 @@ class Documents(NamedTuple):
         return {uri.removeprefix(folder): own for uri, own in self.by_uri.items() if uri != self.uri}
 
 
-class UserChecker(Checker):
-    def __init__(self, documents: Documents) -> None:
-        super().__init__({})
-        self._documents = documents
-
-    @cached_property
-    def validator(self) -> Any:
-        return _compiled(self._documents.uri, json.dumps(self._documents.by_uri))
-
-    def subschema(self, row: dict[str, Any], breach: Breach) -> Schema:
-        """Titles in other people's schemas seldom fit into a sentence, so it is not looked for."""
-        return {}
-
-
-@lru_cache(maxsize=8)
-def _compiled(uri: str, documents: str) -> Any:
-    """Once in a process, as a large schema takes longer than a chunk."""
-    by_uri = json.loads(documents)
-    return _validator(by_uri[uri], uri, by_uri.__getitem__)
-
-
-def _validator(root: Any, uri: str, retriever: Any) -> Any:
-    import jsonschema_rs
-
-    return jsonschema_rs.validator_for(root, base_uri=uri, retriever=retriever, validate_formats=False)
-
-
 def documents_of(schema: object) -> Documents:
     """From a path, or from a dict, whose references start in the working folder."""
     if isinstance(schema, str | os.PathLike):
@@ -76,7 +48,7 @@ def documents_of(schema: object) -> Documents:
     if not isinstance(schema, Mapping | bool):
         raise UsageError(f'schema= takes a path, a dict or "infer", and got {type(schema).__name__}')
     try:
-        root = json.loads(json.dumps(schema, allow_nan=False))
+        root = json.loads(json.dumps(schema, allow_nan=False), object_pairs_hook=_object_of)
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"the schema is not JSON: {error}") from None
     return _with_references("the schema", f"{Path.cwd().as_uri().rstrip('/')}/(schema)", root, [])
@@ -88,14 +60,25 @@ def _read(path: Path) -> Any:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise InputError(f"{path}: a schema may have at most {_MAX_BYTES >> 20} MiB; is this the data?")
-        return json.loads(data)
+        return json.loads(data, object_pairs_hook=_object_of)
     except OSError as error:
         raise InputError(f"{path}: cannot read the schema: {reason(error)}") from None
     except json.JSONDecodeError as error:
         cause = "it holds several values; is this the data?" if error.msg == "Extra data" else error.msg
         raise InputError(f"{path}:{error.lineno}: the schema is not JSON: {cause}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: the schema is not JSON: {error}") from None
+        raise InputError(f"{path}: a fault in the schema: {error}") from None
+
+
+def _object_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    for key, value in pairs:
+        if key in ("properties", "required") and value != found[key]:
+            raise ValueError(f'one object has "{key}" twice, and the first would be ignored')
+    # Generators write names such as `Page[int]` into references as they are, which an address does not allow.
+    if isinstance(found.get("$ref"), str):
+        found["$ref"] = quote(found["$ref"], safe=_SAFE_IN_AN_ADDRESS)
+    return found
 
 
 def _with_references(name: str, uri: str, root: Any, paths: list[Path]) -> Documents:
@@ -117,9 +100,11 @@ def _with_references(name: str, uri: str, root: Any, paths: list[Path]) -> Docum
 
     require_sound(root, name)
     try:
-        _validator(root, uri, retrieve)
+        new_validator(root, uri, retrieve)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise refusals[0] if refusals else _compile_error(error, name, by_uri) from None
+        if refusals:
+            raise refusals[0] from None
+        raise _compile_error(error, name, by_uri) from None
     return Documents(name, uri, by_uri, tuple(paths))
 
 
@@ -155,6 +140,8 @@ def _compile_error(error: Exception, name: str, by_uri: dict[str, Any]) -> Input
     # For a reference that leads nowhere, the library gives the target and not the place.
     if not path and (target := re.search("'([^']+)'", cause)):
         path = next(_references_to(target[1], next(iter(by_uri.values()))), ())
+    if cause.endswith('"regex"'):
+        cause += "; write a bracket or a hyphen that stands for itself with a backslash"
     if path:
         where += f" at {field_name(path)}"
     return InputError(f"{name}: a fault in the schema{where}: {cause}")

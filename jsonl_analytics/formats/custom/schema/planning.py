@@ -16,8 +16,10 @@ from jsonl_analytics.formats.custom.schema.kinds import (
     stated_kind,
 )
 from jsonl_analytics.formats.custom.schema.names import name_columns
+from jsonl_analytics.formats.custom.schema.slips import require_a_check, slips_in
 
 MAX_COLUMNS, MAX_CHILD_TABLES, MAX_DEPTH = 1000, 50, 32
+_MOST_SLIPS = 3
 _ITEM_KEYWORDS = ("prefixItems", "items", "additionalItems")
 
 
@@ -31,29 +33,25 @@ class _Place(NamedTuple):
     """The subschemas that it is a key or an item of, at any depth. To meet one again is recursion."""
 
 
-def layout_of(documents: Documents) -> Node:
+class _Key(NamedTuple):
+    name: str
+    owners: list[Subschema]
+    """The facets that list it."""
+    subschemas: list[Subschema]
+
+
+def layout_of(documents: Documents) -> tuple[Node, list[str]]:
+    """Also gives the likely slips that it came across."""
+    require_a_check(documents)
     outline = Outline(documents)
     if "object" not in outline.kind_at(()).types:
         raise InputError(
             f"{documents.name}: it allows no object, and each record is one; give the schema of one record"
         )
-    root = _Planner(outline).plan()
-    if not root.keys:
-        _require_a_keyword(documents)
+    planner = _Planner(outline)
+    root = planner.plan()
     name_columns(root, MAIN)
-    return root
-
-
-def _require_a_keyword(documents: Documents) -> None:
-    """JSON Schema ignores what it does not know, so an example of the data would let everything pass."""
-    from jsonschema import Draft7Validator, Draft202012Validator
-
-    keywords = {"$schema", *Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
-    if isinstance(documents.root, dict) and documents.root and keywords.isdisjoint(documents.root):
-        raise InputError(
-            f'{documents.name}: it has no keyword of JSON Schema, such as "properties", so it would check '
-            "nothing; the schema command writes one to start from"
-        )
+    return root, planner.slips[:_MOST_SLIPS]
 
 
 class _Planner:
@@ -63,13 +61,24 @@ class _Planner:
         self._outline = outline
         self._waiting: deque[_Place] = deque()
         self._columns = self._child_tables = 0
+        self._proofread: set[int] = set()
+        self.slips: list[str] = []
 
     def plan(self) -> Node:
         root = _Place(Node("object"), (), self._outline.facets([self._outline.root]), frozenset())
+        self._look_for_slips(root)
         self._add_keys(root, self._keys_of(root)[:MAX_COLUMNS])
         while self._waiting:
-            self._look_into(self._waiting.popleft())
+            place = self._waiting.popleft()
+            self._look_for_slips(place)
+            self._look_into(place)
         return root.node
+
+    def _look_for_slips(self, place: _Place) -> None:
+        for facet in place.facets:
+            if id(facet.keywords) not in self._proofread:
+                self._proofread.add(id(facet.keywords))
+                self.slips += slips_in(facet.keywords, place.node.path)
 
     def _look_into(self, place: _Place) -> None:
         """It stays JSON text unless a column, columns or a table can hold it."""
@@ -121,17 +130,16 @@ class _Planner:
             self._child_tables += 1
             self._waiting.append(item)
 
-    def _keys_of(self, place: _Place) -> list[tuple[str, list[Subschema], list[Subschema]]]:
-        """Each key that is listed, with the facets that list it and what they say of it."""
-        listed: dict[str, tuple[list[Subschema], list[Subschema]]] = {}
+    def _keys_of(self, place: _Place) -> list[_Key]:
+        listed: dict[str, _Key] = {}
         for facet in place.facets:
-            for key, subschema in self._outline.named(facet, "properties"):
-                owners, subschemas = listed.setdefault(key, ([], []))
-                owners.append(facet)
-                subschemas.append(subschema)
-        return [(key, *own) for key, own in listed.items()]
+            for name, subschema in self._outline.named(facet, "properties"):
+                key = listed.setdefault(name, _Key(name, [], []))
+                key.owners.append(facet)
+                key.subschemas.append(subschema)
+        return list(listed.values())
 
-    def _add_keys(self, place: _Place, keys: list[tuple[str, list[Subschema], list[Subschema]]]) -> None:
+    def _add_keys(self, place: _Place, keys: list[_Key]) -> None:
         for key, owners, subschemas in keys:
             inner = self._inside(place, key, path_to(place.node.path, key), owners, subschemas)
             is_forbidden = not self._outline.kind_at(inner.steps).types
