@@ -23,13 +23,16 @@ def _sample(kind: str) -> bytes:
 
 
 def _copies(kind: str, sample: bytes) -> Iterator[bytes]:
-    """Each with fresh user names, or fresh dates."""
+    """Each with fresh user names, or fresh dates and response ids."""
     start, ticks = datetime(2026, 3, 1, tzinfo=UTC), count()
     pieces = re.split(rb'(?<="request_date": ")[^"]+', sample)
     for copy in count():
         if kind == "mistral":
             dates = ((start + timedelta(seconds=next(ticks))).isoformat().encode() for _ in pieces)
-            yield b"".join(piece + date for piece, date in zip(pieces[:-1], dates, strict=False)) + pieces[-1]
+            dated = (
+                b"".join(piece + date for piece, date in zip(pieces[:-1], dates, strict=False)) + pieces[-1]
+            )
+            yield re.sub(rb'(?<=")[0-9a-f]{8}(?=[0-9a-f]{24}\\?")', b"%08x" % copy, dated)
         else:
             yield sample.replace(b'"user": "', b'"user": "%05d-' % copy)
 
@@ -53,6 +56,24 @@ def results(folder: Path, megabytes: float) -> Path:
             for copy in range(max(round(megabytes * 1e6 / len(sample)), 1)):
                 file.write(sample.replace(b'"id": "q', b'"id": "q%d000' % (copy + 1)))
     return path
+
+
+def job(folder: Path, megabytes: float) -> Path:
+    """A batch job whose results come in a random order."""
+    target = folder / f"job-{megabytes:g}"
+    if not target.exists():
+        target.mkdir()
+        sent, received = (
+            (SAMPLES / "batch" / name).read_bytes().splitlines(True)[0]
+            for name in ("input.jsonl", "output.jsonl")
+        )
+        numbers = list(range(round(megabytes * 1e6 / len(sent + received))))
+        for name, line in (("input.jsonl", sent), ("output.jsonl", received)):
+            before, after = re.split(rb"review-\d+", line)
+            with (target / name).open("wb") as file:
+                file.writelines(b"%b%d%b" % (before, number, after) for number in numbers)
+            random.Random(0).shuffle(numbers)
+    return target
 
 
 def new_keys(text: bytes) -> bytes:

@@ -226,6 +226,13 @@ def own_schema(folder: Path, options: argparse.Namespace) -> None:
         row(name, f"{seconds:.1f} s", f"{ratio:.1f}×", f"{measure((*OURS, *words, large)).mebibytes:.0f} MiB")
 
 
+def batch(folder: Path, options: argparse.Namespace) -> None:
+    heading("`report` on a batch job", "Time", "Peak")
+    for size in (options.megabytes, 10 * options.megabytes):
+        seconds, mebibytes = measure(report(inputs.job(folder, size)))
+        row(f"{size:g} MB", f"{seconds:.0f} s", f"{mebibytes:.0f} MiB")
+
+
 def measure_command(name: str, path: Path) -> Reading:
     with tempfile.TemporaryDirectory(dir=path.parent) as target:
         words = {"export": ("-o", Path(target, "export")), "compare": (path, "--json")}.get(name, ("--json",))
@@ -234,7 +241,8 @@ def measure_command(name: str, path: Path) -> Reading:
 
 def main() -> None:
     tables = {
-        table.__name__: table for table in (speed, start_up, forms, extremes, scale, questions, own_schema)
+        table.__name__: table
+        for table in (speed, start_up, forms, extremes, scale, questions, own_schema, batch)
     }
     commands = ("report", "validate", "export", "compare")
     parser = argparse.ArgumentParser(description=__doc__)

@@ -42,12 +42,13 @@ def columns() -> str:
     ]
     blocks += ["`--no-text` leaves out the columns marked †, and puts pseudonyms in those marked ‡."]
     blocks += ["## Every format", _table("issues", ISSUES), _table("rejects", REJECTS)]
+    listed = {"issues", "rejects"}
     for format in FORMATS.values():
-        own = {
-            name: table
-            for name, table in declared_tables(format).items()
-            if name not in ("issues", "rejects")
-        }
+        own = {name: table for name, table in declared_tables(format).items() if name not in listed}
+        listed.update(own)
+        if not own:
+            blocks.append(f"A {format.title.lower()} has these tables too.")
+            continue
         blocks += [
             f"## {format.title}",
             *(_table(name, t, name not in format.tables) for name, t in own.items()),

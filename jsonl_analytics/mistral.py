@@ -1,8 +1,7 @@
-"""Analyses of Mistral extracts. Each takes a dataset, or its `requests` table after any filter."""
+"""Analyses of Mistral extracts and batch jobs. Each takes a dataset, or its `requests` after any filter."""
 
-import re
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -10,14 +9,17 @@ import polars as pl
 from jsonl_analytics.api.arguments import Data, source_of, tables_of
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.provenance import PathLike, PriceTable
+from jsonl_analytics.api.reports import TokenView
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.mistral import finetune
+from jsonl_analytics.formats.mistral import finetune, periods
 from jsonl_analytics.formats.mistral.analysis import usage as measures
-from jsonl_analytics.formats.mistral.dates import to_utc
+from jsonl_analytics.formats.mistral.examples import Wanted
 from jsonl_analytics.formats.mistral.prices.table import price_table
+from jsonl_analytics.formats.mistral.thread_layout import laid_out
+from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.format import By
 
-__all__ = ["breakdown", "largest", "percentiles", "usage", "write_finetune"]
+__all__ = ["breakdown", "largest", "percentiles", "show", "threads", "usage", "write_finetune"]
 
 _FORMAT = "mistral"
 
@@ -29,8 +31,8 @@ def __dir__() -> list[str]:
 def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
     """Requests, tokens, failures and cost, overall or for each group.
 
-    `by` is `hour`, `day`, `week`, `month`, `hour_of_day`, any column, key in `extra`, path such as
-    `metadata.team` or expression, or a list of these.
+    `by` is `hour`, `day`, `week`, `month`, `hour_of_day`, `thread`, `system_prompt`, any other column, key in
+    `extra`, path such as `metadata.team` or expression, or a list of these.
     `prices` is a CSV or TOML file, or a frame with the same columns.
     """
     return measures.usage(source_of(logs, _FORMAT), by, price_table(prices))
@@ -51,6 +53,20 @@ def largest(logs: Data, *, limit: int = 10, prices: PriceTable = None) -> pl.Dat
     return measures.largest(source_of(logs, _FORMAT), limit, price_table(prices))
 
 
+def threads(logs: Data, *, prices: PriceTable = None) -> pl.DataFrame:
+    """One row a thread, with its requests, tokens and cost. The costliest come first, or else the largest."""
+    return measures.threads(source_of(logs, _FORMAT), price_table(prices))
+
+
+def show(
+    logs: Dataset, *, worst: bool = False, limit: int | None = 20, prices: PriceTable = None
+) -> TokenView:
+    """At most `limit` threads, with their tool calls. `worst` puts them in the order of `threads`."""
+    if limit is not None and limit < 1:
+        raise UsageError(f"the limit must be at least 1, not {limit}")
+    return TokenView(laid_out(tables_of(logs, _FORMAT), price_table(prices), worst, limit))
+
+
 def write_finetune(
     logs: Dataset,
     file: PathLike,
@@ -59,27 +75,21 @@ def write_finetune(
     since: str | date | None = None,
     until: str | date | None = None,
     overwrite: bool = False,
+    whole_threads: bool = False,
+    holdout: str | float | None = None,
 ) -> pl.DataFrame:
     """Write the completed chats as fine-tuning JSONL. Gives what was written, mended and skipped.
 
-    `since` and `until` are dates or times, in UTC unless they say otherwise. Both ends are included.
+    `since` and `until` are as in `read`. `whole_threads` writes one example a thread. `holdout` is a share of
+    the threads, such as `"10%"`, for `NAME.validation.jsonl`. The row `written` has more counts beside it.
     """
-    before = _moment(until)
-    if before:
-        before += (
-            timedelta(days=1)
-            if re.fullmatch(r"\d{4}[/-]?\d\d[/-]?\d\d", str(until))
-            else timedelta(microseconds=1)
-        )
-    wanted = finetune.Wanted([model] if isinstance(model, str) else list(model), _moment(since), before)
-    return finetune.write_finetune(
-        tables_of(logs, _FORMAT), Path(file), wanted, overwrite, logs._provenance.paths
+    tables = tables_of(logs, _FORMAT)
+    zone = periods.zone_of(tables)
+    wanted = Wanted(
+        strings_of("model", model),
+        None if since is None else periods.start_of(since, zone),
+        None if until is None else periods.end_of(until, zone),
+        whole_threads,
     )
-
-
-def _moment(given: str | date | None) -> datetime | None:
-    if given is None:
-        return None
-    if (moment := to_utc(str(given))) is None or moment.year > 9000:
-        raise UsageError(f"{given!r} is not a date; write it as 2026-03-01 or 2026-03-01T12:00:00Z")
-    return moment
+    share = None if holdout is None else finetune.share_in(holdout)
+    return finetune.write_finetune(tables, Path(file), wanted, share, overwrite, logs._provenance.paths)

@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 
 
 LIMITS = {
+    "ARRIVING_BYTES": "tables.moving",
     "BUCKET_ROWS": "tables.shuffle",
     "CHUNK_BYTES": "sources.chunks",
     "MAX_FITTED_TOKENS": "formats.lmchallenge.analysis.reranking",

@@ -60,7 +60,13 @@ def test_misuse_gives_one_line(cli, words, message):
 
 def test_a_mixed_folder(cli):
     found = cli("report", SAMPLES, "--json", "--by", "user").json["datasets"]
-    assert {dataset["format"] for dataset in found} == {"lmchallenge", "lean", "lean-verdicts", "mistral"}
+    assert {dataset["format"] for dataset in found} == {
+        "lmchallenge",
+        "lean",
+        "lean-verdicts",
+        "mistral",
+        "batch",
+    }
     with pytest.raises(ja.UsageError, match="format="):
         ja.read(SAMPLES)
 

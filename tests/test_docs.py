@@ -29,6 +29,7 @@ def test_examples_run_and_links_resolve(cli, path, tmp_path, monkeypatch):
 
     shutil.copytree(ROOT / "data", tmp_path / "data")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
     text, names = path.read_text("utf-8"), {}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.S | re.M):
         if language == "python":

@@ -76,7 +76,7 @@ def test_duckdb_recomputes_the_reports_numbers(warehouse):
     def query(columns, table, rest=""):
         return duckdb.sql(f"SELECT {columns} FROM '{warehouse}/{table}/*.parquet' {rest}").fetchall()
 
-    ours = ja.lmchallenge.metrics(ja.read(SAMPLES, format="lmchallenge"))
+    ours = ja.lmchallenge.metrics(ja.read(BUILT_IN, format="lmchallenge"))
     ours = ours.select(
         "mean_logp", "completion_hit_rate", "reranking_accuracy", "completion_character_rate", "mrr"
     )

@@ -69,6 +69,6 @@ def dataset_of(data: Data, format: str | None = None) -> Dataset:
 def tables_of(dataset: Dataset, format: str) -> Tables:
     if not isinstance(dataset, Dataset):
         raise UsageError(f"expected a dataset from read(), and got {type(dataset).__name__}")
-    if dataset.format != format:
+    if not isinstance(dataset._as_read.format, type(FORMATS[format])):
         raise UsageError(f"{dataset._as_read.name} has the format {dataset.format}, where {format} is needed")
     return dataset._prepared

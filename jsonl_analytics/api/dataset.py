@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Self
 from weakref import WeakSet
@@ -207,7 +208,24 @@ def _one_of_each_format(function: str, datasets: Sequence[Dataset], prices: Pric
     priced = with_options(datasets_given(function, datasets), prices=prices)
     if len({dataset.format for dataset in priced}) < len(priced):
         raise UsageError(f"{function}() takes one dataset of each format; give all their paths to one read()")
+    for one, other in combinations((dataset._as_read for dataset in priced), 2):
+        if one.format.main == other.format.main:
+            _require_one_table(function, one, other)
     return priced
+
+
+def _require_one_table(function: str, one: Tables, other: Tables) -> None:
+    """The two go into the same tables."""
+    first, second = sorted((one, other), key=lambda tables: tables.parts[0].first_record)
+    both = f"{one.format.name} and {other.format.name}"
+    if first.parts[-1].first_record + first.parts[-1].records > second.parts[0].first_record:
+        raise UsageError(
+            f"{function}() would give {both} the same record numbers; read both with one read_all()"
+        )
+    if one.format.added_columns != other.format.added_columns:
+        raise UsageError(
+            f"{both} share their tables, so a table of facts must be joined to both or to neither"
+        )
 
 
 def _written(file: PathLike, count: int) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Checks of options that need no data."""
 
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 from jsonl_analytics.api.provenance import PathLike
@@ -25,6 +26,10 @@ def check_options(
     allow: str | Sequence[str] = (),
     select: str | Sequence[str] = (),
     fail_if_worse: str | Sequence[str] = (),
+    since: str | date | None = None,
+    until: str | date | None = None,
+    tz: str | None = None,
+    holdout: str | float | None = None,
 ) -> None:
     """Refuse misspelt options and a folder that may not be replaced, before a long read.
 
@@ -40,10 +45,18 @@ def check_options(
     if folder is not None:
         check_target(Path(folder), overwrite)
     ValidationRules(False, max_rejected, allowed_codes(allow, FORMATS.values()))
-    given = {"select": select, "fail_if_worse": fail_if_worse}
+    given = {
+        "select": select,
+        "fail_if_worse": fail_if_worse,
+        "since": since,
+        "until": until,
+        "tz": tz,
+        "holdout": holdout,
+    }
     for format in FORMATS.values():
         for name, check in format.option_checks.items():
-            check(given[name])
+            if given[name] is not None:
+                check(given[name])
 
 
 def check_report_name(file: Path) -> None:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -42,6 +43,10 @@ def read(
     join: FactTable | Sequence[FactTable] = None,
     source_text: bool | None = None,
     schema: SchemaLike = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    model: str | Sequence[str] = (),
+    tz: str | None = None,
 ) -> Dataset:
     """Read and validate files, folders, globs, archives or exports; `-` is standard input.
 
@@ -54,6 +59,8 @@ def read(
     A report needs none. `source_text` keeps what `write_jsonl` needs: by default, unless `tables` is given.
     `where` and `join` are as the methods of `Dataset`, and take one or several.
     `schema` reads any records, as the format `custom`: it is a JSON Schema's path, a dict or `"infer"`.
+    `since`, `until` and `model` choose API calls; both ends are included. `tz` is the time zone of those
+    dates, and of days and hours.
     """
     datasets = read_all(
         *paths,
@@ -67,6 +74,10 @@ def read(
         join=join,
         source_text=source_text,
         schema=schema,
+        since=since,
+        until=until,
+        model=model,
+        tz=tz,
     )
     if len(datasets) > 1:
         datasets[0].close()
@@ -87,6 +98,10 @@ def read_all(
     join: FactTable | Sequence[FactTable] = None,
     source_text: bool | None = None,
     schema: SchemaLike = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    model: str | Sequence[str] = (),
+    tz: str | None = None,
     for_query: str | None = None,
     expect: str | None = None,
     processes: bool = False,
@@ -101,7 +116,7 @@ def read_all(
     It starts again from 0 where the input is read twice, as for an inferred schema.
     """
     patterns, conditions = strings_of("select", select), strings_of("where", where)
-    check_options(select=patterns)
+    check_options(select=patterns, since=since, until=until, tz=tz)
     own_format = None if schema is None or schema == schemas.INFER else schemas.format_for(schema)
     options = ReadOptions(
         FORMATS,
@@ -143,6 +158,9 @@ def read_all(
         unloaded: WeakSet[Passages] = WeakSet()
         datasets = [Dataset(own, origin, unloaded) for own in all_tables]
         datasets = with_options(datasets, select=patterns or None, drop_repeats=drop_repeats or None)
+        datasets = with_options(
+            datasets, tz=tz, since=since, until=until, model=strings_of("model", model) or None
+        )
         datasets = with_questions(datasets, all_facts, conditions)
         on_failure.pop_all()
     return datasets

@@ -109,7 +109,7 @@ class Report:
 
 
 class TokenView:
-    """Messages with each token marked by its outcome. It displays itself in Jupyter, and prints as text."""
+    """Marked tokens, threads or records. It displays itself in Jupyter, and prints as text."""
 
     def __init__(self, shown: MarkedText) -> None:
         self._shown = shown

@@ -16,7 +16,9 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Format = Annotated[
     str | None,
     Option(
-        "--format", metavar="NAME", help="lmchallenge, lean, lean-verdicts or mistral. Detected by default."
+        "--format",
+        metavar="NAME",
+        help="lmchallenge, lean, lean-verdicts, mistral or batch. Detected by default.",
     ),
 ]
 Merge = Annotated[bool, Option("--merge", help="Pool LM Challenge files, as shards of one run.")]
@@ -62,4 +64,17 @@ Schema = Annotated[
     Option(
         "--schema", metavar="FILE|infer", help="Read any records, under this JSON Schema or an inferred one."
     ),
+]
+Since = Annotated[
+    str | None, Option("--since", metavar="DATE", help="Only API calls from this date or time.")
+]
+Until = Annotated[
+    str | None, Option("--until", metavar="DATE", help="Only those up to and including this one.")
+]
+Model = Annotated[
+    list[str] | None, Option("--model", metavar="NAME", help="Only calls to this model. May be repeated.")
+]
+Zone = Annotated[
+    str | None,
+    Option("--tz", metavar="ZONE", help="The time zone of days, hours and those dates, if not UTC."),
 ]

@@ -50,10 +50,13 @@ class Work(ExitStack):
             self._notes.append(f"skipped {len(skipped) - _MOST_SKIPPED:,} more files; --json lists them all")
         return datasets
 
-    def read_one(self, paths: Sequence[str], format: str, is_expected: bool = False) -> "ja.Dataset":
-        """The dataset of this format, where a folder may hold others beside it."""
-        datasets = self.read(paths, expect=format if is_expected else None)
-        dataset = next((dataset for dataset in datasets if dataset.format == format), datasets[0])
+    def read_one(self, paths: Sequence[str], *formats: str, is_expected: bool = False) -> "ja.Dataset":
+        """That of the first of these formats that is there, where a folder may hold others beside it."""
+        datasets = self.read(paths, expect=formats[0] if is_expected else None)
+        dataset, *others = [own for name in formats for own in datasets if own.format == name] or datasets[:1]
+        self._notes += [
+            f"left out the {own.format} files; --format {own.format} picks them" for own in others
+        ]
         self.note([dataset])
         return dataset
 
@@ -66,10 +69,10 @@ class Work(ExitStack):
         self.note(datasets)
         return datasets[0]
 
-    def read_each(self, paths: list[str], format: str) -> "list[ja.Dataset]":
+    def read_each(self, paths: list[str], *formats: str) -> "list[ja.Dataset]":
         if paths.count("-") > 1:
             raise ja.UsageError("standard input can give only one of the two logs")
-        return [self.read_one([path], format) for path in paths]
+        return [self.read_one([path], *formats) for path in paths]
 
     def note(self, datasets: "Sequence[ja.Dataset]", for_export: bool = False) -> None:
         for dataset in datasets:

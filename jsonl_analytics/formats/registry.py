@@ -2,6 +2,7 @@
 
 from functools import reduce
 
+from jsonl_analytics.formats.batch.format import Batch
 from jsonl_analytics.formats.custom.format import Custom
 from jsonl_analytics.formats.lean.format import Lean
 from jsonl_analytics.formats.lean_verdicts.format import LeanVerdicts
@@ -18,6 +19,7 @@ FORMATS: dict[str, Format] = {
         Lean(),
         LeanVerdicts(),
         Mistral(),
+        Batch(),
         Custom(),
     )
 }

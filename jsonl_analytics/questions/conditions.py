@@ -1,7 +1,6 @@
 """`where`: keeps the records that meet a condition in SQL."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,11 +12,10 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import eager
 from jsonl_analytics.questions import sql_text
+from jsonl_analytics.questions.narrowing import narrowed
 from jsonl_analytics.stats.fields import UnknownKeyError, declared_field, field, is_hidden
 from jsonl_analytics.tables.format import Format
-from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
-from jsonl_analytics.wording import counted
 
 _ONE_ROW_AT_A_TIME = "a condition looks at one row at a time; the sql command has aggregates and subqueries"
 
@@ -52,20 +50,6 @@ class _Condition(NamedTuple):
         return self.refusal(
             cause.replace("Expected: ), ", "Expected: AND or OR, ").replace("found: )", "found: its end")
         )
-
-
-class _Matches(NamedTuple):
-    """A bit for each record of a part, so that the condition is worked out only once."""
-
-    first_record: int
-    is_met: pl.Series
-    before: int
-    after: int
-
-    def test(self) -> pl.Expr:
-        at = (pl.col("record") - self.first_record).clip(0, len(self.is_met) - 1)
-        # A row of no record, such as an unreferenced asset, stays.
-        return pl.lit(self.is_met).gather(at).fill_null(True)
 
 
 def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Condition:
@@ -131,53 +115,12 @@ def where(tables: Tables, text: str) -> Tables:
         return field(name, tables, format.aliases, refusal)
 
     condition = _parsed(text, format, look_up)
-    before, after, parts = Counter[str](), Counter[str](), []
-    for part, matches in zip(tables.parts, tables.stream(partial(_matches, condition)), strict=True):
-        run = part.short_name if format.has_separate_runs else tables.name
-        before[run] += matches.before
-        after[run] += matches.after
-        parts.append(_narrowed(part, matches))
-    narrowed = replace(tables, parts=parts)
-    for run in before:
-        if before[run] and not after[run]:
-            raise condition.refusal(f"no record of {run} meets it")
-        narrowed = narrowed.with_note(run, _note(format, before[run], after[run]))
-    names = tables.condition_names | condition.names()
-    return replace(narrowed, unfiltered=tables.unfiltered or tables, condition_names=names)
+    found = narrowed(tables, partial(_judged, condition), "the condition", f"--where {text}")
+    return replace(found, condition_names=tables.condition_names | condition.names())
 
 
-def _note(format: Format, before: int, after: int) -> str:
-    verb = "unselects" if format.selection_column else "leaves out"
-    return f"the condition {verb} {before - after:,} of {counted(before, 'record')}"
-
-
-def _matches(condition: _Condition, part: Part) -> _Matches:
-    selected = part.format.selection_column
+def _judged(condition: _Condition, rows: pl.LazyFrame) -> pl.DataFrame:
     try:
-        # The condition may give the name `record` to a key of the user's.
-        numbered = part[part.format.main].with_columns(pl.col("record").alias(":record"))
-        others = '":record" AS record', f"{selected or 'true'} AS was_selected"
-        rows = eager(condition.applied_to(numbered, *others))
+        return eager(condition.applied_to(rows, '":record"', '":selected"'))
     except sql_text.SQL_FAULTS as error:
         raise condition.fault(error) from None
-    first, last = rows.select(first=pl.min("record"), last=pl.max("record")).fill_null(0).row(0)
-    met = rows.filter("is_met", "was_selected")["record"]
-    is_met = pl.repeat(False, last - first + 1, eager=True).scatter(met - first, True)
-    return _Matches(first, is_met, int(rows["was_selected"].sum()), len(met))
-
-
-def _narrowed(part: Part, matches: _Matches) -> Part:
-    format = part.format
-    if format.selection_column:
-        return part.with_view(format.main, partial(_unselected, format.selection_column, matches))
-    for table in format.tables:
-        part = part.with_view(table, partial(_filtered, table, matches))
-    return part
-
-
-def _unselected(column: str, matches: _Matches, part: Part) -> pl.LazyFrame:
-    return part[part.format.main].with_columns(matches.test().alias(column))
-
-
-def _filtered(table: str, matches: _Matches, part: Part) -> pl.LazyFrame:
-    return part[table].filter(matches.test())

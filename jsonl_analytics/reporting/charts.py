@@ -135,19 +135,19 @@ def _lines(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
 
 
 def _stacks(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
-    """Over time. `key_title` is the unit of a bar."""
+    """Over time. `key_title` starts with the unit of a bar."""
     units: dict[str, tuple[Any, str]] = {
         "hour": ("utcyearmonthdatehours", "%d %b %Hh"),
         "day": ("utcyearmonthdate", "%d %b"),
         "month": ("utcyearmonth", "%b %Y"),
         "year": ("utcyear", "%Y"),
     }
-    unit, pattern = units[chart.key_title]
+    unit, pattern = units[chart.key_title.split()[0]]
     axis = alt.Axis(
         format=pattern, tickCount=5, grid=False, labelAngle=0, labelOverlap=True, labelSeparation=8
     )
     return base.mark_bar().encode(
-        x=alt.X("key:T", timeUnit=unit, title=f"{chart.key_title} (UTC)", axis=axis),
+        x=alt.X("key:T", timeUnit=unit, title=chart.key_title, axis=axis),
         y=alt.Y("value:Q", title=chart.value_title, axis=_value_axis(chart, frame)),
         color=_colour(frame, always=True),
     ).properties(height=200)  # fmt: skip

@@ -65,7 +65,7 @@ class MarkedWord(NamedTuple):
     gap: str
     text: str
     tone: str
-    """`good`, `plain`, `middling`, `bad`, `muted` or `label`."""
+    """`good`, `plain`, `middling`, `bad`, `muted`, `label` or `speaker`."""
 
 
 class MarkedText(NamedTuple):

@@ -22,6 +22,7 @@ _STYLES = {
     "bad": "underline #e08214",
     "muted": "dim",
     "label": "dim",
+    "speaker": "bold",
 }
 # Colour is never the only sign of an outcome.
 _MARKS = {
@@ -31,6 +32,7 @@ _MARKS = {
     "bad": "[-{}-]",
     "muted": "[.{}.]",
     "label": "{}",
+    "speaker": "{}",
 }
 _VERDICTS = {"better": _STYLES["good"], "worse": "bold #e08214", "error": "bold #e08214"}
 _PIPE_WIDTH = 120

@@ -1,11 +1,24 @@
 """What the rules that span rows find."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.validation.issues import flag
+
+if TYPE_CHECKING:
+    from jsonl_analytics.tables.part import Part
+
+
+class Rework(NamedTuple):
+    """A view of a table in every part. It gets the rows whose `record` lies in that part."""
+
+    table: str
+    rows: pl.DataFrame
+    view: Callable[[pl.DataFrame, "Part"], pl.LazyFrame]
 
 
 @dataclass(frozen=True)
@@ -16,6 +29,7 @@ class Findings:
     """New values by table, for the rows with this `record` (and `position`, if it is given)."""
     additions: Frames = field(default_factory=dict)
     """Rows that belong to no record, by table."""
+    reworks: list[Rework] = field(default_factory=list)
 
 
 def finding(rows: pl.DataFrame, code: str, field: str | None, message: pl.Expr) -> pl.DataFrame:

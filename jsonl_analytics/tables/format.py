@@ -64,6 +64,8 @@ class Format(Rules):
     """What to say of any input that is read with it."""
     is_detected = True
     """Otherwise it is read only on request, and then takes every file of records in a folder."""
+    row_noun = "record"
+    """What a row of the first table is. If it is no record, `combine` makes it of several."""
     has_assets = False
     holds_gil = False
     """Loading is mostly Python, so it gains from processes and not from threads."""
@@ -82,6 +84,10 @@ class Format(Rules):
     def asset_ids(self, frames: Frames) -> pl.DataFrame:
         """For a format that has assets: each `file_id` that a chunk refers to, with its `record`."""
         raise NotImplementedError
+
+    def combine(self, tables: "Tables") -> "Tables":
+        """Bring together the records that make one row. It runs before `reconcile`."""
+        return tables
 
     def reconcile(self, tables: "Tables", assets: Mapping[str, str]) -> Findings:
         """Apply the rules that span rows. `assets` gives each one's full name by its path in the input."""
@@ -128,6 +134,11 @@ class Format(Rules):
     def may_have(self, table: str) -> bool:
         return table in self.public_tables
 
+    def with_aliases(self, aliases: Mapping[str, pl.Expr]) -> Self:
+        changed = copy.copy(self)
+        changed.aliases = aliases
+        return changed
+
     def with_columns(self, added: Mapping[str, Column]) -> Self:
         wider, main = copy.copy(self), self.tables[self.main]
         wider.added_columns = {**self.added_columns, **added}
@@ -139,6 +150,10 @@ class Format(Rules):
         """Those of the first table that a report for sharing cannot be grouped by."""
         columns = self.tables[self.main].columns.items()
         return {name for name, own in columns if own.is_text or own.is_identity} - self.added_columns.keys()
+
+    @property
+    def has_a_row_a_record(self) -> bool:
+        return self.row_noun == "record"
 
     @property
     def main(self) -> str:

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -46,14 +46,16 @@ def export(
     merge: options.Merge = False,
     prices: options.Prices = None,
     drop_repeats: options.DropRepeats = False,
-    model: Annotated[
-        list[str] | None, Option(metavar="NAME", help="finetune: only this model. May be repeated.")
-    ] = None,
-    since: Annotated[
-        str | None, Option(metavar="DATE", help="finetune: only from this UTC date or time.")
-    ] = None,
-    until: Annotated[
-        str | None, Option(metavar="DATE", help="finetune: only up to and including this one.")
+    since: options.Since = None,
+    until: options.Until = None,
+    model: options.Model = None,
+    tz: options.Zone = None,
+    whole_threads: Annotated[
+        bool, Option("--whole-threads", help="finetune: write one example a thread, not one a call.")
+    ] = False,
+    holdout: Annotated[
+        str | None,
+        Option(metavar="P%", help="finetune: put this share of the threads in NAME.validation.jsonl."),
     ] = None,
     schema: options.Schema = None,
     format: options.Format = None,
@@ -66,12 +68,12 @@ def export(
       jsonl-analytics export logs/ -o warehouse
       jsonl-analytics export run.jsonl -o shared --to csv --no-text
       jsonl-analytics export run.jsonl -o words.jsonl.gz --to jsonl --select '$alpha' --keep message
-      jsonl-analytics export extract.zip -o train.jsonl --to finetune --since 2026-03-01
+      jsonl-analytics export extract.zip -o train.jsonl --to finetune --whole-threads --holdout 10%
     """
     if (no_text or prices) and to in (Target.JSONL, Target.FINETUNE):
         raise ja.UsageError(f"--no-text and --prices do not go with --to {to}")
-    if (model or since or until) and to is not Target.FINETUNE:
-        raise ja.UsageError("--model, --since and --until go only with --to finetune")
+    if (whole_threads or holdout) and to is not Target.FINETUNE:
+        raise ja.UsageError("--whole-threads and --holdout go only with --to finetune")
     if keep is not Keep.ALL and to is not Target.JSONL:
         raise ja.UsageError("--keep goes only with --to jsonl")
     work_on = partial(
@@ -84,21 +86,27 @@ def export(
         join=join,
         select=select or (),
         drop_repeats=drop_repeats,
+        tz=tz,
         executor=cluster,
     )
+    calls: dict[str, Any] = {"since": since, "until": until, "model": model or ()}
     if to is Target.FINETUNE:
+        ja.check_options(since=since, until=until, holdout=holdout)
         with work_on(tables=["bodies"]) as work:
-            logs = work.read_one(paths, "mistral")
-            written = ja.mistral.write_finetune(
-                logs, output, model=model or (), since=since, until=until, overwrite=overwrite
+            logs = work.read_one(paths, "mistral", "batch")
+            counts = ja.mistral.write_finetune(
+                logs, output, **calls, whole_threads=whole_threads, holdout=holdout, overwrite=overwrite
             )
-    elif to is Target.JSONL:
+        print_counts(counts.select("outcome", "reason", "requests"))
+        _tell_of_examples(counts.row(0, named=True), output)
+        return
+    if to is Target.JSONL:
         ja.check_options(copy=output, overwrite=overwrite)
-        with work_on(tables=(), source_text=True) as work:
+        with work_on(tables=(), source_text=True, **calls) as work:
             written = work.read_only(paths).write_jsonl(output, keep=keep.value, overwrite=overwrite)
     else:
         ja.check_options(folder=output, overwrite=overwrite)
-        with work_on() as work:
+        with work_on(**calls) as work:
             datasets = work.read(paths)
             work.note(datasets, for_export=True)
             written = ja.export(
@@ -108,3 +116,23 @@ def export(
     tell(f"wrote {output}")
     if to is Target.PARQUET and ".jsonl" in output.suffixes:
         tell(f"{output} is a folder of Parquet; --to jsonl writes a copy of the log")
+
+
+def _tell_of_examples(written: dict[str, Any], output: Path) -> None:
+    of_all = f"of the {written['requests']:,} examples"
+    if count := written["repeating_a_prefix"]:
+        tell(
+            f"{count:,} {of_all} start with another one, so a random split would leak; "
+            "--whole-threads writes one a thread, and --holdout splits by thread"
+        )
+    for name, what in (
+        ("ending_on_a_call", "end on a tool call"),
+        ("with_undefined_tools", "call an undefined tool"),
+    ):
+        if written[name]:
+            tell(
+                f"{written[name]:,} {of_all} {what}, against Mistral's rules; --whole-threads leaves them out"
+            )
+    tell(f"wrote {output}")
+    if written["validation_file"]:
+        tell(f"wrote {written['validation_file']}, with {written['held_out']:,} {of_all}")

@@ -31,6 +31,10 @@ def report(
     prices: options.Prices = None,
     drop_repeats: options.DropRepeats = False,
     no_text: options.NoText = False,
+    since: options.Since = None,
+    until: options.Until = None,
+    model: options.Model = None,
+    tz: options.Zone = None,
     schema: options.Schema = None,
     format: options.Format = None,
     cluster: options.Cluster = None,
@@ -52,6 +56,10 @@ def report(
     tables = ["completions"] if completion_choices else []
     with Work(
         text=not no_text,
+        since=since,
+        until=until,
+        model=model or (),
+        tz=tz,
         schema=schema,
         format=format,
         merge=merge,

@@ -1,5 +1,6 @@
 """The `show` command."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,47 +10,73 @@ from jsonl_analytics.cli import options
 from jsonl_analytics.cli.streams import emit
 from jsonl_analytics.cli.work import Work
 
+_TRAFFIC = ("mistral", "batch")
+
 
 def show(
-    log: Annotated[str, Argument(metavar="LOG", help="An LM Challenge log, or any records with --schema.")],
+    log: Annotated[
+        str, Argument(metavar="LOG", help="An LM Challenge log, API traffic, or any records with --schema.")
+    ],
     against: Annotated[str | None, Option(metavar="BASELINE", help="Mark the change from this run.")] = None,
-    worst: Annotated[bool, Option("--worst", help="Put the worst messages first.")] = False,
-    limit: Annotated[
-        int, Option(metavar="N", min=0, help="Show at most this many messages; 0 shows all.")
-    ] = 20,
+    worst: Annotated[
+        bool, Option("--worst", help="Put the worst messages, or the costliest threads, first.")
+    ] = False,
+    limit: Annotated[int, Option(metavar="N", min=0, help="Show at most this many; 0 shows all.")] = 20,
     where: options.Where = None,
     join: options.Join = None,
     select: options.Select = None,
     common: options.Common = False,
     merge: options.Merge = False,
+    prices: options.Prices = None,
+    drop_repeats: options.DropRepeats = False,
+    since: options.Since = None,
+    until: options.Until = None,
+    model: options.Model = None,
+    tz: options.Zone = None,
     schema: options.Schema = None,
+    format: options.Format = None,
     cluster: options.Cluster = None,
 ) -> None:
-    """Print messages, with each token coloured by its outcome, or records.
+    """Print messages with each token coloured by its outcome, threads of API calls, or records.
 
     \b
     Examples:
       jsonl-analytics show run.jsonl --worst --limit 5
       jsonl-analytics show new.jsonl --against old.jsonl
+      jsonl-analytics show extract.zip --worst --prices prices.csv --limit 3
       jsonl-analytics show results.jsonl --schema infer --where "result.score < 0.2"
     """
     with Work(
+        since=since,
+        until=until,
+        model=model or (),
+        tz=tz,
         schema=schema,
         merge=merge,
         where=where or (),
         join=join,
         select=select or (),
         executor=cluster,
-        tables=(),
+        format=format,
+        drop_repeats=drop_repeats,
+        tables=["messages", "tool_calls"],
     ) as work:
-        runs = work.read_each([log] if against is None else [log, against], "lmchallenge")
-        baseline = None if against is None else runs[1]
-        if runs[0].format != "custom":
-            view = ja.lmchallenge.show(
-                runs[0], against=baseline, worst=worst, limit=limit or None, common=common
-            )
-        elif against or worst or common:
-            raise ja.UsageError("--against, --common and --worst do not go with these records; use --where")
+        run, *others = work.read_each([log] if against is None else [log, against], "lmchallenge", *_TRAFFIC)
+        given = {"--against": against, "--common": common, "--worst": worst, "--prices": prices}
+        if run.format in _TRAFFIC:
+            _refuse(run, given, "--against", "--common")
+            view = ja.mistral.show(run, worst=worst, limit=limit or None, prices=prices)
+        elif run.format == "custom":
+            _refuse(run, given, *given)
+            view = ja.custom.show(run, limit=limit or None)
         else:
-            view = ja.custom.show(runs[0], limit=limit or None)
+            _refuse(run, given, "--prices")
+            baseline = others[0] if others else None
+            view = ja.lmchallenge.show(run, against=baseline, worst=worst, limit=limit or None, common=common)
     emit(view.to_text(for_terminal=True))
+
+
+def _refuse(run: "ja.Dataset", given: Mapping[str, object], *options: str) -> None:
+    for option in options:
+        if given[option]:
+            raise ja.UsageError(f"{option} does not apply to the {run.format} format")

@@ -30,6 +30,10 @@ def sql(
     merge: options.Merge = False,
     prices: options.Prices = None,
     drop_repeats: options.DropRepeats = False,
+    since: options.Since = None,
+    until: options.Until = None,
+    model: options.Model = None,
+    tz: options.Zone = None,
     schema: options.Schema = None,
     format: options.Format = None,
     cluster: options.Cluster = None,
@@ -47,6 +51,10 @@ def sql(
         raise ja.UsageError("choose --json or --output")
     ja.check_options(rows=output)
     with Work(
+        since=since,
+        until=until,
+        model=model or (),
+        tz=tz,
         schema=schema,
         format=format,
         merge=merge,

@@ -2,9 +2,12 @@
 
 import hashlib
 import re
+from collections.abc import Container, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
+from jsonl_analytics.formats.mistral.bodies import transcripts
 from jsonl_analytics.formats.mistral.bodies.body import Body, json_text
 from jsonl_analytics.formats.mistral.bodies.messages import function_of, response_messages, split_content
 from jsonl_analytics.formats.mistral.bodies.shapes import chunks, mapping, objects, string
@@ -20,7 +23,8 @@ class UnusableError(Exception):
 
 
 class Example:
-    def __init__(self, request: Body, response: Body) -> None:
+    def __init__(self, request: Body, response: Body, unfinished: Container[int] = ()) -> None:
+        """`unfinished` has the `exchanges` whose answers broke off."""
         self.mends: set[str] = set()
         self._messages: list[Row] = []
         self._unanswered: list[tuple[Any, str]] = []
@@ -29,6 +33,8 @@ class Example:
         if history and history[-1].get("prefix") is True:
             history.pop()  # The response repeats it.
             self.mends.add("prefix_merged")
+        if any(exchange in unfinished for exchange in exchanges(history)):
+            raise UnusableError("unfinished_history")
         for message in [*history, *_answer(response)]:
             self._add(message)
         if not any(message["role"] == "user" for message in self._messages):
@@ -37,6 +43,16 @@ class Example:
             raise UnusableError("no_answer")
         tools = [self._tool(tool) for tool in objects(request.fields.get("tools"))]
         self.line: Row = {"messages": self._messages} | ({"tools": tools} if tools else {})
+
+    @property
+    def ends_on_a_call(self) -> bool:
+        return "tool_calls" in self._messages[-1]
+
+    @property
+    def has_undefined_tools(self) -> bool:
+        defined = {tool["function"]["name"] for tool in self.line.get("tools", ())}
+        calls = (call for message in self._messages for call in message.get("tool_calls", ()))
+        return any(call["function"]["name"] not in defined for call in calls)
 
     def _add(self, message: Row) -> None:
         role = message.get("role")
@@ -135,6 +151,21 @@ class Example:
             "parameters": parameters,
         }
         return {"type": "function", "function": definition}
+
+
+def exchanges(messages: list[Row]) -> Iterator[int]:
+    """A digest of each answer with the message before it. It holds where a client has trimmed the history."""
+    for before, message in pairwise([{}, *messages]):
+        if message.get("role", "assistant") == "assistant":
+            yield transcripts.after(transcripts.after(0, before), message)
+
+
+def unfinished_exchanges(request: Body, response: Body, has_failed: bool) -> Iterator[int]:
+    question = transcripts.history_of(request.fields)[-1:]
+    for choice in objects(response.fields.get("choices")):
+        if has_failed or choice.get("finish_reason") not in ("stop", "tool_calls"):
+            answer = [message for _, message in response_messages({"choices": [choice]})]
+            yield from list(exchanges(question + answer))[-1:] if answer else ()
 
 
 def _answer(response: Body) -> list[Row]:

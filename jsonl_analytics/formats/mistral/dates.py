@@ -1,7 +1,7 @@
 """`request_date` in its many spellings."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"[0-9]{9,19}(\.[0-9]+)?")
@@ -9,8 +9,11 @@ _SLASHED = re.compile(r"^(\d{4})/(\d\d)/(\d\d)")
 _ZONE_NAME = re.compile(r" ?(UTC|GMT)$")
 
 
-def to_utc(value: str | float) -> datetime | None:
-    """None if the value is ambiguous or no date at all. Only year-first dates are read."""
+def to_utc(value: str | float, zone: tzinfo = UTC) -> datetime | None:
+    """None if the value is ambiguous or no date at all. Only year-first dates are read.
+
+    `zone` is that of a time that names none.
+    """
     if not isinstance(value, str):
         return _from_epoch(value)
     if value[4:5] != "-" or value[-1] not in "Z0123456789":
@@ -19,7 +22,7 @@ def to_utc(value: str | float) -> datetime | None:
             return _from_epoch(float(value) if "." in value else int(value))
     try:
         moment = datetime.fromisoformat(value)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError):
         return None
 

@@ -1,92 +1,133 @@
-"""Writes the completed chats of an extract as Mistral fine-tuning JSONL."""
+"""Writes the completed chats of some traffic as Mistral fine-tuning JSONL."""
 
-import hashlib
+import math
 from collections import Counter
-from collections.abc import Collection, Sequence
-from datetime import datetime
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-import msgspec
 import polars as pl
+from xxhash import xxh3_128_digest
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import staging
-from jsonl_analytics.formats.mistral.bodies.body import read_body
-from jsonl_analytics.formats.mistral.chat_examples import Example, UnusableError
-from jsonl_analytics.frames import eager
+from jsonl_analytics.formats.mistral.examples import Usable, Wanted, outcomes, unfinished_answers
 from jsonl_analytics.tables.declarations import INT, STRING
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
-from jsonl_analytics.validation.issues import Fault
+
+Outcomes = Callable[[Part], Iterator[Usable | str]]
+_DIGEST_BYTES = 16
+_OF_THE_WRITTEN = ("repeating_a_prefix", "ending_on_a_call", "with_undefined_tools", "held_out")
+_SCHEMA = {"outcome": STRING, "reason": STRING, "requests": INT}
+_SCHEMA |= dict.fromkeys(_OF_THE_WRITTEN, INT) | {"validation_file": STRING}
 
 
-class Wanted(NamedTuple):
-    models: Sequence[str]
-    since: datetime | None
-    before: datetime | None
+def share_in(holdout: object) -> float:
+    text, share = str(holdout).strip(), math.nan
+    with suppress(ValueError):
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if not 0 < share < 1:
+        raise UsageError(f"--holdout takes a share above 0% and below 100%, such as 10%, not {holdout!r}")
+    return share
 
 
-def _reason_to_skip(wanted: Wanted) -> pl.Expr:
-    date = pl.col("request_date")
-    tests = {
-        "other_model": ~pl.col("model").is_in(wanted.models) if wanted.models else pl.lit(False),
-        "outside_dates": (date < wanted.since if wanted.since else pl.lit(False))
-        | (date >= wanted.before if wanted.before else pl.lit(False)),
-        "not_a_chat": pl.col("endpoint") != "chat",
-        "failed": pl.col("failed"),
-        "repeat": pl.col("is_repeat"),
-    }
-    # A row without a model or a date cannot be shown to pass a filter on it.
-    return pl.coalesce(pl.when(test.fill_null(True)).then(pl.lit(reason)) for reason, test in tests.items())
+def _held_out_threads(tables: Tables, share: float) -> set[int]:
+    """By a digest of the first exchange: it holds as the log grows, and look-alikes share it."""
+    opening = pl.coalesce("history_hashes", "answer_hashes").str.head(8).str.to_integer(base=16)
+
+    def openings(part: Part) -> pl.LazyFrame:
+        return part["requests"].group_by("thread").agg(opening=opening.min())
+
+    found = (tables.unfiltered or tables).gather(openings).group_by("thread").min()
+    return set(found.filter(pl.col("opening") < share * 2**32)["thread"])
 
 
-def _examples(wanted: Wanted, part: Part) -> tuple[list[tuple[bytes, set[str]]], Counter[str]]:
-    rows = (
-        part["requests"]
-        .with_columns(reason=_reason_to_skip(wanted))
-        .join(part["bodies"], on="record", maintain_order="left")
-    )
-    lines, skipped = [], Counter[str]()
-    for reason, request, response in eager(rows.select("reason", "raw_request", "raw_response")).iter_rows():
-        faults: list[Fault] = []
-        try:
-            if reason:
-                raise UnusableError(reason)
-            example = Example(read_body(request, "request", faults), read_body(response, "response", faults))
-            if any(fault.code == "broken_stream" for fault in faults):
-                raise UnusableError("unfinished")
-            lines.append((msgspec.json.encode(example.line) + b"\n", example.mends))
-        except UnusableError as error:
-            skipped[str(error)] += 1
-    return lines, skipped
+def _longest_of_each_thread(tables: Tables, outcomes_of: Outcomes) -> set[int]:
+    def lengths(part: Part) -> list[tuple[int, int, int]]:
+        return [
+            (own.thread, len(own.turns), own.record) for own in outcomes_of(part) if isinstance(own, Usable)
+        ]
+
+    best: dict[int, tuple[int, int]] = {}
+    for found in tables.stream(lengths):
+        for thread, turns, record in found:
+            best[thread] = max((turns, record), best.get(thread, (0, 0)))
+    return {record for _, record in best.values()}
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.skipped, self.mended, self.of_the_written = Counter[str](), Counter[str](), Counter[str]()
+        self.lines: set[bytes] = set()
+        self._turns: list[bytes] = []
+
+    def is_new(self, example: Usable) -> bool:
+        return xxh3_128_digest(example.line) not in self.lines
+
+    def add(self, example: Usable, is_held_out: bool) -> None:
+        self.lines.add(xxh3_128_digest(example.line))
+        self._turns.append(b"".join(example.turns))
+        self.mended.update(example.mends)
+        self.of_the_written["ending_on_a_call"] += example.ends_on_a_call
+        self.of_the_written["with_undefined_tools"] += example.has_undefined_tools
+        self.of_the_written["held_out"] += is_held_out
+
+    def _repeating_a_prefix(self) -> int:
+        wholes = {turns[-_DIGEST_BYTES:] for turns in self._turns}
+        count = 0
+        for turns in self._turns:
+            starts = range(0, len(turns) - _DIGEST_BYTES, _DIGEST_BYTES)
+            count += any(turns[at : at + _DIGEST_BYTES] in wholes for at in starts)
+        return count
+
+    def frame(self, validation: Path | None) -> pl.DataFrame:
+        written = {"outcome": "written", "requests": len(self.lines), **self.of_the_written}
+        written |= {
+            "repeating_a_prefix": self._repeating_a_prefix(),
+            "validation_file": validation and str(validation),
+        }
+        rows = [written]
+        for outcome, counts in (("mended", self.mended), ("skipped", self.skipped)):
+            rows += [
+                {"outcome": outcome, "reason": reason, "requests": counts[reason]}
+                for reason in sorted(counts)
+            ]
+        return pl.DataFrame(rows, _SCHEMA)
 
 
 def write_finetune(
-    tables: Tables, target: Path, wanted: Wanted, overwrite: bool, inputs: Collection[Path]
+    tables: Tables,
+    target: Path,
+    wanted: Wanted,
+    holdout: float | None,
+    overwrite: bool,
+    inputs: Collection[Path],
 ) -> pl.DataFrame:
-    seen: set[bytes] = set()
-    skipped, mended = Counter[str](), Counter[str]()
-    with staging.new_file(target, inputs, overwrite) as file:
-        for lines, reasons in tables.stream(partial(_examples, wanted)):
-            skipped += reasons
-            for line, mends in lines:
-                if (digest := hashlib.blake2b(line, digest_size=16).digest()) in seen:
-                    skipped["same_example"] += 1
-                else:
-                    seen.add(digest)
-                    mended.update(mends)
-                    file.write(line)
-        if not seen:
-            causes = ", ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())
-            raise UsageError(f"no chat to write, so {target} was left alone; skipped: {causes}")
-    rows = [("written", None, len(seen))]
-    counted = [
-        (outcome, *item)
-        for outcome, found in (("mended", mended), ("skipped", skipped))
-        for item in sorted(found.items())
-    ]
-    return pl.DataFrame(
-        [*rows, *counted], schema={"outcome": STRING, "reason": STRING, "requests": INT}, orient="row"
+    validation = (
+        target.with_name(f"{target.name.removesuffix('.jsonl')}.validation.jsonl") if holdout else None
     )
+    tally = _Tally()
+    with ExitStack() as stack:
+        paths = [target, validation] if validation else [target]
+        files = [stack.enter_context(staging.new_file(path, inputs, overwrite)) for path in paths]
+        outcomes_of = partial(outcomes, wanted, unfinished_answers(tables))
+        chosen = _longest_of_each_thread(tables, outcomes_of) if wanted.whole_threads else None
+        held_out = _held_out_threads(tables, holdout) if holdout else set()
+        for found in tables.stream(lambda part: list(outcomes_of(part))):
+            for outcome in found:
+                if isinstance(outcome, str):
+                    tally.skipped[outcome] += 1
+                elif chosen is not None and outcome.record not in chosen:
+                    tally.skipped["part_of_a_thread"] += 1
+                elif not tally.is_new(outcome):
+                    tally.skipped["same_example"] += 1
+                else:
+                    is_held_out = outcome.thread in held_out
+                    tally.add(outcome, is_held_out)
+                    files[1 if is_held_out else 0].write(outcome.line)
+        if not tally.lines:
+            causes = ", ".join(f"{count:,} {reason}" for reason, count in tally.skipped.most_common())
+            raise UsageError(f"no chat to write, so {target} was left alone; skipped: {causes}")
+    return tally.frame(validation)

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.formats.mistral import load, report
+from jsonl_analytics.formats.mistral import finetune, load, periods, report
 from jsonl_analytics.formats.mistral.analysis import usage
 from jsonl_analytics.formats.mistral.bodies import calls
 from jsonl_analytics.formats.mistral.bodies.body import read_body
@@ -35,7 +35,7 @@ _WARNINGS = {
     "missing_response": "the row has no response",
     "unknown_response": "the response fits no known shape",
     "broken_stream": "an event of a streamed response is not JSON",
-    "repeated_request": "an earlier row has the same date, request and response",
+    "repeated_request": "an earlier row has the same call",
     "missing_asset": "a mapped file is not among the extract's assets",
 }
 _DAILY_USAGE = (
@@ -69,8 +69,18 @@ class Mistral(Format):
     options = {
         "drop_repeats": Option("dropping repeats", lambda tables, _: usage.drop_repeats(tables)),
         "prices": Option("a price table", _with_prices, changes_rows=False),
+        "tz": Option("a time zone", periods.in_zone, changes_rows=False),
+        "since": Option("a range of dates", periods.since),
+        "until": Option("a range of dates", periods.until),
+        "model": Option("choosing a model", periods.of_models),
     }
-    aliases = usage.ALIASES
+    option_checks = {
+        "tz": periods.zone_named,
+        "since": periods.start_of,
+        "until": periods.start_of,
+        "holdout": finetune.share_in,
+    }
+    aliases = periods.aliases_in(None)
     has_assets = holds_gil = True
     stores_floats = False
 

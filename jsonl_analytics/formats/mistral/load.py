@@ -1,7 +1,8 @@
 """A chunk of an extract as tables."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -17,7 +18,7 @@ from jsonl_analytics.formats.mistral.bodies.messages import (
     split_content,
 )
 from jsonl_analytics.formats.mistral.bodies.shapes import objects, string
-from jsonl_analytics.formats.mistral.requests import Batch
+from jsonl_analytics.formats.mistral.requests import Calls
 from jsonl_analytics.frames import Frames, eager
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.validation.issues import Fault
@@ -26,39 +27,49 @@ from jsonl_analytics.validation.rules import Row
 
 Rows = list[tuple[object, ...]]
 
+Note = Callable[[int, int, Iterable[Fault]], None]
+"""Takes a record, a line and the faults."""
 _BATCH_ROWS = 96  # Few enough to stay in the processor's cache.
-_BILLING_COLUMNS = ("service_tier", "uses_extras")
 _DATA_URI = r"(data:[A-Za-z0-9_/+.=;-]{0,100};base64,)[A-Za-z0-9+/=_-]+"
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 
 
 def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
+    return tables_of_calls(ledger.rows(), ledger.note, ledger.rules.extra, wanted)
+
+
+def tables_of_calls(
+    accepted: Iterator[tuple[int, int, Row]],
+    note: Note,
+    extra: Callable[[Row], str | None],
+    wanted: Collection[str],
+) -> Frames:
+    """Each call comes after its record and line, in the shape of an extract's row."""
     wants_messages = "messages" in wanted or "tool_calls" in wanted
-    requests: dict[str, list[object]] = {name: [] for name in tables.REQUESTS.columns if name != "file"}
+    requests: dict[str, list[object]] = defaultdict(list)
     files: Rows = []
     messages: Rows = []
     tool_calls: Rows = []
     bodies: Rows = []
-    accepted = ledger.rows()
     while some := list(islice(accepted, _BATCH_ROWS)):
         records, lines, rows = map(list, zip(*some, strict=True))
-        batch = Batch(rows, partial(_note, ledger, some))
-        own = {"record": records, "line": lines, "extra": list(map(ledger.rules.extra, rows))}
-        for name, values in (batch.columns() | own).items():
+        calls_here = Calls(rows, partial(_note, note, some))
+        own = {"record": records, "line": lines, "extra": list(map(extra, rows))}
+        for name, values in (calls_here.columns() | own).items():
             requests[name] += values
         for at, (record, _, row) in enumerate(some):
             if mapped := row.get("file_mapping"):
                 entries = enumerate(mapped.items())
                 files += [(record, n, url, file_id, None, None) for n, (url, file_id) in entries if file_id]
             if wants_messages:
-                request = batch.sent_texts.get(at) or Body(batch.sent[at])
-                response = batch.received_texts.get(at) or Body(batch.received[at])
+                request = calls_here.sent_texts.get(at) or Body(calls_here.sent[at])
+                response = calls_here.received_texts.get(at) or Body(calls_here.received[at])
                 _add_messages(record, _turns(row, request, response), messages, tool_calls)
             if "bodies" in wanted:
                 bodies.append((record, json_text(row.get("request")), json_text(row.get("response"))))
     schema = {name: tables.REQUESTS.schema[name] for name in requests}
     return {
-        "requests": _without_base64(pl.DataFrame(requests, schema=schema), "error_message"),
+        "requests": _without_base64(pl.DataFrame(requests, schema=schema), "error_message", "system_prompt"),
         "files": _without_base64(tables.FILES.frame(files), "url"),
         "messages": _without_base64(tables.MESSAGES.frame(messages), "content", "thinking"),
         "tool_calls": _without_base64(tables.TOOL_CALLS.frame(tool_calls), "arguments"),
@@ -72,8 +83,8 @@ def _without_base64(frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
     return frame.with_columns(pl.col(columns).str.replace_all(_DATA_URI, "${1}…"))
 
 
-def _note(ledger: Ledger, rows: list[tuple[int, int, Row]], at: int, fault: Fault) -> None:
-    ledger.note(rows[at][0], rows[at][1], [fault])
+def _note(note: Note, rows: list[tuple[int, int, Row]], at: int, fault: Fault) -> None:
+    note(rows[at][0], rows[at][1], [fault])
 
 
 def _turns(row: Row, request: Body, response: Body) -> Iterator[tuple[str, int | None, Row]]:
@@ -102,10 +113,17 @@ def _add_messages(
 
 
 def restore(part: Part) -> Frames:
-    """An export from before `service_tier` and `uses_extras` still has them in its bodies."""
-    if not eager(part["requests"].select(pl.col("uses_extras").null_count())).item():
+    """An export from before the recent columns still has them in its bodies."""
+    if not eager(
+        part["requests"].select(pl.sum_horizontal(pl.col("uses_extras", "answered").null_count()))
+    ).item():
         return {}
+    requests = eager(part["requests"])
     bodies = eager(part["bodies"].select(request="raw_request", response="raw_response"))
-    billing = Batch(bodies.to_dicts(), note=lambda *_: None).columns()
-    restored = (pl.Series(name, billing[name], tables.REQUESTS.schema[name]) for name in _BILLING_COLUMNS)
-    return {"requests": eager(part["requests"]).with_columns(restored)}
+    found = Calls(bodies.hstack(requests.select("model")).to_dicts(), note=lambda *_: None).columns()
+    recent = {name: own for name, own in tables.REQUESTS.columns.items() if own.is_recent and name in found}
+    return {
+        "requests": requests.with_columns(
+            pl.Series(name, found[name], own.dtype) for name, own in recent.items()
+        )
+    }

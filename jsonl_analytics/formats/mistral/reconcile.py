@@ -1,9 +1,10 @@
-"""The rules that span the rows of an extract: repeated calls, and files against assets."""
+"""The rules that span the rows of an extract: repeated calls, threads, and files against assets."""
 
 from collections.abc import Mapping
 
 import polars as pl
 
+from jsonl_analytics.formats.mistral.linking import linked
 from jsonl_analytics.formats.mistral.tables import FILES, REQUESTS
 from jsonl_analytics.sources.paths import ids_in_name
 from jsonl_analytics.tables.declarations import PROVENANCE
@@ -11,24 +12,28 @@ from jsonl_analytics.tables.findings import Findings, finding, later_repeats
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
+_CALL = pl.coalesce("call_hash", "content_hash")
+
 
 def _repeats(tables: Tables) -> pl.DataFrame:
     # Sixty-four bits of the digest find the suspects, in far less memory than whole rows take.
-    short = pl.col("content_hash").hash()
+    short = _CALL.hash()
     digests = tables.gather(lambda part: part["requests"].select(short)).to_series().sort()
     suspects = digests.filter(digests == digests.shift()).unique()
-    rows = REQUESTS.frame([])
+    rows = REQUESTS.frame([]).with_columns(call=_CALL)
     if len(suspects):
         is_suspect = short.is_in(suspects.implode())
         rows = tables.gather(
-            lambda part: part["requests"].filter(is_suspect).select(*PROVENANCE, "content_hash")
+            lambda part: part["requests"].filter(is_suspect).select(*PROVENANCE, "content_hash", call=_CALL)
         )
-    return later_repeats(rows, "content_hash")
+    is_exact = pl.col("content_hash") == pl.col("content_hash").first().over("call")
+    return later_repeats(rows.with_columns(is_exact=is_exact), "call")
 
 
 def reconcile(tables: Tables, assets: Mapping[str, str]) -> Findings:
     repeats = _repeats(tables)
-    message = pl.format("the call at {} has the same date, request and response", "earlier_place")
+    likeness = pl.when("is_exact").then(pl.lit("date, request and response")).otherwise(pl.lit("response id"))
+    message = pl.format("the call at {} has the same {}", "earlier_place", likeness)
 
     def unresolved(part: Part) -> pl.LazyFrame:
         files = part["files"].filter(pl.col("status").is_null()).drop("url")
@@ -61,4 +66,5 @@ def reconcile(tables: Tables, assets: Mapping[str, str]) -> Findings:
             "files": mapped.select("record", "position", "status", "asset"),
         },
         additions={"files": FILES.frame([(None, None, None, None, "unreferenced", name) for name in spare])},
+        reworks=[linked(tables, repeats)],
     )

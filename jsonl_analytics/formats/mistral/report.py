@@ -24,7 +24,7 @@ _COST_METRICS = ("cost", "cost_coverage", "unpriced_requests", "partly_priced_re
 
 
 def section(logs: Tables, by: By, has_text: bool) -> Section:
-    prices = logs.facts.get("prices")
+    prices, zone = logs.facts.get("prices"), logs.facts.get("zone", "UTC")
     cost = [] if prices is None else ["cost"]
     shown = ("requests", "prompt_tokens", "completion_tokens", "failed_requests", *cost)
     keys: list[str | pl.Expr] = ["hour", "model", "endpoint", MODEL.alias("priced_as"), TIER.alias("tier")]
@@ -41,8 +41,8 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     tables = [
         ReportTable("by_model", "By model", models, columns=("model", *shown)),
         ReportTable("by_endpoint", "By endpoint", endpoints, columns=("endpoint", *shown)),
-        ReportTable("by_day", "By day", by_day, "In UTC.", ("day", *shown), rows=31),
-        ReportTable("by_hour", "By hour", by_hour, "In UTC.", ("hour", *shown), rows=24, is_detail=True),
+        ReportTable("by_day", "By day", by_day, f"In {zone}.", ("day", *shown), rows=31),
+        ReportTable("by_hour", "By hour", by_hour, f"In {zone}.", ("hour", *shown), rows=24, is_detail=True),
         ReportTable(
             "token_percentiles", "Tokens in a request", percentiles, "By nearest rank.", _PERCENTILES
         ),
@@ -55,16 +55,22 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
         files = logs.gather(lambda part: part["files"].group_by("status").agg(files=pl.len().cast(pl.Int64)))
         tables.append(ReportTable("files", "Files", sums.total([files], ["status"])))
     if by is not None:
-        own = grouped_table(logs, by, has_text, usage.usage(logs, by, prices), shown)
+        groups = usage.usage(logs, by, prices)
+        if not {"thread", "system_prompt"}.isdisjoint(groups.columns):
+            groups = usage.costliest_first(groups)
+        own = grouped_table(logs, by, has_text, groups, shown)
         tables = [own, *(table for table in tables if table.name != own.name)]
     charts = [
-        *_time_charts(hours, models, ["requests", "total_tokens", *cost]),
+        *_time_charts(hours, models, ["requests", "total_tokens", *cost], zone),
         _bars("finish_reasons", "Finish reasons", reasons),
         _bars("tools", "Tools called", tools),
     ]
     found = quality(logs, has_text)
-    entry = Entry(logs.name, usage.rolled_up(hours, []).row(0, named=True), tables=tables, quality=found)
-    headline = [name for name in usage.METRICS if cost or name not in _COST_METRICS]
+    totals = usage.rolled_up(hours, []).row(0, named=True) | {"threads": usage.thread_count(logs)}
+    entry = Entry(logs.name, totals, tables=tables, quality=found)
+    hidden = [] if cost else list(_COST_METRICS)
+    hidden.append("unanswered_requests" if logs.format.has_a_row_a_record else "streamed_requests")
+    headline = [name for name in dict.fromkeys(("requests", "threads", *usage.METRICS)) if name not in hidden]
     notes = list(_notes(entry, hours, prices))
     return Section(logs.format.title, [entry], headline, TERMS, notes=notes, quality=[found], charts=charts)
 
@@ -115,8 +121,8 @@ def _notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame | None) -> It
         yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
 
 
-def _time_charts(hours: pl.DataFrame, models: pl.DataFrame, metrics: list[str]) -> Iterator[Chart]:
-    dated = hours.drop_nulls("hour")
+def _time_charts(hours: pl.DataFrame, models: pl.DataFrame, metrics: list[str], zone: str) -> Iterator[Chart]:
+    dated = hours.drop_nulls("hour").with_columns(pl.col("hour").dt.replace_time_zone(None))
     if not dated.height:
         return
     # The unit grows with the span, so that the number of bars stays bounded.
@@ -132,4 +138,4 @@ def _time_charts(hours: pl.DataFrame, models: pl.DataFrame, metrics: list[str]) 
     for name in metrics:
         frame, label = totals.select("key", "series", value=pl.col(name).fill_null(0)), TERMS[name].label
         chart = Chart(f"{name}_over_time", f"{label} over time", "stacks", frame, f"By {unit} and model.")
-        yield replace(chart, key_title=unit, value_title=label.lower())
+        yield replace(chart, key_title=f"{unit} ({zone})", value_title=label.lower())

@@ -1,6 +1,6 @@
 """The `requests` table, a column at a time.
 
-Python's cost is in its calls. So each column is one pass over a batch of rows, mostly inside `map`,
+Python's cost is in its calls. So each column is one pass over some rows, mostly inside `map`,
 and only the rare row, such as a failure, is looked at alone.
 """
 
@@ -13,10 +13,11 @@ import msgspec
 import xxhash
 
 from jsonl_analytics.formats.mistral import dates
-from jsonl_analytics.formats.mistral.bodies import calls
+from jsonl_analytics.formats.mistral.bodies import calls, responses_api, transcripts
 from jsonl_analytics.formats.mistral.bodies.body import Body, json_text, read_body
 from jsonl_analytics.formats.mistral.bodies.messages import function_of, response_messages
 from jsonl_analytics.formats.mistral.bodies.shapes import mapping, objects, string
+from jsonl_analytics.formats.mistral.tables import THREADED_ENDPOINTS
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.rules import Row, pluck
 
@@ -46,15 +47,19 @@ def _where(values: Values) -> Iterator[int]:
     return compress(count(), values)
 
 
+def _packed_digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(_pack(value))
+
+
 def _digest(value: object) -> str:
     """Blind to key order and spacing. Exports store it, so it must never change."""
     try:
-        return xxhash.xxh3_128_hexdigest(_pack(value))
+        return _packed_digest(value)
     except OverflowError:  # An integer beyond 64 bits.
         return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
 
 
-class Batch:
+class Calls:
     """Some accepted rows. `note` is told of each fault, with the index of its row."""
 
     def __init__(self, rows: list[Row], note: Callable[[int, Fault], None]) -> None:
@@ -63,10 +68,10 @@ class Batch:
         self.received, self.received_texts = self._bodies("response")
 
     def _bodies(self, side: str) -> tuple[list[Row], dict[int, Body]]:
-        """Every body as an object, and what became of those that came as strings."""
+        """Every body as an object, and what became of those that came as strings or in another shape."""
         fields, texts = _mappings(self._rows, side), {}
         for at, value in enumerate(pluck(self._rows, side)):
-            if type(value) is str:
+            if type(value) is str or (side == "response" and responses_api.is_response(fields[at])):
                 faults: list[Fault] = []
                 texts[at] = read_body(value, side, faults)
                 fields[at] = texts[at].fields
@@ -80,6 +85,7 @@ class Batch:
         streamed = [False] * len(models)
         for at, body in self.received_texts.items():
             streamed[at] = body.streamed
+        ids = _strings(received, "id")
         endpoints = list(map(calls.endpoint_of, sent, received, models))
         return {
             "request_date": moments,
@@ -89,16 +95,32 @@ class Batch:
             "streamed": streamed,
             **self._outcomes(endpoints),
             **self._usage(),
-            "response_id": _strings(received, "id"),
-            "conversation_id": _either(
-                _strings(received, "conversation_id"), _strings(sent, "conversation_id")
-            ),
+            "response_id": ids,
+            "conversation_id": self._conversations(endpoints),
             "agent_id": _strings(sent, "agent_id"),
             "metadata": [None if value is None else json_text(value) for value in pluck(sent, "metadata")],
             "is_repeat": [False] * len(models),
-            "content_hash": self._digests(moments),
+            **self._digests(moments, ids),
             **self._billing(endpoints),
+            **self._transcripts(endpoints),
+            "previous_response_id": _strings(sent, "previous_response_id"),
+            "answered": [True] * len(models),
         }
+
+    def _conversations(self, endpoints: list[str]) -> Values:
+        ids = _either(_strings(self.received, "conversation_id"), _strings(self.sent, "conversation_id"))
+        for at in _where([endpoint == "responses" for endpoint in endpoints]):
+            ids[at] = ids[at] or responses_api.conversation_of(self.sent[at])
+        return ids
+
+    def _transcripts(self, endpoints: list[str]) -> dict[str, Values]:
+        prompts: Values = [None] * len(endpoints)
+        turns, answers = list(prompts), list(prompts)
+        for at in _where([endpoint in THREADED_ENDPOINTS for endpoint in endpoints]):
+            history = transcripts.history_of(self.sent[at])
+            prompts[at] = transcripts.system_prompt(history)
+            turns[at], answers[at] = transcripts.digests(history, self.received[at])
+        return {"system_prompt": prompts, "history_hashes": turns, "answer_hashes": answers}
 
     def _billing(self, endpoints: list[str]) -> dict[str, Values]:
         usage = _mappings(self.received, "usage")
@@ -147,8 +169,8 @@ class Batch:
         for at in _where(pluck(messages, "tool_calls")):
             if names := _tool_names(messages[at]):
                 columns["tool_call_count"][at], columns["tool_names"][at] = len(names), json_text(names)
-        signs = zip(messages, pluck(received, "stream_error"), strict=True)
-        for at in _where([not message or error for message, error in signs]):
+        signs = zip(messages, pluck(received, "failure"), reasons, strict=True)
+        for at in _where([not message or failure or reason == "error" for message, failure, reason in signs]):
             for name, value in _outcome(received[at]).items():
                 columns[name][at] = value
             self._check_response(at, endpoints[at])
@@ -213,19 +235,32 @@ class Batch:
                 self._note(at, Fault("unusable_count", f"response.usage.{name}", message))
         return values
 
-    def _digests(self, moments: Values) -> Values:
-        sides: list[Values] = []
-        for side, fields, texts in (
-            ("request", self.sent, self.sent_texts),
-            ("response", self.received, self.received_texts),
-        ):
-            sides.append(list(fields))
-            for at, body in texts.items():
-                if body.streamed or body.text is not None:
-                    sides[-1][at] = self._rows[at][side]
-        return list(
-            map(_digest, zip(_either(moments, pluck(self._rows, "request_date")), *sides, strict=True))
-        )
+    def _as_captured(self, side: str, fields: list[Row], texts: dict[int, Body]) -> Values:
+        bodies: Values = list(fields)
+        for at, body in texts.items():
+            is_an_object = not body.streamed and body.text is None
+            bodies[at] = body.original or body.fields if is_an_object else self._rows[at][side]
+        return bodies
+
+    def _digests(self, moments: Values, ids: Values) -> dict[str, Values]:
+        dates = _either(moments, pluck(self._rows, "request_date"))
+        sent = self._as_captured("request", self.sent, self.sent_texts)
+        received = self._as_captured("response", self.received, self.received_texts)
+        try:
+            # Each request is packed only once.
+            packed = list(map(msgspec.Raw, map(_pack, sent)))
+            return _both_digests(_packed_digest, dates, packed, received, ids)
+        except OverflowError:
+            return _both_digests(_digest, dates, sent, received, ids)
+
+
+def _both_digests(
+    digest: Callable[[object], str], dates: Values, sent: Values, received: Values, ids: Values
+) -> dict[str, Values]:
+    return {
+        "content_hash": list(map(digest, zip(dates, sent, received, strict=True))),
+        "call_hash": [digest(pair) if pair[1] else None for pair in zip(sent, ids, strict=True)],
+    }
 
 
 def _is_amount(value: Any) -> bool:

@@ -22,8 +22,25 @@ RATES = (*TOKEN_RATES, "page")
 """The prices of a price table."""
 STANDARD_TIERS = ("", "standard", "default")
 
+THREADED_ENDPOINTS = ("chat", "agents", "conversations", "responses")
+
 _SIDE = Column(STRING, "`request` for what was sent, history included; `response` for what came back.")
 
+_RECENT = {
+    "service_tier": Column(STRING, "The tier that served the call, if the response says; `batch` in a job."),
+    "uses_extras": Column(BOOL, "The call used built-in tools or OCR annotations."),
+    "thread": Column(INT, "The lowest `record` in its thread. Null for an endpoint that has no turns."),
+    "system_prompt": text("The system messages that open the request, or its `instructions`."),
+    "previous_response_id": Column(STRING, "The response that the request says it continues."),
+    "custom_id": Column(STRING, "In a batch job, the id that pairs an input line with its result."),
+    "status_code": Column(INT, "In a batch job, the result's HTTP status."),
+    "answered": Column(BOOL, "False for an input line of a batch job that has no result."),
+    "result_file": Column(STRING, "In a batch job, the file of the result."),
+    "result_line": Column(INT, "Its line there."),
+    "call_hash": Column(STRING, "Digest of the request and any response id; in a job, of the result."),
+    "history_hashes": text("Digests of the conversation after each answer that the request sends back."),
+    "answer_hashes": text("Digests of the conversation after each choice of the response."),
+}
 REQUESTS = Table(
     "One row an API call.",
     PROVENANCE
@@ -34,7 +51,7 @@ REQUESTS = Table(
         "response_model": Column(STRING, "The model in the response body, which can be another."),
         "endpoint": Column(STRING, "The endpoint, told from the bodies; `unknown` if they fit none."),
         "streamed": Column(BOOL, "The response is a stream of events."),
-        "failed": Column(BOOL, "The response is an error body, or a stream with an error event."),
+        "failed": Column(BOOL, "The call got an error, or its answer broke off."),
         "error_type": Column(STRING, "The kind of failure."),
         "error_code": Column(STRING, "The API's own code, which is not the HTTP status."),
         "error_message": text("What the API said of the failure."),
@@ -55,14 +72,11 @@ REQUESTS = Table(
         "conversation_id": Column(STRING, "The conversation that the call belongs to."),
         "agent_id": Column(STRING, "The agent that was called."),
         "metadata": text("The request's `metadata`, as JSON."),
-        "is_repeat": Column(BOOL, "An earlier row has the same date, request and response."),
+        "is_repeat": Column(BOOL, "An earlier row has the same `call_hash`, or else `content_hash`."),
         "content_hash": Column(STRING, "Digest of the date, request and response."),
         "extra": EXTRA,
-        "service_tier": Column(
-            STRING, "The tier that served the call, if the response says.", is_recent=True
-        ),
-        "uses_extras": Column(BOOL, "The call used built-in tools or OCR annotations.", is_recent=True),
-    },
+    }
+    | {name: column._replace(is_recent=True) for name, column in _RECENT.items()},
 )
 MESSAGES = Table(
     "One row a message, an input or an output text. A body of unknown shape is one row without a role.",

@@ -46,9 +46,15 @@ def assemble(files: list[File], runner: Runner, merge: bool) -> tuple[list[Table
         raise _no_log(files, skipped)
     asset_names = {file.within or name: name for name, file in assets.items()}
     faults = _faults_by_log(files)
-    return [
-        _finished(numbered(logs, runner, merge), asset_names, faults) for logs in by_format.values()
-    ], skipped
+    all_tables = []
+    # Formats that share their tables must not share numbers.
+    next_record: dict[str, int] = {}
+    for logs in by_format.values():
+        main = logs[0].parts[0].format.main
+        tables = numbered(logs, runner, merge, next_record.get(main, 1))
+        next_record[main] = tables.parts[-1].first_record + tables.parts[-1].records
+        all_tables.append(_finished(tables.format.combine(tables), asset_names, faults))
+    return all_tables, skipped
 
 
 def _no_log(files: list[File], skipped: dict[str, str]) -> InputError:

@@ -14,11 +14,11 @@ from jsonl_analytics.tables.tables import Tables
 MERGED = "merged"
 
 
-def numbered(files: list[File], runner: Runner, merge: bool) -> Tables:
+def numbered(files: list[File], runner: Runner, merge: bool, first_record: int = 1) -> Tables:
     format = _format_of_all(files)
     is_one_run = merge and format.has_separate_runs
     names = [MERGED] * len(files) if is_one_run else _short_names(files)
-    parts, record = [], 1
+    parts, record = [], first_record
     for at, file in enumerate(files):
         for part in file.parts:
             # A part's second share is that of the next file, and so on.

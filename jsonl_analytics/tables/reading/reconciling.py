@@ -22,6 +22,12 @@ def reconciled(tables: Tables, assets: Mapping[str, str]) -> list[Part]:
     for table, rows in findings.additions.items():
         if rows.height:
             parts[-1] = parts[-1].with_view(table, partial(_extended, table, rows))
+    for table, rows, view in findings.reworks:
+        by_part = _by_part(rows, parts)
+        parts = [
+            part.with_view(table, partial(view, by_part.get(at, rows.clear())))
+            for at, part in enumerate(parts)
+        ]
     if findings.issues:
         issues = _not_yet_listed(pl.concat(findings.issues, how="vertical_relaxed"), parts)
         for at, own in _by_part(issues, parts).items():

@@ -19,7 +19,7 @@ _named_tier = pl.col("service_tier").str.strip_chars().str.to_lowercase()
 MODEL = pl.coalesce("model", "request_model", "response_model")
 TIER = pl.when(~_named_tier.is_in(STANDARD_TIERS)).then(_named_tier)
 """Null for the standard one."""
-NEEDS_A_PRICE = _has_usage | ~pl.col("failed")
+NEEDS_A_PRICE = _has_usage | (~pl.col("failed") & pl.col("answered").fill_null(True))
 IS_PARTLY_PRICED = pl.col("cost").is_not_null() & (
     _has_audio | (pl.col("connector_tokens") > 0) | pl.col("uses_extras")
 )

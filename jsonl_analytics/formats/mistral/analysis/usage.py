@@ -6,6 +6,7 @@ import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.mistral.analysis.cost import IS_PARTLY_PRICED, NEEDS_A_PRICE, with_cost
+from jsonl_analytics.formats.mistral.periods import aliases_in
 from jsonl_analytics.frames import detached, eager
 from jsonl_analytics.stats import sums
 from jsonl_analytics.stats.grouping import Keys, each_part
@@ -15,20 +16,13 @@ from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
 _date = pl.col("request_date")
-ALIASES = {
-    "hour": _date.dt.truncate("1h").alias("hour"),
-    "day": _date.dt.date().alias("day"),
-    "week": _date.dt.date().dt.truncate("1w").alias("week"),
-    "month": _date.dt.date().dt.truncate("1mo").alias("month"),
-    "hour_of_day": _date.dt.hour().cast(pl.Int64).alias("hour_of_day"),
-    "conversation": pl.col("conversation_id"),
-}
 TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 METRICS = (
     *("requests", *TOKEN_COUNTS, "cached_tokens", "reasoning_tokens", "cache_share", "usage_coverage"),
     *("cost", "cost_coverage", "unpriced_requests"),
     *("failed_requests", "streamed_requests", "repeated_requests", "truncated_requests", "truncation_rate"),
     *("tool_calls", "pages", "first_request", "last_request", "partly_priced_requests"),
+    *("unanswered_requests", "threads"),
 )
 _PERCENTILES = (50, 90, 95, 99)
 
@@ -37,6 +31,7 @@ _VALUES = {
     **{name: pl.col(name) for name in (*TOKEN_COUNTS, "cached_tokens", "reasoning_tokens", "pages", "cost")},
     "counted": pl.any_horizontal(pl.col(TOKEN_COUNTS).is_not_null()),
     "failed_requests": pl.col("failed"),
+    "unanswered_requests": ~pl.col("answered"),
     "streamed_requests": pl.col("streamed"),
     "repeated_requests": pl.col("is_repeat"),
     "truncated_requests": pl.col("truncated"),
@@ -52,7 +47,7 @@ _VALUES = {
 
 
 def _keys(source: Source, by: By) -> Keys:
-    return Keys.of(by, source, ALIASES)
+    return Keys.of(by, source, source.format.aliases if isinstance(source, Tables) else aliases_in(None))
 
 
 def _sums(source: Source, keys: Keys, prices: pl.DataFrame | None) -> pl.DataFrame:
@@ -65,7 +60,41 @@ def _sums(source: Source, keys: Keys, prices: pl.DataFrame | None) -> pl.DataFra
 
 def usage(source: Source, by: By = None, prices: pl.DataFrame | None = None) -> pl.DataFrame:
     keys = _keys(source, by)
-    return keys.labelled(_metrics(_sums(source, keys, prices), keys.names))
+    groups = _metrics(_sums(source, keys, prices), keys.names)
+    counts = _thread_counts(source, keys)
+    threads = _group_hash(keys).replace_strict(
+        counts["group"], counts["threads"], default=0, return_dtype=pl.Int64
+    )
+    return keys.labelled(groups.with_columns(threads=threads))
+
+
+def _group_hash(keys: Keys) -> pl.Expr:
+    return pl.struct(keys.names).hash() if keys.names else pl.repeat(0, pl.len(), dtype=pl.UInt64)
+
+
+def _thread_counts(source: Source, keys: Keys) -> pl.DataFrame:
+    """A thread counts in each group that has a call of it, so these do not add up."""
+
+    def distinct(rows: pl.LazyFrame) -> pl.DataFrame:
+        return eager(rows.drop_nulls("thread").select("thread", group=_group_hash(keys)).unique())
+
+    found = pl.concat(each_part(source, keys, distinct))
+    return found.group_by("group").agg(threads=pl.col("thread").n_unique())
+
+
+def thread_count(source: Source) -> int:
+    return int(_thread_counts(source, Keys((), ()))["threads"].sum())
+
+
+def threads(source: Source, prices: pl.DataFrame | None) -> pl.DataFrame:
+    """Costliest first, or else largest."""
+    keys = _keys(source, "thread")
+    groups = keys.labelled(_metrics(_sums(source, keys, prices), keys.names)).drop_nulls("thread")
+    return costliest_first(groups)
+
+
+def costliest_first(groups: pl.DataFrame) -> pl.DataFrame:
+    return groups.sort("cost", "total_tokens", descending=True, nulls_last=True, maintain_order=True)
 
 
 def usage_sums(source: Source, by: By, prices: pl.DataFrame | None) -> pl.DataFrame:
@@ -93,7 +122,7 @@ def _metrics(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         first_request="min_date",
         last_request="max_date",
     )
-    return groups.select(*keys, *METRICS)
+    return groups.select(*keys, *(name for name in METRICS if name != "threads"))
 
 
 def _subject_rows(of: str, requests: pl.LazyFrame) -> pl.LazyFrame:

@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from jsonl_analytics.formats.mistral.bodies import chat_stream, streams
+from jsonl_analytics.formats.mistral.bodies import chat_stream, responses_api, streams
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.repair import repaired
 from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json, is_too_deep
 from jsonl_analytics.validation.rules import Row
 
 _OBJECT_START = re.compile(r"[\s\ufeff]*\{")
+_PAGE = re.compile(
+    r"[\s\ufeff]*+(?:<[?!][^>]*+>\s*+)*?<(?:!doctype html|html|head|body|title|h1)\b", re.IGNORECASE
+)
+_TITLE = re.compile(r"<(?:title|h1)>([^<]{0,200})", re.IGNORECASE)
 _FIELD = re.compile(r"[\w-]*+(?::|$)")
 
 
@@ -22,19 +26,35 @@ class Body(NamedTuple):
     """The object, or the object that a stream adds up to. Empty for text and for no body."""
     text: str | None = None
     streamed: bool = False
+    original: Row | None = None
+    """If `fields` has it in another shape."""
 
 
 def read_body(value: Row | str | None, field: str, faults: list[Fault]) -> Body:
     if not isinstance(value, str):
-        return Body(value or {})
+        return _of_object(value or {})
     if _OBJECT_START.match(value):
         if (fields := _decode(value.removeprefix("\ufeff"), field, faults)) is not None:
-            return Body(fields)
+            return _of_object(fields)
     elif _is_stream(value):
         whole = chat_stream.as_one_event(value)
         if events := [whole] if whole else list(_events(value, field, faults)):
-            return Body(streams.assemble(events), streamed=True)
+            return Body(streams.assemble(events, _has_end_mark(value)), streamed=True)
+    elif _PAGE.match(value):
+        title = _TITLE.search(value)
+        return Body({"error": {"type": "html_page", "message": title and title[1].strip()}}, value)
     return Body({}, value)
+
+
+def _of_object(fields: Row) -> Body:
+    if responses_api.is_response(fields):
+        return Body(responses_api.as_chat(fields), original=fields)
+    return Body(fields)
+
+
+def _has_end_mark(stream: str) -> bool:
+    before, mark, _ = stream.rpartition("[DONE]")
+    return bool(mark) and before.rstrip(" ").endswith(("\ndata:", "\rdata:"))
 
 
 def _is_stream(text: str) -> bool:

@@ -2,9 +2,16 @@
 
 from typing import Any
 
+from jsonl_analytics.formats.mistral.bodies import responses_api
 from jsonl_analytics.formats.mistral.bodies.body import json_text
 from jsonl_analytics.formats.mistral.bodies.messages import response_messages
-from jsonl_analytics.formats.mistral.bodies.shapes import is_error, mapping, objects, string
+from jsonl_analytics.formats.mistral.bodies.shapes import (
+    is_error,
+    is_from_a_gateway,
+    mapping,
+    objects,
+    string,
+)
 from jsonl_analytics.validation.rules import Row
 
 TRUNCATIONS = {"length", "model_length"}
@@ -20,20 +27,22 @@ _BY_MODEL_NAME = {
 
 def endpoint_of(request: Row, response: Row, model: str | None) -> str:
     """The request decides wherever it can, so that a failed call keeps its endpoint."""
-    if "inputs" in request:
+    if request.get("inputs") is not None:
         return "conversations"
-    if "messages" in request:
+    if request.get("messages") is not None:
         return "agents" if request.get("agent_id") else "chat"
-    if "prompt" in request:
+    if response.get("object") == "response" or responses_api.is_request(request):
+        return "responses"
+    if request.get("prompt") is not None:
         return "fim"
-    if "document" in request:
+    if request.get("document") is not None:
         return "ocr"
-    if "file" in request or "file_url" in request or "file_id" in request:
+    if any(request.get(key) is not None for key in ("file", "file_url", "file_id")):
         return "transcription"
     by_response = _endpoint_of_response(response)
-    if by_response or "input" not in request:
+    if by_response or request.get("input") is None:
         return by_response or "unknown"
-    if "voice" in request or "voice_id" in request:
+    if request.get("voice") or request.get("voice_id"):
         return "speech"
     name = (model or string(request.get("model")) or "").lower()
     return next((endpoint for hint, endpoint in _BY_MODEL_NAME.items() if hint in name), "unknown")
@@ -60,6 +69,8 @@ def _endpoint_of_response(response: Row) -> str | None:
 
 def has_known_shape(response: Row, endpoint: str) -> bool:
     if failure_of(response):
+        return True
+    if response.get("object") == "response":
         return True
     if "choices" in response:
         return response["choices"] == [] or bool(response_messages(response))
@@ -88,9 +99,14 @@ def uses_extras(request: Row, response: Row) -> bool:
 
 def failure_of(response: Row) -> dict[str, Any]:
     """The `requests` columns that tell of a failure. Empty if there was none."""
-    error = mapping(response["stream_error"]) if "stream_error" in response else response
+    error = mapping(response.get("failure")) or response
     if not is_error(error):
-        return {}
+        has_failed = any(
+            choice.get("finish_reason") == "error" for choice in objects(response.get("choices"))
+        )
+        return {"failed": True, "error_type": "generation_error"} if has_failed else {}
+    if is_from_a_gateway(error):
+        error = error | {"type": "gateway_error"}
     error = mapping(error.get("error")) or error
     said = error.get("message") or error.get("detail") or error.get("error")
     kind = string(error.get("type")) or ("validation_error" if type(said) in (list, dict) else "unspecified")

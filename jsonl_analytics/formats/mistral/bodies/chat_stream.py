@@ -16,6 +16,9 @@ _LONGEST_EVENT = 800  # Too short to nest deep enough to do harm.
 class _Delta(Struct, gc=False):
     content: str | list[Any] | None = None
     tool_calls: list[Any] | None = None
+    role: Literal["assistant"] | None = None
+    index: None = None
+    tool_call_id: None = None
 
 
 class _Update(Struct, gc=False):

@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
+from jsonl_analytics.formats.mistral.bodies import responses_api
 from jsonl_analytics.formats.mistral.bodies.shapes import chunks, index, mapping, objects, string
 from jsonl_analytics.validation.rules import Row
 
 
 def request_messages(request: Row) -> list[Row]:
-    if "messages" in request:
+    if request.get("messages") is not None:
         return objects(request["messages"])
-    if "inputs" in request or "input" in request:
+    if (inputs := request.get("inputs")) is not None or (inputs := request.get("input")) is not None:
         instructions = string(request.get("instructions"))
         system: list[Row] = [{"role": "system", "content": instructions}] if instructions else []
-        return system + list(_inputs(request.get("inputs", request.get("input"))))
-    if "prompt" in request:
+        return system + list(_inputs(inputs))
+    if request.get("prompt") is not None:
         return list(_inputs([request["prompt"], request.get("suffix")]))
-    return [{"role": "user", "content": request["document"]}] if "document" in request else []
+    return [] if request.get("document") is None else [{"role": "user", "content": request["document"]}]
 
 
 def _inputs(value: Any) -> Iterator[Row]:
@@ -30,13 +31,15 @@ def _inputs(value: Any) -> Iterator[Row]:
 
 
 def _entry(entry: Row, role: str) -> Row:
-    """An entry of a conversation, as a message."""
+    """An entry of a conversation or an item of the Responses API, as a message."""
     if entry.get("type") in ("function.call", "tool.execution"):
         call = {"id": entry.get("tool_call_id") or entry.get("id"), "function": entry}
         return {"role": "assistant", "tool_calls": [call]}
     if entry.get("type") == "function.result":
         return {"role": "tool", "content": entry.get("result"), "tool_call_id": entry.get("tool_call_id")}
-    return {"role": role} | entry
+    if entry.get("type") == "agent.handoff":
+        return {"role": "assistant", "content": [entry]}
+    return responses_api.as_message(entry, role)
 
 
 def response_messages(response: Row) -> list[tuple[int | None, Row]]:

@@ -31,7 +31,13 @@ def chunks(content: Any) -> list[Row]:
 def is_error(body: Row) -> bool:
     if body.get("choices") or body.get("outputs"):
         return False
-    if body.get("object") in ("error", "Error") or body.get("type") == "conversation.response.error":
+    if body.get("object") in ("error", "Error") or body.get("type") in (
+        "error",
+        "conversation.response.error",
+    ):
         return True
-    gateway = "request_id" in body and "message" in body and len(body) == 2
-    return gateway or bool(body.get("detail") or body.get("error"))
+    return is_from_a_gateway(body) or bool(body.get("detail") or body.get("error"))
+
+
+def is_from_a_gateway(body: Row) -> bool:
+    return type(body.get("message")) is str and body.keys() <= {"message", "request_id"}

@@ -1,0 +1,105 @@
+"""Brings each result to its input line, and lists what is wrong with the ids."""
+
+from collections import defaultdict
+
+import polars as pl
+
+from jsonl_analytics.formats.batch import halves, matching
+from jsonl_analytics.formats.batch.matching import Lines
+from jsonl_analytics.frames import Frames, eager
+from jsonl_analytics.tables.declarations import INT
+from jsonl_analytics.tables.moving import rebuilt
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.validation.issues import SCHEMA
+from jsonl_analytics.wording import counted
+
+_CAUSES = {
+    "repeated_custom_id": "is already the id of an earlier line, which stays",
+    "repeated_result": "has another result, so this one counts as a request of its own",
+}
+_NO_CLAIMS = pl.DataFrame(
+    schema={
+        "record": INT,
+        "destination": INT,
+        "has_failed": pl.Boolean,
+        "size": pl.UInt32,
+        "is_named": pl.Boolean,
+    }
+)
+
+
+def _lines(tables: Tables) -> tuple[Lines, Lines]:
+    """Of the inputs, and of the results."""
+
+    def keys(part: Part) -> pl.DataFrame:
+        size = pl.col("json").str.len_bytes()
+        return eager(
+            part["_halves"].select(
+                "record", "is_input", "has_failed", key=pl.col("custom_id").hash(), size=size
+            )
+        )
+
+    found: dict[bool, dict[str, list[pl.DataFrame]]] = {True: defaultdict(list), False: defaultdict(list)}
+    for part, rows in zip(tables.parts, tables.stream(keys), strict=True):
+        for (is_input,), own in rows.partition_by("is_input", as_dict=True, include_key=False).items():
+            found[is_input][part.shares[0].file].append(own.select("record", "key") if is_input else own)
+    inputs, results = ({file: pl.concat(own) for file, own in found[side].items()} for side in (True, False))
+    return inputs, results
+
+
+def _clashes(rows: pl.DataFrame) -> pl.DataFrame:
+    """The lines of one input file whose id an earlier one has."""
+    return rows.filter(~pl.col("key").is_first_distinct()).select("record")
+
+
+def paired(tables: Tables) -> Tables:
+    inputs, results = _lines(tables)
+    clashes = pl.concat([pl.DataFrame(schema={"record": INT}), *map(_clashes, inputs.values())])
+    if clashes.height:
+        inputs = {file: rows.join(clashes, on="record", how="anti") for file, rows in inputs.items()}
+
+    inputs_by_folder, all_claims = matching.by_folder(inputs), [_NO_CLAIMS]
+    for folder, own in matching.by_folder(results).items():
+        if folder in inputs_by_folder:
+            all_claims += matching.claims(inputs_by_folder[folder], own)
+    # Where several results claim one input line, the file's name decides, and then success.
+    claims = pl.concat(all_claims).sort("destination", ~pl.col("is_named"), "has_failed", "record")
+    is_first = claims["destination"] != claims["destination"].shift(fill_value=-1)
+    lone_results = sum(rows.height for rows in results.values()) - claims.height
+    has_inputs = bool(inputs)
+    del inputs, results, inputs_by_folder, all_claims  # They are large, and the work below is too.
+
+    codes = [
+        clashes.select("record", code=pl.lit("repeated_custom_id")),
+        claims.filter(~is_first).select("record", code=pl.lit("repeated_result")),
+    ]
+    tables = tables.with_fact("id_issues", _issues(tables, pl.concat(codes)))
+    if has_inputs and lone_results:
+        note = f"{counted(lone_results, 'result')} met no input line; only files in one folder are paired"
+        tables = tables.with_note(tables.name, note)
+    moves = claims.filter(is_first).select("record", "destination", "size").sort("record")
+    return rebuilt(tables, "_halves", moves, _tables_of)
+
+
+def _tables_of(part: Part, staying: pl.DataFrame, arriving: pl.DataFrame) -> Frames:
+    return halves.tables_of(staying, arriving, part.format.tables.keys() - part.unwanted)
+
+
+def _issues(tables: Tables, faulty: pl.DataFrame) -> pl.DataFrame:
+    """`faulty` has each `record` with its `code`."""
+    if not faulty.height:
+        return pl.DataFrame(schema=SCHEMA)
+    rows = tables.gather(
+        lambda part: part["_halves"].select("record", "line", "custom_id").join(faulty.lazy(), on="record")
+    )
+    message = pl.format('"{}" {}', pl.col("custom_id").str.head(60), pl.col("code").replace(_CAUSES))
+    return rows.with_columns(field=pl.lit("custom_id"), message=message).select(SCHEMA.names())
+
+
+def issues_of(tables: Tables) -> pl.DataFrame:
+    """After pairing, as findings."""
+    of_bodies = tables.gather(lambda part: part["_found"]).rename(
+        {"its_record": "record", "its_line": "line"}
+    )
+    return pl.concat([tables.facts["id_issues"], of_bodies.select(SCHEMA.names())]).with_columns(earlier=None)

@@ -1,0 +1,124 @@
+"""Links calls into threads. Each call has at most one parent: the call that it continues."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from jsonl_analytics.formats.mistral.tables import THREADED_ENDPOINTS
+from jsonl_analytics.tables.declarations import INT
+from jsonl_analytics.tables.findings import Rework
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+
+_IS_THREADED = pl.col("endpoint").is_in(THREADED_ENDPOINTS)
+_TIME = pl.col("request_date").cast(INT).alias("time")
+_LINKS = {"record": INT, "parent": INT}
+
+
+def linked(tables: Tables, repeats: pl.DataFrame) -> Rework:
+    of_repeats = repeats.select("record", parent="earlier").cast(INT)
+    links = [of_repeats, _by_conversation(tables), _by_response_id(tables), _by_history(tables, of_repeats)]
+    return Rework("requests", _threads(pl.concat(links).unique("record", keep="first")), _with_threads)
+
+
+def _with_threads(threads: pl.DataFrame, part: Part) -> pl.LazyFrame:
+    thread = (
+        pl.col("record").replace(threads["record"], threads["thread"]) if threads.height else pl.col("record")
+    )
+    return part["requests"].with_columns(thread=pl.when(_IS_THREADED).then(thread))
+
+
+def _with_key(tables: Tables, column: str) -> pl.DataFrame:
+    def query(part: Part) -> pl.LazyFrame:
+        return part["requests"].filter(pl.col(column) != "").select("record", key=pl.col(column).hash())
+
+    return tables.gather(query)
+
+
+def _by_conversation(tables: Tables) -> pl.DataFrame:
+    links = _with_key(tables, "conversation_id").select("record", parent=pl.min("record").over("key"))
+    return links.filter(pl.col("record") != pl.col("parent"))
+
+
+def _by_response_id(tables: Tables) -> pl.DataFrame:
+    children = _with_key(tables, "previous_response_id")
+    if not children.height:
+        return pl.DataFrame(schema=_LINKS)
+    parents = _with_key(tables, "response_id").group_by("key").agg(parent=pl.min("record"))
+    return children.join(parents, on="key").select(*_LINKS)
+
+
+def _hashes(part: Part, column: str) -> pl.LazyFrame:
+    rows = part["requests"].filter(pl.col(column).is_not_null())
+    rows = rows.select("record", _TIME, "failed", key=pl.col(column).str.split(" "))
+    return rows.explode("key").with_columns(pl.col("key").hash())
+
+
+def _by_history(tables: Tables, repeats: pl.DataFrame) -> pl.DataFrame:
+    """A call continues the one that gave the last of its history's answers that is in the log."""
+    has_history = tables.gather(lambda part: part["requests"].select(pl.col("history_hashes").count() > 0))
+    if not has_history.to_series().any():
+        return pl.DataFrame(schema=_LINKS)
+    answers = tables.gather(lambda part: _hashes(part, "answer_hashes")).join(
+        repeats, on="record", how="anti"
+    )
+    if not answers.height:
+        return pl.DataFrame(schema=_LINKS)
+    known = pl.lit(answers["key"].unique().sort())
+    is_known = known.gather(known.search_sorted(pl.col("key")).clip(upper_bound=known.len() - 1)) == pl.col(
+        "key"
+    )
+
+    def last_known(part: Part) -> pl.LazyFrame:
+        return _hashes(part, "history_hashes").filter(is_known).filter(pl.col("record").is_last_distinct())
+
+    children = tables.gather(last_known).join(repeats, on="record", how="anti")
+    answers = answers.join(children, on="key", how="semi")
+    is_shared = answers["key"].is_duplicated()
+    only_parents = answers.filter(~is_shared).select("key", parent="record")
+    undecided = children.join(only_parents, on="key", how="anti")
+    return pl.concat(
+        [
+            children.join(only_parents, on="key").select(*_LINKS),
+            pl.DataFrame(_shared_out(answers.filter(is_shared), undecided), _LINKS, orient="row"),
+        ]
+    )
+
+
+def _shared_out(answers: pl.DataFrame, children: pl.DataFrame) -> Iterator[tuple[int, int]]:
+    """Many conversations may open alike. A child takes the latest of them that no other has continued."""
+    first_answer = answers.group_by("key").agg(earliest=pl.col("time").min())
+    # Whatever the clocks say, no child comes before every answer.
+    children = children.join(first_answer, on="key").with_columns(time=pl.max_horizontal("time", "earliest"))
+    events = pl.concat(
+        [answers.with_columns(is_child=False), children.drop("earliest").with_columns(is_child=True)]
+    )
+    events = events.sort("key", "time", "is_child", "record").select("key", "record", "is_child", "failed")
+
+    current_key, parent = None, 0
+    waiting: list[int] = []
+    for key, record, is_child, failed in events.iter_rows():
+        if key != current_key:
+            current_key, waiting = key, []
+        if not is_child:
+            waiting.append(record)
+            continue
+        if waiting:
+            # A failed call leaves its parent to the retry.
+            parent = waiting[-1] if failed else waiting.pop()
+        yield record, parent
+
+
+def _threads(links: pl.DataFrame) -> pl.DataFrame:
+    """Each linked `record`, with its `thread`. Every round doubles the steps taken towards the root."""
+    records = pl.concat([links["record"], links["parent"]]).unique().sort()
+    lowest = pl.int_range(len(records), dtype=pl.UInt32, eager=True)
+    ancestor = lowest.clone().scatter(
+        records.search_sorted(links["record"]), records.search_sorted(links["parent"])
+    )
+    for _ in range(len(records).bit_length()):
+        # Ids can form a loop, which has no root. The lowest record on it stands in.
+        lowest = pl.select(pl.min_horizontal(lowest, lowest.gather(ancestor).alias("further"))).to_series()
+        ancestor = ancestor.gather(ancestor)
+    roots = pl.DataFrame({"record": records, "root": lowest.gather(ancestor)})
+    return roots.select("record", thread=pl.min("record").over("root"))

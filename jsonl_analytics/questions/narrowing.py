@@ -1,0 +1,87 @@
+"""Keeps the records that meet a test, with their rows in the other tables, and says what it left out."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.frames import eager
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted
+
+Judge = Callable[[pl.LazyFrame], pl.DataFrame]
+"""Gives `is_met` for the first table's rows, beside their `:record` and `:selected`."""
+
+
+class _Matches(NamedTuple):
+    """A bit for each record of a part, so that the condition is worked out only once."""
+
+    first_record: int
+    is_met: pl.Series
+    before: int
+    after: int
+
+    def test(self) -> pl.Expr:
+        at = (pl.col("record") - self.first_record).clip(0, len(self.is_met) - 1)
+        # A row of no record, such as an unreferenced asset, stays.
+        return pl.lit(self.is_met).gather(at).fill_null(True)
+
+
+def meeting(tables: Tables, test: pl.Expr, option: str) -> Tables:
+    return narrowed(
+        tables, lambda rows: eager(rows.select(":record", ":selected", is_met=test)), option, option
+    )
+
+
+def narrowed(tables: Tables, judge: Judge, called: str, option: str) -> Tables:
+    """`called` is for the note, which must not quote a user's text. `option` opens a refusal."""
+    format = tables.format
+    before, after, parts = Counter[str](), Counter[str](), []
+    for part, matches in zip(tables.parts, tables.stream(partial(_matches, judge)), strict=True):
+        run = part.short_name if format.has_separate_runs else tables.name
+        before[run] += matches.before
+        after[run] += matches.after
+        parts.append(_narrowed(part, matches))
+    found = replace(tables, parts=parts, unfiltered=tables.unfiltered or tables)
+    verb = "unselects" if format.selection_column else "leaves out"
+    for run in before:
+        if before[run] and not after[run]:
+            raise UsageError(f"{option}: no record of {run} meets it")
+        rows = counted(before[run], format.row_noun)
+        found = found.with_note(run, f"{called} {verb} {before[run] - after[run]:,} of {rows}")
+    return found
+
+
+def _matches(judge: Judge, part: Part) -> _Matches:
+    format = part.format
+    selected = pl.col(format.selection_column) if format.selection_column else pl.lit(True)
+    # Under other names, as a condition may give `record` to a key of the user's.
+    rows = judge(
+        part[format.main].with_columns(pl.col("record").alias(":record"), selected.alias(":selected"))
+    )
+    first, last = rows.select(first=pl.min(":record"), last=pl.max(":record")).fill_null(0).row(0)
+    met = rows.filter("is_met", ":selected")[":record"]
+    is_met = pl.repeat(False, last - first + 1, eager=True).scatter(met - first, True)
+    return _Matches(first, is_met, int(rows[":selected"].sum()), len(met))
+
+
+def _narrowed(part: Part, matches: _Matches) -> Part:
+    format = part.format
+    if format.selection_column:
+        return part.with_view(format.main, partial(_unselected, format.selection_column, matches))
+    for table in format.tables:
+        part = part.with_view(table, partial(_filtered, table, matches))
+    return part
+
+
+def _unselected(column: str, matches: _Matches, part: Part) -> pl.LazyFrame:
+    return part[part.format.main].with_columns(matches.test().alias(column))
+
+
+def _filtered(table: str, matches: _Matches, part: Part) -> pl.LazyFrame:
+    return part[table].filter(matches.test())
