@@ -26,3 +26,9 @@ def by_record(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
     places = pl.repeat(None, last - first + 1, dtype=pl.UInt32, eager=True)
     places.scatter(others["record"] - first, pl.int_range(others.height, dtype=pl.UInt32, eager=True))
     return others.drop("record").select(pl.all().gather(places.gather(rows["record"] - first)))
+
+
+def positions_in(sorted_keys: pl.Series, keys: pl.Series) -> pl.Series:
+    """Null for a key that is not there. A join would hash all the sorted keys again at each call."""
+    at = sorted_keys.search_sorted(keys).clip(upper_bound=len(sorted_keys) - 1)
+    return at.set(sorted_keys.gather(at) != keys, None)

@@ -135,8 +135,14 @@ def test_the_lines_to_submit_again(cli, tmp_path):
     cli("export", JOB, *words)
     lines = (JOB / "input.jsonl").read_text().splitlines()
     assert (tmp_path / "again.jsonl").read_text().splitlines() == [lines[6], lines[18], lines[29]]
-    shutil.copytree(JOB, tmp_path / "copy")
-    assert "twice" in cli("export", JOB, tmp_path / "copy", *words, "--overwrite").err
+
+    (retry := tmp_path / "retry").mkdir()
+    shutil.copy(tmp_path / "again.jsonl", retry)
+    write(retry / "output.jsonl", [result("review-7"), result("review-19", status=500)])
+    cli("export", JOB, retry, *words, "--overwrite")
+    assert (tmp_path / "again.jsonl").read_text().splitlines() == [lines[18], lines[29]]
+    other = write(tmp_path / "other.jsonl", [line("review-19")])
+    assert "twice" in cli("export", JOB, other, *words, "--overwrite").err
 
 
 def test_a_job_and_an_extract_share_tables_and_no_record_number(tmp_path):

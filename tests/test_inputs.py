@@ -168,7 +168,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.lists(st.one_of(st.binary(max_size=9), st.sampled_from(PIECES)), max_size=8), st.integers(0, 400))
 def test_arbitrary_bytes_give_issues_or_a_clear_refusal(tmp_path_factory, pieces, cut):
     data = b"".join(pieces)

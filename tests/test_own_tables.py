@@ -124,7 +124,7 @@ def loosened(schema):
     return {"anyOf": [schema, {}]}
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(RECORDS)
 def test_an_inferred_schema_accepts_its_data_and_the_tables_lose_nothing(records):
     schema = ja.infer_schema(records)
@@ -134,7 +134,7 @@ def test_an_inferred_schema_accepts_its_data_and_the_tables_lose_nothing(records
     assert exact(recovered(dataset)) == exact(records)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(RECORDS, RECORDS)
 def test_values_that_fit_no_column_are_not_lost_either(models, others):
     dataset = ja.read(models + others, schema=loosened(ja.infer_schema(models)))

@@ -218,3 +218,8 @@ def test_the_content_hash_of_a_release_still_holds():
     assert ja.read(again)["requests"].collect()["content_hash"].to_list() == [
         row["content_hash"] for row in rows
     ]
+
+
+def test_a_bare_chunk_of_input_is_the_users():
+    _, messages, _ = one_call({"input": [{"type": "text", "text": "Hi"}]}, {"results": [{"categories": {}}]})
+    assert messages.select("role", "content").rows() == [("user", "Hi")]

@@ -247,3 +247,27 @@ def test_the_stricter_rules_are_counted_and_whole_threads_keeps_them(tmp_path):
     counts, _ = written(tmp_path, rows)
     assert (counts["requests"], counts["ending_on_a_call"], counts["with_undefined_tools"]) == (3, 1, 1)
     assert written(tmp_path, rows, whole_threads=True)[1] == [[user("a"), assistant("b")]]
+
+
+def test_a_shared_worked_example_does_not_put_all_threads_on_one_side(tmp_path):
+    rows = [turn(n, user("2+2"), assistant("4"), user(f"{n}+1"), assistant(str(n + 1))) for n in range(100)]
+    assert 35 < written(tmp_path, rows, holdout="50%")[0]["held_out"] < 65
+
+
+def test_a_prefix_is_no_branch():
+    rows = [turn(0, user("a"), assistant("Ye") | {"prefix": True}, assistant("Yes"))]
+    printed = str(
+        ja.mistral.show(ja.read([*rows, turn(1, user("a"), assistant("Yes"), user("b"), assistant("c"))]))
+    )
+    assert "2 calls" in printed and "goes on" not in printed and printed.count("Ye") == 1
+
+
+def test_an_answer_that_is_generated_again_stays_out_of_an_old_thread():
+    opening, day = (user("Hi"), assistant("Hello")), 86_400
+    again = [turn(day + n, *opening, user("a"), assistant(str(n))) for n in (1, 2)]
+    assert threads_of([turn(0, *opening), turn(day, *opening), *again]) == [1, 2, 2, 2]
+
+
+def test_a_filter_says_how_many_calls_could_not_be_tested():
+    (note,) = ja.read(SAMPLES / "batch", since="2026-01-01").notes()
+    assert note.endswith("leaves out 3 of 30 requests, of which 3 have no date")

@@ -210,11 +210,11 @@ def _one_of_each_format(function: str, datasets: Sequence[Dataset], prices: Pric
         raise UsageError(f"{function}() takes one dataset of each format; give all their paths to one read()")
     for one, other in combinations((dataset._as_read for dataset in priced), 2):
         if one.format.main == other.format.main:
-            _require_one_table(function, one, other)
+            _require_mergeable(function, one, other)
     return priced
 
 
-def _require_one_table(function: str, one: Tables, other: Tables) -> None:
+def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
     """The two go into the same tables."""
     first, second = sorted((one, other), key=lambda tables: tables.parts[0].first_record)
     both = f"{one.format.name} and {other.format.name}"

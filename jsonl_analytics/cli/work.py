@@ -51,9 +51,12 @@ class Work(ExitStack):
         return datasets
 
     def read_one(self, paths: Sequence[str], *formats: str, is_expected: bool = False) -> "ja.Dataset":
-        """That of the first of these formats that is there, where a folder may hold others beside it."""
+        """A folder may hold several formats. The earliest of these is taken."""
         datasets = self.read(paths, expect=formats[0] if is_expected else None)
-        dataset, *others = [own for name in formats for own in datasets if own.format == name] or datasets[:1]
+        wanted = [own for name in formats for own in datasets if own.format == name]
+        if not wanted:
+            wanted = datasets[:1]  # The analysis says what is wrong with it.
+        dataset, *others = wanted
         self._notes += [
             f"left out the {own.format} files; --format {own.format} picks them" for own in others
         ]

@@ -32,14 +32,22 @@ class _Matches(NamedTuple):
         return pl.lit(self.is_met).gather(at).fill_null(True)
 
 
-def meeting(tables: Tables, test: pl.Expr, option: str) -> Tables:
-    return narrowed(
+def filtered(tables: Tables, test: pl.Expr, option: str, lack: str) -> Tables:
+    """`lack` is what a row has if the test cannot tell, such as "no date". The format must have one run."""
+    found = narrowed(
         tables, lambda rows: eager(rows.select(":record", ":selected", is_met=test)), option, option
     )
+    untested = (
+        tables.gather(lambda part: part[tables.format.main].select(test.null_count())).to_series().sum()
+    )
+    if not untested:
+        return found
+    *earlier, (run, note) = found.notes
+    return replace(found, notes=[*earlier, (run, f"{note}, of which {untested:,} have {lack}")])
 
 
-def narrowed(tables: Tables, judge: Judge, called: str, option: str) -> Tables:
-    """`called` is for the note, which must not quote a user's text. `option` opens a refusal."""
+def narrowed(tables: Tables, judge: Judge, name_in_note: str, option: str) -> Tables:
+    """`name_in_note` must not quote a user's text. `option` opens a refusal."""
     format = tables.format
     before, after, parts = Counter[str](), Counter[str](), []
     for part, matches in zip(tables.parts, tables.stream(partial(_matches, judge)), strict=True):
@@ -53,7 +61,7 @@ def narrowed(tables: Tables, judge: Judge, called: str, option: str) -> Tables:
         if before[run] and not after[run]:
             raise UsageError(f"{option}: no record of {run} meets it")
         rows = counted(before[run], format.row_noun)
-        found = found.with_note(run, f"{called} {verb} {before[run] - after[run]:,} of {rows}")
+        found = found.with_note(run, f"{name_in_note} {verb} {before[run] - after[run]:,} of {rows}")
     return found
 
 

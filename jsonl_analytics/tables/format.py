@@ -65,7 +65,9 @@ class Format(Rules):
     is_detected = True
     """Otherwise it is read only on request, and then takes every file of records in a folder."""
     row_noun = "record"
-    """What a row of the first table is. If it is no record, `combine` makes it of several."""
+    """What a row of the first table is called."""
+    combines_records = False
+    """Several records make one such row, in `combine`."""
     has_assets = False
     holds_gil = False
     """Loading is mostly Python, so it gains from processes and not from threads."""
@@ -150,10 +152,6 @@ class Format(Rules):
         """Those of the first table that a report for sharing cannot be grouped by."""
         columns = self.tables[self.main].columns.items()
         return {name for name, own in columns if own.is_text or own.is_identity} - self.added_columns.keys()
-
-    @property
-    def has_a_row_a_record(self) -> bool:
-        return self.row_noun == "record"
 
     @property
     def main(self) -> str:

@@ -32,7 +32,8 @@ def rebuilt(tables: Tables, table: str, moves: pl.DataFrame, build: Build) -> Ta
     arriving: dict[int, list[Any]] = defaultdict(list)
     with tables.runner.scratch() as scratch:
         senders = (
-            task_on(parts, partial(_sent, table, _within(moves, parts), starts)) for parts in tables.groups()
+            task_on(parts, partial(_outgoing_rows, table, _within(moves, parts), starts))
+            for parts in tables.groups()
         )
         for pieces, handles in scratch.keep(senders):
             for start, handle in zip(pieces, handles, strict=True):
@@ -44,7 +45,7 @@ def rebuilt(tables: Tables, table: str, moves: pl.DataFrame, build: Build) -> Ta
                 own_starts = starts.filter(starts.is_between(part.first_record, end, closed="left"))
                 for span in pairwise([*own_starts, end]):
                     leaving = _within(moves, [part])["record"]
-                    function = partial(_built, replace(part, frames=None), span, table, leaving, build)
+                    function = partial(_build_piece, replace(part, frames=None), span, table, leaving, build)
                     yield Task(function, [part.frames, *arriving.pop(span[0], ())])
 
         new = [replace(piece, frames=handle) for piece, (handle,) in tables.runner.keep(builders())]
@@ -66,7 +67,7 @@ def _starts_of_pieces(tables: Tables, moves: pl.DataFrame) -> pl.Series:
     return pl.concat([pl.Series([part.first_record for part in tables.parts]), cuts]).unique().sort()
 
 
-def _sent(
+def _outgoing_rows(
     table: str, moves: pl.DataFrame, starts: pl.Series, parts: list[Part]
 ) -> tuple[list[int], list[Mapping[str, Held]]]:
     if not moves.height:
@@ -79,7 +80,7 @@ def _sent(
     return [start for (start,) in found], [{"rows": detached(frame)} for frame in found.values()]
 
 
-def _built(
+def _build_piece(
     bare: Part, span: tuple[int, int], table: str, leaving: pl.Series, build: Build, fetched: list[Any]
 ) -> tuple[Part, list[Mapping[str, Held]]]:
     part, (first, end) = replace(bare, frames=fetched[0]), span

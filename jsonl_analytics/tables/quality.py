@@ -48,7 +48,7 @@ def notes_of(run: Tables) -> list[str]:
     notes = [*run.format.notes, *(note for name, note in run.notes if name == run.name)]
     exported = [part for part in run.parts if part.export]
     absent = sum(part.records - part.rejected - part.heights.get(run.format.main, 0) for part in exported)
-    if absent > 0 and run.format.has_a_row_a_record:
+    if absent > 0 and not run.format.combines_records:
         notes.insert(0, f"the export was made without {counted(absent, 'accepted record')}; see its settings")
     return notes
 

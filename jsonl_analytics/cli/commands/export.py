@@ -98,7 +98,7 @@ def export(
                 logs, output, **calls, whole_threads=whole_threads, holdout=holdout, overwrite=overwrite
             )
         print_counts(counts.select("outcome", "reason", "requests"))
-        _tell_of_examples(counts.row(0, named=True), output)
+        _tell_of_examples(counts.row(0, named=True), output, is_split=bool(holdout))
         return
     if to is Target.JSONL:
         ja.check_options(copy=output, overwrite=overwrite)
@@ -118,13 +118,11 @@ def export(
         tell(f"{output} is a folder of Parquet; --to jsonl writes a copy of the log")
 
 
-def _tell_of_examples(written: dict[str, Any], output: Path) -> None:
+def _tell_of_examples(written: dict[str, Any], output: Path, is_split: bool) -> None:
     of_all = f"of the {written['requests']:,} examples"
     if count := written["repeating_a_prefix"]:
-        tell(
-            f"{count:,} {of_all} start with another one, so a random split would leak; "
-            "--whole-threads writes one a thread, and --holdout splits by thread"
-        )
+        risk = "" if is_split else ", so a random split would leak; see --whole-threads and --holdout"
+        tell(f"{count:,} {of_all} start with another one{risk}")
     for name, what in (
         ("ending_on_a_call", "end on a tool call"),
         ("with_undefined_tools", "call an undefined tool"),
@@ -136,3 +134,5 @@ def _tell_of_examples(written: dict[str, Any], output: Path) -> None:
     tell(f"wrote {output}")
     if written["validation_file"]:
         tell(f"wrote {written['validation_file']}, with {written['held_out']:,} {of_all}")
+        if written["held_out"] in (0, written["requests"]):
+            tell("one of the two files is empty: there are few threads, or they all open alike")

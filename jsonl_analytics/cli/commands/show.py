@@ -1,6 +1,5 @@
 """The `show` command."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 from typer import Argument, Option
@@ -62,21 +61,20 @@ def show(
         tables=["messages", "tool_calls"],
     ) as work:
         run, *others = work.read_each([log] if against is None else [log, against], "lmchallenge", *_TRAFFIC)
-        given = {"--against": against, "--common": common, "--worst": worst, "--prices": prices}
         if run.format in _TRAFFIC:
-            _refuse(run, given, "--against", "--common")
+            _refuse(run, against=against, common=common)
             view = ja.mistral.show(run, worst=worst, limit=limit or None, prices=prices)
         elif run.format == "custom":
-            _refuse(run, given, *given)
+            _refuse(run, against=against, common=common, worst=worst, prices=prices)
             view = ja.custom.show(run, limit=limit or None)
         else:
-            _refuse(run, given, "--prices")
+            _refuse(run, prices=prices)
             baseline = others[0] if others else None
             view = ja.lmchallenge.show(run, against=baseline, worst=worst, limit=limit or None, common=common)
     emit(view.to_text(for_terminal=True))
 
 
-def _refuse(run: "ja.Dataset", given: Mapping[str, object], *options: str) -> None:
-    for option in options:
-        if given[option]:
-            raise ja.UsageError(f"{option} does not apply to the {run.format} format")
+def _refuse(run: "ja.Dataset", **given: object) -> None:
+    for option, value in given.items():
+        if value:
+            raise ja.UsageError(f"--{option} does not apply to the {run.format} format")

@@ -1,25 +1,54 @@
 """A copy of a job is its input lines, ready to submit again."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import quote
 
-_IS_A_RESULT = (
-    (pl.col("file") == pl.col("result_file")) & (pl.col("line") == pl.col("result_line"))
-).fill_null(False)
+_IS_A_RESULT = pl.col("file").eq_missing(pl.col("result_file")) & pl.col("line").eq_missing(
+    pl.col("result_line")
+)
+_HAS_SUCCEEDED = pl.col("answered") & ~pl.col("failed")
 
 
-def require_inputs(tables: Tables) -> None:
-    """Leaving out a request that has no input line would lose it without a sign."""
-    places = tables.gather(lambda part: part["requests"].filter(_IS_A_RESULT).select("file", "line").head(1))
-    for file, line in places.head(1).rows():
+def _keys(part: Part) -> pl.LazyFrame:
+    rows = part.with_lines(
+        "custom_id", "file", "line", "result_file", "result_line", "answered", "failed"
+    ).lazy()
+    hashes = {"id": pl.col("custom_id").hash(), "text": pl.col("text").hash()}
+    return rows.select("record", **hashes, is_input=~_IS_A_RESULT, has_succeeded=_HAS_SUCCEEDED)
+
+
+def _request(tables: Tables, record: int) -> dict[str, object]:
+    return tables.scan("requests").filter(record=record).collect().row(0, named=True)
+
+
+def input_lines(tables: Tables) -> Iterator[pl.Series]:
+    """Each once. A line that failed is left out if it succeeded when it was sent again."""
+    wanted = tables.gather(_keys)
+    inputs = (tables.unfiltered.gather(_keys) if tables.unfiltered else wanted).filter("is_input")
+
+    lone = wanted.filter(~pl.col("is_input")).join(inputs, on="id", how="anti")
+    if lone.height:
+        request = _request(tables, lone["record"][0])
         raise UsageError(
-            f"{file}:{line}: this result has no input line to write; give the job's input file too, "
-            'from the same folder, or add --where "result_file <> file OR NOT answered"'
+            f"{request['file']}:{request['line']}: this result has no input line to write; "
+            "give the job's input file too, from the same folder"
         )
-    ids = tables.gather(lambda part: part["requests"].select("record", key=pl.col("custom_id").hash()))
-    for record in ids.filter(pl.col("key").is_duplicated())["record"].head(1):
-        shared = tables.scan("requests").filter(record=record).collect()["custom_id"].item()
-        raise UsageError(f"the custom_id {quote(shared)} would be there twice; copy each job on its own")
+    is_made_good = ~pl.col("has_succeeded") & pl.col("text").is_in(
+        inputs.filter("has_succeeded")["text"].implode()
+    )
+    chosen = wanted.filter("is_input", ~is_made_good).filter(pl.col("text").is_first_distinct())
+    if not chosen.height:
+        raise UsageError("each of those lines succeeded when it was sent again, so there is none to write")
+    clashes = chosen.filter(pl.col("id").is_duplicated())
+    if clashes.height:
+        shared = quote(_request(tables, clashes["record"][0])["custom_id"])
+        raise UsageError(f"the custom_id {shared} would be there twice; copy each job on its own")
+
+    is_chosen = pl.col("record").is_in(chosen["record"].implode())
+    return tables.stream(lambda part: part.with_lines().filter(is_chosen)["text"])

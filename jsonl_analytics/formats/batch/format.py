@@ -25,7 +25,7 @@ class Batch(Mistral):
     schema = schema_in(__package__)
     errors, warnings = {**Mistral.errors, **_ERRORS}, {**Mistral.warnings, **_WARNINGS}
     tables = {**Mistral.tables, **halves.TABLES, "_source": SOURCE}
-    row_noun = "request"
+    row_noun, combines_records = "request", True
     has_assets = False
 
     def is_record(self, row: Row) -> bool:
@@ -52,5 +52,4 @@ class Batch(Mistral):
         return replace(found, issues=[*found.issues, pairing.issues_of(tables)])
 
     def copied_lines(self, tables: Tables, keep: str) -> Iterator[pl.Series]:
-        copying.require_inputs(tables)
-        return super().copied_lines(tables, keep)
+        return copying.input_lines(tables) if keep == "all" else super().copied_lines(tables, keep)

@@ -1,23 +1,14 @@
-"""The lines of a job, each half a request, and the tables that they give once they have met."""
+"""The lines of a job, each half a request, until they are paired."""
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection
 
 import msgspec
-import polars as pl
-from xxhash import xxh3_128_hexdigest
 
-from jsonl_analytics.formats.mistral.bodies import calls
-from jsonl_analytics.formats.mistral.bodies.body import json_text, read_body
-from jsonl_analytics.formats.mistral.bodies.shapes import mapping, string
-from jsonl_analytics.formats.mistral.load import tables_of_calls
-from jsonl_analytics.formats.mistral.tables import REQUESTS
+from jsonl_analytics.formats.mistral.bodies.shapes import mapping
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.tables.declarations import BOOL, INT, ISSUES, PROVENANCE, STRING, Column, Table, text
 from jsonl_analytics.tables.ingest import source_table
-from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
-from jsonl_analytics.validation.rows import decode_json
 from jsonl_analytics.validation.rules import Row
 
 HALVES = Table(
@@ -30,27 +21,12 @@ HALVES = Table(
         "json": text("The line."),
     },
 )
-FOUND = Table(
+BODY_ISSUES = Table(
     "What pairing found, for `reconcile` to list with the record concerned, which may be in another part.",
     {"its_record": Column(INT, "That record."), "its_line": Column(INT, "Its line.")}
     | ISSUES.some("code", "field", "message"),
 )
-TABLES = {"_halves": HALVES, "_found": FOUND}
-
-_BY_URL = {
-    "/chat/completions": "chat",
-    "/fim/completions": "fim",
-    "/responses": "responses",
-    "/embeddings": "embeddings",
-    "/moderations": "moderation",
-    "/classifications": "classification",
-    "/ocr": "ocr",
-    "/transcriptions": "transcription",
-}
-_KEYS = ("custom_id", "body", "response", "error")
-_FAILURE_COLUMNS = ("failed", "error_type", "error_code", "error_message")
-# The job may name the model, and a failure has no date.
-_USUAL_IN_A_JOB = ("missing_model", "missing_date")
+TABLES = {"_halves": HALVES, "_body_issues": BODY_ISSUES}
 
 _encode = msgspec.json.Encoder().encode
 
@@ -59,13 +35,13 @@ def is_result(line: Row) -> bool:
     return line.get("response") is not None or line.get("error") is not None
 
 
-def _status(line: Row) -> int | None:
+def status_of(line: Row) -> int | None:
     status = mapping(line.get("response")).get("status_code")
     return None if status is None else int(status)
 
 
-def _has_failed(line: Row) -> bool:
-    return bool(line.get("error")) or (_status(line) or 0) >= 400
+def has_failed(line: Row) -> bool:
+    return bool(line.get("error")) or (status_of(line) or 0) >= 400
 
 
 def _id_of(line: Row) -> str:
@@ -76,117 +52,10 @@ def _id_of(line: Row) -> str:
 def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
     halves = HALVES.frame(
         [
-            (record, line, _id_of(row), not is_result(row), _has_failed(row), _encode(row).decode())
+            (record, line, _id_of(row), not is_result(row), has_failed(row), _encode(row).decode())
             for record, line, row in ledger.rows()
         ],
         without=["file"],
     )
     may_be_rejected = halves.filter("is_input")["record"].to_list() if "rejects" in wanted else []
     return {"_halves": halves, "_source": source_table(ledger, may_be_rejected)}
-
-
-class _Request:
-    """An input line, its result, or both."""
-
-    def __init__(self, own: dict[str, Any], result: dict[str, Any] | None) -> None:
-        self.own, self.result = own, result
-        self.sent: Row = decode_json(own["json"])
-        self.received: Row = {}
-        if result is not None:
-            self.received = self.sent if result is own else decode_json(result["json"])
-        self.body = mapping(self.received.get("response")).get("body")
-        self.fields = read_body(self.body, "", []).fields
-
-    def as_a_call(self) -> Row:
-        request, response = self.sent.get("body"), self.body
-        if not response and self.received.get("error"):
-            response = {"error": self.received["error"]}
-        return {
-            "model": string(mapping(request).get("model")) or string(self.fields.get("model")),
-            "request": request,
-            "response": response,
-            "request_date": created
-            if type(created := self.fields.get("created")) in (int, float, str)
-            else None,
-            "extra": json_text(self._unknown_keys() or None),
-        }
-
-    def _unknown_keys(self) -> Row:
-        found = {key: value for key, value in (self.sent | self.received).items() if key not in _KEYS}
-        envelope = mapping(self.received.get("response"))
-        if beside_the_body := {key: envelope[key] for key in envelope if key not in ("body", "status_code")}:
-            found["response"] = beside_the_body
-        return found
-
-    def _failure(self) -> dict[str, Any]:
-        if error := self.received.get("error"):
-            described = mapping(error) or {"message": error}
-            kind = string(described.get("type")) or string(described.get("code"))
-            return calls.failure_of({"error": described | {"type": kind}})
-        if _has_failed(self.received):
-            found = {"failed": True} | calls.failure_of(self.fields)
-            if found.get("error_type") in (None, "unspecified"):
-                found["error_type"] = f"http_{_status(self.received)}"
-            return found
-        return {}
-
-    def _call_hash(self) -> str:
-        """Only a result that is there twice is a repeat. Two jobs may well send the same line."""
-        line = _encode(self.received) if self.result else f"{self.own['file']}:{self.own['record']}".encode()
-        if self.result and not (self.received.get("id") or self.fields.get("id")):
-            line += self.result["file"].encode()
-        return xxh3_128_hexdigest(line)
-
-    def columns(self) -> dict[str, Any]:
-        url = (string(self.sent.get("url")) or "").rstrip("/")
-        return self._failure() | {
-            "custom_id": self.own["custom_id"],
-            "status_code": _status(self.received),
-            "answered": self.result is not None,
-            "call_hash": self._call_hash(),
-            "result_file": self.result and self.result["file"],
-            "result_line": self.result and self.result["line"],
-            "endpoint": next((name for ending, name in _BY_URL.items() if url.endswith(ending)), None),
-        }
-
-
-def tables_of(halves: pl.DataFrame, results: pl.DataFrame, wanted: Collection[str]) -> Frames:
-    """`results` have come from elsewhere, each with the input line that is its `destination`."""
-    by_input = {row["destination"]: row for row in results.iter_rows(named=True)}
-    own_columns: list[dict[str, Any]] = []
-    result_of: dict[int, dict[str, Any]] = {}
-    found: list[tuple[object, ...]] = []
-
-    def each_call() -> Iterator[tuple[int, int, Row]]:
-        for own in halves.iter_rows(named=True):
-            request = _Request(own, by_input.get(own["record"]) if own["is_input"] else own)
-            own_columns.append(request.columns())
-            if request.result:
-                result_of[own["record"]] = request.result
-            yield own["record"], own["line"], request.as_a_call()
-
-    def note(record: int, _: int, faults: Iterable[Fault]) -> None:
-        result = result_of.get(record)
-        for fault in faults:
-            if result and not result["has_failed"] and fault.code not in _USUAL_IN_A_JOB:
-                found.append((result["record"], result["line"], fault.code, fault.field, fault.message))
-
-    frames = tables_of_calls(each_call(), note, lambda call: call["extra"], wanted)
-    if halves.height:
-        frames["requests"] = _with_own_columns(frames["requests"], own_columns)
-    return frames | {"_found": FOUND.frame(found)}
-
-
-def _with_own_columns(requests: pl.DataFrame, rows: list[dict[str, Any]]) -> pl.DataFrame:
-    names = ("custom_id", "status_code", "answered", "call_hash", "result_file", "result_line")
-    own = pl.DataFrame(
-        rows, {name: REQUESTS.schema[name] for name in (*names, *_FAILURE_COLUMNS, "endpoint")}
-    )
-    has_failed = own["failed"].fill_null(False)
-    is_unknown = pl.col("endpoint") == "unknown"
-    return requests.with_columns(
-        *own.select(names),
-        *(pl.when(has_failed).then(own[name]).otherwise(name).alias(name) for name in _FAILURE_COLUMNS),
-        endpoint=pl.when(is_unknown).then(own["endpoint"].fill_null("unknown")).otherwise("endpoint"),
-        service_tier=pl.lit("batch"),
-    )

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import polars as pl
 
 from jsonl_analytics.errors import InputError
-from jsonl_analytics.tables.declarations import INT
+from jsonl_analytics.frames import positions_in
 
 _ROLE = re.compile(
     r"(?<![a-z])(in|out|(input|output|request|response|result|error)s?|batch|jsonl?|gz)(?![a-z])"
@@ -39,23 +39,20 @@ def claims(inputs: Lines, results: Lines) -> Iterator[pl.DataFrame]:
     jobs = [_job_of(file) for file in files]
     for file, rows in results.items():
         namesakes = [at for at, job in enumerate(jobs) if job == _job_of(file)]
-        found, is_ambiguous = _found(rows, lines, is_shared)
-        if is_ambiguous:
+        at = positions_in(lines["key"], rows["key"])
+        found = _beside(rows, lines, at)
+        if is_shared.gather(at).any():
             if len(namesakes) != 1:
                 raise _cannot_be_paired(file, files, lines.filter(pl.col("key").is_in(rows["key"].implode())))
             own = lines.filter(input=namesakes[0])
-            found, _ = _found(rows, own, pl.repeat(False, own.height, eager=True))
+            found = _beside(rows, own, positions_in(own["key"], rows["key"]))
         yield found.select(
             "record", "destination", "has_failed", "size", is_named=pl.col("input").is_in(namesakes)
         )
 
 
-def _found(rows: pl.DataFrame, lines: pl.DataFrame, is_shared: pl.Series) -> tuple[pl.DataFrame, bool]:
-    """A search, since a join would hash all the input lines again for each file of results."""
-    at = lines["key"].search_sorted(rows["key"]).clip(upper_bound=lines.height - 1)
-    is_there = lines["key"].gather(at) == rows["key"]
-    found = rows.hstack(lines.drop("key")[at]).filter(is_there)
-    return found.cast({"destination": INT}), (is_shared.gather(at) & is_there).any()
+def _beside(results: pl.DataFrame, lines: pl.DataFrame, at: pl.Series) -> pl.DataFrame:
+    return results.filter(at.is_not_null()).hstack(lines.drop("key")[at.drop_nulls()])
 
 
 def _cannot_be_paired(file: str, inputs: list[str], lines: pl.DataFrame) -> InputError:

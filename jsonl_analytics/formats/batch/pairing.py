@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import polars as pl
 
-from jsonl_analytics.formats.batch import halves, matching
+from jsonl_analytics.formats.batch import matching, requests
 from jsonl_analytics.formats.batch.matching import Lines
 from jsonl_analytics.frames import Frames, eager
 from jsonl_analytics.tables.declarations import INT
@@ -40,12 +40,19 @@ def _lines(tables: Tables) -> tuple[Lines, Lines]:
             )
         )
 
-    found: dict[bool, dict[str, list[pl.DataFrame]]] = {True: defaultdict(list), False: defaultdict(list)}
+    inputs: dict[str, list[pl.DataFrame]] = defaultdict(list)
+    results: dict[str, list[pl.DataFrame]] = defaultdict(list)
     for part, rows in zip(tables.parts, tables.stream(keys), strict=True):
         for (is_input,), own in rows.partition_by("is_input", as_dict=True, include_key=False).items():
-            found[is_input][part.shares[0].file].append(own.select("record", "key") if is_input else own)
-    inputs, results = ({file: pl.concat(own) for file, own in found[side].items()} for side in (True, False))
-    return inputs, results
+            if is_input:
+                inputs[part.shares[0].file].append(own.select("record", "key"))
+            else:
+                results[part.shares[0].file].append(own)
+    return _whole(inputs), _whole(results)
+
+
+def _whole(pieces: dict[str, list[pl.DataFrame]]) -> Lines:
+    return {file: pl.concat(own) for file, own in pieces.items()}
 
 
 def _clashes(rows: pl.DataFrame) -> pl.DataFrame:
@@ -53,37 +60,42 @@ def _clashes(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(~pl.col("key").is_first_distinct()).select("record")
 
 
-def paired(tables: Tables) -> Tables:
+def _claims(inputs: Lines, results: Lines) -> pl.DataFrame:
+    """Where several results claim one input line, the file's name decides, and then success."""
+    inputs_by_folder, found = matching.by_folder(inputs), [_NO_CLAIMS]
+    for folder, own in matching.by_folder(results).items():
+        if folder in inputs_by_folder:
+            found += matching.claims(inputs_by_folder[folder], own)
+    return pl.concat(found).sort("destination", ~pl.col("is_named"), "has_failed", "record")
+
+
+def _matched(tables: Tables) -> tuple[Tables, pl.DataFrame]:
+    """The tables with what there is to say of the ids, and the move of each result that has an input line."""
     inputs, results = _lines(tables)
     clashes = pl.concat([pl.DataFrame(schema={"record": INT}), *map(_clashes, inputs.values())])
     if clashes.height:
         inputs = {file: rows.join(clashes, on="record", how="anti") for file, rows in inputs.items()}
-
-    inputs_by_folder, all_claims = matching.by_folder(inputs), [_NO_CLAIMS]
-    for folder, own in matching.by_folder(results).items():
-        if folder in inputs_by_folder:
-            all_claims += matching.claims(inputs_by_folder[folder], own)
-    # Where several results claim one input line, the file's name decides, and then success.
-    claims = pl.concat(all_claims).sort("destination", ~pl.col("is_named"), "has_failed", "record")
+    claims = _claims(inputs, results)
     is_first = claims["destination"] != claims["destination"].shift(fill_value=-1)
-    lone_results = sum(rows.height for rows in results.values()) - claims.height
-    has_inputs = bool(inputs)
-    del inputs, results, inputs_by_folder, all_claims  # They are large, and the work below is too.
 
-    codes = [
+    faulty = [
         clashes.select("record", code=pl.lit("repeated_custom_id")),
         claims.filter(~is_first).select("record", code=pl.lit("repeated_result")),
     ]
-    tables = tables.with_fact("id_issues", _issues(tables, pl.concat(codes)))
-    if has_inputs and lone_results:
-        note = f"{counted(lone_results, 'result')} met no input line; only files in one folder are paired"
+    tables = tables.with_fact("id_issues", _issues(tables, pl.concat(faulty)))
+    if inputs and (lone := sum(rows.height for rows in results.values()) - claims.height):
+        note = f"{counted(lone, 'result')} met no input line; only files in one folder are paired"
         tables = tables.with_note(tables.name, note)
-    moves = claims.filter(is_first).select("record", "destination", "size").sort("record")
+    return tables, claims.filter(is_first).select("record", "destination", "size").sort("record")
+
+
+def paired(tables: Tables) -> Tables:
+    tables, moves = _matched(tables)
     return rebuilt(tables, "_halves", moves, _tables_of)
 
 
 def _tables_of(part: Part, staying: pl.DataFrame, arriving: pl.DataFrame) -> Frames:
-    return halves.tables_of(staying, arriving, part.format.tables.keys() - part.unwanted)
+    return requests.tables_of(staying, arriving, part.format.tables.keys() - part.unwanted)
 
 
 def _issues(tables: Tables, faulty: pl.DataFrame) -> pl.DataFrame:
@@ -99,7 +111,7 @@ def _issues(tables: Tables, faulty: pl.DataFrame) -> pl.DataFrame:
 
 def issues_of(tables: Tables) -> pl.DataFrame:
     """After pairing, as findings."""
-    of_bodies = tables.gather(lambda part: part["_found"]).rename(
+    of_bodies = tables.gather(lambda part: part["_body_issues"]).rename(
         {"its_record": "record", "its_line": "line"}
     )
     return pl.concat([tables.facts["id_issues"], of_bodies.select(SCHEMA.names())]).with_columns(earlier=None)

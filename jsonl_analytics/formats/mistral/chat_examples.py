@@ -24,16 +24,15 @@ class UnusableError(Exception):
 
 class Example:
     def __init__(self, request: Body, response: Body, unfinished: Container[int] = ()) -> None:
-        """`unfinished` has the `exchanges` whose answers broke off."""
+        """`unfinished` has the `exchange_digests` whose answers broke off."""
         self.mends: set[str] = set()
         self._messages: list[Row] = []
         self._unanswered: list[tuple[Any, str]] = []
         self._call_ids: set[str] = set()
-        history = objects(request.fields.get("messages"))
-        if history and history[-1].get("prefix") is True:
-            history.pop()  # The response repeats it.
+        history = transcripts.history_of(request.fields)
+        if len(history) < len(objects(request.fields.get("messages"))):
             self.mends.add("prefix_merged")
-        if any(exchange in unfinished for exchange in exchanges(history)):
+        if any(exchange in unfinished for exchange in exchange_digests(history)):
             raise UnusableError("unfinished_history")
         for message in [*history, *_answer(response)]:
             self._add(message)
@@ -153,11 +152,11 @@ class Example:
         return {"type": "function", "function": definition}
 
 
-def exchanges(messages: list[Row]) -> Iterator[int]:
+def exchange_digests(messages: list[Row]) -> Iterator[int]:
     """A digest of each answer with the message before it. It holds where a client has trimmed the history."""
     for before, message in pairwise([{}, *messages]):
         if message.get("role", "assistant") == "assistant":
-            yield transcripts.after(transcripts.after(0, before), message)
+            yield transcripts.digest_after(transcripts.digest_after(0, before), message)
 
 
 def unfinished_exchanges(request: Body, response: Body, has_failed: bool) -> Iterator[int]:
@@ -165,7 +164,9 @@ def unfinished_exchanges(request: Body, response: Body, has_failed: bool) -> Ite
     for choice in objects(response.fields.get("choices")):
         if has_failed or choice.get("finish_reason") not in ("stop", "tool_calls"):
             answer = [message for _, message in response_messages({"choices": [choice]})]
-            yield from list(exchanges(question + answer))[-1:] if answer else ()
+            digests = list(exchange_digests(question + answer))
+            if answer and digests:
+                yield digests[-1]
 
 
 def _answer(response: Body) -> list[Row]:

@@ -34,14 +34,18 @@ def share_in(holdout: object) -> float:
 
 
 def _held_out_threads(tables: Tables, share: float) -> set[int]:
-    """By a digest of the first exchange: it holds as the log grows, and look-alikes share it."""
-    opening = pl.coalesce("history_hashes", "answer_hashes").str.head(8).str.to_integer(base=16)
+    """By a digest of the first call's exchange: it holds as the log grows, and look-alikes share it."""
+    length = pl.col("history_hashes").str.len_bytes().fill_null(0)
+    digest = pl.col("answer_hashes").str.head(8).str.to_integer(base=16)
 
-    def openings(part: Part) -> pl.LazyFrame:
-        return part["requests"].group_by("thread").agg(opening=opening.min())
+    def first_calls(calls: pl.LazyFrame) -> pl.LazyFrame:
+        return calls.sort("length", "digest").unique("thread", keep="first")
 
-    found = (tables.unfiltered or tables).gather(openings).group_by("thread").min()
-    return set(found.filter(pl.col("opening") < share * 2**32)["thread"])
+    def of_part(part: Part) -> pl.LazyFrame:
+        return first_calls(part["requests"].select("thread", length=length, digest=digest).drop_nulls())
+
+    found = first_calls((tables.unfiltered or tables).gather(of_part).lazy()).collect()
+    return set(found.filter(pl.col("digest") < share * 2**32)["thread"])
 
 
 def _longest_of_each_thread(tables: Tables, outcomes_of: Outcomes) -> set[int]:
@@ -62,6 +66,7 @@ class _Tally:
         self.skipped, self.mended, self.of_the_written = Counter[str](), Counter[str](), Counter[str]()
         self.lines: set[bytes] = set()
         self._turns: list[bytes] = []
+        """Each example's digests, end to end, which takes a third of the memory of a list."""
 
     def is_new(self, example: Usable) -> bool:
         return xxh3_128_digest(example.line) not in self.lines
@@ -110,8 +115,9 @@ def write_finetune(
     )
     tally = _Tally()
     with ExitStack() as stack:
-        paths = [target, validation] if validation else [target]
-        files = [stack.enter_context(staging.new_file(path, inputs, overwrite)) for path in paths]
+        training_file = validation_file = stack.enter_context(staging.new_file(target, inputs, overwrite))
+        if validation:
+            validation_file = stack.enter_context(staging.new_file(validation, inputs, overwrite))
         outcomes_of = partial(outcomes, wanted, unfinished_answers(tables))
         chosen = _longest_of_each_thread(tables, outcomes_of) if wanted.whole_threads else None
         held_out = _held_out_threads(tables, holdout) if holdout else set()
@@ -126,7 +132,7 @@ def write_finetune(
                 else:
                     is_held_out = outcome.thread in held_out
                     tally.add(outcome, is_held_out)
-                    files[1 if is_held_out else 0].write(outcome.line)
+                    (validation_file if is_held_out else training_file).write(outcome.line)
         if not tally.lines:
             causes = ", ".join(f"{count:,} {reason}" for reason, count in tally.skipped.most_common())
             raise UsageError(f"no chat to write, so {target} was left alone; skipped: {causes}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from jsonl_analytics.formats.mistral.tables import THREADED_ENDPOINTS
+from jsonl_analytics.frames import eager, positions_in
 from jsonl_analytics.tables.declarations import INT
 from jsonl_analytics.tables.findings import Rework
 from jsonl_analytics.tables.part import Part
@@ -12,6 +13,7 @@ from jsonl_analytics.tables.tables import Tables
 
 _IS_THREADED = pl.col("endpoint").is_in(THREADED_ENDPOINTS)
 _TIME = pl.col("request_date").cast(INT).alias("time")
+_AN_HOUR = 3600 * 10**6
 _LINKS = {"record": INT, "parent": INT}
 
 
@@ -64,13 +66,12 @@ def _by_history(tables: Tables, repeats: pl.DataFrame) -> pl.DataFrame:
     )
     if not answers.height:
         return pl.DataFrame(schema=_LINKS)
-    known = pl.lit(answers["key"].unique().sort())
-    is_known = known.gather(known.search_sorted(pl.col("key")).clip(upper_bound=known.len() - 1)) == pl.col(
-        "key"
-    )
+    known = answers["key"].unique().sort()
 
     def last_known(part: Part) -> pl.LazyFrame:
-        return _hashes(part, "history_hashes").filter(is_known).filter(pl.col("record").is_last_distinct())
+        turns = eager(_hashes(part, "history_hashes"))
+        turns = turns.filter(positions_in(known, turns["key"]).is_not_null())
+        return turns.filter(pl.col("record").is_last_distinct()).lazy()
 
     children = tables.gather(last_known).join(repeats, on="record", how="anti")
     answers = answers.join(children, on="key", how="semi")
@@ -80,12 +81,12 @@ def _by_history(tables: Tables, repeats: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(
         [
             children.join(only_parents, on="key").select(*_LINKS),
-            pl.DataFrame(_shared_out(answers.filter(is_shared), undecided), _LINKS, orient="row"),
+            pl.DataFrame(_assign_parents(answers.filter(is_shared), undecided), _LINKS, orient="row"),
         ]
     )
 
 
-def _shared_out(answers: pl.DataFrame, children: pl.DataFrame) -> Iterator[tuple[int, int]]:
+def _assign_parents(answers: pl.DataFrame, children: pl.DataFrame) -> Iterator[tuple[int, int]]:
     """Many conversations may open alike. A child takes the latest of them that no other has continued."""
     first_answer = answers.group_by("key").agg(earliest=pl.col("time").min())
     # Whatever the clocks say, no child comes before every answer.
@@ -93,19 +94,22 @@ def _shared_out(answers: pl.DataFrame, children: pl.DataFrame) -> Iterator[tuple
     events = pl.concat(
         [answers.with_columns(is_child=False), children.drop("earliest").with_columns(is_child=True)]
     )
-    events = events.sort("key", "time", "is_child", "record").select("key", "record", "is_child", "failed")
+    events = events.sort("key", "time", "is_child", "record").select(
+        "key", "record", "time", "is_child", "failed"
+    )
 
-    current_key, parent = None, 0
-    waiting: list[int] = []
-    for key, record, is_child, failed in events.iter_rows():
+    current_key, parent, parent_time = None, 0, 0
+    waiting: list[tuple[int, int]] = []
+    for key, record, time, is_child, failed in events.fill_null(0).iter_rows():
         if key != current_key:
-            current_key, waiting = key, []
+            current_key, parent_time, waiting = key, 0, []
         if not is_child:
-            waiting.append(record)
+            waiting.append((record, time))
             continue
-        if waiting:
+        # If only far older ones wait, the child is rather the last parent's, with its answer generated again.
+        if waiting and (not parent_time or waiting[-1][1] >= parent_time - _AN_HOUR):
             # A failed call leaves its parent to the retry.
-            parent = waiting[-1] if failed else waiting.pop()
+            parent, parent_time = waiting[-1] if failed else waiting.pop()
         yield record, parent
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.mistral.analysis.cost import MODEL
 from jsonl_analytics.formats.mistral.dates import to_utc
-from jsonl_analytics.questions.narrowing import meeting
+from jsonl_analytics.questions.narrowing import filtered
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import nearest, suggestion
 
@@ -67,14 +67,14 @@ def end_of(given: Moment, zone: tzinfo) -> datetime:
 
 
 def since(tables: Tables, given: Moment) -> Tables:
-    return meeting(tables, _DATE.ge(start_of(given, zone_of(tables))), f"--since {given}")
+    return filtered(tables, _DATE.ge(start_of(given, zone_of(tables))), f"--since {given}", "no date")
 
 
 def until(tables: Tables, given: Moment) -> Tables:
-    return meeting(tables, _DATE.lt(end_of(given, zone_of(tables))), f"--until {given}")
+    return filtered(tables, _DATE.lt(end_of(given, zone_of(tables))), f"--until {given}", "no date")
 
 
-def of_models(tables: Tables, models: Sequence[str]) -> Tables:
+def _require_models(tables: Tables, models: Sequence[str]) -> None:
     """A name that no call has is refused, as it would lower the totals without a sign."""
     whole = tables.unfiltered or tables
     known = whole.gather(lambda part: part["requests"].select(MODEL.drop_nulls().unique())).to_series()
@@ -82,4 +82,8 @@ def of_models(tables: Tables, models: Sequence[str]) -> Tables:
         if model not in known:
             hint = suggestion(model, known.sort()) if len(known) else "its calls name no model"
             raise UsageError(f"--model {model}: {tables.name} has no such model; {hint}")
-    return meeting(tables, MODEL.is_in(models), f"--model {', '.join(models)}")
+
+
+def of_models(tables: Tables, models: Sequence[str]) -> Tables:
+    _require_models(tables, models)
+    return filtered(tables, MODEL.is_in(models), f"--model {', '.join(models)}", "no model")

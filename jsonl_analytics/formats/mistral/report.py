@@ -69,7 +69,8 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     totals = usage.rolled_up(hours, []).row(0, named=True) | {"threads": usage.thread_count(logs)}
     entry = Entry(logs.name, totals, tables=tables, quality=found)
     hidden = [] if cost else list(_COST_METRICS)
-    hidden.append("unanswered_requests" if logs.format.has_a_row_a_record else "streamed_requests")
+    if not totals["unanswered_requests"]:
+        hidden.append("unanswered_requests")
     headline = [name for name in dict.fromkeys(("requests", "threads", *usage.METRICS)) if name not in hidden]
     notes = list(_notes(entry, hours, prices))
     return Section(logs.format.title, [entry], headline, TERMS, notes=notes, quality=[found], charts=charts)

@@ -238,8 +238,10 @@ class Calls:
     def _as_captured(self, side: str, fields: list[Row], texts: dict[int, Body]) -> Values:
         bodies: Values = list(fields)
         for at, body in texts.items():
-            is_an_object = not body.streamed and body.text is None
-            bodies[at] = body.original or body.fields if is_an_object else self._rows[at][side]
+            if body.streamed or body.text is not None:
+                bodies[at] = self._rows[at][side]
+            else:
+                bodies[at] = body.original or body.fields
         return bodies
 
     def _digests(self, moments: Values, ids: Values) -> dict[str, Values]:

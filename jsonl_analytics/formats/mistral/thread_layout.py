@@ -1,7 +1,7 @@
 """Threads for a person to read. Each call adds only what the earlier ones have not shown."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -94,17 +94,30 @@ def _words(logs: Tables, calls: pl.DataFrame, messages: dict[int, list[Row]]) ->
         yield from _of_outcome(call)
 
 
+def _without_a_prefix(messages: list[Row]) -> list[Row]:
+    """A request may end with the first words of the answer, which the response repeats."""
+    for at, (last, answer) in enumerate(pairwise(messages)):
+        is_last_sent = (last["side"], answer["side"]) == ("request", "response")
+        if (
+            is_last_sent
+            and last["role"] == "assistant"
+            and (answer["content"] or "").startswith(last["content"] or "")
+        ):
+            return messages[:at] + messages[at + 1 :]
+    return messages
+
+
 def _turns(messages: list[Row]) -> tuple[list[_Turn], list[_Turn]]:
     sent, received = [], []
     by_choice: dict[int | None, int] = {}
     state = 0
-    for message in messages:
+    for message in _without_a_prefix(messages):
         if message["side"] == "request":
-            state = transcripts.after(state, message)
+            state = transcripts.digest_after(state, message)
             sent.append(_Turn(message, state))
         else:
             choice = message["choice"]
-            by_choice[choice] = transcripts.after(by_choice.get(choice, state), message)
+            by_choice[choice] = transcripts.digest_after(by_choice.get(choice, state), message)
             received.append(_Turn(message, by_choice[choice]))
     return sent, received
 

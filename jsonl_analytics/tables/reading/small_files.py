@@ -23,7 +23,7 @@ def can_share(log: Log, first_chunks: list[Chunk], options: ReadOptions) -> bool
     """A line that opens an object always starts a record, so nothing reaches from one file into the next."""
     if not options.shares_chunks or len(first_chunks) != 1 or log.stream.cut or log.style != Style():
         return False
-    if not log.format.has_a_row_a_record or (log.format.has_separate_runs and not options.merge):
+    if log.format.combines_records or (log.format.has_separate_runs and not options.merge):
         return False
     data = first_chunks[0].data
     return data.startswith(b"{") and 2 * len(data) <= options.chunk_bytes

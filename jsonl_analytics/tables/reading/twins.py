@@ -31,7 +31,7 @@ def _digest(file: File, runner: Runner) -> object:
     tables = numbered([file], runner, merge=True)
     format = tables.format
     names = [name for name, table in format.tables.items() if not table.is_optional]
-    if format.has_a_row_a_record:  # Otherwise the records are still in tables of our own.
+    if not format.combines_records:  # Otherwise the records are still in tables of our own.
         names = [name for name in names if not name.startswith("_")]
     places = ["file", "line", format.name_column or "file"]
 

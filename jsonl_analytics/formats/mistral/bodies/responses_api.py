@@ -68,7 +68,8 @@ def as_message(item: Row, role: str) -> Row:
         thinking = _content(item.get("content") or item.get("summary"))
         return {"role": "assistant", "content": [{"type": "thinking", "thinking": thinking}]}
     if "content" not in item and kind is not None:
-        return {"role": "assistant", "content": [item]}  # Such as a search, which is listed by its type.
+        # A bare chunk, or an item such as a search, which is listed by its type.
+        return {"role": role, "content": _content([item])}
     return {"role": role} | item | {"content": _content(item.get("content"))}
 
 

@@ -28,7 +28,7 @@ def history_of(request: Row) -> list[Row]:
     return history[:-1] if is_repeated_by_the_answer else history
 
 
-def after(state: int, message: Row) -> int:
+def digest_after(state: int, message: Row) -> int:
     """The digest of a conversation that goes on with this message."""
     role, said = message.get("role") or "assistant", message.get("content")
     if type(said) is not str:
@@ -58,12 +58,12 @@ def digests(history: list[Row], response: Row) -> tuple[str | None, str | None]:
         was_answering, is_answering = is_answering, message.get("role") == "assistant"
         if was_answering and not is_answering:
             turns.append(state)
-        state = after(state, message)
+        state = digest_after(state, message)
     if is_answering:
         turns.append(state)
     by_choice: dict[int | None, int] = {}
     for choice, message in response_messages(response):
-        by_choice[choice] = after(by_choice.get(choice, state), message)
+        by_choice[choice] = digest_after(by_choice.get(choice, state), message)
     return _spelt(turns), _spelt(list(by_choice.values()))
 
 
