@@ -32,3 +32,9 @@ def positions_in(sorted_keys: pl.Series, keys: pl.Series) -> pl.Series:
     """Null for a key that is not there. A join would hash all the sorted keys again at each call."""
     at = sorted_keys.search_sorted(keys).clip(upper_bound=len(sorted_keys) - 1)
     return at.set(sorted_keys.gather(at) != keys, None)
+
+
+def repeated_values(values: pl.Series) -> pl.Series:
+    """By sorting, which takes far less memory than a hash table."""
+    ordered = values.sort()
+    return ordered.filter(ordered == ordered.shift()).unique()

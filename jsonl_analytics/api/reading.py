@@ -148,6 +148,7 @@ def read_all(
             check_questions(possible_formats(inputs, options), all_facts, conditions, for_query)
 
         files, used = read_files(inputs, options, runner, progress)
+        while_reading.close()  # Any worker processes go, with their memory.
         all_tables, skipped = assembly.assemble(files, runner, merge)
         origin = provenance.of_inputs(used, skipped)
         if merge:

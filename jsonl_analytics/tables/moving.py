@@ -17,7 +17,7 @@ from jsonl_analytics.tables.running.runners import Task
 from jsonl_analytics.tables.running.storage import Held
 from jsonl_analytics.tables.tables import Tables, task_on
 
-ARRIVING_BYTES = 8 << 20
+ARRIVING_BYTES = 6 << 20
 
 Build = Callable[[Part, pl.DataFrame, pl.DataFrame], Frames]
 """Gets a part, the rows that stay in it and those that arrive. Gives the tables that take their place."""
@@ -56,15 +56,17 @@ def rebuilt(tables: Tables, table: str, moves: pl.DataFrame, build: Build) -> Ta
 def _within(moves: pl.DataFrame, parts: list[Part]) -> pl.DataFrame:
     first = moves["record"].search_sorted(parts[0].first_record)
     end = moves["record"].search_sorted(parts[-1].first_record + parts[-1].records)
-    return moves.slice(first, end - first).select("record", "destination")
+    return moves.slice(first, end - first).select("record", "destination").cast(INT)
 
 
 def _starts_of_pieces(tables: Tables, moves: pl.DataFrame) -> pl.Series:
-    piece = pl.col("size").cast(INT).cum_sum() // ARRIVING_BYTES
-    cuts = (
-        moves.select("destination", "size").sort("destination").filter(piece != piece.shift())["destination"]
+    ordered = moves.select("destination", "size").sort("destination")
+    arrived = ordered["size"].cast(INT).cum_sum()
+    marks = pl.Series(range(ARRIVING_BYTES, arrived[-1] if moves.height else 0, ARRIVING_BYTES), dtype=INT)
+    cuts = ordered["destination"].gather(arrived.search_sorted(marks))
+    return (
+        pl.concat([pl.Series([part.first_record for part in tables.parts]), cuts.cast(INT)]).unique().sort()
     )
-    return pl.concat([pl.Series([part.first_record for part in tables.parts]), cuts]).unique().sort()
 
 
 def _outgoing_rows(

@@ -6,7 +6,7 @@ import polars as pl
 
 from jsonl_analytics.formats.batch import matching, requests
 from jsonl_analytics.formats.batch.matching import Lines
-from jsonl_analytics.frames import Frames, eager
+from jsonl_analytics.frames import Frames, eager, repeated_values
 from jsonl_analytics.tables.declarations import INT
 from jsonl_analytics.tables.moving import rebuilt
 from jsonl_analytics.tables.part import Part
@@ -18,12 +18,14 @@ _CAUSES = {
     "repeated_custom_id": "is already the id of an earlier line, which stays",
     "repeated_result": "has another result, so this one counts as a request of its own",
 }
+# A job may have millions of lines, so what is held for each is as narrow as it goes.
+_NUMBER = pl.UInt32
 _NO_CLAIMS = pl.DataFrame(
     schema={
-        "record": INT,
-        "destination": INT,
+        "record": _NUMBER,
+        "destination": _NUMBER,
         "has_failed": pl.Boolean,
-        "size": pl.UInt32,
+        "size": _NUMBER,
         "is_named": pl.Boolean,
     }
 )
@@ -36,7 +38,11 @@ def _lines(tables: Tables) -> tuple[Lines, Lines]:
         size = pl.col("json").str.len_bytes()
         return eager(
             part["_halves"].select(
-                "record", "is_input", "has_failed", key=pl.col("custom_id").hash(), size=size
+                pl.col("record").cast(_NUMBER),
+                "is_input",
+                "has_failed",
+                key=pl.col("custom_id").hash(),
+                size=size,
             )
         )
 
@@ -52,41 +58,51 @@ def _lines(tables: Tables) -> tuple[Lines, Lines]:
 
 
 def _whole(pieces: dict[str, list[pl.DataFrame]]) -> Lines:
-    return {file: pl.concat(own) for file, own in pieces.items()}
+    return {file: pl.concat(own, rechunk=False) for file, own in pieces.items()}
 
 
 def _clashes(rows: pl.DataFrame) -> pl.DataFrame:
     """The lines of one input file whose id an earlier one has."""
-    return rows.filter(~pl.col("key").is_first_distinct()).select("record")
+    sharing = rows.filter(pl.col("key").is_in(repeated_values(rows["key"]).implode()))
+    return sharing.filter(~pl.col("key").is_first_distinct()).select("record")
 
 
 def _claims(inputs: Lines, results: Lines) -> pl.DataFrame:
-    """Where several results claim one input line, the file's name decides, and then success."""
     inputs_by_folder, found = matching.by_folder(inputs), [_NO_CLAIMS]
     for folder, own in matching.by_folder(results).items():
         if folder in inputs_by_folder:
             found += matching.claims(inputs_by_folder[folder], own)
-    return pl.concat(found).sort("destination", ~pl.col("is_named"), "has_failed", "record")
+    return pl.concat(found, rechunk=False)
+
+
+def _losers(claims: pl.DataFrame) -> pl.DataFrame:
+    """Where several results claim one input line, the file's name decides, and then success."""
+    contested = claims.filter(pl.col("destination").is_in(repeated_values(claims["destination"]).implode()))
+    ranked = contested.sort(~pl.col("is_named"), "has_failed", "record")
+    return ranked.filter(~pl.col("destination").is_first_distinct()).select("record")
 
 
 def _matched(tables: Tables) -> tuple[Tables, pl.DataFrame]:
     """The tables with what there is to say of the ids, and the move of each result that has an input line."""
     inputs, results = _lines(tables)
-    clashes = pl.concat([pl.DataFrame(schema={"record": INT}), *map(_clashes, inputs.values())])
+    clashes = pl.concat([pl.DataFrame(schema={"record": _NUMBER}), *map(_clashes, inputs.values())])
     if clashes.height:
         inputs = {file: rows.join(clashes, on="record", how="anti") for file, rows in inputs.items()}
     claims = _claims(inputs, results)
-    is_first = claims["destination"] != claims["destination"].shift(fill_value=-1)
+    losers = _losers(claims)
 
     faulty = [
         clashes.select("record", code=pl.lit("repeated_custom_id")),
-        claims.filter(~is_first).select("record", code=pl.lit("repeated_result")),
+        losers.select("record", code=pl.lit("repeated_result")),
     ]
-    tables = tables.with_fact("id_issues", _issues(tables, pl.concat(faulty)))
+    tables = tables.with_fact("id_issues", _issues(tables, pl.concat(faulty).cast({"record": INT})))
     if inputs and (lone := sum(rows.height for rows in results.values()) - claims.height):
         note = f"{counted(lone, 'result')} met no input line; only files in one folder are paired"
         tables = tables.with_note(tables.name, note)
-    return tables, claims.filter(is_first).select("record", "destination", "size").sort("record")
+    moves = claims.filter(~pl.col("record").is_in(losers["record"].implode())).select(
+        "record", "destination", "size"
+    )
+    return tables, moves if moves["record"].is_sorted() else moves.sort("record")
 
 
 def paired(tables: Tables) -> Tables:

@@ -6,6 +6,7 @@ import polars as pl
 
 from jsonl_analytics.formats.mistral.linking import linked
 from jsonl_analytics.formats.mistral.tables import FILES, REQUESTS
+from jsonl_analytics.frames import repeated_values
 from jsonl_analytics.sources.paths import ids_in_name
 from jsonl_analytics.tables.declarations import PROVENANCE
 from jsonl_analytics.tables.findings import Findings, finding, later_repeats
@@ -18,8 +19,7 @@ _CALL = pl.coalesce("call_hash", "content_hash")
 def _repeats(tables: Tables) -> pl.DataFrame:
     # Sixty-four bits of the digest find the suspects, in far less memory than whole rows take.
     short = _CALL.hash()
-    digests = tables.gather(lambda part: part["requests"].select(short)).to_series().sort()
-    suspects = digests.filter(digests == digests.shift()).unique()
+    suspects = repeated_values(tables.gather(lambda part: part["requests"].select(short)).to_series())
     rows = REQUESTS.frame([]).with_columns(call=_CALL)
     if len(suspects):
         is_suspect = short.is_in(suspects.implode())
