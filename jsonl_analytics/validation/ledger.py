@@ -13,7 +13,6 @@ from jsonl_analytics.validation.rows import Finder, Found, all_sound, judge
 from jsonl_analytics.validation.rules import Row, Rules
 
 NumberedLine = tuple[int, bytes]
-_LINES_IN_A_BATCH = 256
 
 
 class Batch(NamedTuple):
@@ -22,11 +21,11 @@ class Batch(NamedTuple):
     rows: list[Row]
 
 
-def _in_batches(lines: list[NumberedLine]) -> Iterator[list[NumberedLine]]:
+def _in_batches(lines: list[NumberedLine], size: int) -> Iterator[list[NumberedLine]]:
     """Each ends before a line that opens an object, as that always starts a record."""
     start = 0
     while start < len(lines):
-        end = start + _LINES_IN_A_BATCH
+        end = start + size
         while end < len(lines) and not lines[end][1].startswith(b"{"):
             end += 1
         yield lines[start:end]
@@ -55,11 +54,12 @@ class Ledger:
         """Record number, line and value of each accepted record, all by the general path."""
         return self._rows_in(self._lines())
 
-    def batches(self) -> Iterator[Batch]:
-        """As `rows`, for rules that are only a schema. A batch is small enough for the processor's cache."""
-        for lines in _in_batches(self._lines()):
+    def batches(self, size: int = 256) -> Iterator[Batch]:
+        """As `rows`, for rules that store no floats and change no row. A batch should fit the processor's cache."""
+        for lines in _in_batches(self._lines(), size):
             numbers, texts = zip(*lines, strict=True)
-            if (rows := all_sound(texts, self.checker)) is None:
+            rows = all_sound(texts, self.checker)
+            if rows is None or any(map(self.rules.mend, rows)):
                 found = list(self._rows_in(lines))
                 yield Batch([own[0] for own in found], [own[1] for own in found], [own[2] for own in found])
                 continue

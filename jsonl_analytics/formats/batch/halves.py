@@ -53,7 +53,8 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
     halves = HALVES.frame(
         [
             (record, line, _id_of(row), not is_result(row), has_failed(row), _encode(row).decode())
-            for record, line, row in ledger.rows()
+            for batch in ledger.batches()
+            for record, line, row in zip(*batch, strict=True)
         ],
         without=["file"],
     )

@@ -19,7 +19,17 @@ _LINKS = {"record": INT, "parent": INT}
 
 def linked(tables: Tables, repeats: pl.DataFrame) -> Rework:
     of_repeats = repeats.select("record", parent="earlier").cast(INT)
-    links = [of_repeats, _by_conversation(tables), _by_response_id(tables), _by_history(tables, of_repeats)]
+    clues = ("conversation_id", "previous_response_id", "history_hashes")
+    counts = (
+        tables.gather(lambda part: part["requests"].select(pl.col(clues).count())).sum().row(0, named=True)
+    )
+    links = [of_repeats]
+    if counts["conversation_id"]:
+        links.append(_by_conversation(tables))
+    if counts["previous_response_id"]:
+        links.append(_by_response_id(tables))
+    if counts["history_hashes"]:
+        links.append(_by_history(tables, of_repeats))
     return Rework("requests", _threads(pl.concat(links).unique("record", keep="first")), _with_threads)
 
 
@@ -44,8 +54,6 @@ def _by_conversation(tables: Tables) -> pl.DataFrame:
 
 def _by_response_id(tables: Tables) -> pl.DataFrame:
     children = _with_key(tables, "previous_response_id")
-    if not children.height:
-        return pl.DataFrame(schema=_LINKS)
     parents = _with_key(tables, "response_id").group_by("key").agg(parent=pl.min("record"))
     return children.join(parents, on="key").select(*_LINKS)
 
@@ -58,9 +66,6 @@ def _hashes(part: Part, column: str) -> pl.LazyFrame:
 
 def _by_history(tables: Tables, repeats: pl.DataFrame) -> pl.DataFrame:
     """A call continues the one that gave the last of its history's answers that is in the log."""
-    has_history = tables.gather(lambda part: part["requests"].select(pl.col("history_hashes").count() > 0))
-    if not has_history.to_series().any():
-        return pl.DataFrame(schema=_LINKS)
     answers = tables.gather(lambda part: _hashes(part, "answer_hashes")).join(
         repeats, on="record", how="anti"
     )

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import polars as pl
 
@@ -35,7 +35,8 @@ _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}")
 
 
 def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
-    return tables_of_calls(ledger.rows(), ledger.note, ledger.rules.extra, wanted)
+    accepted = chain.from_iterable(zip(*batch, strict=True) for batch in ledger.batches(_BATCH_ROWS))
+    return tables_of_calls(accepted, ledger.note, ledger.rules.extra, wanted)
 
 
 def tables_of_calls(

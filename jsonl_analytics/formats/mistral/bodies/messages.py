@@ -62,6 +62,8 @@ def split_content(content: Any) -> tuple[str | None, str | None, list[Row]]:
     """The answer text, the thinking, and the chunks that are neither."""
     if content is None or type(content) is str:
         return content, None, []
+    if type(content) is list and set(map(type, content)) <= {str}:  # The pieces of a stream.
+        return "".join(content), None, []
     said, thought, others = [], [], []
     for chunk in chunks(content):
         kind = chunk.get("type", "text")

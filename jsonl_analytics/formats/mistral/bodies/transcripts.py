@@ -31,7 +31,7 @@ def history_of(request: Row) -> list[Row]:
 def digest_after(state: int, message: Row) -> int:
     """The digest of a conversation that goes on with this message."""
     role, said = message.get("role") or "assistant", message.get("content")
-    if type(said) is not str:
+    if said is not None and type(said) is not str:
         said, _, others = split_content(said)
         if others and role != "assistant":
             state = xxh3_64_intdigest(_encode(others), state)
@@ -68,7 +68,7 @@ def digests(history: list[Row], response: Row) -> tuple[str | None, str | None]:
 
 
 def _spelt(states: list[int]) -> str | None:
-    return " ".join([f"{state:016x}" for state in states]) if states else None
+    return " ".join(map("{:016x}".format, states)) or None
 
 
 def system_prompt(history: list[Row]) -> str | None:
