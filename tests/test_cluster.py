@@ -9,7 +9,7 @@ import polars as pl
 import psutil
 import pytest
 from distributed import CancelledError, Client, LocalCluster
-from support import EXTRACT, assert_same_tables, log, rows_of, token, write
+from support import EXTRACT, SAMPLES, assert_same_tables, log, rows_of, token, write
 
 import jsonl_analytics as ja
 from jsonl_analytics.tables.running import cluster
@@ -62,6 +62,17 @@ def test_questions_on_a_cluster(client, damaged, tmp_path):
     local.write_jsonl(tmp_path / "local", keep="message")
     remote.write_jsonl(tmp_path / "remote", keep="message")
     assert (tmp_path / "remote").read_bytes() == (tmp_path / "local").read_bytes()
+
+
+def test_a_batch_job_and_an_inferred_schema_on_a_cluster(client, chunk_size):
+    chunk_size(4000)
+    assert_same_tables(ja.read(SAMPLES / "batch", executor=client), ja.read(SAMPLES / "batch"))
+    chunk_size(30_000)
+    local, remote = (
+        ja.read(SAMPLES / "custom" / "small.jsonl", schema="infer", executor=own) for own in (None, client)
+    )
+    assert ja.report(remote, by="task").to_dict() == ja.report(local, by="task").to_dict()
+    assert ja.custom.compare(remote, remote, "id").equals(ja.custom.compare(local, local, "id"))
 
 
 def test_a_worker_may_die_midway(client, damaged, monkeypatch):

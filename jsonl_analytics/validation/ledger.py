@@ -55,7 +55,7 @@ class Ledger:
         return self._rows_in(self._lines())
 
     def batches(self, size: int = 256) -> Iterator[Batch]:
-        """As `rows`, for rules that store no floats and change no row. A batch should fit the processor's cache."""
+        """As `rows`, for rules that store no floats and change no row. A batch should fit the cache."""
         for lines in _in_batches(self._lines(), size):
             numbers, texts = zip(*lines, strict=True)
             rows = all_sound(texts, self.checker)
