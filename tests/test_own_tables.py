@@ -339,3 +339,16 @@ def test_show_gives_a_line_for_each_value(cli, tmp_path):
         == f"{path}:2\nn: 2\nl[0].t: <b>\\x1b\n"
     )
     assert "&lt;b&gt;" in ja.custom.show(ja.read(path, schema="infer"))._repr_html_()
+
+
+def test_reading_only_the_issues_finds_them_all():
+    model = {"s": "a", "n": 1, "d": "2026-03-01", "l": ["a"], "j": 1}
+    rows = [model, model | {"j": "a"}, {"s": 1, "n": 2**70, "d": "soon", "l": ["a", 2], "new": 1}]
+    schema = loosened(ja.infer_schema(rows[:2]))
+    (quick,) = ja.read_all(rows, schema=schema, only_issues=True)
+    assert (
+        sorted(quick.issues.rows()) == sorted(ja.read(rows, schema=schema).issues.rows())
+        and quick.warnings == 4
+    )
+    with pytest.raises(ja.UsageError, match="needs the records table"):
+        ja.report(quick)

@@ -25,9 +25,11 @@ from jsonl_analytics.questions.sql_text import names_in
 from jsonl_analytics.reporting.model import Passages
 from jsonl_analytics.sources import chunks
 from jsonl_analytics.stats.gates import strings_of
+from jsonl_analytics.tables.declarations import VALUES
 from jsonl_analytics.tables.reading import assembly
 from jsonl_analytics.tables.reading.options import ReadOptions
 from jsonl_analytics.tables.reading.preview import possible_formats
+from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import json_for_editing
 
 
@@ -103,6 +105,7 @@ def read_all(
     model: str | Sequence[str] = (),
     tz: str | None = None,
     for_query: str | None = None,
+    only_issues: bool = False,
     expect: str | None = None,
     processes: bool = False,
     progress: Progress | None = None,
@@ -110,6 +113,7 @@ def read_all(
     """As `read`, with a dataset for each format. They share their storage, so closing one closes all.
 
     `for_query` is SQL that will be run: it is checked first, and the tables that it names are built too.
+    `only_issues` is for `validate`: it can be faster, and leaves no table but `issues` and `rejects`.
     `expect` names a format whose keys alone make a file one of its own, while other formats are read too.
     `processes` lets a large input be decoded in spawned processes, which import your main module again.
     `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
@@ -120,7 +124,7 @@ def read_all(
     own_format = None if schema is None or schema == schemas.INFER else schemas.format_for(schema)
     options = ReadOptions(
         FORMATS,
-        _wanted(tables, source_text, for_query),
+        _wanted(tables, source_text, for_query) | (set() if only_issues else {VALUES}),
         chunks.CHUNK_BYTES,
         only_format=_known(format),
         expected_format=_known(expect),
@@ -150,6 +154,8 @@ def read_all(
         files, used = read_files(inputs, options, runner, progress)
         while_reading.close()  # Any worker processes go, with their memory.
         all_tables, skipped = assembly.assemble(files, runner, merge)
+        if only_issues:
+            all_tables = list(map(_with_only_issues, all_tables))
         origin = provenance.of_inputs(used, skipped)
         if merge:
             origin = origin.with_setting("merge", True)
@@ -165,6 +171,11 @@ def read_all(
         datasets = with_questions(datasets, all_facts, conditions)
         on_failure.pop_all()
     return datasets
+
+
+def _with_only_issues(tables: Tables) -> Tables:
+    left_out = tables.format.public_tables.keys() - {"issues", "rejects"}
+    return replace(tables, parts=[replace(part, unwanted=part.unwanted | left_out) for part in tables.parts])
 
 
 def _known(format: str | None) -> str | None:

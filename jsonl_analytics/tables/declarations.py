@@ -87,6 +87,10 @@ LINES = Table(
 )
 
 
+VALUES = "_values"
+"""Wanted like a table. Without it, a format may leave out whatever no check needs."""
+
+
 def added_column(dtype: pl.DataType, description: str) -> Column:
     """From a user's own table, whose text may be anything from a locale to a name."""
     return Column(dtype, description, is_text=dtype == STRING)

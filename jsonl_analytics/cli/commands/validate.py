@@ -38,7 +38,12 @@ def validate(
     """
     ja.check_options(max_rejected=max_rejected, allow=allow or ())
     with Work(
-        schema=schema, format=format, merge=merge, executor=cluster, tables=["rejects"] if rejects else []
+        only_issues=True,
+        schema=schema,
+        format=format,
+        merge=merge,
+        executor=cluster,
+        tables=["rejects"] if rejects else [],
     ) as work:
         datasets = work.read(paths)
         if json:

@@ -1,7 +1,7 @@
 """Sorts the values of records into columns and lists, a column at a time, so that the loops run in C."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import polars as pl
 
 from jsonl_analytics.formats.custom.layout import Node
 from jsonl_analytics.formats.custom.values import Miss, unfit
-from jsonl_analytics.tables.declarations import INT
+from jsonl_analytics.tables.declarations import INT, VALUES
 from jsonl_analytics.validation.rules import Row, pluck
 
 Keys = tuple[str, ...]
@@ -26,8 +26,9 @@ class Misfit(NamedTuple):
 class Gathered:
     """One table of a chunk, as it fills. Its rows go by their index."""
 
-    def __init__(self, wants_blanks: bool) -> None:
-        self.wants_blanks = wants_blanks
+    def __init__(self, wanted: Collection[str]) -> None:
+        self._wanted = wanted
+        self.wants_blanks, self.wants_values = "blanks" in wanted, VALUES in wanted
         self.height = 0
         """Before the batch that is being added."""
         self.columns: dict[Keys, GatheredColumn] = {}
@@ -47,6 +48,9 @@ class Gathered:
             self._add_objects(node, keys, values)
         elif node.item:
             self._add_lists(node, node.item, keys, values)
+        elif not self.wants_values and node.holds in ("string", "json") and not node.format:
+            if node.holds == "string":
+                self._note_misfits(str, keys, values)
         else:
             if keys not in self.columns:
                 self.columns[keys] = GatheredColumn(node)
@@ -55,7 +59,7 @@ class Gathered:
     def _add_objects(self, node: Node, keys: Keys, values: list[Any]) -> None:
         objects = self._only(dict, _NO_KEYS, keys, values)
         present = set().union(*objects)
-        if not present <= node.keys.keys():
+        if self.wants_values and not present <= node.keys.keys():
             for at, own in enumerate(objects, self.height):
                 for key in (key for key in own if key not in node.keys):
                     self.put_in_extra(at, (*keys, key), own[key])
@@ -70,7 +74,7 @@ class Gathered:
     def _add_lists(self, node: Node, item: Node, keys: Keys, values: list[Any]) -> None:
         lists = self._only(list, (), keys, values)
         if keys not in self.lists:
-            self.lists[keys] = GatheredList(node.name, Gathered(self.wants_blanks))
+            self.lists[keys] = GatheredList(node.name, Gathered(self._wanted))
         self.lists[keys].parents += range(self.height, self.height + len(lists))
         self.lists[keys].lengths += map(len, lists)
         self.lists[keys].items.add(item, list(chain.from_iterable(lists)))
@@ -78,14 +82,18 @@ class Gathered:
 
     def _only(self, wanted: type, stand_in: Any, keys: Keys, values: list[Any]) -> list[Any]:
         """The objects or the lists, with a stand-in for null and for anything that does not fit."""
-        types = set(map(type, values))
-        if types == {wanted}:
+        if self._note_misfits(wanted, keys, values) == {wanted}:
             return values
+        return [value if type(value) is wanted else stand_in for value in values]
+
+    def _note_misfits(self, wanted: type, keys: Keys, values: list[Any]) -> set[type]:
+        """Gives the types that there are."""
+        types = set(map(type, values))
         if types - {wanted, type(None)}:
             for at, value in enumerate(values, self.height):
                 if value is not None and type(value) is not wanted:
                     self.misfits.append(Misfit(at, keys, value, unfit(value)))
-        return [value if type(value) is wanted else stand_in for value in values]
+        return types
 
     def _note_blanks(self, node: Node, value: str, found: Iterator[int]) -> None:
         if self.wants_blanks:

@@ -18,7 +18,7 @@ Warnings = list[tuple[int, Path, Miss]]
 
 
 def load(ledger: Ledger, root: Node, wanted: Collection[str]) -> Frames:
-    main = Gathered("blanks" in wanted)
+    main = Gathered(wanted)
     records: list[int] = []
     lines: list[int] = []
     for batch in ledger.batches():
@@ -49,7 +49,7 @@ def load(ledger: Ledger, root: Node, wanted: Collection[str]) -> Frames:
         if miss.code:
             message = f"{miss.cause}; the column is null, and extra has the value"
             ledger.note(records[at], lines[at], [Fault(miss.code, field_name(path), message)])
-    return frames
+    return frames if main.wants_values else {MAIN: places}
 
 
 def _child_table(gathered: GatheredList, places: pl.DataFrame) -> tuple[pl.DataFrame, list[Misfit]]:
