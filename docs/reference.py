@@ -7,6 +7,7 @@ import typer
 
 import jsonl_analytics as ja
 from jsonl_analytics.cli.commands import app
+from jsonl_analytics.exports.inputs import INPUTS
 from jsonl_analytics.exports.manifest import TYPE_NAMES
 from jsonl_analytics.exports.shaping import declared_tables
 from jsonl_analytics.formats.registry import FORMATS
@@ -41,10 +42,16 @@ def columns() -> str:
         "Frames and exports have the same names and types. Timestamps are in UTC.",
     ]
     blocks += ["`--no-text` leaves out the columns marked †, and puts pseudonyms in those marked ‡."]
-    blocks += ["## Every format", _table("issues", ISSUES), _table("rejects", REJECTS)]
+    blocks += [
+        "## Every format",
+        _table("issues", ISSUES),
+        _table("rejects", REJECTS),
+        _table("inputs", INPUTS, export_only=True),
+    ]
     listed = {"issues", "rejects"}
     for format in FORMATS.values():
-        own = {name: table for name, table in declared_tables(format).items() if name not in listed}
+        declared = {**declared_tables(format.with_optional_columns()), **format.fact_tables}
+        own = {name: table for name, table in declared.items() if name not in listed}
         listed.update(own)
         if not own:
             blocks.append(f"A {format.title.lower()} has these tables too.")
@@ -81,6 +88,7 @@ def api() -> str:
         ja.report,
         ja.validate,
         ja.export,
+        ja.append,
         ja.sql,
         ja.check_options,
     )
@@ -88,6 +96,7 @@ def api() -> str:
     for kind in (ja.Dataset, ja.Report, ja.TokenView):
         blocks.append(f"## `ja.{kind.__name__}`\n\n{inspect.getdoc(kind)}")
         blocks += [_entry(f"{kind.__name__}.{name}", m) for name, m in vars(kind).items() if name[0] != "_"]
+    blocks.append(_entry("ja.Appended", ja.Appended))
     for module in (ja.lmchallenge, ja.lean, ja.mistral, ja.custom):
         prefix = module.__name__.replace("jsonl_analytics", "ja")
         blocks += [

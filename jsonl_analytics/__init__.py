@@ -13,6 +13,8 @@ from jsonl_analytics.version import __version__
 
 if _typing.TYPE_CHECKING:
     from jsonl_analytics import custom, lean, lmchallenge, mistral
+    from jsonl_analytics.api.appending.of_paths import append
+    from jsonl_analytics.api.appending.steps import Appended
     from jsonl_analytics.api.dataset import Dataset, export, sql
     from jsonl_analytics.api.options import check_options
     from jsonl_analytics.api.reading import infer_schema, read, read_all
@@ -20,6 +22,8 @@ if _typing.TYPE_CHECKING:
 else:
     # Imported on first use, so that `--help` does not wait for Polars.
     _HOMES = {
+        "Appended": "appending.steps",
+        "append": "appending.of_paths",
         "Dataset": "dataset",
         "export": "dataset",
         "sql": "dataset",
@@ -42,6 +46,7 @@ else:
 
 
 __all__ = [
+    "Appended",
     "Dataset",
     "Error",
     "InputError",
@@ -50,6 +55,7 @@ __all__ = [
     "TokenView",
     "UsageError",
     "__version__",
+    "append",
     "check_options",
     "custom",
     "export",

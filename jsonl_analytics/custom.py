@@ -16,6 +16,7 @@ from jsonl_analytics.reporting.model import Document
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import require_records
+from jsonl_analytics.tables.reading.doubles import with_sameness_noted
 from jsonl_analytics.tables.tables import Tables
 
 __all__ = ["compare", "compare_report", "metrics", "profile", "show"]
@@ -88,7 +89,7 @@ def compare_report(
     document = Document(
         "Is the candidate better?",
         "comparison",
-        [comparison_report.section(old, new, found, keys, text)],
+        [comparison_report.section(old, with_sameness_noted(new, old), found, keys, text)],
         settings={name: value for name, value in settings.items() if value},
         gate=gate.judge(found, tolerances, old, new),
     )

@@ -21,6 +21,7 @@ from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.stats.gates import allowed_codes
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import require_records
+from jsonl_analytics.tables.reading.doubles import with_sameness_noted
 
 __all__ = ["changes", "compare", "compare_report", "metrics", "show"]
 
@@ -79,7 +80,7 @@ def compare_report(
     old, new = dataset_of(baseline, _FORMAT), dataset_of(candidate, _FORMAT)
     both = tables_of(old, _FORMAT), tables_of(new, _FORMAT)
     require_records(*both)
-    document = comparison_document(*both, common, text, rules)
+    document = comparison_document(both[0], with_sameness_noted(both[1], both[0]), common, text, rules)
     document.settings |= {"common": "yes"} if common else {}
     return Report(document, [old, new], text)
 

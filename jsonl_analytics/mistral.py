@@ -28,14 +28,20 @@ def __dir__() -> list[str]:
     return __all__
 
 
+def _prices(logs: Data, given: PriceTable) -> pl.DataFrame | None:
+    if given is None and isinstance(logs, Dataset):
+        return logs._as_read.facts.get("prices")
+    return price_table(given)
+
+
 def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
     """Requests, tokens, failures and cost, overall or for each group.
 
     `by` is `hour`, `day`, `week`, `month`, `hour_of_day`, `thread`, `system_prompt`, any other column, key in
     `extra`, path such as `metadata.team` or expression, or a list of these.
-    `prices` is a CSV or TOML file, or a frame with the same columns.
+    `prices` is a CSV or TOML file, or a frame with the same columns. An export brings its own.
     """
-    return measures.usage(source_of(logs, _FORMAT), by, price_table(prices))
+    return measures.usage(source_of(logs, _FORMAT), by, _prices(logs, prices))
 
 
 def breakdown(logs: Data, by: By = None, *, of: str = "finish_reason") -> pl.DataFrame:
@@ -50,12 +56,12 @@ def percentiles(logs: Data, by: By = None) -> pl.DataFrame:
 
 def largest(logs: Data, *, limit: int = 10, prices: PriceTable = None) -> pl.DataFrame:
     """The calls with the most tokens, each with its file and line."""
-    return measures.largest(source_of(logs, _FORMAT), limit, price_table(prices))
+    return measures.largest(source_of(logs, _FORMAT), limit, _prices(logs, prices))
 
 
 def threads(logs: Data, *, prices: PriceTable = None) -> pl.DataFrame:
     """One row a thread, with its requests, tokens and cost. The costliest come first, or else the largest."""
-    return measures.threads(source_of(logs, _FORMAT), price_table(prices))
+    return measures.threads(source_of(logs, _FORMAT), _prices(logs, prices))
 
 
 def show(
@@ -64,7 +70,7 @@ def show(
     """At most `limit` threads, with their tool calls. `worst` puts them in the order of `threads`."""
     if limit is not None and limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
-    return TokenView(laid_out(tables_of(logs, _FORMAT), price_table(prices), worst, limit))
+    return TokenView(laid_out(tables_of(logs, _FORMAT), _prices(logs, prices), worst, limit))
 
 
 def write_finetune(

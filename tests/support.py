@@ -83,3 +83,19 @@ def stream(*deltas, end="\n\n"):
         {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": {"total_tokens": 7}}
     )
     return "".join(f"data: {json.dumps(event, ensure_ascii=False)}{end}" for event in events) + "data: [DONE]"
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def stored(folder, table):
+    """As a BI tool sees it."""
+    import polars as pl
+
+    rows = pl.read_parquet(folder / table / "*.parquet")
+    return rows.sort("record", maintain_order=True) if "record" in rows else rows
+
+
+def outcomes(appended):
+    return {Path(file).name: (outcome, records) for file, outcome, records, *_ in appended.logs.rows()}

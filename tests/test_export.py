@@ -15,6 +15,7 @@ from support import (
     SAMPLES,
     assert_same_tables,
     chat,
+    contents,
     log,
     rows_of,
     unavailable,
@@ -30,13 +31,11 @@ FORMATS = ["lmchallenge", "lean", "lean-verdicts", "mistral"]
 
 @pytest.fixture(scope="module")
 def warehouse(tmp_path_factory):
+    """Made in two steps."""
     folder = tmp_path_factory.mktemp("export") / "warehouse"
-    subprocess.run([*COMMAND, "export", *BUILT_IN, "-o", folder], check=True, capture_output=True)
+    ja.export(*ja.read_all(BUILT_IN[0], *sorted(BUILT_IN[1].iterdir())[:3]), folder=folder)
+    subprocess.run([*COMMAND, "export", *BUILT_IN, "-o", folder, "--append"], check=True, capture_output=True)
     return folder
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -70,6 +69,19 @@ def test_a_version_1_export_still_opens(format):
         assert written.height == manifest["tables"][name]["rows"] > 0
         assert stored[name].select(written.columns).collect().equals(written)
     assert sum(dataset["accepted"] for dataset in ja.report(stored).to_dict()["datasets"]) == stored.accepted
+
+
+def test_a_version_2_export_still_opens():
+    stored = {dataset.format: dataset for dataset in ja.read_all(DATA / "export-v2")}
+    assert list(ja.lmchallenge.metrics(stored["lmchallenge"])["run"]) == [
+        "later/tokens.jsonl",
+        "tokens.jsonl",
+    ]
+    for name in ("requests", "messages", "tokens", "candidates", "problems", "verdicts", "inputs", "prices"):
+        written = pl.read_parquet(DATA / "export-v2" / name / "*.parquet")
+        found = ja.sql(f"SELECT * FROM {name}", *stored.values()).select(written.columns)
+        assert written.height and found.sort(pl.all()).equals(written.sort(pl.all()))
+    assert ja.mistral.usage(stored["mistral"])["cost"].item() > 0
 
 
 def test_duckdb_recomputes_the_reports_numbers(warehouse):

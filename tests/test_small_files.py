@@ -24,7 +24,7 @@ FILE = st.tuples(
 
 def stored_inputs(folder):
     inputs = json.loads((folder / "manifest.json").read_bytes())["inputs"]
-    return [entry | {"groups": None} for entry in inputs]
+    return [entry | {"groups": None, "added_at": None} for entry in inputs]
 
 
 @pytest.mark.parametrize("format", ROWS)

@@ -18,7 +18,12 @@ def test_every_table_is_that_of_the_export(tmp_path, chunk_size):
     assert set(ja.sql(None, *datasets)["table"]) == set(tables)
     for table in tables:
         found = ja.sql(f"SELECT * FROM {table}", *datasets, prices=PRICES)
-        assert_frame_equal(found, pl.read_parquet(tmp_path / "out" / table), check_row_order=False)
+        written = pl.read_parquet(tmp_path / "out" / table)
+        assert_frame_equal(
+            found.select(pl.exclude("added_at")),
+            written.select(pl.exclude("added_at")),
+            check_row_order=False,
+        )
     query = """SELECT r.model, COUNT(*) AS n, SUM(LENGTH(m.content)) AS size FROM requests r
         JOIN messages m ON r.record = m.record WHERE m.role = 'user' GROUP BY r.model ORDER BY model"""
     views = ", ".join(f"{t} AS (FROM '{tmp_path}/out/{t}/*.parquet')" for t in ("requests", "messages"))

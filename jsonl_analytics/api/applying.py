@@ -1,6 +1,7 @@
 """Applies options, conditions and joins to the datasets that they fit."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from jsonl_analytics.api.provenance import FactTable
@@ -9,6 +10,7 @@ from jsonl_analytics.formats.registry import all_options, options_of
 from jsonl_analytics.questions.facts import Facts, read_facts
 from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.tables import Tables
 
 if TYPE_CHECKING:
     from jsonl_analytics.api.dataset import Dataset
@@ -17,33 +19,39 @@ if TYPE_CHECKING:
 def with_options(datasets: "list[Dataset]", **options: Any) -> "list[Dataset]":
     """Apply each option that is not None to the datasets whose format has it. At least one must."""
     for name, value in options.items():
-        if value is None:
-            continue
-        if not any(name in options_of(dataset._as_read.format) for dataset in datasets):
-            called = all_options()[name].called
-            raise UsageError(f"{called} does not apply to the {datasets[0].format} format")
-        datasets = _where_it_fits(datasets, name, value)
+        if value is not None:
+            results = with_option([dataset._as_read for dataset in datasets], name, value)
+            datasets = [
+                own._with(tables, own._provenance.with_setting(name, value) if fits else own._provenance)
+                for own, (tables, fits) in zip(datasets, results, strict=True)
+            ]
     return datasets
 
 
-def _where_it_fits(datasets: "list[Dataset]", name: str, value: Any) -> "list[Dataset]":
-    """Among several formats, a key need only fit one. The others say that they were left as they are."""
-    changed, refusals = [], []
-    for dataset in datasets:
-        tables, provenance = dataset._as_read, dataset._provenance
-        if option := options_of(tables.format).get(name):
-            try:
-                tables, provenance = option.apply(tables, value), provenance.with_setting(name, value)
-            except UnknownKeyError as error:
-                refusals.append(error)
-                for run in tables.runs():
-                    tables = tables.with_note(
-                        run.name, f"{option.called} is not applied, as it names no key of this format"
-                    )
-        changed.append(dataset._with(tables, provenance))
-    if len(refusals) == len(datasets):
+def require_option(all_tables: Sequence[Tables], name: str) -> None:
+    if not any(name in options_of(tables.format) for tables in all_tables):
+        raise UsageError(
+            f"{all_options()[name].called} does not apply to the {all_tables[0].format.name} format"
+        )
+
+
+def with_option(all_tables: Sequence[Tables], name: str, value: Any) -> list[tuple[Tables, bool]]:
+    """Each with whether it fits. A key need only fit one format, and the others get a note."""
+    require_option(all_tables, name)
+    results, refusals = [], []
+    for tables in all_tables:
+        option = options_of(tables.format).get(name)
+        try:
+            results.append((option.apply(tables, value), True) if option else (tables, False))
+        except UnknownKeyError as error:
+            refusals.append(error)
+            note = f"{all_options()[name].called} is not applied, as it names no key of this format"
+            results.append(
+                (replace(tables, notes=[*tables.notes, *((run.name, note) for run in tables.runs())]), False)
+            )
+    if len(refusals) == len(all_tables):
         raise nearest_miss(refusals)
-    return changed
+    return results
 
 
 def facts_given(join: FactTable | Sequence[FactTable], formats: Iterable[Format]) -> list[Facts]:

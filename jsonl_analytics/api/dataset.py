@@ -3,17 +3,19 @@
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Self
 from weakref import WeakSet
 
 import polars as pl
 
+from jsonl_analytics.api import stored_settings
+from jsonl_analytics.api.appending.of_datasets import append_again
 from jsonl_analytics.api.applying import facts_given, with_options, with_questions
 from jsonl_analytics.api.provenance import FactTable, PathLike, PriceTable, Provenance, joint
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports import results, write
+from jsonl_analytics.exports import results, staging, write
 from jsonl_analytics.exports.log_copy import write_copy
 from jsonl_analytics.exports.rejects import write_rejects
 from jsonl_analytics.questions import sql as queries
@@ -21,7 +23,6 @@ from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.model import Passages, ReportTable
 from jsonl_analytics.sources.paths import printable_name
 from jsonl_analytics.stats.gates import strings_of
-from jsonl_analytics.tables.declarations import INT, STRING
 from jsonl_analytics.tables.quality import losses, quality, require_records
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted, visible
@@ -50,6 +51,10 @@ class Dataset:
     @cached_property
     def _prepared(self) -> Tables:
         return self._as_read if self._as_read.is_prepared else self._as_read.format.prepare(self._as_read)
+
+    @property
+    def _exported(self) -> Tables:
+        return self._as_read.format.as_exported(self._prepared)
 
     @property
     def format(self) -> str:
@@ -142,14 +147,20 @@ class Dataset:
         return _written(file, count)
 
     def write_parquet(
-        self, folder: PathLike, *, overwrite: bool = False, text: bool = True, prices: PriceTable = None
+        self,
+        folder: PathLike,
+        *,
+        overwrite: bool = False,
+        text: bool = True,
+        prices: PriceTable = None,
+        append: bool = False,
     ) -> pl.DataFrame:
-        """Export for BI tools and for `read`. Gives the rows written to each table.
+        """Export for BI tools and for `read`. Gives the rows that each table has.
 
         `overwrite` replaces an earlier export, and nothing else. `text=False` leaves users' text out.
-        `prices` fills the cost in a Mistral export's `daily_usage`.
+        `prices` gives API calls their `cost`. `append` hands the dataset's logs and options to `ja.append`.
         """
-        return export(self, folder=folder, overwrite=overwrite, text=text, prices=prices)
+        return export(self, folder=folder, overwrite=overwrite, text=text, prices=prices, append=append)
 
     def write_csv(
         self, folder: PathLike, *, overwrite: bool = False, text: bool = True, prices: PriceTable = None
@@ -171,6 +182,8 @@ class Dataset:
                 self._unloaded.pop().load()
         finally:
             self._as_read.runner.close()
+            for export in self._provenance.exports:
+                export.release()
 
     def __enter__(self) -> Self:
         return self
@@ -216,9 +229,11 @@ def _one_of_each_format(function: str, datasets: Sequence[Dataset], prices: Pric
 
 def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
     """The two go into the same tables."""
-    first, second = sorted((one, other), key=lambda tables: tables.parts[0].first_record)
+    spans = sorted(
+        (part.first_record, part.end_record) for part in (*one.parts, *other.parts) if part.records
+    )
     both = f"{one.format.name} and {other.format.name}"
-    if first.parts[-1].first_record + first.parts[-1].records > second.parts[0].first_record:
+    if any(end > start for (_, end), (start, _) in pairwise(spans)):
         raise UsageError(
             f"{function}() would give {both} the same record numbers; read both with one read_all()"
         )
@@ -249,13 +264,13 @@ def sql(
     if limit is not None and limit < 0:
         raise UsageError(f"the limit must be at least 0, not {limit}")
     priced = _one_of_each_format("sql", datasets, prices)
-    formats = [dataset._as_read.format for dataset in priced]
+    formats = [own._as_read.format.as_exported(own._as_read).format for own in priced]
     require_records(*(dataset._as_read for dataset in priced))
     with queries.explained(query or "", formats):
         if query is None:
             rows = queries.listing(formats).lazy()
         else:
-            rows = queries.plan(query, [dataset._prepared for dataset in priced])
+            rows = queries.plan(query, [dataset._exported for dataset in priced])
         if limit is not None:
             rows = rows.head(limit)
         if output is None:
@@ -271,16 +286,20 @@ def export(
     overwrite: bool = False,
     text: bool = True,
     prices: PriceTable = None,
+    append: bool = False,
 ) -> pl.DataFrame:
     """As `Dataset.write_parquet`, for one dataset of each format. `to` is `parquet` or `csv`."""
     priced = _one_of_each_format("export", datasets, prices)
     if to not in ("parquet", "csv"):
         raise UsageError(f"to= takes parquet or csv, not {to!r}")
+    if append:
+        if overwrite or to == "csv" or not text:
+            raise UsageError("append=True goes with none of overwrite=True, to='csv' and text=False")
+        return append_again([(own._as_read, own._provenance) for own in datasets], prices, Path(folder))
     provenance = joint([dataset._provenance for dataset in priced], text)
-    all_tables = [dataset._prepared for dataset in priced]
+    all_tables = [dataset._exported for dataset in priced]
     require_records(*all_tables)
-    plan = write.Export(Path(folder), to, overwrite, text, provenance.settings, provenance.skipped)
-    rows = [
-        (name, table.rows) for name, table in write.write(all_tables, plan, provenance.paths).tables.items()
-    ]
-    return pl.DataFrame(rows, schema={"table": STRING, "rows": INT}, orient="row")
+    options = stored_settings.as_json(provenance.options)
+    plan = write.Export(Path(folder), provenance.settings, options, provenance.skipped, to, overwrite, text)
+    with staging.sole_writer(plan.target):
+        return write.write(all_tables, plan, provenance.paths).row_counts()

@@ -5,10 +5,12 @@ from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports.read import read_export
+from jsonl_analytics.exports import snapshot
+from jsonl_analytics.exports.read import formats_as_stored, read_export
+from jsonl_analytics.exports.snapshot import Snapshot
 from jsonl_analytics.sources.paths import Input
 from jsonl_analytics.tables.reading import assembly
 from jsonl_analytics.tables.reading.files import File
@@ -18,6 +20,13 @@ from jsonl_analytics.tables.reading.remote import read_remotely
 from jsonl_analytics.tables.running.runners import LocalRunner, Runner
 
 Progress = Callable[[int, int], None]
+
+
+class Found(NamedTuple):
+    files: list[File]
+    used: list[Input]
+    """The inputs that held a log."""
+    exports: list[Snapshot]
 
 
 def runner_for(executor: Any, processes: bool, inputs: list[Input], while_reading: ExitStack) -> Runner:
@@ -40,10 +49,7 @@ def runner_for(executor: Any, processes: bool, inputs: list[Input], while_readin
     return cluster.ClusterRunner(client)
 
 
-def read_files(
-    inputs: list[Input], options: ReadOptions, runner: Runner, progress: Progress | None
-) -> tuple[list[File], list[Input]]:
-    """Also gives the inputs that held a log."""
+def read_files(inputs: list[Input], options: ReadOptions, runner: Runner, progress: Progress | None) -> Found:
     total, done = sum(source.size or 0 for source in inputs), 0
 
     def advance(step: int) -> None:
@@ -61,7 +67,7 @@ def read_files(
     if any(source.is_pipe for source in inputs):
         options = replace(options, shares_chunks=False)
     files: list[File] = []
-    used = []
+    used, exports = [], []
     for are_exports, same in groupby(inputs, lambda source: source.is_folder):
         sources = list(same)
         if not are_exports:
@@ -75,8 +81,23 @@ def read_files(
                 # Beside the logs that it was made from, it would count them twice.
                 files.append(File(source.name, source.name, skipped="it is an export; name it to read it"))
             else:
-                files += read_export(source.path, source.name, runner, options)
+                exports.append(snapshot.for_reader(source.path, source.name, holder=runner))
+                files += _files_of_export(exports[-1], options, runner, keeps_numbers=not used)
                 used.append(source)
     if options.shares_chunks and assembly.needs_files_apart(files):
         return read_files(inputs, replace(options, shares_chunks=False), runner, progress)
-    return files, used
+    return Found(files, used, exports)
+
+
+def _files_of_export(
+    export: Snapshot, options: ReadOptions, runner: Runner, keeps_numbers: bool
+) -> list[File]:
+    formats, only = formats_as_stored(export, options.formats), options.only_format
+    others = [
+        File(entry.file, entry.origin, skipped=f"its format is {entry.format}, not {only}")
+        for entry in export.listing.inputs
+        if only not in (None, entry.format)
+    ]
+    return others + read_export(
+        export, formats, runner, lambda own: only in (None, own.format), keeps_numbers
+    )

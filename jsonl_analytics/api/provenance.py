@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.exports import manifest
+from jsonl_analytics.exports.snapshot import Snapshot
 from jsonl_analytics.formats.registry import all_options
 from jsonl_analytics.sources.paths import Input
 
@@ -18,22 +18,40 @@ FactTable = Any
 PriceTable = PathLike | pl.DataFrame | None
 
 
+class Reading(NamedTuple):
+    """What it takes to read a dataset's logs again, as an append does."""
+
+    inputs: Sequence[Input]
+    format: str | None
+    schema: Any
+    """`infer`, or else the format that a schema gave, if any."""
+
+
 @dataclass(frozen=True)
 class Provenance:
     paths: Sequence[Path]
     """The files that were read, which no output may replace."""
     skipped: dict[str, str]
     settings: dict[str, str]
+    """In words."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The same as they were given, where `read` or `export` took them."""
+    reading: Reading | None = None
+    exports: Sequence[Snapshot] = ()
 
     def with_setting(self, name: str, value: object) -> "Provenance":
+        options = self.options | {name: value}
         if isinstance(value, list | tuple):
+            options[name] = [*self.options.get(name, ()), *value]
             terms = [str(term) for term in (self.settings.get(name), *value) if term]
             if len(terms) > 1:
                 terms = [f"({term})" if " or " in term.lower() else term for term in terms]
             value = " and ".join(terms)
         elif isinstance(value, pl.DataFrame):
             value = "a frame"
-        return replace(self, settings=self.settings | {name: "yes" if value is True else str(value)})
+        return replace(
+            self, settings=self.settings | {name: "yes" if value is True else str(value)}, options=options
+        )
 
     def with_path(self, path: Path | None) -> "Provenance":
         return self if path is None else replace(self, paths=[*self.paths, path])
@@ -47,24 +65,24 @@ class Provenance:
         return Provenance(self.paths, dict.fromkeys(self.skipped, "skipped"), settings)
 
 
-def of_inputs(used: Sequence[Input], skipped: dict[str, str]) -> Provenance:
+def of_inputs(used: Sequence[Input], exports: Sequence[Snapshot], skipped: dict[str, str]) -> Provenance:
     """With what exports remember: the files that they skipped, and the settings built into their tables."""
-    exports = {own.name: manifest.load(own.path, own.name) for own in used if own.path and own.is_folder}
-    for export in exports.values():
-        skipped = export.skipped_files | skipped
-    settings = {}
+    listings = {export.name: export.listing for export in exports}
+    for listing in listings.values():
+        skipped = listing.skipped_files | skipped
+    settings: dict[str, str] = {}
+    options: dict[str, Any] = {}
     for setting in ["merge", *(name for name, option in all_options().items() if option.changes_rows)]:
-        by_export = {name: own.settings[setting] for name, own in exports.items() if setting in own.settings}
+        by_export = {name: own.settings[setting] for name, own in listings.items() if setting in own.settings}
         values = set(by_export.values())
         if len(by_export) == len(used) and len(values) == 1:
             settings[setting] = values.pop()
+            options |= {name: own for name, own in exports[0].listing.options.items() if name == setting}
         elif values:
             settings[setting] = ", ".join(f"{value} (in {name})" for name, value in by_export.items())
     paths = [source.path for source in used if source.path]
-    for source in used:
-        if source.path and source.name in exports:
-            paths += (source.path / file for file in exports[source.name].paths())
-    return Provenance(paths, skipped, settings)
+    paths += (export.folder / file for export in exports for file in export.listing.paths())
+    return Provenance(paths, skipped, settings, options, exports=exports)
 
 
 def joint(owns: Sequence[Provenance], has_text: bool = True) -> Provenance:
@@ -72,5 +90,6 @@ def joint(owns: Sequence[Provenance], has_text: bool = True) -> Provenance:
         [path for own in owns for path in own.paths],
         {name: why for own in owns for name, why in own.skipped.items()},
         {name: value for own in owns for name, value in own.settings.items()},
+        {name: value for own in owns for name, value in own.options.items()},
     )
     return found if has_text else found.shareable()

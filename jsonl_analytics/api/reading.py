@@ -17,9 +17,10 @@ from jsonl_analytics.api.inputs import Readable, inputs_of
 from jsonl_analytics.api.options import check_options
 from jsonl_analytics.api.provenance import FactTable, PathLike
 from jsonl_analytics.api.schemas import SchemaLike
+from jsonl_analytics.api.stored_settings import with_stored_facts
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import staging
-from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.formats.registry import FORMATS, known_format
 from jsonl_analytics.questions.ahead import check_questions
 from jsonl_analytics.questions.sql_text import names_in
 from jsonl_analytics.reporting.model import Passages
@@ -27,6 +28,7 @@ from jsonl_analytics.sources import chunks
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.declarations import VALUES
 from jsonl_analytics.tables.reading import assembly
+from jsonl_analytics.tables.reading.doubles import with_doubles_noted
 from jsonl_analytics.tables.reading.options import ReadOptions
 from jsonl_analytics.tables.reading.preview import possible_formats
 from jsonl_analytics.tables.tables import Tables
@@ -126,8 +128,8 @@ def read_all(
         FORMATS,
         _wanted(tables, source_text, for_query) | (set() if only_issues else {VALUES}),
         chunks.CHUNK_BYTES,
-        only_format=_known(format),
-        expected_format=_known(expect),
+        only_format=known_format(format),
+        expected_format=known_format(expect),
         merge=merge,
     )
     if own_format:
@@ -136,6 +138,8 @@ def read_all(
     schemas.check_format(schema, format, inputs)
     if own_format:
         schemas.require_same_schema(own_format, inputs)
+
+    reading = provenance.Reading(inputs, format, own_format or schema)
 
     with ExitStack() as while_reading, ExitStack() as on_failure:
         runner = runner_for(executor, processes, inputs, while_reading)
@@ -151,19 +155,20 @@ def read_all(
         if (all_facts or conditions or for_query) and not any(source.is_folder for source in inputs):
             check_questions(possible_formats(inputs, options), all_facts, conditions, for_query)
 
-        files, used = read_files(inputs, options, runner, progress)
+        files, used, exports = read_files(inputs, options, runner, progress)
         while_reading.close()  # Any worker processes go, with their memory.
-        all_tables, skipped = assembly.assemble(files, runner, merge)
+        found = assembly.sort_out(files, runner)
+        all_tables = [with_doubles_noted(own, used) for own in assembly.assemble(found, runner, merge)]
         if only_issues:
             all_tables = list(map(_with_only_issues, all_tables))
-        origin = provenance.of_inputs(used, skipped)
+        origin = replace(provenance.of_inputs(used, exports, found.skipped), reading=reading)
         if merge:
             origin = origin.with_setting("merge", True)
         if own_format:
             origin = origin.with_setting("schema", "a dict" if isinstance(schema, Mapping) else schema)
             origin = replace(origin, paths=[*origin.paths, *own_format.documents.paths])
         unloaded: WeakSet[Passages] = WeakSet()
-        datasets = [Dataset(own, origin, unloaded) for own in all_tables]
+        datasets = [Dataset(*with_stored_facts(own, origin), unloaded) for own in all_tables]
         datasets = with_options(datasets, select=patterns or None, drop_repeats=drop_repeats or None)
         datasets = with_options(
             datasets, tz=tz, since=since, until=until, model=strings_of("model", model) or None
@@ -176,12 +181,6 @@ def read_all(
 def _with_only_issues(tables: Tables) -> Tables:
     left_out = tables.format.public_tables.keys() - {"issues", "rejects"}
     return replace(tables, parts=[replace(part, unwanted=part.unwanted | left_out) for part in tables.parts])
-
-
-def _known(format: str | None) -> str | None:
-    if format is not None and format not in FORMATS:
-        raise UsageError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")
-    return format
 
 
 def _wanted(tables: Collection[str] | None, source_text: bool | None, query: str | None) -> frozenset[str]:
@@ -209,7 +208,7 @@ def infer_schema(
         raise UsageError("give the logs to infer a schema from, or else --format NAME")
     inputs = inputs_of(paths, ())
     if format:
-        _known(format)
+        known_format(format)
         if not FORMATS[format].is_detected:
             raise UsageError(f"{format} has no schema of its own; give the logs to infer one from")
         schema = copy.deepcopy(FORMATS[format].schema)

@@ -13,6 +13,7 @@ from typing import Any
 from jsonl_analytics.api.files import Progress, read_files
 from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.exports import manifest
+from jsonl_analytics.exports.snapshot import Snapshot
 from jsonl_analytics.formats.custom.format import Custom
 from jsonl_analytics.formats.custom.inference.drafting import schema_of
 from jsonl_analytics.formats.custom.inference.survey import Survey, all_seen
@@ -53,12 +54,37 @@ def _is_export(source: Input) -> bool:
 
 def require_same_schema(format: Custom, inputs: list[Input]) -> None:
     """An export is not validated again, so it must not seem to have passed another schema."""
-    own = format.definition()
     for source in inputs:
         if source.path and _is_export(source) and not source.within:
-            stored = manifest.load(source.path, source.name).definitions.get(format.name)
-            if stored and any(stored.get(key) != own[key] for key in ("schema", "references")):
-                raise UsageError(f"{source.name}: the export holds another schema; leave out --schema")
+            _require_schema_of(manifest.load(source.path, source.name), source.name, format)
+
+
+def _require_schema_of(export: manifest.Manifest, name: str, format: Custom) -> None:
+    own, stored = format.definition(), export.definitions.get(format.name)
+    if stored and any(stored.get(key) != own[key] for key in ("schema", "references")):
+        raise UsageError(f"{name}: the export holds another schema; leave out --schema")
+
+
+def for_append(
+    options: ReadOptions,
+    schema: Custom | str | None,
+    inputs: list[Input],
+    export: Snapshot | None,
+    runner: Runner,
+    progress: Progress | None,
+) -> ReadOptions:
+    """A stored schema governs. It needs no asking for if the export holds no other format."""
+    if export and Custom.name in export.listing.definitions:
+        if isinstance(schema, Custom):
+            _require_schema_of(export.listing, export.name, schema)
+        has_no_other = all(entry.format == Custom.name for entry in export.listing.inputs)
+        if schema or options.only_format == Custom.name or (has_no_other and not options.only_format):
+            check_format(INFER, options.only_format, inputs)
+            return replace(options, only_format=Custom.name)
+    check_format(INFER if schema else None, options.only_format, inputs)
+    if schema == INFER:
+        schema = format_for(inferred(inputs, options, runner, progress))
+    return with_format(options, schema) if isinstance(schema, Custom) else options
 
 
 def readable_twice(inputs: list[Input], while_reading: ExitStack) -> list[Input]:
@@ -92,7 +118,7 @@ def inferred(inputs: list[Input], options: ReadOptions, runner: Runner, progress
     logs = [source for source in inputs if not _is_export(source)]
     if inputs and not logs:
         raise UsageError(f"{inputs[0].name}: an export has no source text; its manifest holds its schema")
-    files, _ = read_files(logs, options, runner, progress)
-    (surveyed,), _ = assembly.assemble(files, runner, merge=False)
+    files = read_files(logs, options, runner, progress).files
+    (surveyed,) = assembly.assemble(assembly.sort_out(files, runner), runner, merge=False)
     require_records(surveyed)
     return schema_of(all_seen(surveyed))

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -34,6 +35,9 @@ class Work(ExitStack):
 
     def __enter__(self) -> Self:
         self.callback(self.finish)
+        self.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("always", module="jsonl_analytics")
+        warnings.showwarning = lambda message, *_: self._notes.append(str(message))
         return self
 
     def read(self, paths: Sequence[str], expect: str | None = None) -> "list[ja.Dataset]":
@@ -49,6 +53,11 @@ class Work(ExitStack):
         if len(skipped) > _MOST_SKIPPED:
             self._notes.append(f"skipped {len(skipped) - _MOST_SKIPPED:,} more files; --json lists them all")
         return datasets
+
+    def append(self, paths: Sequence[str], folder: Path) -> "ja.Appended":
+        refuse_a_terminal_as_input(paths)
+        options = {name: value for name, value in self._options.items() if name != "source_text"}
+        return ja.append(*paths, folder=folder, processes=True, progress=self._advance, **options)
 
     def read_one(self, paths: Sequence[str], *formats: str, is_expected: bool = False) -> "ja.Dataset":
         """A folder may hold several formats. The earliest of these is taken."""

@@ -1,20 +1,26 @@
 """`manifest.json`: what an export holds, and enough to read it back."""
 
-import zlib
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
+import polars as pl
 from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
+from zlib_ng import zlib_ng
 
 from jsonl_analytics.errors import InputError
+from jsonl_analytics.sources.signatures import Signature
 from jsonl_analytics.sources.streams import read_blocks
 from jsonl_analytics.tables.declarations import BOOL, DATE, FLOAT, INT, STRING, TIME, Table
+from jsonl_analytics.tables.part import Addition
 
 NAME = "manifest.json"
 MARK = "jsonl-analytics export"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TYPE_NAMES = {STRING: "string", INT: "int64", FLOAT: "float64", BOOL: "bool", DATE: "date", TIME: "timestamp"}
+TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 
 class StoredFile(Struct):
@@ -25,7 +31,12 @@ class StoredFile(Struct):
 
     @classmethod
     def of(cls, folder: Path, path: str, rows: int) -> "StoredFile":
-        return cls(path, rows, (folder / path).stat().st_size, checksum(folder / path))
+        with (folder / path).open("rb") as file:
+            return cls(path, rows, (folder / path).stat().st_size, checksum(file))
+
+    @property
+    def table(self) -> str:
+        return self.path.partition("/")[0]
 
 
 class ColumnEntry(Struct, omit_defaults=True):
@@ -48,6 +59,10 @@ class TableEntry(Struct):
         ]
         return cls(table.description, sum(file.rows for file in files), columns, files)
 
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({column.name: TYPES[column.type] for column in self.columns if column.type in TYPES})
+
 
 class PartEntry(Struct):
     """Some consecutive records, and how many rows they take in each table."""
@@ -65,6 +80,8 @@ class Group(Struct):
 
 
 class InputEntry(Struct):
+    """A log, or the lines that it had gained since an earlier entry."""
+
     file: str
     origin: str
     name: str
@@ -74,6 +91,26 @@ class InputEntry(Struct):
     rejected: int
     groups: list[Group]
     """Empty for a small file whose rows lie in the only part of an earlier one."""
+    log: str = ""
+    signature: Signature | None = None
+    first_line: int = 1
+    added_at: datetime | None = None
+
+    @property
+    def addition(self) -> Addition:
+        return Addition(self.log, self.signature, self.first_line, self.added_at)
+
+    @property
+    def end_record(self) -> int:
+        return self.first_record + self.records
+
+
+class CoveredLog(Struct):
+    """A log that was skipped, as the export had all its records from this `file`."""
+
+    signature: Signature
+    format: str
+    file: str
 
 
 class Manifest(Struct, omit_defaults=True):
@@ -88,10 +125,17 @@ class Manifest(Struct, omit_defaults=True):
     tables: dict[str, TableEntry]
     definitions: dict[str, Any] = {}
     """By name, those of the formats that were made at run time."""
+    options: dict[str, Any] = {}
+    """The settings that an append uses again, as `read` takes them."""
+    covered_logs: list[CoveredLog] = []
 
     def paths(self) -> set[str]:
         """Of every file in the export."""
         return {NAME, *(file.path for table in self.tables.values() for file in table.files)}
+
+    def row_counts(self) -> pl.DataFrame:
+        rows = [(name, table.rows) for name, table in self.tables.items()]
+        return pl.DataFrame(rows, schema={"table": STRING, "rows": INT}, orient="row")
 
     def encoded(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
@@ -102,11 +146,10 @@ class _Header(Struct):
     format_version: int
 
 
-def checksum(path: Path) -> int:
+def checksum(file: IO[bytes]) -> int:
     total = 0
-    with path.open("rb") as file:
-        for block in read_blocks(file.read):
-            total = zlib.crc32(block, total)
+    for block in read_blocks(file.read):
+        total = zlib_ng.crc32(block, total)
     return total
 
 
@@ -127,6 +170,20 @@ def load(folder: Path, name: str) -> Manifest:
                 f"{name}: the export has format version {version}, newer than this release reads "
                 f"({FORMAT_VERSION}); upgrade jsonl-analytics"
             )
-        return msgspec.json.decode(data, type=Manifest)
+        listing = msgspec.json.decode(data, type=Manifest)
     except (OSError, ValueError, msgspec.MsgspecError) as error:
         raise InputError(f"{name}: the export's {NAME} is damaged ({error})") from None
+    if version == 1:
+        _fill_in_version_1(listing)
+    return listing
+
+
+def _fill_in_version_1(listing: Manifest) -> None:
+    """It has no keys for its logs, and its settings only in words."""
+    for entry in listing.inputs:
+        entry.log = xxh3_64_hexdigest(f"{entry.file} {entry.format} {entry.first_record}".encode())
+    # A setting that held for only some of the inputs ends in "(in EXPORT)".
+    settings = {name: value for name, value in listing.settings.items() if " (in " not in value}
+    listing.options = {name: True for name in ("merge", "drop_repeats") if name in settings}
+    if "select" in settings:
+        listing.options["select"] = settings["select"].split(" and ")

@@ -30,6 +30,7 @@ def writer(file: IO[bytes], schema: pl.Schema) -> pq.ParquetWriter:
 class ParquetFile:
     def __init__(self, folder: Path, table: str, stem: str, schema: pl.Schema) -> None:
         self._folder, self._path, self._rows = folder, f"{table}/{stem}.parquet", 0
+        (folder / table).mkdir(exist_ok=True)
         self._file = (folder / self._path).open("wb")
         self._writer = writer(self._file, schema)
 

@@ -1,10 +1,10 @@
 """Reads an export back, as the files that it was made from."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
-from pathlib import Path, PurePath, PurePosixPath
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -12,64 +12,90 @@ import polars as pl
 
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.exports import manifest
-from jsonl_analytics.exports.manifest import Group, InputEntry, Manifest, PartEntry, StoredFile
+from jsonl_analytics.exports.manifest import InputEntry, Manifest, PartEntry
+from jsonl_analytics.exports.snapshot import PinnedFile, Snapshot
 from jsonl_analytics.frames import eager
 from jsonl_analytics.tables.declarations import added_column
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.ingest import count_codes, trimmed
 from jsonl_analytics.tables.part import Part, Share, with_frames, without_frames
 from jsonl_analytics.tables.reading.files import File
-from jsonl_analytics.tables.reading.options import ReadOptions
 from jsonl_analytics.tables.running.runners import Runner, Task
 from jsonl_analytics.tables.running.storage import Held
 
 
 @dataclass(frozen=True)
 class _Rows:
-    path: Path
+    file: PinnedFile
     offset: int
     length: int
 
     def lazy(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.path, glob=False, hive_partitioning=False).slice(self.offset, self.length)
+        return self.file.lazy().slice(self.offset, self.length)
 
 
-def read_export(folder: Path, name: str, runner: Runner, options: ReadOptions) -> list[File]:
-    listing = manifest.load(folder, name)
-    stored = _checked_files(listing, folder, name)
-    formats = {key: _as_stored(format, listing, name) for key, format in options.formats.items()}
+def read_export(
+    export: Snapshot,
+    formats: Mapping[str, Format],
+    runner: Runner,
+    is_wanted: Callable[[InputEntry], bool],
+    keeps_numbers: bool = True,
+    is_a_glance: bool = False,
+) -> list[File]:
+    """The wanted inputs, and those that share a part with them. A glance checks and restores nothing."""
     files: list[File] = []
     tasks, owners = [], []
-    for at, entry in enumerate(listing.inputs):
-        if entry.format not in options.formats:
-            raise InputError(
-                f"{name}: this release does not know the format {entry.format}; upgrade jsonl-analytics"
-            )
-        if options.only_format not in (None, entry.format):
-            files.append(
-                File(
-                    entry.file,
-                    entry.origin,
-                    skipped=f"its format is {entry.format}, not {options.only_format}",
-                )
-            )
+    for entries in _sharing_parts(export.listing.inputs):
+        if not any(map(is_wanted, entries)):
             continue
-        format = formats[entry.format]
-        files.append(File(entry.file, entry.origin, format=format, label=PurePath(name, entry.name)))
-        first_record = entry.first_record
-        for group in entry.groups:
+        format = formats[entries[0].format]
+        own_files = [_file_of(entry, format, export.name, keeps_numbers) for entry in entries]
+        files += own_files
+        record = entries[0].first_record
+        for group in entries[0].groups:
             parts = []
             for own in group.parts:
-                shares = _shares(own, listing.inputs, at)
-                parts.append(
-                    Part(format, None, own.rows, shares, Counter(), record_shift=-first_record, export=name)
-                )
-                first_record += own.records
-            tasks.append(Task(partial(_load_group, folder, _files_of(group, stored, name), parts)))
-            owners.append(files[-1])
+                part = Part(format, None, own.rows, _shares(own, entries), Counter(), export=export.name)
+                parts.append(replace(part, first_record=record, record_shift=-record, stem=group.stem))
+                record += own.records
+            pinned = {table: export.file(table, group.stem) for own in group.parts for table in own.rows}
+            tasks.append(Task(partial(_load_group, pinned, parts, is_a_glance)))
+            owners.append(own_files[0])
     for file, (parts, handles) in zip(owners, runner.keep(tasks), strict=True):
         file.parts += with_frames(parts, handles)
     return files
+
+
+def _sharing_parts(entries: list[InputEntry]) -> list[list[InputEntry]]:
+    """Each entry that has parts, with the small files whose rows lie in them."""
+    found: list[list[InputEntry]] = []
+    for entry in entries:
+        if entry.groups or not found:
+            found.append([])
+        found[-1].append(entry)
+    return found
+
+
+def _file_of(entry: InputEntry, format: Format, export: str, keeps_numbers: bool) -> File:
+    return File(
+        entry.file,
+        entry.origin,
+        format=format,
+        export=export,
+        run=entry.name,
+        keeps_numbers=keeps_numbers,
+        addition=entry.addition,
+    )
+
+
+def formats_as_stored(export: Snapshot, formats: Mapping[str, Format]) -> dict[str, Format]:
+    for entry in export.listing.inputs:
+        if entry.format not in formats:
+            raise InputError(
+                f"{export.name}: this release does not know the format {entry.format}; "
+                "upgrade jsonl-analytics"
+            )
+    return {name: _as_stored(format, export.listing, export.name) for name, format in formats.items()}
 
 
 def _as_stored(format: Format, listing: Manifest, name: str) -> Format:
@@ -82,72 +108,47 @@ def _as_stored(format: Format, listing: Manifest, name: str) -> Format:
 
 
 def _with_added_columns(format: Format, listing: Manifest) -> Format:
-    """Those that a join gave the first table."""
-    dtypes = {name: dtype for dtype, name in manifest.TYPE_NAMES.items()}
+    """Those that a join or prices gave the first table."""
     stored = listing.tables[format.main].columns if format.main in listing.tables else []
     added = {
-        column.name: added_column(dtypes[column.type], column.description)
+        column.name: added_column(manifest.TYPES[column.type], column.description)
         for column in stored
-        if column.name not in format.tables[format.main].columns and column.type in dtypes
+        if column.name not in format.tables[format.main].columns and column.type in manifest.TYPES
     }
     return format.with_columns(added) if added else format
 
 
-def _shares(part: PartEntry, entries: list[InputEntry], at: int) -> tuple[Share, ...]:
-    is_of_one_file = part.records <= entries[at].records
-    if is_of_one_file:
-        return (Share(part.records, part.rejected, entries[at].file, entries[at].origin),)
-    sharing = [entries[at], *takewhile(lambda entry: not entry.groups, entries[at + 1 :])]
-    return tuple(Share(entry.records, entry.rejected, entry.file, entry.origin) for entry in sharing)
-
-
-def _checked_files(listing: Manifest, folder: Path, name: str) -> dict[str, StoredFile]:
-    if listing.storage != "parquet":
-        raise InputError(
-            f"{name}: a CSV export is for spreadsheets and cannot be read back; use a Parquet export"
-        )
-    if not listing.has_text:
-        raise InputError(
-            f"{name}: this export was made with --no-text and cannot be read back; use a full export"
-        )
-    stored = {file.path: file for table in listing.tables.values() for file in table.files}
-    for file in stored.values():
-        path = PurePosixPath(file.path)
-        if path.is_absolute() or ".." in path.parts or not (folder / path).is_file():
-            raise InputError(f"{name}: the export is incomplete: the part {path} is missing")
-        if (folder / path).stat().st_size != file.bytes:
-            raise _changed(name, file)
-    return stored
-
-
-def _changed(name: str, file: StoredFile) -> InputError:
-    return InputError(
-        f"{name}: the part {file.path} is corrupt or was changed since the export; copy it again"
+def _shares(part: PartEntry, entries: list[InputEntry]) -> tuple[Share, ...]:
+    if len(entries) == 1:
+        return (Share(part.records, part.rejected, entries[0].file, entries[0].origin),)
+    gaps = [later.first_record - entry.end_record for entry, later in pairwise(entries)]
+    return tuple(
+        Share(entry.records, entry.rejected, entry.file, entry.origin, gap=gap)
+        for entry, gap in zip(entries, [*gaps, 0], strict=True)
     )
 
 
-def _files_of(group: Group, stored: dict[str, StoredFile], name: str) -> dict[str, StoredFile]:
-    try:
-        return {table: stored[f"{table}/{group.stem}.parquet"] for part in group.parts for table in part.rows}
-    except KeyError as error:
-        raise InputError(f"{name}: the export is incomplete: its manifest does not list {error}") from None
-
-
 def _load_group(
-    folder: Path, files: dict[str, StoredFile], parts: list[Part], _: object
+    files: dict[str, PinnedFile], parts: list[Part], is_a_glance: bool, _: object
 ) -> tuple[list[Part], list[Any]]:
-    for file in files.values():
-        if manifest.checksum(folder / file.path) != file.crc32:
-            raise _changed(str(parts[0].export), file)
     offsets, loaded = dict.fromkeys(files, 0), []
     for part in parts:
         frames: dict[str, Held] = {}
         for table, rows in part.heights.items():
-            frames[table] = _Rows(folder / files[table].path, offsets[table], rows)
+            frames[table] = _Rows(files[table], offsets[table], rows)
             offsets[table] += rows
-        as_stored = replace(part, frames=frames, record_shift=0)
-        restored = trimmed(part.format.restore(as_stored), part.format)
-        heights = part.heights | {name: frame.height for name, frame in restored.items()}
-        issue_counts = count_codes(eager(as_stored["issues"].select("code")))
-        loaded.append(replace(part, frames=frames | restored, heights=heights, issue_counts=issue_counts))
-    return without_frames(loaded)
+        loaded.append(replace(part, frames=frames))
+    if is_a_glance:
+        return without_frames(loaded)
+    for file in files.values():
+        file.verify()
+    return without_frames([_restored(part) for part in loaded])
+
+
+def _restored(part: Part) -> Part:
+    as_stored = replace(part, record_shift=0)
+    restored = trimmed(part.format.restore(as_stored), part.format)
+    heights = part.heights | {name: frame.height for name, frame in restored.items()}
+    if "issues" in heights:
+        part = replace(part, issue_counts=count_codes(eager(as_stored["issues"].select("code"))))
+    return replace(part, frames=part.frames | restored, heights=heights)

@@ -9,6 +9,11 @@ from jsonl_analytics.frames import eager
 from jsonl_analytics.tables.tables import Tables
 
 
+def raw_bytes(text: str, exact: str | None) -> bytes:
+    """From a row's `raw_text` and `raw_base64`."""
+    return base64.b64decode(exact) if exact else text.encode()
+
+
 def write_rejects(all_tables: Sequence[Tables], inputs: Sequence[Path], file: Path) -> None:
     last = b"\n"
     with staging.new_file(file, inputs) as out:
@@ -17,6 +22,6 @@ def write_rejects(all_tables: Sequence[Tables], inputs: Sequence[Path], file: Pa
                 for text, exact in frame.iter_rows():
                     # Only a file's last line can lack its end, and it must not run into the next file's.
                     out.write(b"" if last.endswith((b"\n", b"\r")) else b"\n")
-                    raw = base64.b64decode(exact) if exact else text.encode()
+                    raw = raw_bytes(text, exact)
                     out.write(raw)
                     last = raw or b"\n"

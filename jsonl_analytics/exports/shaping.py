@@ -1,11 +1,15 @@
 """The tables of an export, in their declared shape."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
+from jsonl_analytics.exports import inputs
+from jsonl_analytics.exports.manifest import InputEntry
+from jsonl_analytics.exports.snapshot import Snapshot
 from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import sums
 from jsonl_analytics.tables import privacy
@@ -17,6 +21,31 @@ from jsonl_analytics.tables.tables import Tables
 
 def declared_tables(format: Format) -> dict[str, Table]:
     return {**format.public_tables, **format.export_tables}
+
+
+def outdated_tables(export: Snapshot, declared: dict[str, Table]) -> set[str]:
+    """Those whose stored columns are not the ones that would be written now."""
+    stored = export.listing.tables
+    return {
+        name for name, table in declared.items() if name in stored and stored[name].schema != table.schema
+    }
+
+
+class SingleTable(NamedTuple):
+    """One that all formats share, in one file."""
+
+    declared: Table
+    rows: pl.DataFrame
+
+
+def single_tables(all_tables: Sequence[Tables], entries: list[InputEntry]) -> dict[str, SingleTable]:
+    found = {
+        name: SingleTable(table, tables.facts[name])
+        for tables in all_tables
+        for name, table in tables.format.fact_tables.items()
+        if tables.facts.get(name) is not None
+    }
+    return found | {inputs.NAME: SingleTable(inputs.INPUTS, inputs.table_of(entries))}
 
 
 def as_declared(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
@@ -36,17 +65,18 @@ class Shaper:
         tables = declared_tables(self.format)
         return {name: privacy.declared_without_text(t) for name, t in tables.items()} if self.salt else tables
 
-    def of_part(self, part: Part) -> Iterator[tuple[str, pl.DataFrame]]:
+    def of_part(self, part: Part, wanted: Collection[str]) -> Iterator[tuple[str, pl.DataFrame]]:
         # Its views are worked out once, for the table itself and for those that are derived from it.
         main = eager(part[self.format.main])
         part = part.with_view(self.format.main, lambda _: main.lazy())
         viewed = {table for table, _ in part.views}
         for name in self.format.public_tables:
             part.require(name)
-            if name in part.heights or name in viewed:
+            if name in wanted and (name in part.heights or name in viewed):
                 yield name, self._shaped(name, part[name])
         for name, rows in self.format.export_rows(part).items():
-            yield name, self._shaped(name, rows)
+            if name in wanted:
+                yield name, self._shaped(name, rows)
 
     def summaries(self, tables: Tables) -> Iterator[tuple[str, pl.DataFrame]]:
         for name, summary in self.format.export_summaries(tables).items():

@@ -1,14 +1,22 @@
 """CSV that Excel opens as meant: accents intact, text as text, and no more rows than a sheet holds."""
 
 import codecs
+import warnings
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from jsonl_analytics.exports.manifest import StoredFile
+from jsonl_analytics.exports.manifest import Group, StoredFile
+from jsonl_analytics.exports.shaping import Shaper
 from jsonl_analytics.exports.staging import flush
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted
 
 MAX_ROWS = 1_048_575
+MAX_CELL_CHARACTERS = 32_767
 
 _FORMULA = r"^(?:'|[\t\r\n]|\s*[=+\-@＝＋－＠])"
 _NUMBER_OR_DATE = r"^\s*[$€£(.]?\d[\d\s.,:/%)eE+\-]*$"
@@ -29,12 +37,36 @@ def csv_lines(frame: pl.DataFrame) -> bytes:
     return text.encode()
 
 
+def long_cells(frame: pl.DataFrame) -> Counter[str]:
+    """By column, how many Excel cannot hold. It counts a character beyond U+FFFF as two."""
+    found = Counter[str]()
+    for column in frame.select(pl.col(pl.String)):
+        suspects = column.filter(column.str.len_bytes() >= MAX_CELL_CHARACTERS)
+        if len(suspects):
+            texts = guarded(suspects.to_frame("text"))["text"]
+            lengths = texts.str.len_chars() + texts.str.count_matches(r"[^\x00-\uffff]")
+            found[column.name] = int((lengths > MAX_CELL_CHARACTERS).sum())
+    return +found
+
+
+def warn_of_long_cells(name: str, by_column: Counter[str]) -> None:
+    if by_column:
+        cells = ", ".join(f"{counted(count, 'cell')} of {column}" for column, count in by_column.items())
+        warnings.warn(
+            f"{name}: Excel holds {MAX_CELL_CHARACTERS:,} characters in a cell, and will cut or split "
+            f"{cells}; the file has all the text",
+            stacklevel=1,
+        )
+
+
 class CsvTable:
     """`TABLE/TABLE.csv`, continued in `TABLE-2.csv` and so on."""
 
     def __init__(self, folder: Path, table: str, schema: pl.Schema) -> None:
         self._folder, self._table, self._schema = folder, table, schema
         self._rows: dict[str, int] = {}
+        self._long_cells = Counter[str]()
+        (folder / table).mkdir()
         self._start_file()
 
     def _start_file(self) -> None:
@@ -44,6 +76,7 @@ class CsvTable:
         (self._folder / self._path).write_bytes(codecs.BOM_UTF8 + ",".join(self._schema).encode() + b"\r\n")
 
     def write(self, frame: pl.DataFrame) -> None:
+        self._long_cells += long_cells(frame)
         while frame.height:
             if self._rows[self._path] == MAX_ROWS:
                 self._start_file()
@@ -55,4 +88,35 @@ class CsvTable:
             frame = frame.slice(some.height)
 
     def finish(self) -> list[StoredFile]:
+        warn_of_long_cells(self._table, self._long_cells)
         return [StoredFile.of(self._folder, path, rows) for path, rows in self._rows.items()]
+
+
+class CsvFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._sheets: dict[str, CsvTable] = {}
+
+    def _sheet(self, name: str, schema: pl.Schema) -> CsvTable:
+        if name not in self._sheets:
+            self._sheets[name] = CsvTable(self._folder, name, schema)
+        return self._sheets[name]
+
+    def write_parts(self, tables: Tables, shaper: Shaper) -> dict[int, Group]:
+        for frames in tables.stream(partial(_frames_of, shaper)):
+            for name, rows in frames:
+                self.write_single(name, rows)
+        return {}
+
+    def write_summary(self, name: str, tables: Tables, rows: pl.DataFrame) -> None:
+        self.write_single(name, rows)
+
+    def write_single(self, name: str, rows: pl.DataFrame) -> None:
+        self._sheet(name, rows.schema).write(rows)
+
+    def files_of(self, name: str, schema: pl.Schema) -> list[StoredFile]:
+        return self._sheet(name, schema).finish()
+
+
+def _frames_of(shaper: Shaper, part: Part) -> list[tuple[str, pl.DataFrame]]:
+    return list(shaper.of_part(part, shaper.declared))

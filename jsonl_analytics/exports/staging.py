@@ -8,11 +8,12 @@ import shutil
 import socket
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from jsonl_analytics.errors import OutputError
+from jsonl_analytics.exports import locks, manifest
 from jsonl_analytics.sources.paths import real_path, reason
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -31,10 +32,19 @@ def _refuse_inputs(target: Path, inputs: Collection[Path]) -> None:
             )
 
 
+def _hidden_name(target: Path, ending: str) -> str:
+    return f".{target.name[:80]}.{ending}"
+
+
+def beside(target: Path) -> Iterator[Path]:
+    """What writers have beside it: their work in hand, and earlier states that someone still reads."""
+    yield from target.parent.glob(f"{glob.escape(_hidden_name(target, 'partial-'))}*")
+
+
 @contextmanager
 def _staged(target: Path, shown: Path) -> Iterator[Path]:
     """A hidden path beside the target, removed at the end. What killed writers left there goes first."""
-    prefix = f".{target.name[:80]}.partial-{socket.gethostname()}-"
+    prefix = _hidden_name(target, f"partial-{socket.gethostname()}-")
     staging = target.with_name(f"{prefix}{os.getpid()}-{secrets.token_hex(4)}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -59,6 +69,8 @@ def _has_ended(process: str) -> bool:
 
 
 def _remove(path: Path) -> None:
+    if locks.has_readers(path / manifest.NAME):
+        return
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         path.unlink()
@@ -92,8 +104,33 @@ def new_file(target: Path, inputs: Collection[Path], overwrite: bool = True) -> 
 
 
 @contextmanager
+def sole_writer(target: Path) -> Iterator[None]:
+    """Waits for any other writer of this folder, and then clears up after killed ones."""
+    real = real_path(target)
+    with ExitStack() as stack:
+        try:
+            real.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locks.sole_writer(real.with_name(_hidden_name(real, "lock"))))
+            for stale in list(beside(real)):
+                _remove(stale)
+            _finish_swap(real)
+        except OSError as error:
+            raise OutputError(f"cannot write {target}: {reason(error)}") from None
+        yield
+
+
+def _finish_swap(real: Path) -> None:
+    """After a kill between two renames, the only copy of the export has another name."""
+    for earlier in real.parent.glob(f"{glob.escape(real.name)}.swapped-{'[0-9a-f]' * 8}"):
+        if real.exists():
+            _remove(earlier)
+        else:
+            earlier.rename(real)
+
+
+@contextmanager
 def new_folder(target: Path, inputs: Collection[Path]) -> Iterator[Path]:
-    """Replaces whatever folder is there: the caller has made sure that it may."""
+    """Replaces whatever folder is there: the caller is its `sole_writer`, and has made sure that it may."""
     _refuse_inputs(target, inputs)
     real = real_path(target)
     with _staged(real, target) as staging:
@@ -102,8 +139,8 @@ def new_folder(target: Path, inputs: Collection[Path]) -> Iterator[Path]:
         if not real.exists():
             staging.rename(real)
         elif not _exchange(staging, real):
-            # Not a name that a later export cleans up: after a kill it holds the only copy.
-            earlier = real.rename(real.with_name(f"{real.name}.earlier-{secrets.token_hex(4)}"))
+            # Not a hidden name: after a kill it holds the only copy, until the next writer comes.
+            earlier = real.rename(real.with_name(f"{real.name}.swapped-{secrets.token_hex(4)}"))
             try:
                 staging.rename(real)
             finally:

@@ -1,49 +1,68 @@
 """Writes an export: one folder a table, and a manifest."""
 
+import os
 import secrets
-from collections import defaultdict
+import shutil
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import polars as pl
+from msgspec import structs
 
 from jsonl_analytics.errors import InputError, OutputError
 from jsonl_analytics.exports import manifest, staging
-from jsonl_analytics.exports.manifest import Group, InputEntry, Manifest, PartEntry, StoredFile, TableEntry
-from jsonl_analytics.exports.shaping import Shaper
-from jsonl_analytics.exports.spreadsheet import CsvTable
+from jsonl_analytics.exports.inputs import entries_of
+from jsonl_analytics.exports.manifest import CoveredLog, Group, InputEntry, Manifest, StoredFile, TableEntry
+from jsonl_analytics.exports.shaping import Shaper, SingleTable, single_tables
+from jsonl_analytics.exports.snapshot import Snapshot
+from jsonl_analytics.exports.spreadsheet import CsvFolder
+from jsonl_analytics.tables import privacy
 from jsonl_analytics.tables.declarations import Table
-from jsonl_analytics.tables.part import Part
-from jsonl_analytics.tables.tables import Tables, task_on
+from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.version import __version__
-
-Files = defaultdict[str, list[StoredFile]]
 
 
 @dataclass(frozen=True)
 class Export:
     target: Path
-    storage: str
-    overwrite: bool
-    has_text: bool
     settings: dict[str, str]
+    options: dict[str, Any]
     skipped: dict[str, str]
+    storage: str = "parquet"
+    overwrite: bool = False
+    has_text: bool = True
+    more_tables: Mapping[str, SingleTable] = field(default_factory=dict)
+    covered_logs: list[CoveredLog] = field(default_factory=list)
+    earlier: Snapshot | None = None
+    """The export that is appended to. Whatever of it is not among the tables to write stays as it is."""
+
+
+class _Folder(Protocol):
+    def write_parts(self, tables: Tables, shaper: Shaper) -> dict[int, Group]: ...
+    def write_summary(self, name: str, tables: Tables, rows: pl.DataFrame) -> None: ...
+    def write_single(self, name: str, rows: pl.DataFrame) -> None: ...
+    def files_of(self, name: str, schema: pl.Schema) -> list[StoredFile]: ...
+
+
+def is_free(target: Path) -> bool:
+    return not target.exists() or (target.is_dir() and not any(target.iterdir()))
 
 
 def check_target(target: Path, overwrite: bool) -> None:
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+    if is_free(target):
         return
     if not manifest.is_export(target):
         raise OutputError(
             f"{target}: exists and is not an export, so even --overwrite leaves it; choose another target"
         )
     if not overwrite:
-        raise OutputError(f"{target}: already exists; pass --overwrite (overwrite=True) to replace it")
+        raise OutputError(
+            f"{target}: already exists; pass --overwrite (overwrite=True) to replace it, "
+            "or --append to add to it"
+        )
     try:
         ours = manifest.load(target, str(target)).paths()
     except InputError as error:
@@ -55,117 +74,90 @@ def check_target(target: Path, overwrite: bool) -> None:
 
 
 def write(all_tables: Sequence[Tables], export: Export, inputs: Collection[Path]) -> Manifest:
-    check_target(export.target, export.overwrite)
-    salt = None if export.has_text else secrets.token_bytes(16)
-    sides = [(tables, Shaper(tables.format, salt)) for tables in all_tables]
-    declared = {name: table for _, shaper in sides for name, table in shaper.declared.items()}
-    write_tables = _write_csv if export.storage == "csv" else _write_parquet
+    """The caller is the target's `sole_writer`."""
+    _require_unchanged_target(export)
     with staging.new_folder(export.target, inputs) as folder:
-        for name in declared:
-            (folder / name).mkdir()
-        files, entries = write_tables(folder, sides, declared)
-        written = Manifest(
-            format=manifest.MARK,
-            format_version=manifest.FORMAT_VERSION,
-            tool_version=__version__,
-            storage=export.storage,
-            has_text=export.has_text,
-            settings=export.settings,
-            inputs=entries,
-            skipped_files=export.skipped,
-            tables={name: TableEntry.of(table, files[name]) for name, table in declared.items()},
-            definitions=_definitions(all_tables) if export.has_text else {},
-        )
+        written = _write_tables(_folder_for(export, folder), all_tables, export)
         with (folder / manifest.NAME).open("wb") as file:
             file.write(written.encoded())
             staging.flush(file)
-        check_target(export.target, export.overwrite)  # A long export gives others time to write there.
+        if export.earlier:
+            _carry_over(export.earlier, folder, dropped=export.earlier.listing.paths() - written.paths())
+        _require_unchanged_target(export)  # A long export gives others time to write there.
     return written
 
 
-def _definitions(all_tables: Sequence[Tables]) -> dict[str, Any]:
-    found = {tables.format.name: tables.format.definition() for tables in all_tables}
+def _require_unchanged_target(export: Export) -> None:
+    if export.earlier is None:
+        check_target(export.target, export.overwrite)
+    elif manifest.load(export.target, export.earlier.name) != export.earlier.listing:
+        raise OutputError(f"{export.target}: another writer changed it meanwhile; run this again")
+
+
+def _folder_for(export: Export, folder: Path) -> _Folder:
+    if export.storage == "csv":
+        return CsvFolder(folder)
+    from jsonl_analytics.exports.parquet_folder import ParquetFolder  # pyarrow is slow to import.
+
+    return ParquetFolder(folder, export.earlier)
+
+
+def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export) -> Manifest:
+    salt = None if export.has_text else secrets.token_bytes(16)
+    earlier = export.earlier.listing if export.earlier else None
+    now = datetime.now(UTC)
+    declared: dict[str, Table] = {}
+    entries: list[InputEntry] = []
+    for tables in all_tables:
+        shaper = Shaper(tables.format, salt)
+        declared |= shaper.declared
+        entries += entries_of(tables, folder.write_parts(tables, shaper), now)
+        for name, rows in shaper.summaries(tables):
+            folder.write_summary(name, tables, rows)
+    if earlier:
+        entries = _in_place_of(earlier.inputs, entries)
+    for name, (table, rows) in {**single_tables(all_tables, entries), **export.more_tables}.items():
+        declared[name] = table if export.has_text else privacy.declared_without_text(table)
+        folder.write_single(name, rows.select(*declared[name].columns))
+    if not export.has_text:  # A digest could confirm a guess at the text.
+        entries = [structs.replace(entry, log="", signature=None) for entry in entries]
+
+    written = {name: TableEntry.of(own, folder.files_of(name, own.schema)) for name, own in declared.items()}
+    return Manifest(
+        format=manifest.MARK,
+        format_version=manifest.FORMAT_VERSION,
+        tool_version=__version__,
+        storage=export.storage,
+        has_text=export.has_text,
+        settings=export.settings,
+        inputs=entries,
+        skipped_files=export.skipped,
+        tables=(earlier.tables if earlier else {}) | written,
+        definitions=(earlier.definitions if earlier else {}) | _definitions(all_tables, export.has_text),
+        options=export.options,
+        covered_logs=export.covered_logs,
+    )
+
+
+def _definitions(all_tables: Sequence[Tables], has_text: bool) -> dict[str, Any]:
+    found = {tables.format.name: tables.format.definition() for tables in all_tables if has_text}
     return {name: definition for name, definition in found.items() if definition is not None}
 
 
-def _inputs(tables: Tables, groups: Mapping[int, Group]) -> list[InputEntry]:
-    """An entry for each file. `groups` goes by the index of each group's first part."""
-    entries: list[InputEntry] = []
-    for at, part in enumerate(tables.parts):
-        record = part.first_record
-        for share in part.shares:
-            if not entries or (entries[-1].file, entries[-1].name) != (share.file, share.short_name):
-                names = share.file, share.origin, share.short_name, tables.format.name
-                entries.append(InputEntry(*names, first_record=record, records=0, rejected=0, groups=[]))
-            entries[-1].records += share.records
-            entries[-1].rejected += share.rejected
-            record += share.records
-        if at in groups:
-            first_file = entries[-len(part.shares)]
-            first_file.groups.append(groups[at])
-    return entries
+def _in_place_of(stored: list[InputEntry], written: list[InputEntry]) -> list[InputEntry]:
+    """The stored ones in their order, each as it is now, and then the new ones."""
+    return list({(own.format, own.first_record, own.addition): own for own in [*stored, *written]}.values())
 
 
-def _write_parquet(
-    folder: Path, sides: list[tuple[Tables, Shaper]], declared: dict[str, Table]
-) -> tuple[Files, list[InputEntry]]:
-    from jsonl_analytics.exports.parquet import write_whole  # pyarrow is slow to import.
+def _carry_over(earlier: Snapshot, folder: Path, dropped: set[str]) -> None:
+    """Gives the new folder every file that it lacks: the parts that stand, and any of the user's own."""
 
-    files: Files = defaultdict(list)
-    entries: list[InputEntry] = []
-    for tables, shaper in sides:
-        batches = tables.groups(key=lambda part: (part.shares[0].file, part.short_name))
-        tasks = (
-            task_on(parts, partial(_write_group, folder, f"{tables.format.name}-{at:05d}", shaper))
-            for at, parts in enumerate(batches)
-        )
-        groups, first_part = {}, 0
-        for group, written in tables.runner.results(tasks):
-            groups[first_part] = group
-            first_part += len(group.parts)
-            for name, file in written.items():
-                files[name].append(file)
-        entries += _inputs(tables, groups)
-        for name, frame in shaper.summaries(tables):
-            files[name].append(write_whole(folder, name, tables.format.name, frame))
-    for name, table in declared.items():
-        files[name] = files[name] or [write_whole(folder, name, "empty", table.frame([]))]
-    return files, entries
+    def link(source: str, target: str) -> None:
+        if os.path.lexists(target) or Path(target).relative_to(folder).as_posix() in dropped:
+            return
+        try:
+            os.link(source, target)
+        except OSError:  # Not every file system has hard links.
+            shutil.copy2(source, target)
 
-
-def _write_group(
-    folder: Path, stem: str, shaper: Shaper, parts: list[Part]
-) -> tuple[Group, dict[str, StoredFile]]:
-    """Runs on a worker, which writes its own files."""
-    from jsonl_analytics.exports.parquet import ParquetFile
-
-    if not folder.is_dir():
-        raise OutputError(f"a worker cannot see {folder.parent}; export to shared storage")
-    files: dict[str, ParquetFile] = {}
-    group = Group(stem, [PartEntry(part.records, part.rejected, {}) for part in parts])
-    with ExitStack() as stack:
-        for part, entry in zip(parts, group.parts, strict=True):
-            for name, frame in shaper.of_part(part):
-                if frame.height:
-                    if name not in files:
-                        files[name] = stack.enter_context(ParquetFile(folder, name, stem, frame.schema))
-                    files[name].write(frame)
-                    entry.rows[name] = frame.height
-        return group, {name: file.finish() for name, file in files.items()}
-
-
-def _write_csv(
-    folder: Path, sides: list[tuple[Tables, Shaper]], declared: dict[str, Table]
-) -> tuple[Files, list[InputEntry]]:
-    sheets = {name: CsvTable(folder, name, table.schema) for name, table in declared.items()}
-    entries: list[InputEntry] = []
-    for tables, shaper in sides:
-        of_parts = chain.from_iterable(tables.stream(partial(_frames_of, shaper)))
-        for name, frame in chain(of_parts, shaper.summaries(tables)):
-            sheets[name].write(frame)
-        entries += _inputs(tables, {})
-    return defaultdict(list, {name: sheet.finish() for name, sheet in sheets.items()}), entries
-
-
-def _frames_of(shaper: Shaper, part: Part) -> list[tuple[str, pl.DataFrame]]:
-    return list(shaper.of_part(part))
+    shutil.copytree(earlier.folder, folder, symlinks=True, copy_function=link, dirs_exist_ok=True)

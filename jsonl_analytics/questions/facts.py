@@ -34,6 +34,8 @@ class Facts:
     keys: pl.Series
     """As text, sorted."""
     columns: pl.DataFrame
+    is_joined_again: bool = False
+    """As by an append, so that it goes without saying that it replaces the stored columns."""
 
     def __str__(self) -> str:
         return self.name

@@ -48,7 +48,7 @@ def join(tables: Tables, facts: Facts) -> Tables:
         missing, rows = run.gather(unmatched).sum().row(0)
         if missing:
             tables = tables.with_note(run.name, _unmatched_note(facts, missing, rows))
-        if replaced:
+        if replaced and not facts.is_joined_again:
             tables = tables.with_note(run.name, f"{facts} replaces {', '.join(replaced)} of an earlier join")
     return tables.with_format(wider).with_view(format.main, partial(_with_facts, key, facts))
 

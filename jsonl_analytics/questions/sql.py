@@ -7,8 +7,9 @@ from functools import partial
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.exports import inputs
 from jsonl_analytics.exports.manifest import TYPE_NAMES
-from jsonl_analytics.exports.shaping import as_declared, declared_tables
+from jsonl_analytics.exports.shaping import as_declared, declared_tables, single_tables
 from jsonl_analytics.questions import sql_text
 from jsonl_analytics.tables.declarations import STRING, Column, Table
 from jsonl_analytics.tables.format import Format
@@ -18,7 +19,10 @@ from jsonl_analytics.wording import suggestion
 
 
 def _declared(formats: Iterable[Format]) -> dict[str, Table]:
-    return {name: table for format in formats for name, table in declared_tables(format).items()}
+    found: dict[str, Table] = {}
+    for format in formats:
+        found |= {**declared_tables(format), **format.fact_tables}
+    return found | {inputs.NAME: inputs.INPUTS}
 
 
 def listing(formats: Iterable[Format]) -> pl.DataFrame:
@@ -32,6 +36,7 @@ def listing(formats: Iterable[Format]) -> pl.DataFrame:
 
 def check_ahead(query: str, formats: Sequence[Format]) -> None:
     """Run it on no rows, which shows any wrong name and most wrong types."""
+    formats = [format.with_optional_columns() for format in formats]
     _refuse_slips(query, formats)
     empty = {name: table.frame([]).lazy() for name, table in _declared(formats).items()}
     with explained(query, formats):
@@ -41,7 +46,13 @@ def check_ahead(query: str, formats: Sequence[Format]) -> None:
 def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
     """Call it, and run the result, inside `explained`."""
     _refuse_slips(query, [tables.format for tables in all_tables])
-    named: dict[str, list[pl.LazyFrame]] = {}
+    entries = [entry for tables in all_tables for entry in inputs.entries_of(tables, {}, None)]
+    named = {
+        name: [table.frame([]).lazy()]
+        for tables in all_tables
+        for name, table in tables.format.fact_tables.items()
+    }
+    named |= {name: [rows.lazy()] for name, (_, rows) in single_tables(all_tables, entries).items()}
     for tables in all_tables:
         for name in declared_tables(tables.format).keys() & sql_text.names_in(query):
             named.setdefault(name, []).append(_scan(tables, name))
@@ -102,6 +113,8 @@ def _explanation(error: BaseException, query: str, formats: Sequence[Format]) ->
         return (
             f"the column {wrong!r} is not there at that point of the query; check its table and any subquery"
         )
+    if wrong in _columns_in_reach(query, [format.with_optional_columns() for format in formats]):
+        return f"no column {wrong!r}; it comes with --prices"
     message = f"no column {wrong!r}; {suggestion(_column_behind(wrong, formats), columns)}"
     if f'"{wrong}"' in query:
         message += " (text goes in single quotes)"

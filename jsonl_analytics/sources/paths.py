@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from jsonl_analytics.errors import InputError
@@ -33,6 +33,8 @@ class Input:
     is_folder: bool = False
     data: bytes | None = None
     """Records that were given in Python."""
+    other_names: tuple[str, ...] = ()
+    """Under which the same file was given again."""
 
     @property
     def is_pipe(self) -> bool:
@@ -72,7 +74,10 @@ def expand(paths: Iterable[str | os.PathLike[str] | Input], is_whole: Callable[[
         path = os.fspath(given)
         try:
             for real, item in _expand(path, is_whole):
-                found.setdefault(real, item)
+                if first := found.get(real):
+                    found[real] = replace(first, other_names=(*first.other_names, item.name))
+                else:
+                    found[real] = item
         except OSError as error:
             raise InputError(f"{error.filename or path}: {reason(error)}") from None
     return list(found.values())

@@ -10,7 +10,7 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
-from jsonl_analytics.tables.declarations import ISSUES, LINES, REJECTS, Column, Table
+from jsonl_analytics.tables.declarations import ISSUES, LINES, PROVENANCE, REJECTS, Column, Table
 from jsonl_analytics.tables.findings import Findings
 from jsonl_analytics.validation.fast.columns import columns
 from jsonl_analytics.validation.ledger import Ledger
@@ -45,6 +45,8 @@ class Format(Rules):
     """The first has a row for each accepted record. A name that starts with `_` is for our own use."""
     export_tables: Mapping[str, Table] = {}
     """Those that `export_rows` and `export_summaries` add to an export."""
+    fact_tables: Mapping[str, Table] = {}
+    """Those of `Tables.facts` that an export stores, each as a table of its name."""
     options: Mapping[str, Option] = {}
     option_checks: Mapping[str, Callable[[Any], object]] = {}
     """By option, what refuses a value that is wrong whatever the data."""
@@ -56,6 +58,10 @@ class Format(Rules):
     """Those of the first table that come from the user's own table of facts."""
     prepared_columns: Collection[str] = ()
     """Those of the first table that `prepare` fills."""
+    linked_columns: Collection[str] = ()
+    """Those of the first table that `reconcile` may change when later records come."""
+    spanning_errors: Collection[str] = ()
+    """The codes with which `reconcile` rejects a record."""
     selection_column: str | None = None
     """If it is set, a condition makes this column false, and removes no row."""
     has_separate_runs = False
@@ -68,7 +74,8 @@ class Format(Rules):
     """What a row of the first table is called."""
     combines_records = False
     """Several records make one such row, in `combine`."""
-    has_assets = False
+    asset_table: str | None = None
+    """For logs that come with assets: it has each `file_id` that a `record` refers to."""
     holds_gil = False
     """Loading is mostly Python, so it gains from processes and not from threads."""
 
@@ -82,10 +89,6 @@ class Format(Rules):
         This default serves records of scalars.
         """
         return {self.main: columns(ledger).scalars}
-
-    def asset_ids(self, frames: Frames) -> pl.DataFrame:
-        """For a format that has assets: each `file_id` that a chunk refers to, with its `record`."""
-        raise NotImplementedError
 
     def combine(self, tables: "Tables") -> "Tables":
         """Bring together the records that make one row. It runs before `reconcile`."""
@@ -109,6 +112,23 @@ class Format(Rules):
     def prepare(self, tables: "Tables") -> "Tables":
         """Fill the columns that depend on a whole run. Analyses get the result."""
         return tables
+
+    def content_columns(self) -> dict[str, list[str]]:
+        """By table, those that tell whether two records are the same, in any release and any export."""
+        others = {*PROVENANCE, *self.prepared_columns, *self.added_columns, self.selection_column}
+        return {
+            name: [column for column in table.columns if column not in others]
+            for name, table in self.tables.items()
+            if not name.startswith("_")
+        }
+
+    def as_exported(self, tables: "Tables") -> "Tables":
+        """With the columns that options add to an export, and to a query."""
+        return tables
+
+    def with_optional_columns(self) -> "Format":
+        """With all that `as_exported` can add."""
+        return self
 
     def report(self, tables: "Tables", by: By, has_text: bool) -> list[Section]:
         raise NotImplementedError

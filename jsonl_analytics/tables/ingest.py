@@ -25,7 +25,7 @@ def ingest(chunk: Chunk, format: Format, wanted: Collection[str]) -> Part:
         frames["rejects"] = source_table(ledger, ledger.rejected)
     if "_lines" in wanted:
         frames["_lines"] = ledger.accepted_lines()
-    asset_ids = frozenset(format.asset_ids(frames)["file_id"]) if format.has_assets else frozenset()
+    asset_ids = frozenset(frames[format.asset_table]["file_id"]) if format.asset_table else frozenset()
     frames = trimmed(frames, format)
     optional = {name for name, table in format.public_tables.items() if table.is_optional} | {"_lines"}
     return Part(

@@ -86,15 +86,17 @@ def _build_piece(
     bare: Part, span: tuple[int, int], table: str, leaving: pl.Series, build: Build, fetched: list[Any]
 ) -> tuple[Part, list[Mapping[str, Held]]]:
     part, (first, end) = replace(bare, frames=fetched[0]), span
-    is_here = pl.col("record").is_between(first, end, closed="left")
+    is_here = pl.col("record").is_between(first, end, closed="left").fill_null(first == part.first_record)
     frames = {name: eager(part[name].filter(is_here)) for name in part.heights}
     own_rows = frames.pop(table)
     arrived = [eager(own["rows"].lazy()) for own in fetched[1:]]
     staying = own_rows.filter(~pl.col("record").is_in(leaving.implode()))
-    frames |= build(part, staying, pl.concat(arrived) if arrived else own_rows.clear())
+    for name, built in build(part, staying, pl.concat(arrived) if arrived else own_rows.clear()).items():
+        frames[name] = _in_place_of(own_rows, built, frames[name]) if name in frames else built
 
     frames = {name: detached(frame) for name, frame in trimmed(frames, part.format).items()}
-    share = part.shares[0]._replace(records=end - first, rejected=end - first - own_rows.height)
+    errors = eager(part["issues"].filter(is_here, severity="error"))["record"]
+    share = part.shares[0]._replace(records=end - first, rejected=errors.drop_nulls().n_unique())
     piece = replace(
         bare,
         heights={name: frame.height for name, frame in frames.items()},
@@ -103,5 +105,13 @@ def _build_piece(
         first_record=first,
         record_shift=0,
         line_shift=0,
+        views=(),
+        revised=frozenset(part.format.public_tables),
     )
     return piece, [frames]
+
+
+def _in_place_of(rows: pl.DataFrame, built: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """In a part from an export, only some records are built anew."""
+    others = stored.join(rows.select("record"), on="record", how="anti", maintain_order="left")
+    return pl.concat([others, built], how="diagonal_relaxed").sort("record", maintain_order=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,9 +11,22 @@ import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import eager
+from jsonl_analytics.sources.signatures import Signature
 from jsonl_analytics.tables.format import Format
 
 Query = Callable[["Part"], pl.LazyFrame]
+
+
+class Addition(NamedTuple):
+    """What one reading took from a log: all of it, or the lines that it had gained."""
+
+    log: str = ""
+    """A key, which stays as the log grows."""
+    signature: Signature | None = None
+    """Of the log from its start. An export of format version 1 has none."""
+    first_line: int = 1
+    time: datetime | None = None
+    """When it went into an export."""
 
 
 class Share(NamedTuple):
@@ -26,6 +40,9 @@ class Share(NamedTuple):
     short_name: str = ""
     """The name of its run, or of the file in a pooled format."""
     asset_ids: frozenset[str] = frozenset()
+    addition: Addition = Addition()
+    gap: int = 0
+    """Unused record numbers before the next share, where a cut line has given way to its whole form."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,10 @@ class Part:
     line_shift: int = 0
     export: str | None = None
     """The export that it comes from, whose own rules that span rows have run."""
+    stem: str | None = None
+    """The name of its files there."""
+    revised: frozenset[str] = frozenset()
+    """The tables that are known to differ from those files."""
     views: tuple[tuple[str, Query], ...] = ()
     """Each works a table out anew, from the part as the earlier ones leave it."""
 
@@ -62,6 +83,18 @@ class Part:
     @property
     def short_name(self) -> str:
         return self.shares[0].short_name
+
+    @property
+    def end_record(self) -> int:
+        """The number after its last."""
+        return self.first_record + sum(share.records + share.gap for share in self.shares)
+
+    def numbered_shares(self) -> Iterator[tuple[int, Share]]:
+        """Each after the number of its first record."""
+        record = self.first_record
+        for share in self.shares:
+            yield record, share
+            record += share.records + share.gap
 
     def with_view(self, table: str, query: Query) -> "Part":
         return replace(self, views=(*self.views, (table, query)))

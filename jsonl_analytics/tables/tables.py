@@ -36,6 +36,8 @@ class Tables:
     runner: Runner
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What the format keeps beside the rows, such as a fit or a price table."""
+    stored_facts: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """Those that came with the one export among the inputs."""
     notes: Sequence[tuple[str, str]] = ()
     """Each with the name of its run: what a condition left out, or what a join did not match."""
     unfiltered: "Tables | None" = None
@@ -79,6 +81,9 @@ class Tables:
 
     def with_fact(self, name: str, value: Any) -> "Tables":
         return replace(self, facts={**self.facts, name: value})
+
+    def is_as_stored(self, fact: str) -> bool:
+        return fact in self.stored_facts and self.stored_facts[fact].equals(self.facts[fact])
 
     def with_note(self, run: str, note: str) -> "Tables":
         return replace(self, notes=[*self.notes, (run, note)])

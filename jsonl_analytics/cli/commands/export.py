@@ -10,7 +10,7 @@ from typer import Option
 import jsonl_analytics as ja
 from jsonl_analytics.cli import options
 from jsonl_analytics.cli.printing import print_counts
-from jsonl_analytics.cli.streams import tell
+from jsonl_analytics.cli.streams import emit, printable, tell
 from jsonl_analytics.cli.work import Work
 
 
@@ -36,6 +36,9 @@ def export(
         Target, Option(metavar="parquet|csv|jsonl|finetune", help="What to write.")
     ] = Target.PARQUET,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
+    append: Annotated[
+        bool, Option("--append", help="Add what is new to a Parquet export, under its stored settings.")
+    ] = False,
     no_text: options.NoText = False,
     where: options.Where = None,
     join: options.Join = None,
@@ -66,6 +69,7 @@ def export(
     \b
     Examples:
       jsonl-analytics export logs/ -o warehouse
+      jsonl-analytics export extracts/ -o warehouse --append --prices prices.csv
       jsonl-analytics export run.jsonl -o shared --to csv --no-text
       jsonl-analytics export run.jsonl -o words.jsonl.gz --to jsonl --select '$alpha' --keep message
       jsonl-analytics export extract.zip -o train.jsonl --to finetune --whole-threads --holdout 10%
@@ -76,6 +80,8 @@ def export(
         raise ja.UsageError("--whole-threads and --holdout go only with --to finetune")
     if keep is not Keep.ALL and to is not Target.JSONL:
         raise ja.UsageError("--keep goes only with --to jsonl")
+    if append and (overwrite or no_text or to is not Target.PARQUET):
+        raise ja.UsageError("--append is for Parquet, and goes with neither --overwrite nor --no-text")
     work_on = partial(
         Work,
         text=not no_text,
@@ -90,6 +96,11 @@ def export(
         executor=cluster,
     )
     calls: dict[str, Any] = {"since": since, "until": until, "model": model or ()}
+    if append:
+        with work_on(prices=prices, **calls) as work:
+            appended = work.append(paths, output)
+        _tell_of_logs(appended, output)
+        return
     if to is Target.FINETUNE:
         ja.check_options(since=since, until=until, holdout=holdout)
         with work_on(tables=["bodies"]) as work:
@@ -116,6 +127,22 @@ def export(
     tell(f"wrote {output}")
     if to is Target.PARQUET and ".jsonl" in output.suffixes:
         tell(f"{output} is a folder of Parquet; --to jsonl writes a copy of the log")
+
+
+def _tell_of_logs(appended: "ja.Appended", output: Path) -> None:
+    for file, outcome, records, rejected, detail in appended.logs.iter_rows():
+        counts = f"{records:,} record{'' if records == 1 else 's'}"
+        counts += f", {rejected:,} of them rejected" if rejected else ""
+        lines = {
+            "skipped": f"skipped {file}: {detail}",
+            "added": f"added {file} {detail}: {counts}",
+            "grown": f"added the rest of {file}: {counts} ({detail})",
+        }
+        emit(printable(lines[outcome]) + "\n")
+    for note in appended.notes:
+        tell(note)
+    has_changed = appended.notes or (appended.logs["outcome"] != "skipped").any()
+    tell(f"wrote {output}" if has_changed else f"nothing is new, so {output} stays as it is")
 
 
 def _tell_of_examples(written: dict[str, Any], output: Path, is_split: bool) -> None:

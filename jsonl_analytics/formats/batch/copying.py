@@ -5,13 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.batch.requests import IS_A_LONE_RESULT
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import quote
 
-_IS_A_RESULT = pl.col("file").eq_missing(pl.col("result_file")) & pl.col("line").eq_missing(
-    pl.col("result_line")
-)
 _HAS_SUCCEEDED = pl.col("answered") & ~pl.col("failed")
 
 
@@ -20,7 +18,7 @@ def _keys(part: Part) -> pl.LazyFrame:
         "custom_id", "file", "line", "result_file", "result_line", "answered", "failed"
     ).lazy()
     hashes = {"id": pl.col("custom_id").hash(), "text": pl.col("text").hash()}
-    return rows.select("record", **hashes, is_input=~_IS_A_RESULT, has_succeeded=_HAS_SUCCEEDED)
+    return rows.select("record", **hashes, is_input=~IS_A_LONE_RESULT, has_succeeded=_HAS_SUCCEEDED)
 
 
 def _request(tables: Tables, record: int) -> dict[str, object]:

@@ -26,7 +26,7 @@ class Batch(Mistral):
     errors, warnings = {**Mistral.errors, **_ERRORS}, {**Mistral.warnings, **_WARNINGS}
     tables = {**Mistral.tables, **halves.TABLES, "_source": SOURCE}
     row_noun, combines_records = "request", True
-    has_assets = False
+    asset_table = None
 
     def is_record(self, row: Row) -> bool:
         return "custom_id" in row and ("body" in row or "response" in row or "error" in row)

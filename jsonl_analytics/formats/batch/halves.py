@@ -19,6 +19,9 @@ HALVES = Table(
         "is_input": Column(BOOL, "It has no result of its own."),
         "has_failed": Column(BOOL, "It has an error, or a status from 400."),
         "json": text("The line."),
+        "call_hash": Column(
+            STRING, "That of a result from an export, whose line is not the same to the byte."
+        ),
     },
 )
 BODY_ISSUES = Table(
@@ -56,7 +59,7 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
             for batch in ledger.batches()
             for record, line, row in zip(*batch, strict=True)
         ],
-        without=["file"],
+        without=["file", "call_hash"],
     )
     may_be_rejected = halves.filter("is_input")["record"].to_list() if "rejects" in wanted else []
     return {"_halves": halves, "_source": source_table(ledger, may_be_rejected)}

@@ -12,6 +12,8 @@ from jsonl_analytics.frames import positions_in
 _ROLE = re.compile(
     r"(?<![a-z])(in|out|(input|output|request|response|result|error)s?|batch|jsonl?|gz)(?![a-z])"
 )
+# A job may have millions of lines, so what is held for each is as narrow as it goes.
+NUMBER = pl.UInt32
 Lines = dict[str, pl.DataFrame]
 """By file: `record`, and `key`, which is the hash of the `custom_id`."""
 

@@ -1,11 +1,14 @@
 """Brings each result to its input line, and lists what is wrong with the ids."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 
 import polars as pl
 
-from jsonl_analytics.formats.batch import matching, requests
-from jsonl_analytics.formats.batch.matching import Lines
+from jsonl_analytics.formats.batch import matching, requests, stored
+from jsonl_analytics.formats.batch.late import Earlier
+from jsonl_analytics.formats.batch.matching import NUMBER, Lines
 from jsonl_analytics.frames import Frames, eager, repeated_values
 from jsonl_analytics.tables.declarations import INT
 from jsonl_analytics.tables.moving import rebuilt
@@ -18,14 +21,12 @@ _CAUSES = {
     "repeated_custom_id": "is already the id of an earlier line, which stays",
     "repeated_result": "has another result, so this one counts as a request of its own",
 }
-# A job may have millions of lines, so what is held for each is as narrow as it goes.
-_NUMBER = pl.UInt32
 _NO_CLAIMS = pl.DataFrame(
     schema={
-        "record": _NUMBER,
-        "destination": _NUMBER,
+        "record": NUMBER,
+        "destination": NUMBER,
         "has_failed": pl.Boolean,
-        "size": _NUMBER,
+        "size": NUMBER,
         "is_named": pl.Boolean,
     }
 )
@@ -38,7 +39,7 @@ def _lines(tables: Tables) -> tuple[Lines, Lines]:
         size = pl.col("json").str.len_bytes()
         return eager(
             part["_halves"].select(
-                pl.col("record").cast(_NUMBER),
+                pl.col("record").cast(NUMBER),
                 "is_input",
                 "has_failed",
                 key=pl.col("custom_id").hash(),
@@ -82,32 +83,58 @@ def _losers(claims: pl.DataFrame) -> pl.DataFrame:
     return ranked.filter(~pl.col("destination").is_first_distinct()).select("record")
 
 
+def _without(lines: Lines, records: pl.Series) -> Lines:
+    if not len(records):
+        return lines
+    return {file: rows.filter(~pl.col("record").is_in(records.implode())) for file, rows in lines.items()}
+
+
+def _records(frames: Iterable[pl.DataFrame]) -> pl.Series:
+    return pl.concat([pl.Series("record", [], NUMBER), *(frame["record"] for frame in frames)])
+
+
 def _matched(tables: Tables) -> tuple[Tables, pl.DataFrame]:
-    """The tables with what there is to say of the ids, and the move of each result that has an input line."""
-    inputs, results = _lines(tables)
-    clashes = pl.concat([pl.DataFrame(schema={"record": _NUMBER}), *map(_clashes, inputs.values())])
-    if clashes.height:
-        inputs = {file: rows.join(clashes, on="record", how="anti") for file, rows in inputs.items()}
-    claims = _claims(inputs, results)
-    losers = _losers(claims)
+    """The tables with what there is to say of the ids, and the move of each line that has another half."""
+    inputs, results = _lines(replace(tables, parts=[part for part in tables.parts if not part.export]))
+    has_both = (inputs or results) and any(part.export for part in tables.parts)
+    earlier = Earlier(tables, inputs, results) if has_both else None
+
+    clashes = _records(
+        [*map(_clashes, inputs.values()), *(earlier.clashes(inputs) if earlier else ())]
+    ).unique()
+    inputs = _without(inputs, clashes)
+    claims = _claims(earlier.with_waiting(inputs) if earlier else inputs, results)
+    repeated = _losers(claims)["record"]
+    moves = claims.filter(~pl.col("record").is_in(repeated.implode())).select("record", "destination", "size")
+    if earlier:
+        repeated = pl.concat(
+            [repeated, _records(earlier.answered_already(_without(results, claims["record"])))]
+        )
+    lone = sum(rows.height for rows in results.values()) - moves.height - len(repeated)
+    if earlier:
+        moves = pl.concat([moves, _moves_to_stored_results(_without(inputs, moves["destination"]), earlier)])
 
     faulty = [
-        clashes.select("record", code=pl.lit("repeated_custom_id")),
-        losers.select("record", code=pl.lit("repeated_result")),
+        clashes.to_frame().with_columns(code=pl.lit("repeated_custom_id")),
+        repeated.to_frame().with_columns(code=pl.lit("repeated_result")),
     ]
     tables = tables.with_fact("id_issues", _issues(tables, pl.concat(faulty).cast({"record": INT})))
-    if inputs and (lone := sum(rows.height for rows in results.values()) - claims.height):
+    if lone and (inputs or (earlier and earlier.has_inputs())):
         note = f"{counted(lone, 'result')} met no input line; only files in one folder are paired"
         tables = tables.with_note(tables.name, note)
-    moves = claims.filter(~pl.col("record").is_in(losers["record"].implode())).select(
-        "record", "destination", "size"
-    )
     return tables, moves if moves["record"].is_sorted() else moves.sort("record")
+
+
+def _moves_to_stored_results(inputs: Lines, earlier: Earlier) -> pl.DataFrame:
+    """A stored row keeps its number, so here it is the input line that moves."""
+    claims = _claims(inputs, earlier.lone_results())
+    winners = claims.join(_losers(claims), on="record", how="anti")
+    return winners.select(record="destination", destination="record", size="size")
 
 
 def paired(tables: Tables) -> Tables:
     tables, moves = _matched(tables)
-    return rebuilt(tables, "_halves", moves, _tables_of)
+    return rebuilt(stored.reopened(tables, moves["destination"]), "_halves", moves, _tables_of)
 
 
 def _tables_of(part: Part, staying: pl.DataFrame, arriving: pl.DataFrame) -> Frames:

@@ -33,6 +33,10 @@ _FAILURE_COLUMNS = ("failed", "error_type", "error_code", "error_message")
 # The job may name the model, and a failure has no date.
 _USUAL_IN_A_JOB = ("missing_model", "missing_date")
 
+IS_A_LONE_RESULT = pl.col("file").eq_missing(pl.col("result_file")) & pl.col("line").eq_missing(
+    pl.col("result_line")
+)
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -81,6 +85,8 @@ class _Request:
 
     def _call_hash(self) -> str:
         """Only a result that is there twice is a repeat. Two jobs may well send the same line."""
+        if self.result and self.result["call_hash"]:
+            return str(self.result["call_hash"])
         line = _encode(self.received) if self.result else f"{self.own['file']}:{self.own['record']}".encode()
         if self.result and not (self.received.get("id") or self.fields.get("id")):
             line += self.result["file"].encode()
@@ -89,6 +95,7 @@ class _Request:
     def columns(self) -> dict[str, Any]:
         url = (string(self.sent.get("url")) or "").rstrip("/")
         return self._failure() | {
+            "file": self.own["file"],
             "custom_id": self.own["custom_id"],
             "status_code": status_of(self.received),
             "answered": self.result is not None,
@@ -99,9 +106,15 @@ class _Request:
         }
 
 
-def tables_of(halves: pl.DataFrame, results: pl.DataFrame, wanted: Collection[str]) -> Frames:
-    """`results` have come from elsewhere, each with the input line that is its `destination`."""
-    by_input = {row["destination"]: row for row in results.iter_rows(named=True)}
+def _request_of(own: dict[str, Any], arrived: dict[str, Any] | None) -> _Request:
+    if own["is_input"]:
+        return _Request(own, arrived)
+    return _Request(arrived or own, own)
+
+
+def tables_of(halves: pl.DataFrame, arriving: pl.DataFrame, wanted: Collection[str]) -> Frames:
+    """Each arriving line has its other half as its `destination`."""
+    by_destination = {row["destination"]: row for row in arriving.iter_rows(named=True)}
     own_columns: list[dict[str, Any]] = []
     result_of: dict[int, dict[str, Any]] = {}
     found: list[tuple[object, ...]] = []
@@ -109,11 +122,11 @@ def tables_of(halves: pl.DataFrame, results: pl.DataFrame, wanted: Collection[st
     # Lines are decoded only as they are asked for, since a whole piece would take many times its size.
     def each_call() -> Iterator[tuple[int, int, Row]]:
         for own in halves.iter_rows(named=True):
-            request = _Request(own, by_input.get(own["record"]) if own["is_input"] else own)
+            request = _request_of(own, by_destination.get(own["record"]))
             own_columns.append(request.columns())
             if request.result:
                 result_of[own["record"]] = request.result
-            yield own["record"], own["line"], request.as_a_call()
+            yield own["record"], request.own["line"], request.as_a_call()
 
     def note(record: int, _: int, faults: Iterable[Fault]) -> None:
         result = result_of.get(record)
@@ -128,7 +141,7 @@ def tables_of(halves: pl.DataFrame, results: pl.DataFrame, wanted: Collection[st
 
 
 def _with_own_columns(requests: pl.DataFrame, rows: list[dict[str, Any]]) -> pl.DataFrame:
-    names = ("custom_id", "status_code", "answered", "call_hash", "result_file", "result_line")
+    names = ("file", "custom_id", "status_code", "answered", "call_hash", "result_file", "result_line")
     own = pl.DataFrame(
         rows, {name: REQUESTS.schema[name] for name in (*names, *_FAILURE_COLUMNS, "endpoint")}
     )

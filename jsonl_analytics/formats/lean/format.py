@@ -53,6 +53,7 @@ class Lean(Format):
         "meta_tag_counts": _counts("meta tag", TAGS.some("tag")),
     }
     aliases = ALIASES
+    spanning_errors = ("repeated_id",)
     holds_gil = True
 
     def is_record(self, row: Row) -> bool:

@@ -82,6 +82,10 @@ class LmChallenge(Format):
     def prepare(self, tables: Tables) -> Tables:
         return reranking.fitted(tables)
 
+    def content_columns(self) -> dict[str, list[str]]:
+        logged = ["user_id", "message", "token", "character", "target", "logp", "verbatim", "extra"]
+        return super().content_columns() | {"tokens": logged}
+
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return report.sections(tables, by, has_text)
 

@@ -6,13 +6,23 @@ from functools import partial
 
 import polars as pl
 
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.mistral import finetune, load, periods, report
-from jsonl_analytics.formats.mistral.analysis import usage
+from jsonl_analytics.formats.mistral.analysis import cost, usage
 from jsonl_analytics.formats.mistral.bodies import calls
 from jsonl_analytics.formats.mistral.bodies.body import read_body
 from jsonl_analytics.formats.mistral.bodies.shapes import string
 from jsonl_analytics.formats.mistral.reconcile import reconcile
-from jsonl_analytics.formats.mistral.tables import BODIES, FILES, MESSAGES, REQUESTS, TERMS, TOOL_CALLS
+from jsonl_analytics.formats.mistral.tables import (
+    BODIES,
+    COST,
+    FILES,
+    MESSAGES,
+    PRICES,
+    REQUESTS,
+    TERMS,
+    TOOL_CALLS,
+)
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.tables.declarations import Table, columns_of
@@ -44,10 +54,16 @@ _DAILY_USAGE = (
 _MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
 
 
-def _with_prices(tables: Tables, prices: object) -> Tables:
+def read_prices(prices: object) -> pl.DataFrame | None:
+    if prices is None:
+        return None
     from jsonl_analytics.formats.mistral.prices.table import price_table  # Slow to import.
 
-    return tables.with_fact("prices", price_table(prices))
+    return price_table(prices)
+
+
+def _with_prices(tables: Tables, prices: object) -> Tables:
+    return tables.with_fact("prices", read_prices(prices))
 
 
 class Mistral(Format):
@@ -66,6 +82,8 @@ class Mistral(Format):
         "bodies": BODIES,
     }
     export_tables = {"daily_usage": Table("One row for each day, model and endpoint.", _DAILY_USAGE)}
+    fact_tables = {"prices": PRICES}
+    linked_columns = ("thread",)
     options = {
         "drop_repeats": Option("dropping repeats", lambda tables, _: usage.drop_repeats(tables)),
         "prices": Option("a price table", _with_prices, changes_rows=False),
@@ -81,7 +99,8 @@ class Mistral(Format):
         "holdout": finetune.share_in,
     }
     aliases = periods.aliases_in(None)
-    has_assets = holds_gil = True
+    asset_table: str | None = "files"
+    holds_gil = True
     stores_floats = False
 
     def is_record(self, row: Row) -> bool:
@@ -104,14 +123,24 @@ class Mistral(Format):
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, wanted)
 
-    def asset_ids(self, frames: Frames) -> pl.DataFrame:
-        return frames["files"].select("record", "file_id")
-
     def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
         return reconcile(tables, assets)
 
     def restore(self, part: Part) -> Frames:
         return load.restore(part)
+
+    def content_columns(self) -> dict[str, list[str]]:
+        return {"requests": ["request_date", "model", "extra"], "bodies": ["raw_request", "raw_response"]}
+
+    def as_exported(self, tables: Tables) -> Tables:
+        if tables.facts.get("prices") is None:
+            return tables
+        if self.added_columns.get("cost", COST).description != COST.description:
+            raise UsageError("a joined column is named cost, as the prices' own is; give it another heading")
+        return cost.in_requests(tables.with_format(self.with_optional_columns()))
+
+    def with_optional_columns(self) -> Format:
+        return self if "cost" in self.added_columns else self.with_columns({"cost": COST})
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]

@@ -30,6 +30,15 @@ def _repeats(tables: Tables) -> pl.DataFrame:
     return later_repeats(rows.with_columns(is_exact=is_exact), "call")
 
 
+def _spare_assets(tables: Tables, assets: Mapping[str, str]) -> list[str]:
+    """Those that no call refers to, and that no export among the inputs lists already."""
+    files = tables.gather(lambda part: part["files"].select("file_id", "asset"))
+    used, listed = set(files["file_id"]), set(files["asset"])
+    return [
+        name for within, name in assets.items() if used.isdisjoint(ids_in_name(within)) and name not in listed
+    ]
+
+
 def reconcile(tables: Tables, assets: Mapping[str, str]) -> Findings:
     repeats = _repeats(tables)
     likeness = pl.when("is_exact").then(pl.lit("date, request and response")).otherwise(pl.lit("response id"))
@@ -46,8 +55,7 @@ def reconcile(tables: Tables, assets: Mapping[str, str]) -> Findings:
     ).with_columns(
         status=pl.when(pl.col("asset").is_null()).then(pl.lit("missing")).otherwise(pl.lit("present"))
     )
-    used = set(mapped["file_id"])
-    spare = [name for within, name in assets.items() if used.isdisjoint(ids_in_name(within))]
+    spare = _spare_assets(tables, assets) if assets else []
     # Assets are optional, so their absence is a fault only in an extract that has some.
     missing = mapped.filter(pl.col("asset").is_null() & bool(assets))
     absent = pl.format('no asset is named for the file id "{}"', pl.col("file_id").str.head(60))

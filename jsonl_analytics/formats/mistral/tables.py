@@ -128,3 +128,16 @@ BODIES = Table(
     },
     is_optional=True,
 )
+COST = Column(FLOAT, "In an export or a query with prices: what the call cost. Null if that is not known.")
+PRICES = Table(
+    "The price table. A row holds until the next `start` of its model and tier.",
+    {
+        "model": Column(STRING, "The model."),
+        "tier": Column(STRING, "The service tier. Null for the standard one."),
+        "start": Column(TIME, "From when the prices hold. Null for always."),
+        "input": Column(FLOAT, "For a million prompt tokens."),
+        "output": Column(FLOAT, "For a million completion tokens."),
+        "cached_input": Column(FLOAT, "For a million cached prompt tokens."),
+        "page": Column(FLOAT, "For one page of OCR."),
+    },
+)

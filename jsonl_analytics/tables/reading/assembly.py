@@ -1,6 +1,8 @@
 """Files to the tables of each format."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -28,8 +30,20 @@ def needs_files_apart(files: list[File]) -> bool:
     return False
 
 
-def assemble(files: list[File], runner: Runner, merge: bool) -> tuple[list[Tables], dict[str, str]]:
-    """Also gives the files that were skipped, each with the reason."""
+class Sorted(NamedTuple):
+    files: list[File]
+    """All but the assets. The logs among them have a format."""
+    assets: dict[str, str]
+    """Each one's full name, by its path in the input."""
+    skipped: dict[str, str]
+    """Each with the reason."""
+
+    @property
+    def logs(self) -> list[File]:
+        return [file for file in self.files if file.format]
+
+
+def sort_out(files: list[File], runner: Runner) -> Sorted:
     assets = {file.name: file for file in find_assets(files)}
     files = [file for file in files if file.name not in assets]
     if error := next((file.error for file in files if file.error), None):
@@ -37,27 +51,35 @@ def assemble(files: list[File], runner: Runner, merge: bool) -> tuple[list[Table
     skip_twins(possible_twins(files), runner)
     skipped = {file.name: file.skipped for file in files if file.skipped}
     skipped |= {name: _IS_AN_ASSET for name, file in assets.items() if looks_like_a_log(file)}
+    return Sorted(files, {file.within or name: name for name, file in assets.items()}, skipped)
 
+
+def assemble(
+    found: Sorted, runner: Runner, merge: bool, next_records: Mapping[str, int] | None = None
+) -> list[Tables]:
+    """`next_records` has, by first table, the number after those in use by records that are not here."""
+    if not found.logs:
+        raise no_log(found)
     by_format: dict[str, list[File]] = {}
-    for file in files:
+    # Formats that share their tables must not share numbers.
+    next_record = dict(next_records or {})
+    for file in found.files:
         if file.format:
             by_format.setdefault(file.format.name, []).append(file)
-    if not by_format:
-        raise _no_log(files, skipped)
-    asset_names = {file.within or name: name for name, file in assets.items()}
-    faults = _faults_by_log(files)
+            kept_ends = [part.end_record for part in file.parts if file.keeps_numbers]
+            next_record[file.format.main] = max([next_record.get(file.format.main, 1), *kept_ends])
+    faults = _faults_by_log(found.files)
     all_tables = []
-    # Formats that share their tables must not share numbers.
-    next_record: dict[str, int] = {}
     for logs in by_format.values():
         main = logs[0].parts[0].format.main
-        tables = numbered(logs, runner, merge, next_record.get(main, 1))
-        next_record[main] = tables.parts[-1].first_record + tables.parts[-1].records
-        all_tables.append(_finished(tables.format.combine(tables), asset_names, faults))
-    return all_tables, skipped
+        tables = numbered(logs, runner, merge, next_record[main])
+        next_record[main] = max(next_record[main], tables.parts[-1].end_record)
+        all_tables.append(_finished(tables.format.combine(tables), found.assets, faults))
+    return all_tables
 
 
-def _no_log(files: list[File], skipped: dict[str, str]) -> InputError:
+def no_log(found: Sorted) -> InputError:
+    files, _, skipped = found
     if not skipped:
         return InputError("no input was given")
     name = next((file.name for file in files if file.faults), next(iter(skipped)))
@@ -67,7 +89,7 @@ def _no_log(files: list[File], skipped: dict[str, str]) -> InputError:
 
 def _faults_by_log(files: list[File]) -> dict[str, list[File]]:
     """The files that have faults. One that was not read goes with a log, from its own archive if it can."""
-    logs = [file for file in files if file.format]
+    logs = sorted((file for file in files if file.format), key=lambda log: log.export is not None)
     first_of_origin = {log.origin: log for log in reversed(logs)}
     by_log: dict[str, list[File]] = {}
     for file in files:

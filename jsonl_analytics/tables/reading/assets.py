@@ -9,16 +9,17 @@ _ASSET_FOLDERS = {"assets", "attachments", "file", "files", "uploads"}
 
 
 def find_assets(files: list[File]) -> list[File]:
-    if not any(file.format and file.format.has_assets for file in files):
+    if not any(file.stored_asset_ids or (file.format and file.format.asset_table) for file in files):
         return []
-    shares = [share for file in files for share in file.shares if share.asset_ids]
-    ids = {file_id for share in shares for file_id in share.asset_ids - ids_in_name(share.file)}
+    mapping = [(share.file, share.asset_ids) for file in files for share in file.shares if share.asset_ids]
+    mapping += [(file.name, file.stored_asset_ids) for file in files if file.stored_asset_ids]
+    ids = {file_id for log, own in mapping for file_id in own - ids_in_name(log)}
     inside = [file for file in files if file.within]
     named = {file.name for file in inside if ids and not ids.isdisjoint(ids_in_name(file.within or ""))}
 
     # The spec does not name the file directory, so any folder of mapped files is one, unless it leads to a
     # log that maps files. `DIRECTORY/ID.png` and `DIRECTORY/ID/photo.png` both occur.
-    above_logs = {folder for s in shares if s.file not in named for folder in PurePosixPath(s.file).parents}
+    above_logs = {folder for log, _ in mapping if log not in named for folder in PurePosixPath(log).parents}
     folders = {PurePosixPath(name).parent for name in named}
     with_a_file_an_id = folders - above_logs
     with_a_folder_an_id = {folder.parent for folder in folders if folder.name in ids} - above_logs

@@ -12,9 +12,10 @@ from jsonl_analytics.sources.lines import numbered_lines
 from jsonl_analytics.sources.members import CutShortError, Member
 from jsonl_analytics.sources.paths import is_named_as_json, is_named_as_log
 from jsonl_analytics.sources.scanner import Broken, Style
+from jsonl_analytics.sources.signatures import Signer
 from jsonl_analytics.sources.streams import Stream
 from jsonl_analytics.tables.format import Format
-from jsonl_analytics.tables.reading.options import ReadOptions
+from jsonl_analytics.tables.reading.options import Continuation, ReadOptions
 from jsonl_analytics.validation.issues import quote
 from jsonl_analytics.validation.repair import repaired
 from jsonl_analytics.validation.rows import Finder, Found
@@ -94,10 +95,25 @@ class Log(NamedTuple):
     style: Style
     chunks: Iterator[Chunk]
     stream: Stream
+    signer: Signer
+    """It has seen the whole text once the chunks are used up."""
+    first_line: int = 1
+
+
+def open_rest(member: Member, options: ReadOptions, continuation: Continuation) -> Log:
+    stream, signer = member.open(), Signer()
+    style = Style.of(stream.peek(HEAD_BYTES))
+    line_ends = sum(
+        with_lf(block).count(b"\n") for block in signer.blocks_up_to(continuation.start.size, stream)
+    )
+    if signer.prefix() != continuation.start:
+        raise InputError(f"{member.name}: the file changed while it was being read; read it again")
+    chunks = cut(signer.passing(stream), style, options.is_record, options.chunk_bytes)
+    return Log(options.formats[continuation.format], style, chunks, stream, signer, line_ends + 1)
 
 
 def open_log(member: Member, options: ReadOptions) -> Log:
-    stream = member.open()
+    stream, signer = member.open(), Signer()
     head = stream.peek(HEAD_BYTES)
     is_binary = b"\0" in head[:1024] and b'{"' not in head
     if head.startswith(b"PAR1") or (member.within and is_binary):
@@ -105,7 +121,7 @@ def open_log(member: Member, options: ReadOptions) -> Log:
     style = Style.of(head)
     try:
         format, chunks = _detect(
-            member, head, cut(stream, style, options.is_record, options.chunk_bytes), options
+            member, head, cut(signer.passing(stream), style, options.is_record, options.chunk_bytes), options
         )
     except NotALogError:
         if stream.cut:
@@ -115,7 +131,7 @@ def open_log(member: Member, options: ReadOptions) -> Log:
         raise
     if options.only_format not in (None, format.name):
         raise OtherFormatError(member.name, f"its format is {format.name}, not {options.only_format}")
-    return Log(format, style, chunks, stream)
+    return Log(format, style, chunks, stream, signer)
 
 
 def _detect(

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from xxhash import xxh3_64_hexdigest
+
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.members import ArchiveCutError, CutShortError, NestedArchiveError
 from jsonl_analytics.sources.paths import is_named_as_archive, is_named_as_json, is_named_as_log
+from jsonl_analytics.sources.signatures import Signature
 from jsonl_analytics.tables.format import Format
-from jsonl_analytics.tables.part import Part, Share
+from jsonl_analytics.tables.part import Addition, Part, Share
 from jsonl_analytics.tables.reading.detection import NoJsonError, NotALogError, OtherFormatError
 from jsonl_analytics.validation.issues import Fault
 
@@ -28,8 +31,24 @@ class File:
     skipped: str | None = None
     error: str | None = None
     """Why it cannot be read. That stops everything, unless it turns out to be an asset."""
-    label: PurePath | None = None
-    """What to name its run for, if not for the file."""
+    export: str | None = None
+    """The export that holds its rows."""
+    run: str | None = None
+    """The name that its run has in an export."""
+    keeps_numbers: bool = False
+    """Its records keep the numbers that they have in that export."""
+    addition: Addition = field(default_factory=Addition)
+    stored_asset_ids: frozenset[str] = frozenset()
+    """What its lines may refer to, where they were not read as an export holds them."""
+
+    @property
+    def label(self) -> PurePath:
+        """What its run is named for."""
+        return PurePath(self.export, self.run) if self.export and self.run else PurePath(self.name)
+
+    def sign(self, signature: Signature) -> None:
+        log = self.addition.log or xxh3_64_hexdigest(f"{self.name} {signature.whole.digest}".encode())
+        self.addition = self.addition._replace(log=log, signature=signature)
 
     @property
     def shares(self) -> list[Share]:

@@ -1,7 +1,9 @@
 """Names the runs of one format, and numbers their records."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import PurePath
 
 from jsonl_analytics.errors import InputError
@@ -15,6 +17,7 @@ MERGED = "merged"
 
 
 def numbered(files: list[File], runner: Runner, merge: bool, first_record: int = 1) -> Tables:
+    """`first_record` is for the first file that does not keep its numbers."""
     format = _format_of_all(files)
     is_one_run = merge and format.has_separate_runs
     names = [MERGED] * len(files) if is_one_run else _short_names(files)
@@ -22,10 +25,14 @@ def numbered(files: list[File], runner: Runner, merge: bool, first_record: int =
     for at, file in enumerate(files):
         for part in file.parts:
             # A part's second share is that of the next file, and so on.
-            shares = tuple(share._replace(short_name=names[at + n]) for n, share in enumerate(part.shares))
-            shift = part.record_shift + record
-            parts.append(replace(part, format=format, shares=shares, first_record=record, record_shift=shift))
-            record += part.records
+            shares = tuple(
+                share._replace(short_name=names[at + n], addition=files[at + n].addition)
+                for n, share in enumerate(part.shares)
+            )
+            start = part.first_record if file.keeps_numbers else record
+            shift = part.record_shift + start
+            parts.append(replace(part, format=format, shares=shares, first_record=start, record_shift=shift))
+            record = max(record, parts[-1].end_record)
     origins = list(dict.fromkeys(file.origin for file in files))
     name = PurePath(origins[0]).name
     return Tables(format, name if len(origins) == 1 else f"{name} and {len(origins) - 1} more", parts, runner)
@@ -41,7 +48,7 @@ def _format_of_all(files: list[File]) -> Format:
             and _own_columns(file.format) != _own_columns(format)
         ):
             raise InputError(
-                f"{file.label or file.name} has other columns than {files[0].label or files[0].name}, as its "
+                f"{file.label} has other columns than {files[0].label}, as its "
                 "schema differs; read the logs of both under one schema"
             )
         for name, column in file.format.added_columns.items() if file.format else ():
@@ -64,11 +71,31 @@ def _own_columns(format: Format) -> dict[tuple[str, str], Column]:
 
 
 def _short_names(files: list[File]) -> list[str]:
+    """Runs keep the names that an export has for them, unless another input needs those too."""
+    runs = [file.run for file in files if file.run]
+    if len(runs) == len(files) and len({file.export for file in files} - {None}) <= 1:
+        return runs
+    return _distinct_endings([file.label for file in files])
+
+
+def _distinct_endings(labels: list[PurePath]) -> list[str]:
     """Each file's name, with as many folders before it as it takes to tell it from the others."""
-    paths = [(file.label or PurePath(file.name)).parts for file in files]
+    paths = [label.parts for label in labels]
     names: dict[tuple[str, ...], str] = {}
     for length in range(1, max(map(len, paths)) + 1):
         endings = {path: PurePath(*path[-length:]).as_posix() for path in set(paths) - names.keys()}
         uses = Counter(endings.values())
         names |= {path: ending for path, ending in endings.items() if uses[ending] == 1}
     return [names[path] for path in paths]
+
+
+def name_new_runs(files: list[File], stored_names: Collection[str]) -> None:
+    """A name that an export has is taken, so a new log gets more of its path, or else a number."""
+    taken = set(stored_names)
+    for file, shortest in zip(files, _distinct_endings([file.label for file in files]), strict=True):
+        path = file.label.parts
+        lengths = range(len(PurePath(shortest).parts), len(path) + 1)
+        longer = (PurePath(*path[-length:]).as_posix() for length in lengths)
+        with_a_number = (f"{shortest} ({number})" for number in count(2))
+        file.run = next(name for name in chain(longer, with_a_number) if name not in taken)
+        taken.add(file.run)

@@ -28,7 +28,7 @@ class Plan(NamedTuple):
 def plan(source: Input, options: ReadOptions) -> Plan | None:
     """None for a file that is small, or that can be read only from its start. Only its start is read."""
     size = source.size or 0
-    if source.path is None or size <= options.chunk_bytes:
+    if source.path is None or size <= options.chunk_bytes or not options.is_read_whole(source.name):
         return None
     try:
         with source.path.open("rb") as file:

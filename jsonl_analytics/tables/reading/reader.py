@@ -11,17 +11,20 @@ from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.sources.members import Advance, ArchiveCutError, Member, members
 from jsonl_analytics.sources.paths import Input
+from jsonl_analytics.sources.ranges import Range
+from jsonl_analytics.sources.signatures import Signature, signature_of_file
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.ingest import ingest
-from jsonl_analytics.tables.part import Part, with_frames, without_frames
+from jsonl_analytics.tables.part import Addition, Part, with_frames, without_frames
 from jsonl_analytics.tables.reading import ranges, small_files
-from jsonl_analytics.tables.reading.detection import NoJsonError, NotALogError, drained, open_log
+from jsonl_analytics.tables.reading.detection import NoJsonError, NotALogError, drained, open_log, open_rest
 from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.reading.options import ReadOptions
 from jsonl_analytics.tables.running.runners import Keeping, Runner, Task
 from jsonl_analytics.validation.issues import Fault
 
 Ingest = Callable[[], list[Part]]
+Work = Keeping[list[Part] | Signature]
 
 
 class Reader:
@@ -36,9 +39,12 @@ class Reader:
 
     def read(self, inputs: Sequence[Input]) -> list[File]:
         tasks = chain(chain.from_iterable(map(self._tasks_of_input, inputs)), self._task_of_small_files())
-        for parts, handles in self._runner.keep(tasks):
+        for result, handles in self._runner.keep(tasks):
             files, done = self._under_way.popleft()
-            for part in with_frames(parts, handles):
+            if isinstance(result, Signature):
+                files[0].sign(result)
+                continue
+            for part in with_frames(result, handles):
                 _place(part, files)
             self._advance(done)
         for file in self._arrays:
@@ -48,16 +54,17 @@ class Reader:
                 ]
         return self._files
 
-    def _task(self, ingest: Ingest, files: list[File], size: int, done: int = 0) -> Keeping[list[Part]]:
+    def _task(self, ingest: Ingest, files: list[File], size: int, done: int = 0) -> Work:
         self._under_way.append((files, done))
         holds_gil = files[0].format is not None and files[0].format.holds_gil
         return Task(partial(_ingested, ingest), text_bytes=size, holds_gil=holds_gil)
 
     def _new_file(self, name: str, source: Input, within: str | None) -> File:
-        self._files.append(File(name, source.name, within))
+        asset_ids = self._options.stored_asset_ids.get(name, frozenset())
+        self._files.append(File(name, source.name, within, stored_asset_ids=asset_ids))
         return self._files[-1]
 
-    def _tasks_of_input(self, source: Input) -> Iterator[Keeping[list[Part]]]:
+    def _tasks_of_input(self, source: Input) -> Iterator[Work]:
         if plan := ranges.plan(source, self._options):
             yield from self._tasks_of_ranges(source, plan)
             return
@@ -77,26 +84,37 @@ class Reader:
                 raise
             self._new_file(source.name, source, source.within).give_up(error)
         own = self._files[first:]
-        if not source.within and not any(file.format or file.within for file in own):
+        is_named = not source.within and source.name not in self._options.passed_over
+        if is_named and not any(file.format or file.within for file in own):
             raise InputError(own[0].error or f"{source.name}: {own[0].skipped}")
 
-    def _tasks_of_ranges(self, source: Input, plan: ranges.Plan) -> Iterator[Keeping[list[Part]]]:
+    def _tasks_of_ranges(self, source: Input, plan: ranges.Plan) -> Iterator[Work]:
         yield from self._task_of_small_files()
         file = self._new_file(source.name, source, source.within)
         file.format = plan.format
         if plan.ranges[0].style.array:
             self._arrays.append(file)
+        self._under_way.append(([file], 0))
+        yield Task(partial(_signed, plan.ranges[0]))
         for own in plan.ranges:
             size = own.end - own.start
             yield self._task(partial(ranges.ingest_range, own, plan.format, plan.options), [file], size, size)
 
-    def _tasks_of_member(self, member: Member, file: File) -> Iterator[Keeping[list[Part]]]:
+    def _tasks_of_member(self, member: Member, file: File) -> Iterator[Work]:
         options = self._options
+        if member.name in options.passed_over:
+            file.skipped = options.passed_over[member.name]
+            return
         try:
-            log = open_log(member, options)
+            if continuation := options.continued.get(member.name):
+                log = open_rest(member, options, continuation)
+                file.addition = Addition(continuation.log, first_line=log.first_line)
+            else:
+                log = open_log(member, options)
             file.format = log.format
             start = list(islice(log.chunks, 2))
-            if small_files.can_share(log, start, options):
+            if not continuation and small_files.can_share(log, start, options):
+                file.sign(log.signer.signature())
                 yield from self._add_small_file(file, start[0])
                 return
             yield from self._task_of_small_files()
@@ -106,6 +124,7 @@ class Reader:
         except InputError as error:
             file.give_up(error)
             return
+        file.sign(log.signer.signature())
         if log.stream.cut:
             file.faults = [
                 Fault("cut_file", None, "the file ends early; the complete lines before that were read")
@@ -113,14 +132,14 @@ class Reader:
         if log.style.array:
             self._arrays.append(file)
 
-    def _add_small_file(self, file: File, chunk: Chunk) -> Iterator[Keeping[list[Part]]]:
+    def _add_small_file(self, file: File, chunk: Chunk) -> Iterator[Work]:
         is_full = self._small_bytes + len(chunk.data) > self._options.chunk_bytes
         if self._small and (is_full or self._small[0][0].format is not file.format):
             yield from self._task_of_small_files()
         self._small.append((file, chunk))
         self._small_bytes += len(chunk.data)
 
-    def _task_of_small_files(self) -> Iterator[Keeping[list[Part]]]:
+    def _task_of_small_files(self) -> Iterator[Work]:
         small, size = self._small, self._small_bytes
         self._small, self._small_bytes = [], 0
         if small and (format := small[0][0].format):
@@ -133,7 +152,11 @@ def _ingest_chunk(chunk: Chunk, format: Format, wanted: Collection[str]) -> list
     return [ingest(chunk, format, wanted)]
 
 
-def _ingested(ingest_some: Ingest, _: object) -> tuple[list[Part], list[Any]]:
+def _signed(first: Range, _: object) -> tuple[list[Part] | Signature, list[Any]]:
+    return signature_of_file(first.path, first.name, first.file_size), []
+
+
+def _ingested(ingest_some: Ingest, _: object) -> tuple[list[Part] | Signature, list[Any]]:
     return without_frames(ingest_some())
 
 
@@ -143,5 +166,5 @@ def _place(part: Part, files: list[File]) -> None:
         share._replace(file=f.name, origin=f.origin) for share, f in zip(part.shares, files, strict=True)
     )
     earlier = files[0].parts
-    first_line = earlier[-1].line_shift + earlier[-1].line_ends if earlier else 1
+    first_line = earlier[-1].line_shift + earlier[-1].line_ends if earlier else files[0].addition.first_line
     earlier.append(replace(part, shares=tuple(shares), line_shift=first_line))

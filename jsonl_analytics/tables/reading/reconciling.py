@@ -48,8 +48,9 @@ def _by_part(rows: pl.DataFrame, parts: list[Part]) -> dict[int, pl.DataFrame]:
 
 
 def _files_of(records: pl.Series, part: Part) -> pl.Series:
-    ends = pl.Series([share.records for share in part.shares]).cum_sum() + part.first_record
-    return pl.Series([share.file for share in part.shares]).gather(ends.search_sorted(records, side="right"))
+    starts = pl.Series([first for first, _ in part.numbered_shares()])
+    files = pl.Series([share.file for share in part.shares])
+    return files.gather(starts.search_sorted(records, side="right") - 1)
 
 
 def _not_yet_listed(issues: pl.DataFrame, parts: list[Part]) -> pl.DataFrame:
@@ -62,8 +63,7 @@ def _not_yet_listed(issues: pl.DataFrame, parts: list[Part]) -> pl.DataFrame:
 
 def with_file_issues(part: Part, log: str, issues: pl.DataFrame) -> Part:
     """They have no record, and stand after the issues of this log."""
-    last_share = max(at for at, share in enumerate(part.shares) if share.file == log)
-    next_record = part.first_record + sum(share.records for share in part.shares[: last_share + 1])
+    next_record = max(first + share.records for first, share in part.numbered_shares() if share.file == log)
     part = replace(part, issue_counts=part.issue_counts + count_codes(issues))
     return part.with_view("issues", partial(_inserted, issues, next_record))
 

@@ -65,8 +65,8 @@ def _shares(part: Part, first_lines: pl.Series) -> tuple[Share, ...]:
     errors = eager(part["issues"].filter(severity="error").unique("record"))
     accepted_in, rejected_in = by_file(accepted), by_file(errors)
     asset_ids: dict[int, set[str]] = defaultdict(set)
-    if part.shares[0].asset_ids:
-        mapped = part.format.asset_ids(part.frames).cast({"record": pl.Int64}).join(accepted, on="record")
+    if part.shares[0].asset_ids and part.format.asset_table:
+        mapped = eager(part[part.format.asset_table].select("record", "file_id")).join(accepted, on="record")
         for owner, file_id in zip(_owners(mapped, first_lines), mapped["file_id"], strict=True):
             asset_ids[owner].add(file_id)
     return tuple(

@@ -11,7 +11,7 @@ from jsonl_analytics.tables.running.runners import Runner
 
 def possible_twins(files: list[File]) -> list[tuple[File, File]]:
     """Each X.json, with its X.jsonl."""
-    logs = {file.name: file for file in files if file.format and not file.label}
+    logs = {file.name: file for file in files if file.format and not file.export}
     return [
         (file, logs[name + "l"])
         for name, file in logs.items()

@@ -1,6 +1,7 @@
 """One pass over the tokens, for all the sums behind the metrics and the profile."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from jsonl_analytics.stats import sums
 from jsonl_analytics.stats.grouping import Keys, each_part, listed
 from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.log_order import in_log_order
+from jsonl_analytics.tables.tables import Tables
 
 _COLUMNS = ("user_id", "message", "token", "target", "target_length", "selected", "candidate_count")
 # The tokens that each fingerprint covers, and the sum that it is printed from.
@@ -51,6 +54,8 @@ def tally(source: Source, by: By = None, with_spreads: bool = False) -> Tally:
     clusters, groups = Clusters(names), sums.Total(names)
     spreads: dict[str, sums.Total] = defaultdict(lambda: sums.Total(["value"]))
     messages: list[pl.DataFrame] = []
+    if isinstance(source, Tables):
+        source = replace(source, parts=[part for run in source.runs() for part in in_log_order(run).parts])
     for own in each_part(source, keys, partial(_part_sums, names, with_spreads)):
         clusters.add(own.clusters)
         groups.add(*own.groups)

@@ -1,11 +1,15 @@
 """What each call cost, by a price table that the user supplies."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import polars as pl
 
 from jsonl_analytics.formats.mistral.tables import RATES, STANDARD_TIERS
 from jsonl_analytics.tables.declarations import FLOAT, TIME
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.tables import Tables
 
 _ALWAYS = datetime(1, 1, 2, tzinfo=UTC)
 _WITHOUT_OUTPUT = ("embeddings", "moderation", "classification")
@@ -73,3 +77,21 @@ def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFra
         .with_columns(lacks_cached_rate=lacks_cached_rate)
         .drop("_row", "_model", "_tier", "_start", "_is_only", *(f"_{rate}" for rate in RATES))
     )
+
+
+def in_requests(tables: Tables) -> Tables:
+    """Fills the column `cost`, apart from stored rows that have it by the same prices."""
+    prices = tables.facts["prices"]
+    are_as_stored = tables.is_as_stored("prices")
+    priced = partial(_priced_requests, prices)
+    parts = [
+        part
+        if are_as_stored and part.export and "requests" not in part.revised
+        else part.with_view("requests", priced)
+        for part in tables.parts
+    ]
+    return replace(tables, parts=parts)
+
+
+def _priced_requests(prices: pl.DataFrame, part: Part) -> pl.LazyFrame:
+    return with_cost(part["requests"], prices).drop("lacks_cached_rate")

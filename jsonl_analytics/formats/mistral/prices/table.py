@@ -12,10 +12,7 @@ from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.formats.mistral.prices import sheets, values
 from jsonl_analytics.formats.mistral.prices.rates import RateReader
 from jsonl_analytics.formats.mistral.prices.sheets import PriceRow, Sheet
-from jsonl_analytics.formats.mistral.tables import RATES, STANDARD_TIERS
-from jsonl_analytics.tables.declarations import FLOAT, STRING, TIME
-
-SCHEMA = pl.Schema({"model": STRING, "tier": STRING, "start": TIME} | dict.fromkeys(RATES, FLOAT))
+from jsonl_analytics.formats.mistral.tables import PRICES, RATES, STANDARD_TIERS
 
 
 def table_of(sheet: Sheet) -> pl.DataFrame:
@@ -34,7 +31,7 @@ def table_of(sheet: Sheet) -> pl.DataFrame:
     for (model, tier), by_start in periods.items():
         for start, rates in (by_start | _gaps(by_start)).items():
             rows.append({"model": model, "tier": tier, "start": start} | rates)
-    return pl.DataFrame(rows, schema=SCHEMA)
+    return pl.DataFrame(rows, schema=PRICES.schema)
 
 
 def _tier(row: PriceRow) -> str | None:

@@ -1,0 +1,1 @@
+"""Adds logs to an export."""

@@ -1,0 +1,149 @@
+"""An append, step by step."""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from jsonl_analytics.api import schemas, stored_settings
+from jsonl_analytics.api.appending.settings import Settings, settings_for, tables_of_facts
+from jsonl_analytics.api.files import Progress, read_files
+from jsonl_analytics.api.provenance import PriceTable, Reading
+from jsonl_analytics.errors import OutputError, UsageError
+from jsonl_analytics.exports import manifest, snapshot, staging, write
+from jsonl_analytics.exports.growth import new_files, outcomes
+from jsonl_analytics.exports.growth.plan import Plan, Texts
+from jsonl_analytics.exports.read import formats_as_stored
+from jsonl_analytics.exports.shaping import declared_tables, outdated_tables
+from jsonl_analytics.exports.snapshot import Snapshot
+from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.sources import chunks
+from jsonl_analytics.sources.paths import Input, real_path
+from jsonl_analytics.tables.declarations import VALUES
+from jsonl_analytics.tables.quality import require_records
+from jsonl_analytics.tables.reading.assembly import Sorted, no_log
+from jsonl_analytics.tables.reading.files import File
+from jsonl_analytics.tables.reading.options import ReadOptions
+from jsonl_analytics.tables.running.runners import Runner
+
+
+class Appended(NamedTuple):
+    """What an append did.
+
+    `logs` has a row for each `file`: its `outcome` (`added`, `grown` or `skipped`), its new `records`, how
+    many of them were `rejected`, and a `detail` in words. `tables` has the rows that each table has now.
+    `notes` are as from `Dataset.notes`, about what was added.
+    """
+
+    logs: pl.DataFrame
+    tables: pl.DataFrame
+    notes: list[str]
+
+
+class Workers(NamedTuple):
+    runner: Runner
+    while_reading: ExitStack
+    """Closing it ends any worker processes."""
+    progress: Progress | None = None
+
+
+def append_logs(
+    reading: Reading,
+    given: dict[str, Any],
+    prices: PriceTable,
+    target: Path,
+    workers: Workers,
+    formats: Collection[str] = tuple(FORMATS),
+) -> Appended:
+    """`given` has the options by name. Logs of other than these formats are left out."""
+    runner, while_reading, progress = workers
+    inputs = schemas.readable_twice(_without_exports(reading.inputs, target), while_reading)
+    with staging.sole_writer(target):
+        export = _opened(target)
+        options = _read_options(reading, inputs, export, workers, formats)
+        settings = settings_for(export, given, prices, options.formats)
+        options = replace(options, merge="merge" in settings.options)
+
+        def read(by_plan: ReadOptions) -> list[File]:
+            return read_files(inputs, by_plan, runner, progress).files
+
+        new, plan = new_files.read_new(Texts(inputs, runner), options, export, read, formats)
+        while_reading.close()
+        if not new.logs and not plan.held:
+            raise no_log(new)
+        if export and not new.logs and not settings.changes:
+            return Appended(outcomes.of_files(new, plan, []), export.listing.row_counts(), [])
+
+        all_tables = new_files.with_stored(
+            new, plan, export, options, runner, _needs_all(export, settings, new)
+        )
+        all_tables = [own.format.as_exported(own.format.prepare(own)) for own in settings.applied(all_tables)]
+        require_records(*all_tables)
+        what = _export_of(target, export, settings, new, plan)
+        written = write.write(all_tables, what, [source.path for source in inputs if source.path])
+        notes = [*settings.changes, *outcomes.notes(all_tables)]
+        return Appended(outcomes.of_files(new, plan, all_tables), written.row_counts(), notes)
+
+
+def _without_exports(inputs: Sequence[Input], target: Path) -> list[Input]:
+    for source in inputs:
+        if source.is_folder and not source.within:
+            raise UsageError(
+                f"{source.name}: an append takes logs, and this is an export; give it their logs"
+            )
+    return [
+        own for own in inputs if not (own.path and own.is_folder and real_path(own.path) == real_path(target))
+    ]
+
+
+def _opened(target: Path) -> Snapshot | None:
+    if manifest.is_export(target):
+        return snapshot.for_writer(target, str(target))
+    if not write.is_free(target):
+        raise OutputError(
+            f"{target}: exists and is not an export, so nothing is added to it; choose another target"
+        )
+    return None
+
+
+def _read_options(
+    reading: Reading, inputs: list[Input], export: Snapshot | None, workers: Workers, names: Collection[str]
+) -> ReadOptions:
+    formats = formats_as_stored(export, FORMATS) if export else FORMATS
+    wanted = {VALUES, *(name for format in FORMATS.values() for name in format.public_tables)}
+    options = ReadOptions(formats, wanted, chunks.CHUNK_BYTES, only_format=reading.format)
+    if all(FORMATS[name].is_detected for name in names):
+        return options
+    return schemas.for_append(options, reading.schema, inputs, export, workers.runner, workers.progress)
+
+
+def _needs_all(export: Snapshot | None, settings: Settings, new: Sorted) -> bool:
+    """Whether stored runs and formats that gain no record must be read too."""
+    if not export or settings.changes:
+        return True
+    if any(outdated_tables(export, declared_tables(format)) for format in settings.stored_formats):
+        return True
+    # A condition or a join need only fit one format, which takes all of them to tell.
+    names = {own.name for own in settings.stored_formats} | {
+        log.format.name for log in new.logs if log.format
+    }
+    return len(names) > 1 and not settings.options.keys().isdisjoint({"where", "join"})
+
+
+def _export_of(
+    target: Path, export: Snapshot | None, settings: Settings, new: Sorted, plan: Plan
+) -> write.Export:
+    logs = {*plan.held, *(log.name for log in new.logs)}
+    skipped = (export.listing.skipped_files if export else {}) | new.skipped
+    return write.Export(
+        target,
+        settings.in_words,
+        stored_settings.as_json(settings.options),
+        {name: why for name, why in skipped.items() if name not in logs},
+        more_tables=tables_of_facts(settings.options.get("join", ())),
+        covered_logs=[*(export.listing.covered_logs if export else ()), *plan.covered],
+        earlier=export,
+    )

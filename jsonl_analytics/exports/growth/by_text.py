@@ -1,0 +1,111 @@
+"""Matches logs by their signatures: with those of an export, and with each other."""
+
+import re
+from collections import defaultdict
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.exports.growth.plan import Growth, Plan, Texts
+from jsonl_analytics.exports.manifest import CoveredLog, InputEntry
+from jsonl_analytics.exports.rejects import raw_bytes
+from jsonl_analytics.exports.snapshot import Snapshot
+from jsonl_analytics.sources.signatures import (
+    Prefix,
+    Probe,
+    Signature,
+    opening_of,
+    plain_text,
+    probe,
+    sizes_by_opening,
+)
+from jsonl_analytics.sources.streams import Stream
+from jsonl_analytics.tables.reading.files import File
+
+_NEXT_RECORD = re.compile(rb"[ \t]*\n+(?:\{|$)")
+
+
+def match_with_export(texts: Texts, export: Snapshot, only_format: str | None) -> Plan:
+    entries = [entry for entry in export.listing.inputs if only_format in (None, entry.format)]
+    covered = [log for log in export.listing.covered_logs if only_format in (None, log.format)]
+    known: list[InputEntry | CoveredLog] = [*covered, *entries]
+    by_whole = {own.signature.whole: own for own in known if own.signature}
+    latest = {entry.log: entry for entry in entries}
+
+    plan = Plan()
+    sizes = sizes_by_opening(own.signature for own in known if own.signature)
+    for name, found in texts.each(partial(probe, sizes=sizes)).items():
+        if same := by_whole.get(found.signature.whole):
+            plan.skip(name, same.format, same.file)
+            if isinstance(same, InputEntry):
+                plan.stored_logs[name] = same.log
+        elif growth := _longest_growth(name, found, entries, texts, export):
+            plan.stored_logs[name] = growth.entry.log
+            if growth.entry is latest[growth.entry.log]:
+                plan.grown[name] = growth
+            else:
+                plan.forks[name] = growth._replace(replaces_last_record=False)
+    return plan
+
+
+def _longest_growth(
+    name: str, found: Probe, entries: list[InputEntry], texts: Texts, export: Snapshot
+) -> Growth | None:
+    signed = [(entry.signature, entry) for entry in entries if entry.signature]
+    # Of two stored copies, the one with this log's name.
+    signed.sort(key=lambda own: (own[0].whole.size, own[1].file == name), reverse=True)
+    for signature, entry in signed:
+        if signature.whole in found.following:
+            if not _NEXT_RECORD.match(found.following[signature.whole]):
+                start = _start_of_cut_record(name, signature.whole, _last_reject(entry, export), texts)
+                if start:
+                    return Growth(entry, start, replaces_last_record=True)
+            return Growth(entry, signature.whole)
+        if signature.before_last_line.size and signature.before_last_line in found.following:
+            # The writer has dropped a line that it did not finish. That stays among the rejects.
+            cut_line = _last_reject(entry, export)
+            if cut_line and b"\n" not in cut_line:
+                return Growth(entry, signature.before_last_line)
+    return None
+
+
+def _last_reject(entry: InputEntry, export: Snapshot) -> bytes:
+    """The text of the entry's last record, if that was rejected."""
+    if not entry.rejected:
+        return b""
+    is_it = (pl.col("file") == entry.file) & (pl.col("record") == entry.end_record - 1)
+    rows = export.rows("rejects", lambda rows: rows.filter(is_it).select("raw_text", "raw_base64"))
+    return plain_text(raw_bytes(*rows.row(0))).strip() if rows.height else b""
+
+
+def _start_of_cut_record(name: str, stored: Prefix, record: bytes, texts: Texts) -> Prefix | None:
+    """None unless the stored text ends in that record."""
+    size = stored.size - len(record)
+
+    def look(stream: Stream) -> Probe | None:
+        return probe(stream, {opening_of(stream): [size]})
+
+    found = texts.each(look, [name]).get(name) if record else None
+    for start, following in found.following.items() if found else ():
+        if following.startswith(record[:32]):
+            return start
+    return None
+
+
+def match_with_each_other(logs: list[File], texts: Texts, plan: Plan) -> None:
+    """Of two logs in one append, one is skipped if it is a copy of the other, or its start."""
+    distinct: dict[Prefix, File] = {}
+    by_opening: dict[str, dict[str, Signature]] = defaultdict(dict)
+    for log in logs:
+        if signature := log.addition.signature:
+            first = distinct.setdefault(signature.whole, log)
+            if first is log:
+                by_opening[signature.opening][log.name] = signature
+            else:
+                plan.cover(log, first.name, f"it is a copy of {first.name}")
+    alike = {name: own for some in by_opening.values() if len(some) > 1 for name, own in some.items()}
+    look = partial(probe, sizes=sizes_by_opening(alike.values()))
+    for name, found in texts.each(look, alike.keys() - plan.held.keys()).items():
+        for start in found.following.keys() & distinct.keys():
+            if start.size < alike[name].whole.size:
+                plan.cover(distinct[start], name, f"{name} starts with all its lines")

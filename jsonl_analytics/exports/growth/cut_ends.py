@@ -1,0 +1,45 @@
+"""Takes back what an export says of a log's cut end, once the log has gone on."""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.exports.growth.plan import Growth
+from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.reading.files import File
+
+
+def withdraw(growth: Growth, stored: list[File]) -> None:
+    entry = growth.entry
+    at = next(at for at, file in enumerate(stored) if file.addition == entry.addition)
+    holder = max(index for index in range(at + 1) if stored[index].parts)  # Small files share a part.
+    parts, share = stored[holder].parts, at - holder
+    for index, part in enumerate(parts):
+        if part.issue_counts["cut_file"]:
+            is_about_the_cut = (pl.col("code") == "cut_file") & (pl.col("file") == entry.file)
+            parts[index] = _without(part, "issues", is_about_the_cut)
+        last = entry.end_record - 1
+        if growth.replaces_last_record and part.first_record <= last < part.end_record:
+            parts[index] = _without_reject(parts[index], share, last)
+
+
+def _without_reject(part: Part, at: int, record: int) -> Part:
+    shares = list(part.shares)
+    own = shares[at]
+    is_last = at == len(shares) - 1
+    shares[at] = own._replace(
+        records=own.records - 1, rejected=own.rejected - 1, gap=0 if is_last else own.gap + 1
+    )
+    for table in ("issues", "rejects"):
+        part = _without(part, table, pl.col("record").eq_missing(record))
+    return replace(part, shares=tuple(shares))
+
+
+def _without(part: Part, table: str, is_gone: pl.Expr) -> Part:
+    part = replace(part, revised=part.revised | {table})
+    return part.with_view(table, partial(_remaining, table, is_gone))
+
+
+def _remaining(table: str, is_gone: pl.Expr, part: Part) -> pl.LazyFrame:
+    return part[table].filter(~is_gone)

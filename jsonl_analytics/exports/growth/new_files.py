@@ -1,0 +1,117 @@
+"""Reads what is new in some logs, and joins it to those stored parts that it has to do with."""
+
+from collections.abc import Callable, Collection, Mapping
+
+import polars as pl
+
+from jsonl_analytics.exports.growth import by_rows, by_text, cut_ends
+from jsonl_analytics.exports.growth.plan import Plan, Texts
+from jsonl_analytics.exports.manifest import InputEntry
+from jsonl_analytics.exports.read import read_export
+from jsonl_analytics.exports.snapshot import Snapshot
+from jsonl_analytics.tables.format import Format
+from jsonl_analytics.tables.reading import assembly
+from jsonl_analytics.tables.reading.assembly import Sorted
+from jsonl_analytics.tables.reading.files import File
+from jsonl_analytics.tables.reading.numbering import MERGED, name_new_runs
+from jsonl_analytics.tables.reading.options import ReadOptions
+from jsonl_analytics.tables.running.runners import Runner
+from jsonl_analytics.tables.tables import Tables
+
+
+def read_new(
+    texts: Texts,
+    options: ReadOptions,
+    export: Snapshot | None,
+    read: Callable[[ReadOptions], list[File]],
+    formats: Collection[str],
+) -> tuple[Sorted, Plan]:
+    """Files of any other than these formats are left out."""
+    plan = by_text.match_with_export(texts, export, options.only_format) if export else Plan()
+    asset_ids = (
+        _stored_asset_ids(export, options.formats) if export and (plan.held or plan.grown) else frozenset()
+    )
+
+    def read_by_plan() -> Sorted:
+        files = read(plan.applied_to(options, asset_ids))
+        for file in files:
+            if file.format and file.format.name not in formats:
+                file.format, file.parts = None, []
+        return assembly.sort_out(files, texts.runner)
+
+    found = read_by_plan()
+    decided = len(plan.held), len(plan.grown)
+    by_text.match_with_each_other(found.logs, texts, plan)
+    if export:
+        by_rows.match_by_rows(found.logs, export, options.formats, texts, plan)
+    if (len(plan.held), len(plan.grown)) != decided:
+        asset_ids = asset_ids.union(*(share.asset_ids for file in found.files for share in file.shares))
+        found = read_by_plan()  # A part may hold several files, so none can be cut out of it.
+    return found, plan
+
+
+def _stored_asset_ids(export: Snapshot, formats: Mapping[str, Format]) -> frozenset[str]:
+    ids: set[str] = set()
+    for format in formats.values():
+        if format.asset_table and format.asset_table in export.listing.tables:
+            ids.update(
+                export.rows(format.asset_table, lambda rows: rows.select("file_id").drop_nulls()).to_series()
+            )
+    return frozenset(ids)
+
+
+def with_stored(
+    new: Sorted,
+    plan: Plan,
+    export: Snapshot | None,
+    options: ReadOptions,
+    runner: Runner,
+    needs_all: bool,
+) -> list[Tables]:
+    """A run or a format that gains nothing is not read, unless all are needed."""
+    entries = export.listing.inputs if export else []
+    _name_runs(new.logs, plan, entries, options.merge)
+    if not export:
+        return assembly.assemble(new, runner, options.merge)
+
+    growing = {(log.format.name, log.run) for log in new.logs if log.format}
+    pooled = {log.format.main for log in new.logs if log.format and not log.format.has_separate_runs}
+
+    def is_needed(entry: InputEntry) -> bool:
+        return (
+            needs_all or (entry.format, entry.name) in growing or options.formats[entry.format].main in pooled
+        )
+
+    stored = read_export(export, options.formats, runner, is_needed)
+    growths = (plan.grown[log.name] for log in new.logs if log.name in plan.grown)
+    for growth in {own.entry.addition: own for own in growths}.values():
+        cut_ends.withdraw(growth, stored)
+    next_records: dict[str, int] = {}
+    for entry in (entry for entry in entries if not is_needed(entry)):
+        main = options.formats[entry.format].main
+        next_records[main] = max(next_records.get(main, 1), entry.end_record)
+    _drop_listed_faults(new.files, export)
+    return assembly.assemble(new._replace(files=stored + new.files), runner, options.merge, next_records)
+
+
+def _name_runs(logs: list[File], plan: Plan, entries: list[InputEntry], merge: bool) -> None:
+    unnamed: dict[str, list[File]] = {}
+    for log in logs:
+        if log.name in plan.grown:
+            log.run = plan.grown[log.name].entry.name
+        elif log.format and log.format.has_separate_runs and merge:
+            log.run = MERGED
+        elif log.format:
+            unnamed.setdefault(log.format.name, []).append(log)
+    for format, own in unnamed.items():
+        name_new_runs(own, [entry.name for entry in entries if entry.format == format])
+
+
+def _drop_listed_faults(files: list[File], export: Snapshot) -> None:
+    """A file that cannot be read is met again each time that its folder is appended."""
+    unread = [file for file in files if file.faults and not file.format]
+    if unread:
+        issues = export.rows("issues", lambda rows: rows.filter(pl.col("record").is_null()))
+        listed = set(issues.select("file", "code", "message").rows())
+        for file in unread:
+            file.faults = [own for own in file.faults if (file.name, own.code, own.message) not in listed]
