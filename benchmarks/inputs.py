@@ -76,6 +76,16 @@ def job(folder: Path, megabytes: float) -> Path:
     return target
 
 
+def split_off(path: Path, megabytes: float) -> tuple[Path, Path]:
+    """The file without its last megabytes, and those."""
+    earlier, later = path.with_stem(f"{path.stem}-earlier"), path.with_stem(f"{path.stem}-later")
+    text = path.read_bytes()
+    cut = text.index(b"\n", len(text) - round(megabytes * 1e6)) + 1
+    earlier.write_bytes(text[:cut])
+    later.write_bytes(text[cut:])
+    return earlier, later
+
+
 def new_keys(text: bytes) -> bytes:
     return re.sub(
         rb'(?m)(, "notes": \{[^}]*\})?\}$', lambda _: b', "notes": {"k%x": 1}}' % random.getrandbits(64), text

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -233,6 +234,34 @@ def batch(folder: Path, options: argparse.Namespace) -> None:
         row(f"{size:g} MB", f"{seconds:.0f} s", f"{mebibytes:.0f} MiB")
 
 
+def append(folder: Path, options: argparse.Namespace) -> None:
+    size = options.megabytes / 30
+    heading(f"{size:g} MB onto {options.megabytes:g} MB", "Exported alone", "Appended", "As a log that grew")
+    for kind in (*options.kinds, "custom"):
+        if kind == "custom":
+            whole, more = inputs.results(folder, options.megabytes + size), ("--schema", options.schema)
+        else:
+            whole = inputs.scaled(folder, kind, options.megabytes + size)
+            more = ("--prices", inputs.SAMPLES / "mistral" / "prices.csv") if kind == "mistral" else ()
+        earlier, later = inputs.split_off(whole, size)
+        with tempfile.TemporaryDirectory(dir=folder) as out:
+            timed((*export(earlier, Path(out, "stored")), *more))
+            rounds = []
+            for _ in range(options.repeats):
+                alone = timed((*export(later, Path(out, "alone")), *more))
+                rounds.append(
+                    [alone, *(timed_append(Path(out, "stored"), log) / alone for log in (later, whole))]
+                )
+        seconds, *ratios = map(statistics.median, zip(*rounds, strict=True))
+        row(f"`{kind}`", f"{seconds:.1f} s", *(f"{ratio:.1f}×" for ratio in ratios))
+
+
+def timed_append(stored: Path, log: Path) -> float:
+    with tempfile.TemporaryDirectory(dir=stored.parent) as out:
+        copy = shutil.copytree(stored, Path(out, "export"), copy_function=os.link)
+        return timed((*OURS, "export", log, "-o", copy, "--append"))
+
+
 def measure_command(name: str, path: Path) -> Reading:
     with tempfile.TemporaryDirectory(dir=path.parent) as target:
         words = {"export": ("-o", Path(target, "export")), "compare": (path, "--json")}.get(name, ("--json",))
@@ -242,7 +271,7 @@ def measure_command(name: str, path: Path) -> Reading:
 def main() -> None:
     tables = {
         table.__name__: table
-        for table in (speed, start_up, forms, extremes, scale, questions, own_schema, batch)
+        for table in (speed, start_up, forms, extremes, scale, questions, own_schema, batch, append)
     }
     commands = ("report", "validate", "export", "compare")
     parser = argparse.ArgumentParser(description=__doc__)
