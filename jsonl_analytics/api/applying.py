@@ -1,7 +1,6 @@
 """Applies options, conditions and joins to the datasets that they fit."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from jsonl_analytics.api.provenance import FactTable
@@ -20,7 +19,7 @@ def with_options(datasets: "list[Dataset]", **options: Any) -> "list[Dataset]":
     """Apply each option that is not None to the datasets whose format has it. At least one must."""
     for name, value in options.items():
         if value is not None:
-            results = with_option([dataset._as_read for dataset in datasets], name, value)
+            results = apply_where_it_fits([dataset._as_read for dataset in datasets], name, value)
             datasets = [
                 own._with(tables, own._provenance.with_setting(name, value) if fits else own._provenance)
                 for own, (tables, fits) in zip(datasets, results, strict=True)
@@ -35,20 +34,22 @@ def require_option(all_tables: Sequence[Tables], name: str) -> None:
         )
 
 
-def with_option(all_tables: Sequence[Tables], name: str, value: Any) -> list[tuple[Tables, bool]]:
+def apply_where_it_fits(all_tables: Sequence[Tables], name: str, value: Any) -> list[tuple[Tables, bool]]:
     """Each with whether it fits. A key need only fit one format, and the others get a note."""
     require_option(all_tables, name)
     results, refusals = [], []
-    for tables in all_tables:
-        option = options_of(tables.format).get(name)
-        try:
-            results.append((option.apply(tables, value), True) if option else (tables, False))
-        except UnknownKeyError as error:
-            refusals.append(error)
-            note = f"{all_options()[name].called} is not applied, as it names no key of this format"
-            results.append(
-                (replace(tables, notes=[*tables.notes, *((run.name, note) for run in tables.runs())]), False)
-            )
+    for given in all_tables:
+        tables, fits = given, False
+        if option := options_of(tables.format).get(name):
+            try:
+                tables, fits = option.apply(tables, value), True
+            except UnknownKeyError as error:
+                refusals.append(error)
+                for run in tables.runs():
+                    tables = tables.with_note(
+                        run.name, f"{option.called} is not applied, as it names no key of this format"
+                    )
+        results.append((tables, fits))
     if len(refusals) == len(all_tables):
         raise nearest_miss(refusals)
     return results

@@ -81,7 +81,7 @@ def read_files(inputs: list[Input], options: ReadOptions, runner: Runner, progre
                 # Beside the logs that it was made from, it would count them twice.
                 files.append(File(source.name, source.name, skipped="it is an export; name it to read it"))
             else:
-                exports.append(snapshot.for_reader(source.path, source.name, holder=runner))
+                exports.append(snapshot.open_with_read_lock(source.path, source.name, holder=runner))
                 files += _files_of_export(exports[-1], options, runner, keeps_numbers=not used)
                 used.append(source)
     if options.shares_chunks and assembly.needs_files_apart(files):
@@ -99,5 +99,5 @@ def _files_of_export(
         if only not in (None, entry.format)
     ]
     return others + read_export(
-        export, formats, runner, lambda own: only in (None, own.format), keeps_numbers
+        export, formats, runner, lambda own: only in (None, own.format), keeps_numbers=keeps_numbers
     )

@@ -1,7 +1,7 @@
 """Paths to datasets."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import date
@@ -157,7 +157,7 @@ def read_all(
 
         files, used, exports = read_files(inputs, options, runner, progress)
         while_reading.close()  # Any worker processes go, with their memory.
-        found = assembly.sort_out(files, runner)
+        found = assembly.classify_files(files, runner)
         all_tables = [with_doubles_noted(own, used) for own in assembly.assemble(found, runner, merge)]
         if only_issues:
             all_tables = list(map(_with_only_issues, all_tables))
@@ -165,7 +165,7 @@ def read_all(
         if merge:
             origin = origin.with_setting("merge", True)
         if own_format:
-            origin = origin.with_setting("schema", "a dict" if isinstance(schema, Mapping) else schema)
+            origin = origin.with_setting("schema", schemas.in_words(schema))
             origin = replace(origin, paths=[*origin.paths, *own_format.documents.paths])
         unloaded: WeakSet[Passages] = WeakSet()
         datasets = [Dataset(*with_stored_facts(own, origin), unloaded) for own in all_tables]

@@ -37,6 +37,10 @@ def format_for(schema: object) -> Custom:
     return Custom(documents, *layout_of(documents))
 
 
+def in_words(schema: SchemaLike) -> str:
+    return "a dict" if isinstance(schema, Mapping) else str(schema)
+
+
 def with_format(options: ReadOptions, format: Custom) -> ReadOptions:
     return replace(options, formats={**options.formats, format.name: format}, only_format=format.name)
 
@@ -119,6 +123,6 @@ def inferred(inputs: list[Input], options: ReadOptions, runner: Runner, progress
     if inputs and not logs:
         raise UsageError(f"{inputs[0].name}: an export has no source text; its manifest holds its schema")
     files = read_files(logs, options, runner, progress).files
-    (surveyed,) = assembly.assemble(assembly.sort_out(files, runner), runner, merge=False)
+    (surveyed,) = assembly.assemble(assembly.classify_files(files, runner), runner, merge=False)
     require_records(surveyed)
     return schema_of(all_seen(surveyed))

@@ -7,12 +7,12 @@ from jsonl_analytics.api.provenance import Provenance
 from jsonl_analytics.questions.facts import Facts
 from jsonl_analytics.tables.tables import Tables
 
-NAMES = ("merge", "select", "drop_repeats", "tz", "since", "until", "model", "join", "where")
-"""In the order in which they are applied. Prices are a table of the export."""
+OPTIONS_IN_ORDER = ("merge", "select", "drop_repeats", "tz", "since", "until", "model", "join", "where")
+"""Prices are not among them, as they are a table of the export."""
 
 
 def as_json(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: _plain(options[name]) for name in NAMES if name in options}
+    return {name: _plain(options[name]) for name in OPTIONS_IN_ORDER if name in options}
 
 
 def _plain(value: Any) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count, groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -20,8 +21,12 @@ from jsonl_analytics.tables.running.runners import Task
 from jsonl_analytics.tables.tables import Tables, task_on
 
 _EMPTY = "empty"
-_Written = tuple[Group, dict[str, StoredFile | None]]
-"""With the file of each table that was written anew: None if it has no rows."""
+
+
+class _Written(NamedTuple):
+    group: Group
+    files: dict[str, StoredFile | None]
+    """For each table that was written anew. None if it has no rows."""
 
 
 class ParquetFolder:
@@ -121,4 +126,4 @@ def _write_group(
                     files[name].write(frame)
                     rows[name] = frame.height
             group.parts.append(PartEntry(part.records, part.rejected, rows))
-        return group, {name: files[name].finish() if name in files else None for name in wanted}
+        return _Written(group, {name: files[name].finish() if name in files else None for name in wanted})

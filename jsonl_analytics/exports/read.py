@@ -39,10 +39,11 @@ def read_export(
     formats: Mapping[str, Format],
     runner: Runner,
     is_wanted: Callable[[InputEntry], bool],
+    *,
     keeps_numbers: bool = True,
-    is_a_glance: bool = False,
+    verify_and_restore: bool = True,
 ) -> list[File]:
-    """The wanted inputs, and those that share a part with them. A glance checks and restores nothing."""
+    """The wanted inputs, and those that share a part with them."""
     files: list[File] = []
     tasks, owners = [], []
     for entries in _sharing_parts(export.listing.inputs):
@@ -59,7 +60,7 @@ def read_export(
                 parts.append(replace(part, first_record=record, record_shift=-record, stem=group.stem))
                 record += own.records
             pinned = {table: export.file(table, group.stem) for own in group.parts for table in own.rows}
-            tasks.append(Task(partial(_load_group, pinned, parts, is_a_glance)))
+            tasks.append(Task(partial(_load_group, pinned, parts, verify_and_restore)))
             owners.append(own_files[0])
     for file, (parts, handles) in zip(owners, runner.keep(tasks), strict=True):
         file.parts += with_frames(parts, handles)
@@ -129,7 +130,7 @@ def _shares(part: PartEntry, entries: list[InputEntry]) -> tuple[Share, ...]:
 
 
 def _load_group(
-    files: dict[str, PinnedFile], parts: list[Part], is_a_glance: bool, _: object
+    files: dict[str, PinnedFile], parts: list[Part], verify_and_restore: bool, _: object
 ) -> tuple[list[Part], list[Any]]:
     offsets, loaded = dict.fromkeys(files, 0), []
     for part in parts:
@@ -138,7 +139,7 @@ def _load_group(
             frames[table] = _Rows(files[table], offsets[table], rows)
             offsets[table] += rows
         loaded.append(replace(part, frames=frames))
-    if is_a_glance:
+    if not verify_and_restore:
         return without_frames(loaded)
     for file in files.values():
         file.verify()

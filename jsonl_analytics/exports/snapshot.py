@@ -77,7 +77,7 @@ class Snapshot:
         return self.file(name, name).frame() if name in self.listing.tables else None
 
 
-def for_reader(folder: Path, name: str, holder: object) -> Snapshot:
+def open_with_read_lock(folder: Path, name: str, holder: object) -> Snapshot:
     """Writers keep its files until it is released, or the holder is gone."""
     while True:
         try:
@@ -85,7 +85,7 @@ def for_reader(folder: Path, name: str, holder: object) -> Snapshot:
         except OSError as error:
             raise InputError(f"{name}: cannot open its {manifest.NAME}: {reason(error)}") from None
         try:
-            found = for_writer(folder, name)
+            found = open_unlocked(folder, name)
             if not lock.is_outdated():
                 return Snapshot(found.folder, name, found.listing, found.files, lock.release)
         except InputError:
@@ -94,8 +94,8 @@ def for_reader(folder: Path, name: str, holder: object) -> Snapshot:
         lock.release()  # A writer swapped the export just now.
 
 
-def for_writer(folder: Path, name: str) -> Snapshot:
-    """For one whom nobody else can disturb."""
+def open_unlocked(folder: Path, name: str) -> Snapshot:
+    """For a caller who holds a lock already."""
     listing = manifest.load(folder, name)
     if listing.storage != "parquet":
         raise InputError(

@@ -35,7 +35,7 @@ class Facts:
     """As text, sorted."""
     columns: pl.DataFrame
     is_joined_again: bool = False
-    """As by an append, so that it goes without saying that it replaces the stored columns."""
+    """An append joins again on purpose, so no note says that columns are replaced."""
 
     def __str__(self) -> str:
         return self.name

@@ -76,6 +76,12 @@ class Tables:
             by_run.setdefault(part.short_name, []).append(part)
         return [replace(self, name=name, parts=parts) for name, parts in by_run.items()]
 
+    def new_only(self) -> "Tables":
+        return replace(self, parts=[part for part in self.parts if not part.export])
+
+    def stored_only(self) -> "Tables":
+        return replace(self, parts=[part for part in self.parts if part.export])
+
     def with_view(self, table: str, query: Query) -> "Tables":
         return replace(self, parts=[part.with_view(table, query) for part in self.parts])
 

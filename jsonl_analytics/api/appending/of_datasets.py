@@ -10,7 +10,7 @@ import polars as pl
 from jsonl_analytics.api.appending.steps import Workers, append_logs
 from jsonl_analytics.api.provenance import PriceTable, Provenance, Reading, joint
 from jsonl_analytics.errors import InputError, UsageError
-from jsonl_analytics.exports.growth.plan import Texts
+from jsonl_analytics.exports.growth.texts import Texts
 from jsonl_analytics.sources.signatures import probe, sizes_by_opening
 from jsonl_analytics.tables.tables import Tables
 
@@ -33,8 +33,8 @@ def append_again(
 
 
 def _require_same_logs(tables: Tables, reading: Reading) -> None:
-    """They may have grown."""
-    shares = (share for part in tables.parts if not part.export for share in part.shares)
+    """Refuses a log that has changed since it was read. Growth is allowed."""
+    shares = (share for part in tables.new_only().parts for share in part.shares)
     signatures = {share.file: share.addition.signature for share in shares if share.addition.signature}
     look = partial(probe, sizes=sizes_by_opening(signatures.values()))
     found = Texts(reading.inputs, tables.runner).each(look)

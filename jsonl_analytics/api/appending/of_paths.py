@@ -1,6 +1,6 @@
 """Appends logs that have not been read yet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from datetime import date
 from pathlib import Path
@@ -58,7 +58,7 @@ def append(
     }
     given = {name: value for name, value in options.items() if value}
     if own_format or schema:
-        given["schema"] = "a dict" if isinstance(schema, Mapping) else schema
+        given["schema"] = schemas.in_words(schema)
     reading = Reading(inputs_of(paths, formats), known_format(format), own_format or schema)
     with ExitStack() as while_reading:
         runner = runner_for(executor, processes, list(reading.inputs), while_reading)

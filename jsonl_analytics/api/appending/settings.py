@@ -6,19 +6,16 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.api.applying import require_option, with_option
+from jsonl_analytics.api.appending.stored_facts import stored_facts, tables_of_facts
+from jsonl_analytics.api.applying import apply_where_it_fits, require_option
 from jsonl_analytics.api.provenance import PriceTable, Provenance
-from jsonl_analytics.api.stored_settings import NAMES, as_json
+from jsonl_analytics.api.stored_settings import OPTIONS_IN_ORDER, as_json
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports.shaping import SingleTable
 from jsonl_analytics.exports.snapshot import Snapshot
 from jsonl_analytics.formats.registry import options_of, read_prices
 from jsonl_analytics.questions.facts import Facts
-from jsonl_analytics.tables.declarations import Table, added_column, text
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.tables import Tables
-
-_KEY = "join_key"
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Settings:
     def applied(self, all_tables: list[Tables]) -> list[Tables]:
         for name, value in self._steps():
             if not self._is_for_other_formats(name, all_tables):
-                all_tables = [tables for tables, _ in with_option(all_tables, name, value)]
+                all_tables = [tables for tables, _ in apply_where_it_fits(all_tables, name, value)]
         if self.prices is None or self._is_for_other_formats("prices", all_tables):
             return all_tables
         require_option(all_tables, "prices")
@@ -63,35 +60,43 @@ def settings_for(
 
     stored_formats = [formats[name] for name in {entry.format for entry in export.listing.inputs}]
     _require_same_options(export, given, stored_formats)
-    options = _in_order(given | export.listing.options)
-    if "join" in export.listing.options:
-        options["join"] = [
-            replace(own, is_joined_again=True) for own in given.get("join") or _stored_joins(export)
-        ]
+    options = _options_in_force(export, given)
     stored_prices = export.single_table("prices")
     if given_prices is None and stored_prices is None and "prices" in export.listing.settings:
         raise _lacks_table(export, f"with --prices {export.listing.settings['prices']}")
+    reprices = given_prices is not None and _is_option_of("prices", stored_formats)
+    # The stored words stay, except for prices and joins, which can be replaced.
+    replaced = {name: words for name, words in in_words.items() if name in ("prices", "join")}
+    return Settings(
+        options=options,
+        in_words=in_words | export.listing.settings | replaced,
+        prices=stored_prices if given_prices is None else given_prices,
+        stored_prices=stored_prices,
+        stored_formats=stored_formats,
+        changes=list(_changes(export, given_prices if reprices else None, options.get("join", ()))),
+    )
 
-    changes = []
-    if (
-        given_prices is not None
-        and _is_option_of("prices", stored_formats)
-        and _differs(export, "prices", given_prices)
-    ):
-        changes.append("the prices are new, so every request was priced again")
-    for name, (declared, rows) in tables_of_facts(options.get("join", ())).items():
+
+def _options_in_force(export: Snapshot, given: dict[str, Any]) -> dict[str, Any]:
+    options = _in_order(given | export.listing.options)
+    if "join" in export.listing.options:
+        all_facts = given.get("join") or stored_facts(export)
+        if all_facts is None:
+            raise _lacks_table(export, _as_flags("join", export.listing.options["join"]))
+        options["join"] = [replace(facts, is_joined_again=True) for facts in all_facts]
+    return options
+
+
+def _changes(export: Snapshot, prices: pl.DataFrame | None, all_facts: Sequence[Facts]) -> Iterator[str]:
+    if prices is not None and _differs(export, "prices", prices):
+        yield "the prices are new, so every request was priced again"
+    for name, (declared, rows) in tables_of_facts(all_facts).items():
         if _differs(export, name, rows):
-            changes.append(f"{declared.description} is new, so every record was joined again")
-    stored_words = {
-        name: own for name, own in export.listing.settings.items() if name not in ("prices", "join")
-    }
-    in_words = export.listing.settings | in_words | stored_words
-    in_force = stored_prices if given_prices is None else given_prices
-    return Settings(options, in_words, in_force, stored_prices, stored_formats, changes)
+            yield f"{declared.description} is new, so every record was joined again"
 
 
 def _in_order(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in NAMES if name in options}
+    return {name: options[name] for name in OPTIONS_IN_ORDER if name in options}
 
 
 def _in_words(given: dict[str, Any]) -> dict[str, str]:
@@ -113,7 +118,13 @@ def _is_option_of(name: str, formats: Collection[Format]) -> bool:
 def _require_same_options(
     export: Snapshot, given: dict[str, Any], stored_formats: Collection[Format]
 ) -> None:
-    """An option that concerns none of the stored formats is free."""
+    """An option that concerns none of the stored formats may still be set."""
+    for name, words in export.listing.settings.items():
+        if name in OPTIONS_IN_ORDER and name not in export.listing.options:
+            raise UsageError(
+                f"{export.name} has {name} = {words}, which cannot be applied to more logs; "
+                "export all the logs anew"
+            )
     for name, value in as_json(given).items():
         stored = export.listing.options.get(name)
         if _is_option_of(name, stored_formats) and not _is_same(name, value, stored):
@@ -140,31 +151,3 @@ def _as_flags(name: str, value: Any) -> str:
     if name == "join":
         value = [f"of {', '.join(own['columns'])} by {own['key']}" for own in value]
     return "with " + " ".join(f"{flag} {own}" for own in (value if isinstance(value, list) else [value]))
-
-
-def _facts_table(at: int) -> str:
-    return f"facts_{at + 1}" if at else "facts"
-
-
-def tables_of_facts(all_facts: Sequence[Facts]) -> dict[str, SingleTable]:
-    found = {}
-    for at, facts in enumerate(all_facts):
-        columns = {name: added_column(dtype, "A fact.") for name, dtype in facts.columns.schema.items()}
-        if _KEY in columns:
-            raise UsageError(f"{facts}: an export needs the name {_KEY}; give that column another heading")
-        declared = Table(facts.name, {_KEY: text(f"The value of `{facts.key}`, as text.")} | columns)
-        found[_facts_table(at)] = SingleTable(
-            declared, pl.DataFrame({_KEY: facts.keys}).hstack(facts.columns)
-        )
-    return found
-
-
-def _stored_joins(export: Snapshot) -> list[Facts]:
-    found = []
-    for at, join in enumerate(export.listing.options["join"]):
-        rows = export.single_table(_facts_table(at))
-        if rows is None:
-            raise _lacks_table(export, _as_flags("join", [join]))
-        name = export.listing.tables[_facts_table(at)].description
-        found.append(Facts(name, None, join["key"], rows[_KEY], rows.drop(_KEY)))
-    return found

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from jsonl_analytics.api import schemas, stored_settings
-from jsonl_analytics.api.appending.settings import Settings, settings_for, tables_of_facts
+from jsonl_analytics.api.appending.settings import Settings, settings_for
+from jsonl_analytics.api.appending.stored_facts import tables_of_facts
 from jsonl_analytics.api.files import Progress, read_files
 from jsonl_analytics.api.provenance import PriceTable, Reading
 from jsonl_analytics.errors import OutputError, UsageError
 from jsonl_analytics.exports import manifest, snapshot, staging, write
 from jsonl_analytics.exports.growth import new_files, outcomes
-from jsonl_analytics.exports.growth.plan import Plan, Texts
+from jsonl_analytics.exports.growth.plan import AppendPlan
+from jsonl_analytics.exports.growth.texts import Texts
 from jsonl_analytics.exports.read import formats_as_stored
 from jsonl_analytics.exports.shaping import declared_tables, outdated_tables
 from jsonl_analytics.exports.snapshot import Snapshot
@@ -24,7 +26,7 @@ from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.paths import Input, real_path
 from jsonl_analytics.tables.declarations import VALUES
 from jsonl_analytics.tables.quality import require_records
-from jsonl_analytics.tables.reading.assembly import Sorted, no_log
+from jsonl_analytics.tables.reading.assembly import ClassifiedFiles, no_log_error
 from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.reading.options import ReadOptions
 from jsonl_analytics.tables.running.runners import Runner
@@ -35,12 +37,13 @@ class Appended(NamedTuple):
 
     `logs` has a row for each `file`: its `outcome` (`added`, `grown` or `skipped`), its new `records`, how
     many of them were `rejected`, and a `detail` in words. `tables` has the rows that each table has now.
-    `notes` are as from `Dataset.notes`, about what was added.
+    `notes` are as from `Dataset.notes`, about what was added. `changed` is false if nothing was written.
     """
 
     logs: pl.DataFrame
     tables: pl.DataFrame
     notes: list[str]
+    changed: bool
 
 
 class Workers(NamedTuple):
@@ -62,30 +65,32 @@ def append_logs(
     runner, while_reading, progress = workers
     inputs = schemas.readable_twice(_without_exports(reading.inputs, target), while_reading)
     with staging.sole_writer(target):
-        export = _opened(target)
-        options = _read_options(reading, inputs, export, workers, formats)
-        settings = settings_for(export, given, prices, options.formats)
+        stored = _opened(target)
+        options = _read_options(reading, inputs, stored, workers, formats)
+        settings = settings_for(stored, given, prices, options.formats)
         options = replace(options, merge="merge" in settings.options)
 
         def read(by_plan: ReadOptions) -> list[File]:
             return read_files(inputs, by_plan, runner, progress).files
 
-        new, plan = new_files.read_new(Texts(inputs, runner), options, export, read, formats)
+        new, plan = new_files.read_new(Texts(inputs, runner), options, stored, read, formats)
         while_reading.close()
-        if not new.logs and not plan.held:
-            raise no_log(new)
-        if export and not new.logs and not settings.changes:
-            return Appended(outcomes.of_files(new, plan, []), export.listing.row_counts(), [])
+        if not new.logs and not plan.skipped:
+            raise no_log_error(new)
+        if stored and not new.logs and not settings.changes:
+            return Appended(outcomes.of_files(new, plan, []), stored.listing.row_counts(), [], changed=False)
 
         all_tables = new_files.with_stored(
-            new, plan, export, options, runner, _needs_all(export, settings, new)
+            new, plan, stored, options, runner, _needs_all(stored, settings, new)
         )
-        all_tables = [own.format.as_exported(own.format.prepare(own)) for own in settings.applied(all_tables)]
+        all_tables = settings.applied(all_tables)
+        all_tables = [tables.format.prepare(tables) for tables in all_tables]
+        all_tables = [tables.format.as_exported(tables) for tables in all_tables]
         require_records(*all_tables)
-        what = _export_of(target, export, settings, new, plan)
-        written = write.write(all_tables, what, [source.path for source in inputs if source.path])
+        to_write = _export_of(target, stored, settings, new, plan)
+        written = write.write(all_tables, to_write, [source.path for source in inputs if source.path])
         notes = [*settings.changes, *outcomes.notes(all_tables)]
-        return Appended(outcomes.of_files(new, plan, all_tables), written.row_counts(), notes)
+        return Appended(outcomes.of_files(new, plan, all_tables), written.row_counts(), notes, changed=True)
 
 
 def _without_exports(inputs: Sequence[Input], target: Path) -> list[Input]:
@@ -101,7 +106,7 @@ def _without_exports(inputs: Sequence[Input], target: Path) -> list[Input]:
 
 def _opened(target: Path) -> Snapshot | None:
     if manifest.is_export(target):
-        return snapshot.for_writer(target, str(target))
+        return snapshot.open_unlocked(target, str(target))
     if not write.is_free(target):
         raise OutputError(
             f"{target}: exists and is not an export, so nothing is added to it; choose another target"
@@ -110,21 +115,21 @@ def _opened(target: Path) -> Snapshot | None:
 
 
 def _read_options(
-    reading: Reading, inputs: list[Input], export: Snapshot | None, workers: Workers, names: Collection[str]
+    reading: Reading, inputs: list[Input], stored: Snapshot | None, workers: Workers, names: Collection[str]
 ) -> ReadOptions:
-    formats = formats_as_stored(export, FORMATS) if export else FORMATS
+    formats = formats_as_stored(stored, FORMATS) if stored else FORMATS
     wanted = {VALUES, *(name for format in FORMATS.values() for name in format.public_tables)}
     options = ReadOptions(formats, wanted, chunks.CHUNK_BYTES, only_format=reading.format)
-    if all(FORMATS[name].is_detected for name in names):
+    if all(FORMATS[name].is_detected for name in names):  # Datasets that were read without a schema.
         return options
-    return schemas.for_append(options, reading.schema, inputs, export, workers.runner, workers.progress)
+    return schemas.for_append(options, reading.schema, inputs, stored, workers.runner, workers.progress)
 
 
-def _needs_all(export: Snapshot | None, settings: Settings, new: Sorted) -> bool:
+def _needs_all(stored: Snapshot | None, settings: Settings, new: ClassifiedFiles) -> bool:
     """Whether stored runs and formats that gain no record must be read too."""
-    if not export or settings.changes:
+    if not stored or settings.changes:
         return True
-    if any(outdated_tables(export, declared_tables(format)) for format in settings.stored_formats):
+    if any(outdated_tables(stored, declared_tables(format)) for format in settings.stored_formats):
         return True
     # A condition or a join need only fit one format, which takes all of them to tell.
     names = {own.name for own in settings.stored_formats} | {
@@ -134,16 +139,16 @@ def _needs_all(export: Snapshot | None, settings: Settings, new: Sorted) -> bool
 
 
 def _export_of(
-    target: Path, export: Snapshot | None, settings: Settings, new: Sorted, plan: Plan
+    target: Path, stored: Snapshot | None, settings: Settings, new: ClassifiedFiles, plan: AppendPlan
 ) -> write.Export:
-    logs = {*plan.held, *(log.name for log in new.logs)}
-    skipped = (export.listing.skipped_files if export else {}) | new.skipped
+    logs = {*plan.skipped, *(log.name for log in new.logs)}
+    skipped = (stored.listing.skipped_files if stored else {}) | new.skipped
     return write.Export(
         target,
         settings.in_words,
         stored_settings.as_json(settings.options),
         {name: why for name, why in skipped.items() if name not in logs},
         more_tables=tables_of_facts(settings.options.get("join", ())),
-        covered_logs=[*(export.listing.covered_logs if export else ()), *plan.covered],
-        earlier=export,
+        covered_logs=[*(stored.listing.covered_logs if stored else ()), *plan.covered],
+        earlier=stored,
     )

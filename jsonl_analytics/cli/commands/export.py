@@ -133,16 +133,16 @@ def _tell_of_logs(appended: "ja.Appended", output: Path) -> None:
     for file, outcome, records, rejected, detail in appended.logs.iter_rows():
         counts = f"{records:,} record{'' if records == 1 else 's'}"
         counts += f", {rejected:,} of them rejected" if rejected else ""
-        lines = {
-            "skipped": f"skipped {file}: {detail}",
-            "added": f"added {file} {detail}: {counts}",
-            "grown": f"added the rest of {file}: {counts} ({detail})",
-        }
-        emit(printable(lines[outcome]) + "\n")
+        if outcome == "skipped":
+            line = f"skipped {file}: {detail}"
+        elif outcome == "grown":
+            line = f"added the rest of {file}: {counts} ({detail})"
+        else:
+            line = f"added {file} {detail}: {counts}"
+        emit(printable(line) + "\n")
     for note in appended.notes:
         tell(note)
-    has_changed = appended.notes or (appended.logs["outcome"] != "skipped").any()
-    tell(f"wrote {output}" if has_changed else f"nothing is new, so {output} stays as it is")
+    tell(f"wrote {output}" if appended.changed else f"nothing is new, so {output} stays as it is")
 
 
 def _tell_of_examples(written: dict[str, Any], output: Path, is_split: bool) -> None:

@@ -6,7 +6,8 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.exports.growth.plan import Growth, Plan, Texts
+from jsonl_analytics.exports.growth.plan import AppendPlan, Growth
+from jsonl_analytics.exports.growth.texts import Texts
 from jsonl_analytics.exports.manifest import CoveredLog, InputEntry
 from jsonl_analytics.exports.rejects import raw_bytes
 from jsonl_analytics.exports.snapshot import Snapshot
@@ -25,22 +26,22 @@ from jsonl_analytics.tables.reading.files import File
 _NEXT_RECORD = re.compile(rb"[ \t]*\n+(?:\{|$)")
 
 
-def match_with_export(texts: Texts, export: Snapshot, only_format: str | None) -> Plan:
+def match_with_export(texts: Texts, export: Snapshot, only_format: str | None) -> AppendPlan:
     entries = [entry for entry in export.listing.inputs if only_format in (None, entry.format)]
     covered = [log for log in export.listing.covered_logs if only_format in (None, log.format)]
     known: list[InputEntry | CoveredLog] = [*covered, *entries]
     by_whole = {own.signature.whole: own for own in known if own.signature}
     latest = {entry.log: entry for entry in entries}
 
-    plan = Plan()
+    plan = AppendPlan()
     sizes = sizes_by_opening(own.signature for own in known if own.signature)
     for name, found in texts.each(partial(probe, sizes=sizes)).items():
         if same := by_whole.get(found.signature.whole):
             plan.skip(name, same.format, same.file)
             if isinstance(same, InputEntry):
-                plan.stored_logs[name] = same.log
+                plan.log_key_by_file[name] = same.log
         elif growth := _longest_growth(name, found, entries, texts, export):
-            plan.stored_logs[name] = growth.entry.log
+            plan.log_key_by_file[name] = growth.entry.log
             if growth.entry is latest[growth.entry.log]:
                 plan.grown[name] = growth
             else:
@@ -51,10 +52,13 @@ def match_with_export(texts: Texts, export: Snapshot, only_format: str | None) -
 def _longest_growth(
     name: str, found: Probe, entries: list[InputEntry], texts: Texts, export: Snapshot
 ) -> Growth | None:
-    signed = [(entry.signature, entry) for entry in entries if entry.signature]
-    # Of two stored copies, the one with this log's name.
-    signed.sort(key=lambda own: (own[0].whole.size, own[1].file == name), reverse=True)
-    for signature, entry in signed:
+    def preference(entry: InputEntry) -> tuple[int, bool]:
+        """The longest, and of two stored copies, the one with this log's name."""
+        return entry.signature.whole.size if entry.signature else 0, entry.file == name
+
+    for entry in sorted(entries, key=preference, reverse=True):
+        if (signature := entry.signature) is None:
+            continue
         if signature.whole in found.following:
             if not _NEXT_RECORD.match(found.following[signature.whole]):
                 start = _start_of_cut_record(name, signature.whole, _last_reject(entry, export), texts)
@@ -80,19 +84,20 @@ def _last_reject(entry: InputEntry, export: Snapshot) -> bytes:
 
 def _start_of_cut_record(name: str, stored: Prefix, record: bytes, texts: Texts) -> Prefix | None:
     """None unless the stored text ends in that record."""
-    size = stored.size - len(record)
+    if not record:
+        return None
 
     def look(stream: Stream) -> Probe | None:
-        return probe(stream, {opening_of(stream): [size]})
+        return probe(stream, {opening_of(stream): [stored.size - len(record)]})
 
-    found = texts.each(look, [name]).get(name) if record else None
-    for start, following in found.following.items() if found else ():
-        if following.startswith(record[:32]):
-            return start
-    return None
+    found = texts.each(look, [name]).get(name)
+    if found is None:
+        return None
+    ((start, following),) = found.following.items()
+    return start if following.startswith(record[:32]) else None
 
 
-def match_with_each_other(logs: list[File], texts: Texts, plan: Plan) -> None:
+def match_with_each_other(logs: list[File], texts: Texts, plan: AppendPlan) -> None:
     """Of two logs in one append, one is skipped if it is a copy of the other, or its start."""
     distinct: dict[Prefix, File] = {}
     by_opening: dict[str, dict[str, Signature]] = defaultdict(dict)
@@ -102,10 +107,10 @@ def match_with_each_other(logs: list[File], texts: Texts, plan: Plan) -> None:
             if first is log:
                 by_opening[signature.opening][log.name] = signature
             else:
-                plan.cover(log, first.name, f"it is a copy of {first.name}")
+                plan.skip_and_remember(log, first.name, f"it is a copy of {first.name}")
     alike = {name: own for some in by_opening.values() if len(some) > 1 for name, own in some.items()}
     look = partial(probe, sizes=sizes_by_opening(alike.values()))
-    for name, found in texts.each(look, alike.keys() - plan.held.keys()).items():
+    for name, found in texts.each(look, alike.keys() - plan.skipped.keys()).items():
         for start in found.following.keys() & distinct.keys():
             if start.size < alike[name].whole.size:
-                plan.cover(distinct[start], name, f"{name} starts with all its lines")
+                plan.skip_and_remember(distinct[start], name, f"{name} starts with all its lines")

@@ -6,22 +6,28 @@ from functools import partial
 import polars as pl
 
 from jsonl_analytics.exports.growth.plan import Growth
+from jsonl_analytics.exports.manifest import InputEntry
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.reading.files import File
 
 
-def withdraw(growth: Growth, stored: list[File]) -> None:
+def remove_cut_end(growth: Growth, stored: list[File]) -> None:
     entry = growth.entry
-    at = next(at for at, file in enumerate(stored) if file.addition == entry.addition)
-    holder = max(index for index in range(at + 1) if stored[index].parts)  # Small files share a part.
-    parts, share = stored[holder].parts, at - holder
+    parts, share_index = _parts_holding(entry, stored)
     for index, part in enumerate(parts):
         if part.issue_counts["cut_file"]:
             is_about_the_cut = (pl.col("code") == "cut_file") & (pl.col("file") == entry.file)
             parts[index] = _without(part, "issues", is_about_the_cut)
         last = entry.end_record - 1
         if growth.replaces_last_record and part.first_record <= last < part.end_record:
-            parts[index] = _without_reject(parts[index], share, last)
+            parts[index] = _without_reject(parts[index], share_index, last)
+
+
+def _parts_holding(entry: InputEntry, stored: list[File]) -> tuple[list[Part], int]:
+    """With the index of its share in them. A small file may lie in the part of an earlier one."""
+    position = next(at for at, file in enumerate(stored) if file.addition == entry.addition)
+    owner = max(at for at in range(position + 1) if stored[at].parts)
+    return stored[owner].parts, position - owner
 
 
 def _without_reject(part: Part, at: int, record: int) -> Part:

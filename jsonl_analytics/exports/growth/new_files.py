@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Mapping
 import polars as pl
 
 from jsonl_analytics.exports.growth import by_rows, by_text, cut_ends
-from jsonl_analytics.exports.growth.plan import Plan, Texts
+from jsonl_analytics.exports.growth.plan import AppendPlan
+from jsonl_analytics.exports.growth.texts import Texts
 from jsonl_analytics.exports.manifest import InputEntry
 from jsonl_analytics.exports.read import read_export
 from jsonl_analytics.exports.snapshot import Snapshot
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.reading import assembly
-from jsonl_analytics.tables.reading.assembly import Sorted
+from jsonl_analytics.tables.reading.assembly import ClassifiedFiles
 from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.reading.numbering import MERGED, name_new_runs
 from jsonl_analytics.tables.reading.options import ReadOptions
@@ -25,28 +26,27 @@ def read_new(
     export: Snapshot | None,
     read: Callable[[ReadOptions], list[File]],
     formats: Collection[str],
-) -> tuple[Sorted, Plan]:
+) -> tuple[ClassifiedFiles, AppendPlan]:
     """Files of any other than these formats are left out."""
-    plan = by_text.match_with_export(texts, export, options.only_format) if export else Plan()
+    plan = by_text.match_with_export(texts, export, options.only_format) if export else AppendPlan()
     asset_ids = (
-        _stored_asset_ids(export, options.formats) if export and (plan.held or plan.grown) else frozenset()
+        _stored_asset_ids(export, options.formats) if export and (plan.skipped or plan.grown) else frozenset()
     )
 
-    def read_by_plan() -> Sorted:
+    def read_by_plan(asset_ids: frozenset[str]) -> ClassifiedFiles:
         files = read(plan.applied_to(options, asset_ids))
         for file in files:
             if file.format and file.format.name not in formats:
                 file.format, file.parts = None, []
-        return assembly.sort_out(files, texts.runner)
+        return assembly.classify_files(files, texts.runner)
 
-    found = read_by_plan()
-    decided = len(plan.held), len(plan.grown)
+    found = read_by_plan(asset_ids)
     by_text.match_with_each_other(found.logs, texts, plan)
     if export:
         by_rows.match_by_rows(found.logs, export, options.formats, texts, plan)
-    if (len(plan.held), len(plan.grown)) != decided:
+    if plan.changes_any(found.logs):
         asset_ids = asset_ids.union(*(share.asset_ids for file in found.files for share in file.shares))
-        found = read_by_plan()  # A part may hold several files, so none can be cut out of it.
+        found = read_by_plan(asset_ids)  # A part may hold several files, so none can be cut out of it.
     return found, plan
 
 
@@ -61,8 +61,8 @@ def _stored_asset_ids(export: Snapshot, formats: Mapping[str, Format]) -> frozen
 
 
 def with_stored(
-    new: Sorted,
-    plan: Plan,
+    new: ClassifiedFiles,
+    plan: AppendPlan,
     export: Snapshot | None,
     options: ReadOptions,
     runner: Runner,
@@ -85,7 +85,7 @@ def with_stored(
     stored = read_export(export, options.formats, runner, is_needed)
     growths = (plan.grown[log.name] for log in new.logs if log.name in plan.grown)
     for growth in {own.entry.addition: own for own in growths}.values():
-        cut_ends.withdraw(growth, stored)
+        cut_ends.remove_cut_end(growth, stored)
     next_records: dict[str, int] = {}
     for entry in (entry for entry in entries if not is_needed(entry)):
         main = options.formats[entry.format].main
@@ -94,7 +94,7 @@ def with_stored(
     return assembly.assemble(new._replace(files=stored + new.files), runner, options.merge, next_records)
 
 
-def _name_runs(logs: list[File], plan: Plan, entries: list[InputEntry], merge: bool) -> None:
+def _name_runs(logs: list[File], plan: AppendPlan, entries: list[InputEntry], merge: bool) -> None:
     unnamed: dict[str, list[File]] = {}
     for log in logs:
         if log.name in plan.grown:

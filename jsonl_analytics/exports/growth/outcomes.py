@@ -1,27 +1,22 @@
 """Says what an append did with each file."""
 
 from collections import Counter
-from dataclasses import replace
 
 import polars as pl
 
-from jsonl_analytics.exports.growth.plan import Plan
+from jsonl_analytics.exports.growth.plan import AppendPlan
 from jsonl_analytics.tables.declarations import INT, STRING
 from jsonl_analytics.tables.quality import losses
-from jsonl_analytics.tables.reading.assembly import Sorted
+from jsonl_analytics.tables.reading.assembly import ClassifiedFiles
 from jsonl_analytics.tables.reading.files import File
 from jsonl_analytics.tables.tables import Tables
 
 _SCHEMA = {"file": STRING, "outcome": STRING, "records": INT, "rejected": INT, "detail": STRING}
 
 
-def _new_only(tables: Tables) -> Tables:
-    return replace(tables, parts=[part for part in tables.parts if not part.export])
-
-
-def of_files(new: Sorted, plan: Plan, all_tables: list[Tables]) -> pl.DataFrame:
+def of_files(new: ClassifiedFiles, plan: AppendPlan, all_tables: list[Tables]) -> pl.DataFrame:
     records, rejected = Counter[str](), Counter[str]()
-    for share in (own for tables in all_tables for part in _new_only(tables).parts for own in part.shares):
+    for share in (own for tables in all_tables for part in tables.new_only().parts for own in part.shares):
         records[share.file] += share.records
         rejected[share.file] += share.rejected
     rows = [(name, "skipped", 0, 0, why) for name, why in new.skipped.items()]
@@ -31,18 +26,18 @@ def of_files(new: Sorted, plan: Plan, all_tables: list[Tables]) -> pl.DataFrame:
     return pl.DataFrame(rows, _SCHEMA, orient="row")
 
 
-def _detail(log: File, plan: Plan) -> str:
+def _detail(log: File, plan: AppendPlan) -> str:
     growth = plan.grown.get(log.name)
     if growth is None:
         return f"as {log.run}"
     detail = f"{log.run} goes on"
-    return f"{detail}, and its cut last line is now whole" if growth.replaces_last_record else detail
+    return f"{detail}, and its cut last line was read again" if growth.replaces_last_record else detail
 
 
 def notes(all_tables: list[Tables]) -> list[str]:
     found: list[str] = []
     for tables in all_tables:
-        if (added := _new_only(tables)).parts:
+        if (added := tables.new_only()).parts:
             found += (note for run in added.runs() for note in losses(run, has_text=True))
             found += tables.format.export_notes(tables)
     return found

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 
 import polars as pl
 
-from jsonl_analytics.formats.batch import matching, requests, stored
-from jsonl_analytics.formats.batch.late import Earlier
+from jsonl_analytics.formats.batch import matching, reopening, requests
 from jsonl_analytics.formats.batch.matching import NUMBER, Lines
+from jsonl_analytics.formats.batch.stored import StoredRequests
 from jsonl_analytics.frames import Frames, eager, repeated_values
 from jsonl_analytics.tables.declarations import INT
 from jsonl_analytics.tables.moving import rebuilt
@@ -95,46 +94,39 @@ def _records(frames: Iterable[pl.DataFrame]) -> pl.Series:
 
 def _matched(tables: Tables) -> tuple[Tables, pl.DataFrame]:
     """The tables with what there is to say of the ids, and the move of each line that has another half."""
-    inputs, results = _lines(replace(tables, parts=[part for part in tables.parts if not part.export]))
-    has_both = (inputs or results) and any(part.export for part in tables.parts)
-    earlier = Earlier(tables, inputs, results) if has_both else None
-
-    clashes = _records(
-        [*map(_clashes, inputs.values()), *(earlier.clashes(inputs) if earlier else ())]
-    ).unique()
+    inputs, results = _lines(tables.new_only())
+    stored = StoredRequests(tables, inputs, results)
+    clashes = _records([*map(_clashes, inputs.values()), *stored.clashes(inputs)]).unique()
     inputs = _without(inputs, clashes)
-    claims = _claims(earlier.with_waiting(inputs) if earlier else inputs, results)
-    repeated = _losers(claims)["record"]
+
+    claims = _claims(stored.with_waiting(inputs), results)
+    repeated = _records([_losers(claims), *stored.answered_already(results, apart_from=claims)])
     moves = claims.filter(~pl.col("record").is_in(repeated.implode())).select("record", "destination", "size")
-    if earlier:
-        repeated = pl.concat(
-            [repeated, _records(earlier.answered_already(_without(results, claims["record"])))]
-        )
     lone = sum(rows.height for rows in results.values()) - moves.height - len(repeated)
-    if earlier:
-        moves = pl.concat([moves, _moves_to_stored_results(_without(inputs, moves["destination"]), earlier)])
+    if stored_results := stored.lone_results():
+        moves = pl.concat([moves, _moves_to(stored_results, _without(inputs, moves["destination"]))])
 
     faulty = [
         clashes.to_frame().with_columns(code=pl.lit("repeated_custom_id")),
         repeated.to_frame().with_columns(code=pl.lit("repeated_result")),
     ]
     tables = tables.with_fact("id_issues", _issues(tables, pl.concat(faulty).cast({"record": INT})))
-    if lone and (inputs or (earlier and earlier.has_inputs())):
+    if lone and (inputs or stored.has_inputs()):
         note = f"{counted(lone, 'result')} met no input line; only files in one folder are paired"
         tables = tables.with_note(tables.name, note)
     return tables, moves if moves["record"].is_sorted() else moves.sort("record")
 
 
-def _moves_to_stored_results(inputs: Lines, earlier: Earlier) -> pl.DataFrame:
+def _moves_to(stored_results: Lines, inputs: Lines) -> pl.DataFrame:
     """A stored row keeps its number, so here it is the input line that moves."""
-    claims = _claims(inputs, earlier.lone_results())
+    claims = _claims(inputs, stored_results)
     winners = claims.join(_losers(claims), on="record", how="anti")
     return winners.select(record="destination", destination="record", size="size")
 
 
 def paired(tables: Tables) -> Tables:
     tables, moves = _matched(tables)
-    return rebuilt(stored.reopened(tables, moves["destination"]), "_halves", moves, _tables_of)
+    return rebuilt(reopening.reopened(tables, moves["destination"]), "_halves", moves, _tables_of)
 
 
 def _tables_of(part: Part, staying: pl.DataFrame, arriving: pl.DataFrame) -> Frames:

@@ -30,7 +30,7 @@ def needs_files_apart(files: list[File]) -> bool:
     return False
 
 
-class Sorted(NamedTuple):
+class ClassifiedFiles(NamedTuple):
     files: list[File]
     """All but the assets. The logs among them have a format."""
     assets: dict[str, str]
@@ -43,7 +43,7 @@ class Sorted(NamedTuple):
         return [file for file in self.files if file.format]
 
 
-def sort_out(files: list[File], runner: Runner) -> Sorted:
+def classify_files(files: list[File], runner: Runner) -> ClassifiedFiles:
     assets = {file.name: file for file in find_assets(files)}
     files = [file for file in files if file.name not in assets]
     if error := next((file.error for file in files if file.error), None):
@@ -51,15 +51,15 @@ def sort_out(files: list[File], runner: Runner) -> Sorted:
     skip_twins(possible_twins(files), runner)
     skipped = {file.name: file.skipped for file in files if file.skipped}
     skipped |= {name: _IS_AN_ASSET for name, file in assets.items() if looks_like_a_log(file)}
-    return Sorted(files, {file.within or name: name for name, file in assets.items()}, skipped)
+    return ClassifiedFiles(files, {file.within or name: name for name, file in assets.items()}, skipped)
 
 
 def assemble(
-    found: Sorted, runner: Runner, merge: bool, next_records: Mapping[str, int] | None = None
+    found: ClassifiedFiles, runner: Runner, merge: bool, next_records: Mapping[str, int] | None = None
 ) -> list[Tables]:
     """`next_records` has, by first table, the number after those in use by records that are not here."""
     if not found.logs:
-        raise no_log(found)
+        raise no_log_error(found)
     by_format: dict[str, list[File]] = {}
     # Formats that share their tables must not share numbers.
     next_record = dict(next_records or {})
@@ -78,7 +78,7 @@ def assemble(
     return all_tables
 
 
-def no_log(found: Sorted) -> InputError:
+def no_log_error(found: ClassifiedFiles) -> InputError:
     files, _, skipped = found
     if not skipped:
         return InputError("no input was given")

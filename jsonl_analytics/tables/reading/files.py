@@ -39,7 +39,7 @@ class File:
     """Its records keep the numbers that they have in that export."""
     addition: Addition = field(default_factory=Addition)
     stored_asset_ids: frozenset[str] = frozenset()
-    """What its lines may refer to, where they were not read as an export holds them."""
+    """From the export, for a log that was skipped or read only in part."""
 
     @property
     def label(self) -> PurePath:

@@ -28,14 +28,14 @@ class ReadOptions:
     merge: bool = False
     shares_chunks: bool = True
     """Small files may be decoded together."""
-    passed_over: Mapping[str, str] = field(default_factory=dict)
+    skipped: Mapping[str, str] = field(default_factory=dict)
     """The files that are not to be read, each with the reason."""
     continued: Mapping[str, Continuation] = field(default_factory=dict)
     stored_asset_ids: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For logs that are not read whole: what their other lines may refer to."""
 
     def is_read_whole(self, file: str) -> bool:
-        return file not in self.passed_over and file not in self.continued
+        return file not in self.skipped and file not in self.continued
 
     def format_of(self, row: Row) -> Format | None:
         for format in self.formats.values():

@@ -84,7 +84,7 @@ class Reader:
                 raise
             self._new_file(source.name, source, source.within).give_up(error)
         own = self._files[first:]
-        is_named = not source.within and source.name not in self._options.passed_over
+        is_named = not source.within and source.name not in self._options.skipped
         if is_named and not any(file.format or file.within for file in own):
             raise InputError(own[0].error or f"{source.name}: {own[0].skipped}")
 
@@ -102,8 +102,8 @@ class Reader:
 
     def _tasks_of_member(self, member: Member, file: File) -> Iterator[Work]:
         options = self._options
-        if member.name in options.passed_over:
-            file.skipped = options.passed_over[member.name]
+        if member.name in options.skipped:
+            file.skipped = options.skipped[member.name]
             return
         try:
             if continuation := options.continued.get(member.name):

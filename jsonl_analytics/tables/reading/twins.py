@@ -9,13 +9,17 @@ from jsonl_analytics.tables.reading.numbering import numbered
 from jsonl_analytics.tables.running.runners import Runner
 
 
+def jsonl_twin_of(json_name: str) -> str:
+    return json_name + "l"
+
+
 def possible_twins(files: list[File]) -> list[tuple[File, File]]:
     """Each X.json, with its X.jsonl."""
     logs = {file.name: file for file in files if file.format and not file.export}
     return [
-        (file, logs[name + "l"])
+        (file, logs[jsonl_twin_of(name)])
         for name, file in logs.items()
-        if name.endswith(".json") and name + "l" in logs
+        if name.endswith(".json") and jsonl_twin_of(name) in logs
     ]
 
 
