@@ -9,6 +9,7 @@ import zipfile
 import polars as pl
 import pytest
 from support import DATA, EXTRACT, PRICES, SAMPLES, chat, contents, outcomes, rows_of, stored, token, write
+from test_batch import line, result
 
 import jsonl_analytics as ja
 
@@ -86,7 +87,7 @@ def test_the_command_says_what_it_did(cli, store, tmp_path):
     assert inputs.select("file", "first_record", "last_record", "first_line", "rejected").rows() == [
         ("logs/a.jsonl", 1, 2, 1, 0),
         ("logs/b.jsonl", 3, 4, 1, 0),
-        ("logs/b.jsonl", 5, 5, 2, 0),
+        ("logs/b.jsonl", 5, 5, 3, 0),
         ("logs/c.jsonl", 6, 9, 1, 1),
     ]
     assert inputs["added_at"].rank("dense").to_list() == [1, 1, 2, 2]
@@ -158,6 +159,42 @@ def test_a_log_that_was_mended_in_the_middle_is_not_taken_for_the_stored_one(sto
         "a.jsonl": ("added", 3)
     }
     assert stored(store, "requests").height == 3
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_two_runs_that_start_alike_stay_two(store, tmp_path, together):
+    start = [token(0), token(1)]
+    ja.append(write(tmp_path / "b.jsonl", start), folder=store)
+    other = write(tmp_path / "a.jsonl", [*start, token(2, logp=-9)])
+    grown = write(tmp_path / "b.jsonl", [*start, token(2), token(3)])
+    for logs in [[other, grown]] if together else [[grown], [other]]:
+        ja.append(*logs, folder=store)
+    assert stored(store, "run_metrics").select("run", "tokens").sort("run").rows() == [
+        ("a.jsonl", 3),
+        ("b.jsonl", 4),
+    ]
+
+
+def test_late_results_meet_an_input_that_has_moved(store, tmp_path):
+    (job := tmp_path / "job").mkdir()
+    write(job / "input.jsonl", [line("a"), line("b")])
+    ja.append("job", folder=store)
+    write(job.rename("done") / "output.jsonl", [result("b")])
+    ja.append("done", folder=store)
+    assert stored(store, "requests").select("custom_id", "answered").rows() == [("a", False), ("b", True)]
+
+
+@pytest.mark.parametrize("schema", [None, "infer"])
+def test_one_job_serves_a_folder_with_known_formats_and_an_own_schema(store, tmp_path, schema):
+    (logs := tmp_path / "logs").mkdir()
+    ja.append(write(logs / "calls.jsonl", CALLS[:2]), folder=store)
+    ja.append(write(logs / "a.jsonl", [{"n": 1}]), folder=store, schema="infer")
+    write(logs / "b.jsonl", [{"n": 2}])
+    ja.append(logs, folder=store, schema=schema)
+    assert {own.format: (own.records, own.rejected) for own in ja.read_all(store)} == {
+        "mistral": (2, 0),
+        "custom": (2, 0),
+    }
 
 
 def test_an_earlier_run_keeps_its_name(store, tmp_path):

@@ -77,7 +77,7 @@ def for_append(
     runner: Runner,
     progress: Progress | None,
 ) -> ReadOptions:
-    """A stored schema governs. It needs no asking for if the export holds no other format."""
+    """A stored schema governs. Beside other formats, it takes the logs that have none of those."""
     if export and Custom.name in export.listing.definitions:
         if isinstance(schema, Custom):
             _require_schema_of(export.listing, export.name, schema)
@@ -85,6 +85,7 @@ def for_append(
         if schema or options.only_format == Custom.name or (has_no_other and not options.only_format):
             check_format(INFER, options.only_format, inputs)
             return replace(options, only_format=Custom.name)
+        options = replace(options, fallback_format=Custom.name)
     check_format(INFER if schema else None, options.only_format, inputs)
     if schema == INFER:
         schema = format_for(inferred(inputs, options, runner, progress))

@@ -27,6 +27,8 @@ class Addition(NamedTuple):
     first_line: int = 1
     time: datetime | None = None
     """When it went into an export."""
+    path_now: str = ""
+    """Where an append has met a stored log again, or else its stored path."""
 
 
 class Share(NamedTuple):

@@ -93,6 +93,8 @@ def _changes(export: Snapshot, prices: pl.DataFrame | None, all_facts: Sequence[
     for name, (declared, rows) in tables_of_facts(all_facts).items():
         if _differs(export, name, rows):
             yield f"{declared.description} is new, so every record was joined again"
+            if "where" in export.listing.options:
+                yield "records that --where left out earlier are not stored, so they stay out"
 
 
 def _in_order(options: dict[str, Any]) -> dict[str, Any]:

@@ -80,8 +80,10 @@ def export(
         raise ja.UsageError("--whole-threads and --holdout go only with --to finetune")
     if keep is not Keep.ALL and to is not Target.JSONL:
         raise ja.UsageError("--keep goes only with --to jsonl")
-    if append and (overwrite or no_text or to is not Target.PARQUET):
-        raise ja.UsageError("--append is for Parquet, and goes with neither --overwrite nor --no-text")
+    if append and to is not Target.PARQUET:
+        raise ja.UsageError(f"--append adds only to Parquet, and does not go with --to {to}")
+    if append and (overwrite or no_text):
+        raise ja.UsageError("--append goes with neither --overwrite nor --no-text")
     work_on = partial(
         Work,
         text=not no_text,
@@ -138,7 +140,8 @@ def _tell_of_logs(appended: "ja.Appended", output: Path) -> None:
         elif outcome == "grown":
             line = f"added the rest of {file}: {counts} ({detail})"
         else:
-            line = f"added {file} {detail}: {counts}"
+            name = "" if detail == f"as {file}" else f" {detail}"
+            line = f"added {file}{name}: {counts}"
         emit(printable(line) + "\n")
     for note in appended.notes:
         tell(note)

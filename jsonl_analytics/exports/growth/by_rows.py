@@ -148,8 +148,6 @@ def match_by_rows(
         # Until they are combined, its records are in no table to compare.
         if own and not format.combines_records:
             _match_one_format(own, name, export, formats, texts, plan)
-    for name in plan.forks.keys() - plan.skipped.keys() - plan.grown.keys():
-        plan.grown[name] = plan.forks[name]
 
 
 def _match_one_format(

@@ -44,8 +44,6 @@ def match_with_export(texts: Texts, export: Snapshot, only_format: str | None) -
             plan.log_key_by_file[name] = growth.entry.log
             if growth.entry is latest[growth.entry.log]:
                 plan.grown[name] = growth
-            else:
-                plan.forks[name] = growth._replace(replaces_last_record=False)
     return plan
 
 

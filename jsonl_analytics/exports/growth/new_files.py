@@ -28,7 +28,11 @@ def read_new(
     formats: Collection[str],
 ) -> tuple[ClassifiedFiles, AppendPlan]:
     """Files of any other than these formats are left out."""
-    plan = by_text.match_with_export(texts, export, options.only_format) if export else AppendPlan()
+    plan = AppendPlan()
+    if export:
+        # `--format` can ask for a stored log to be read otherwise. A schema is for the logs that are new.
+        asked = options.formats[options.only_format] if options.only_format else None
+        plan = by_text.match_with_export(texts, export, asked.name if asked and asked.is_detected else None)
     asset_ids = (
         _stored_asset_ids(export, options.formats) if export and (plan.skipped or plan.grown) else frozenset()
     )
@@ -40,11 +44,12 @@ def read_new(
                 file.format, file.parts = None, []
         return assembly.classify_files(files, texts.runner)
 
-    found = read_by_plan(asset_ids)
+    found, read_under = read_by_plan(asset_ids), plan.decisions()
     by_text.match_with_each_other(found.logs, texts, plan)
     if export:
         by_rows.match_by_rows(found.logs, export, options.formats, texts, plan)
-    if plan.changes_any(found.logs):
+    plan.let_one_log_continue_each()
+    if plan.decisions() != read_under:
         asset_ids = asset_ids.union(*(share.asset_ids for file in found.files for share in file.shares))
         found = read_by_plan(asset_ids)  # A part may hold several files, so none can be cut out of it.
     return found, plan
@@ -83,9 +88,11 @@ def with_stored(
         )
 
     stored = read_export(export, options.formats, runner, is_needed)
-    growths = (plan.grown[log.name] for log in new.logs if log.name in plan.grown)
-    for growth in {own.entry.addition: own for own in growths}.values():
-        cut_ends.remove_cut_end(growth, stored)
+    for log in new.logs:
+        if log.name in plan.grown:
+            cut_ends.remove_cut_end(plan.grown[log.name], stored)
+    for file in stored:
+        file.addition = file.addition._replace(path_now=plan.path_now(file))
     next_records: dict[str, int] = {}
     for entry in (entry for entry in entries if not is_needed(entry)):
         main = options.formats[entry.format].main

@@ -30,8 +30,6 @@ class AppendPlan:
 
     skipped: dict[str, Skip] = field(default_factory=dict)
     grown: dict[str, Growth] = field(default_factory=dict)
-    forks: dict[str, Growth] = field(default_factory=dict)
-    """Logs that go on from an earlier state of a stored one. They may be a state in between."""
     log_key_by_file: dict[str, str] = field(default_factory=dict)
     covered: list[CoveredLog] = field(default_factory=list)
     """To remember, as no entry has their signatures."""
@@ -50,13 +48,23 @@ class AppendPlan:
         """For an X.json: the stored log that the X.jsonl beside it was found to be."""
         return self.log_key_by_file.get(jsonl_twin_of(name))
 
-    def changes_any(self, logs: list[File]) -> bool:
-        """Whether one of these logs was read otherwise than it now should be."""
-        return any(
-            log.name in self.skipped
-            or (log.name in self.grown and log.addition.log != self.grown[log.name].entry.log)
-            for log in logs
-        )
+    def decisions(self) -> tuple[set[str], dict[str, Growth]]:
+        return set(self.skipped), dict(self.grown)
+
+    def let_one_log_continue_each(self) -> None:
+        """Where several go on from one stored log, the others are logs of their own that start alike."""
+        continued = set()
+        namesakes_first = sorted(self.grown, key=lambda name: name != self.grown[name].entry.file)
+        for name in namesakes_first:
+            if self.grown[name].entry.log in continued:
+                del self.grown[name]
+            else:
+                continued.add(self.grown[name].entry.log)
+
+    def path_now(self, stored: File) -> str:
+        """A stored log may have moved, or be reached by another way."""
+        paths = [name for name, key in self.log_key_by_file.items() if key == stored.addition.log]
+        return paths[0] if paths and stored.name not in paths else stored.name
 
     def applied_to(self, options: ReadOptions, asset_ids: frozenset[str]) -> ReadOptions:
         formats = {name: skip.format for name, skip in self.skipped.items()}

@@ -11,9 +11,15 @@ from jsonl_analytics.tables.declarations import BOOL, INT, STRING
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
-_SCHEMA = {"record": INT, "file": STRING, "log": STRING, "key": pl.UInt64()} | dict.fromkeys(
-    ("answered", "has_failed", "is_lone_result"), BOOL
-)
+_SCHEMA = {
+    "record": INT,
+    "answered": BOOL,
+    "file": STRING,
+    "log": STRING,
+    "key": pl.UInt64(),
+    "has_failed": BOOL,
+    "is_lone_result": BOOL,
+}
 
 
 def _by_file(rows: pl.DataFrame, *columns: str) -> Lines:
@@ -74,8 +80,8 @@ def _with_ids(tables: Tables, keys: list[pl.Series]) -> pl.DataFrame:
     def matching(part: Part) -> pl.DataFrame:
         rows = part["requests"].select(
             "record",
-            "file",
             "answered",
+            file=pl.lit(part.shares[0].addition.path_now),
             log=pl.lit(part.shares[0].addition.log),
             key=pl.col("custom_id").hash(),
             has_failed="failed",

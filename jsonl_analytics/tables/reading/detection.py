@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -108,6 +109,11 @@ def open_rest(member: Member, options: ReadOptions, continuation: Continuation) 
     )
     if signer.prefix() != continuation.start:
         raise InputError(f"{member.name}: the file changed while it was being read; read it again")
+    for line_end in (b"\n", b"\r\n"):
+        if stream.peek(2).startswith(line_end):  # Of the last stored line.
+            signer.add(stream.read(len(line_end)))
+            line_ends += 1
+            break
     chunks = cut(signer.passing(stream), style, options.is_record, options.chunk_bytes)
     return Log(options.formats[continuation.format], style, chunks, stream, signer, line_ends + 1)
 
@@ -149,7 +155,10 @@ def _detect(
         searched += len(chunk.data)
         if poll.is_closed or searched > _MAX_SEARCHED_BYTES:
             break
-    if (winner := poll.winner()) is None:
+    winner = poll.winner()
+    if winner is None and options.fallback_format and poll.first and isinstance(poll.first.value, dict):
+        winner = _forced_format(member, head, replace(options, only_format=options.fallback_format))
+    if winner is None:
         raise _refusal(member.name, head, poll.first, options)
     return winner, chain(drained(seen), chunks)
 

@@ -25,6 +25,8 @@ class ReadOptions:
     only_format: str | None = None
     expected_format: str | None = None
     """A file with this format's keys has it, even if its values are not typical."""
+    fallback_format: str | None = None
+    """For records that have no format that can be detected."""
     merge: bool = False
     shares_chunks: bool = True
     """Small files may be decoded together."""
