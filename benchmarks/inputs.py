@@ -76,6 +76,18 @@ def job(folder: Path, megabytes: float) -> Path:
     return target
 
 
+def checkpoints(folder: Path, kind: str, megabytes: float, runs: int) -> Path:
+    """Logs of one text. In each, another digit of the scores is changed."""
+    target = folder / f"runs-{kind}-{megabytes:g}"
+    if not target.exists():
+        target.mkdir()
+        text = scaled(folder, kind, megabytes).read_bytes()
+        for run in range(runs):
+            own = text.replace(b"-%d." % (run % 9 + 1), b"-%d." % (run // 9 + 1)) if run else text
+            (target / f"step-{run}.jsonl").write_bytes(own)
+    return target
+
+
 def split_off(path: Path, megabytes: float) -> tuple[Path, Path]:
     """The file without its last megabytes, and those."""
     earlier, later = path.with_stem(f"{path.stem}-earlier"), path.with_stem(f"{path.stem}-later")

@@ -20,7 +20,7 @@ Command = Sequence[object]
 
 OURS = (sys.executable, "-m", "jsonl_analytics")
 PEER = Path(__file__).with_name("peer.py")
-SHARDS = 5000
+SHARDS, RUNS = 5000, 20
 QUESTIONS = {
     "we": (
         "target_length > 4",
@@ -262,6 +262,17 @@ def timed_append(stored: Path, log: Path) -> float:
         return timed((*OURS, "export", log, "-o", copy, "--append"))
 
 
+def many_runs(folder: Path, options: argparse.Namespace) -> None:
+    size = options.megabytes / 6
+    heading(f"{RUNS} runs of {size:g} MB", "`report`", "`compare`", "Ratio", "Peak")
+    for kind in (kind for kind in options.kinds if kind != "mistral"):
+        runs = inputs.checkpoints(folder, kind, size, RUNS)
+        compare = (*OURS, "compare", runs / "step-0.jsonl", runs, "--json")
+        (alone, _), (seconds, ratio) = paired(options.repeats, report(runs), compare)
+        peak = measure(compare).mebibytes
+        row(f"`{kind}`", f"{alone:.1f} s", f"{seconds:.1f} s", f"{ratio:.1f}×", f"{peak:.0f} MiB")
+
+
 def measure_command(name: str, path: Path) -> Reading:
     with tempfile.TemporaryDirectory(dir=path.parent) as target:
         words = {"export": ("-o", Path(target, "export")), "compare": (path, "--json")}.get(name, ("--json",))
@@ -271,7 +282,18 @@ def measure_command(name: str, path: Path) -> Reading:
 def main() -> None:
     tables = {
         table.__name__: table
-        for table in (speed, start_up, forms, extremes, scale, questions, own_schema, batch, append)
+        for table in (
+            speed,
+            start_up,
+            forms,
+            extremes,
+            scale,
+            questions,
+            own_schema,
+            batch,
+            append,
+            many_runs,
+        )
     }
     commands = ("report", "validate", "export", "compare")
     parser = argparse.ArgumentParser(description=__doc__)

@@ -5,21 +5,24 @@ from collections.abc import Sequence
 import polars as pl
 
 from jsonl_analytics.api.arguments import Data, dataset_of, tables_of
+from jsonl_analytics.api.comparing import Candidates, datasets_of, runs_of
 from jsonl_analytics.api.reports import Report, TokenView
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom import comparison_report
 from jsonl_analytics.formats.custom.analysis import comparison, gate
 from jsonl_analytics.formats.custom.analysis import profile as profiles
 from jsonl_analytics.formats.custom.analysis.means import means
+from jsonl_analytics.formats.custom.analysis.ranking import standings_of
 from jsonl_analytics.formats.custom.listing import listing
-from jsonl_analytics.reporting.model import Document
+from jsonl_analytics.ranking.standings import all_groups, each_candidate
+from jsonl_analytics.stats.differences import OWN_INTERVALS
 from jsonl_analytics.stats.gates import strings_of
+from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import require_records
-from jsonl_analytics.tables.reading.doubles import with_sameness_noted
 from jsonl_analytics.tables.tables import Tables
 
-__all__ = ["compare", "compare_report", "metrics", "profile", "show"]
+__all__ = ["compare", "compare_report", "leaderboard", "metrics", "profile", "show"]
 
 _FORMAT = "custom"
 
@@ -52,6 +55,17 @@ def metrics(records: Data, by: By = None) -> pl.DataFrame:
     return means(tables, by, tables.format.aliases)
 
 
+def _method(
+    baseline: Tables, on: str | Sequence[str], lower_is_better: str | Sequence[str], common: bool
+) -> comparison.Method:
+    keys, lower = strings_of("on", on), strings_of("lower_is_better", lower_is_better)
+    return comparison.method_of(baseline, keys, lower, common)
+
+
+def _lead(rank_by: str | None, baseline: Tables) -> str | None:
+    return None if rank_by is None else comparison.metric_named(rank_by, baseline, "--rank-by")
+
+
 def compare(
     baseline: Data,
     candidate: Data,
@@ -59,40 +73,69 @@ def compare(
     *,
     lower_is_better: str | Sequence[str] = (),
     common: bool = False,
+    by: By = None,
 ) -> pl.DataFrame:
     """One row a metric: both means, candidate minus baseline, its interval, a p-value and a verdict.
 
     Rows are paired by the keys in `on`. Those without a partner are refused, unless `common` is set.
+    `by` gives those rows for each group of the baseline, with `p_adjusted` for the number of groups.
     """
-    keys, lower = strings_of("on", on), strings_of("lower_is_better", lower_is_better)
-    return comparison.compare(_tables(baseline), _tables(candidate), keys, lower, common).metrics
+    old, new = _tables(baseline), _tables(candidate)
+    keys = Keys.of(by, old, old.format.aliases)
+    found = comparison.compare(old, new, _method(old, on, lower_is_better, common), keys)
+    return found.metrics.drop(*OWN_INTERVALS) if by is None else all_groups({"": found}, keys).drop("run")
+
+
+def leaderboard(
+    baseline: Data,
+    *candidates: Candidates,
+    on: str | Sequence[str],
+    runs: str | None = None,
+    rank_by: str | None = None,
+    lower_is_better: str | Sequence[str] = (),
+    common: bool = False,
+) -> pl.DataFrame:
+    """One row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
+
+    Each file of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
+    `rank_by` is the lead metric. By default it is one that is named like a score, or else the first.
+    """
+    ranked = runs_of(datasets_of(baseline, candidates, _FORMAT), runs)
+    method, lead = _method(ranked.baseline, on, lower_is_better, common), _lead(rank_by, ranked.baseline)
+    found = each_candidate(ranked, lambda run: comparison.compare(ranked.baseline, run, method))
+    return standings_of(ranked, found, method, lead).board
 
 
 def compare_report(
     baseline: Data,
-    candidate: Data,
-    on: str | Sequence[str],
+    candidate: Candidates = (),
+    on: str | Sequence[str] = (),
     *,
     lower_is_better: str | Sequence[str] = (),
     common: bool = False,
     text: bool = True,
     fail_if_worse: str | Sequence[str] = (),
+    by: By = None,
+    runs: str | None = None,
+    rank_by: str | None = None,
 ) -> Report:
-    """`compare` as a report. `fail_if_worse` takes `KEY` or `KEY:TOLERANCE`, and sets `passed`."""
-    datasets = [dataset_of(data, _FORMAT) for data in (baseline, candidate)]
-    old, new = map(_tables, datasets)
-    keys, lower = strings_of("on", on), strings_of("lower_is_better", lower_is_better)
-    tolerances = gate.tolerances_of(strings_of("fail_if_worse", fail_if_worse), old)
-    found = comparison.compare(old, new, keys, lower, common)
+    """`compare` and `leaderboard` as a report. `candidate` may be a list, or hold many files.
 
-    settings = {"on": ", ".join(keys), "lower_is_better": ", ".join(lower), "common": "yes" if common else ""}
-    document = Document(
-        "Is the candidate better?",
-        "comparison",
-        [comparison_report.section(old, with_sameness_noted(new, old), found, keys, text)],
-        settings={name: value for name, value in settings.items() if value},
-        gate=gate.judge(found, tolerances, old, new),
-    )
+    `fail_if_worse` takes `KEY` or `KEY:TOLERANCE`, and sets `passed`.
+    """
+    datasets = datasets_of(baseline, [candidate], _FORMAT)
+    ranked = runs_of(datasets, runs)
+    method, lead = _method(ranked.baseline, on, lower_is_better, common), _lead(rank_by, ranked.baseline)
+    tolerances = gate.tolerances_of(strings_of("fail_if_worse", fail_if_worse), ranked.baseline)
+    document = comparison_report.comparison(ranked, method, tolerances, text, by, lead)
+    settings = {
+        "on": ", ".join(method.on),
+        "lower_is_better": ", ".join(strings_of("lower_is_better", lower_is_better)),
+        "common": "yes" if common else None,
+        "runs": runs,
+        "rank_by": rank_by,
+    }
+    document.settings |= {name: value for name, value in settings.items() if value}
     return Report(document, datasets, text)
 
 

@@ -6,24 +6,30 @@ from functools import partial
 import polars as pl
 
 from jsonl_analytics.api.applying import with_options
-from jsonl_analytics.api.arguments import Data, dataset_of, source_of, tables_of
+from jsonl_analytics.api.arguments import Data, source_of, tables_of
+from jsonl_analytics.api.comparing import Candidates, datasets_of, runs_of
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.reports import Report, TokenView
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.analysis import comparison, passages
 from jsonl_analytics.formats.lmchallenge.analysis import metrics as measures
+from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES
 from jsonl_analytics.formats.lmchallenge.analysis.gate import ComparisonRules
-from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing
+from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing, single_run
+from jsonl_analytics.formats.lmchallenge.analysis.ranking import standings_of
 from jsonl_analytics.formats.lmchallenge.comparison_report import comparison as comparison_document
 from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
 from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.ranking.runs import Runs
+from jsonl_analytics.ranking.standings import all_groups, each_candidate
+from jsonl_analytics.stats.differences import OWN_INTERVALS
 from jsonl_analytics.stats.gates import allowed_codes
+from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import require_records
-from jsonl_analytics.tables.reading.doubles import with_sameness_noted
 
-__all__ = ["changes", "compare", "compare_report", "metrics", "show"]
+__all__ = ["changes", "compare", "compare_report", "leaderboard", "metrics", "show"]
 
 _FORMAT = "lmchallenge"
 
@@ -49,40 +55,72 @@ def _pairing(baseline: Data, candidate: Data, common: bool) -> Pairing:
     return Pairing(source_of(baseline, _FORMAT), source_of(candidate, _FORMAT), common)
 
 
-def compare(baseline: Data, candidate: Data, *, common: bool = False) -> pl.DataFrame:
+def compare(baseline: Data, candidate: Data, *, common: bool = False, by: By = None) -> pl.DataFrame:
     """One row a metric: both values, candidate minus baseline, its 95% interval, a p-value and a verdict.
 
     Runs of different text are refused, unless `common` asks to compare the part that they share.
+    `by` gives those rows for each group, with `p_adjusted` for the number of groups.
     """
-    return comparison.compare(_pairing(baseline, candidate, common))[0].metrics
+    pairing = _pairing(baseline, candidate, common)
+    found = comparison.compare(pairing, by)
+    if by is None:
+        return found.metrics.drop(*OWN_INTERVALS)
+    return all_groups({"": found}, Keys.of(by, pairing.baseline, ALIASES)).drop("run")
+
+
+def _runs(baseline: Data, candidates: Sequence[Candidates], runs: str | None) -> tuple[Runs, list[Dataset]]:
+    datasets = datasets_of(baseline, candidates, _FORMAT)
+    if runs is None:
+        single_run(datasets[0]._as_read, "baseline")  # Its refusal knows whether the files are shards.
+    return runs_of(datasets, runs), datasets
+
+
+def leaderboard(
+    baseline: Data,
+    *candidates: Candidates,
+    runs: str | None = None,
+    rank_by: str | None = None,
+    common: bool = False,
+) -> pl.DataFrame:
+    """One row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
+
+    Each run of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
+    `rank_by` is the lead metric, if not `mean_logp`, `mrr` or `reranking_heldout_accuracy`.
+    """
+    ranked, _ = _runs(baseline, candidates, runs)
+    found = each_candidate(ranked, lambda run: comparison.compare(Pairing(ranked.baseline, run, common)))
+    return standings_of(ranked, found, rank_by).board
 
 
 def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool = False) -> pl.DataFrame:
     """Where the difference arose: each group's contribution to it, from largest gain to largest loss."""
-    return comparison.compare(_pairing(baseline, candidate, common), [by])[0].changes[0]
+    return comparison.compare(_pairing(baseline, candidate, common), changes_by=[by]).changes[0]
 
 
 def compare_report(
     baseline: Data,
-    candidate: Data,
+    candidate: Candidates,
     *,
     common: bool = False,
     text: bool = True,
     fail_if_worse: str | Sequence[str] = (),
     allow: str | Sequence[str] = (),
+    by: By = None,
+    runs: str | None = None,
+    rank_by: str | None = None,
 ) -> Report:
-    """`compare` and `changes` as a report. `text=False` leaves users' text out.
+    """`compare`, `changes` and `leaderboard` as a report. `candidate` may be a list, or hold many runs.
 
+    With `runs`, it is the empty list.
     `fail_if_worse` takes `METRIC` or `METRIC:TOLERANCE`, and sets the report's `passed` and `reasons`.
-    `allow` names warnings that do not fail it.
+    `allow` names warnings that do not fail it. `text=False` leaves users' text out.
     """
     rules = ComparisonRules(fail_if_worse, allowed_codes(allow, FORMATS.values()))
-    old, new = dataset_of(baseline, _FORMAT), dataset_of(candidate, _FORMAT)
-    both = tables_of(old, _FORMAT), tables_of(new, _FORMAT)
-    require_records(*both)
-    document = comparison_document(both[0], with_sameness_noted(both[1], both[0]), common, text, rules)
-    document.settings |= {"common": "yes"} if common else {}
-    return Report(document, [old, new], text)
+    ranked, datasets = _runs(baseline, [candidate], runs)
+    document = comparison_document(ranked, common, text, rules, by, rank_by)
+    settings = {"common": "yes" if common else None, "runs": runs, "rank_by": rank_by}
+    document.settings |= {name: value for name, value in settings.items() if value}
+    return Report(document, datasets, text)
 
 
 def show(
@@ -92,17 +130,21 @@ def show(
     worst: bool = False,
     limit: int | None = 20,
     common: bool = False,
+    challenge: str | None = None,
 ) -> TokenView:
     """At most `limit` messages, each token marked by its outcome or by its change `against` a baseline.
 
     `worst` puts first the messages with the lowest mean score, or with the largest loss.
+    `challenge` chooses among those of a mixed log: `entropy`, `completion` or `reranking`.
     """
     if limit is not None and limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
     if isinstance(log, Dataset):
         require_records(tables_of(log, _FORMAT))
+    source = source_of(log, _FORMAT)
+    challenge = passages.challenge_named(challenge, source)
     if against is None:
-        return TokenView(laid_out(passages.passages(source_of(log, _FORMAT), limit, worst), "mean score"))
+        return TokenView(laid_out(passages.passages(source, limit, worst, challenge), "mean score"))
     pairing = _pairing(against, log, common)
-    buckets = list(pairing.map(partial(passages.changed_in_bucket, pairing.names[1], limit, worst)))
-    return TokenView(laid_out(passages.changed_passages(buckets, limit, worst), "total change"))
+    buckets = pairing.map(partial(passages.changed_in_bucket, pairing.names[1], limit, worst, challenge))
+    return TokenView(laid_out(passages.changed_passages(list(buckets), limit, worst), "total change"))

@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 # Controls, line separators, and the marks that reorder the text around them.
@@ -50,3 +50,8 @@ def json_for_editing(value: Any, indent: str = "") -> str:
         for key, own in value.items()
     )
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed

@@ -49,7 +49,7 @@ def test_outputs_never_replace_an_input(cli, tmp_path):
         (["report", GOLD, "--by", "sauce"], "did you mean 'source'"),
         (["report", GOLD, "--select", "a"], "does not apply"),
         (["report", GOLD, "--format", "mistral"], "no record was accepted"),
-        (["report", GOLD, "-o", "report.pdf"], ".html, .md or .json"),
+        (["report", GOLD, "-o", "report.pdf"], ".html, .md, .json, .csv or .tex"),
         (["compare", GOLD, log("3gram.we")], "has the format lean"),
     ],
 )

@@ -66,9 +66,13 @@ def dataset_of(data: Data, format: str | None = None) -> Dataset:
     return Dataset(tables, Provenance([], {}, {}), WeakSet())
 
 
-def tables_of(dataset: Dataset, format: str) -> Tables:
+def require_format(dataset: Dataset, format: str) -> None:
     if not isinstance(dataset, Dataset):
         raise UsageError(f"expected a dataset from read(), and got {type(dataset).__name__}")
     if not isinstance(dataset._as_read.format, type(FORMATS[format])):
         raise UsageError(f"{dataset._as_read.name} has the format {dataset.format}, where {format} is needed")
+
+
+def tables_of(dataset: Dataset, format: str) -> Tables:
+    require_format(dataset, format)
     return dataset._prepared

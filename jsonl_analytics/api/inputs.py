@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,7 +12,7 @@ from jsonl_analytics.api.arguments import format_of_table
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import manifest
 from jsonl_analytics.sources import records
-from jsonl_analytics.sources.paths import Input, expand
+from jsonl_analytics.sources.paths import Input, expand, real_path
 from jsonl_analytics.tables.format import Format
 
 Readable = Any
@@ -30,6 +31,11 @@ def inputs_of(given: Iterable[Readable], formats: Collection[Format]) -> list[In
         data = records.json_lines(_records(item, formats), name)
         found.append(Input(None, name, size=len(data), data=data))
     return expand(found, manifest.is_export)
+
+
+def without_files(inputs: list[Input], paths: Iterable[Path]) -> list[Input]:
+    known = set(map(real_path, paths))
+    return [source for source in inputs if source.path is None or real_path(source.path) not in known]
 
 
 def _flattened(given: Iterable[Readable]) -> Iterator[Readable]:

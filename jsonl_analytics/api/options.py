@@ -9,10 +9,11 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import log_copy, results
 from jsonl_analytics.exports.write import check_target
 from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.ranking.runs import key_and_baseline
 from jsonl_analytics.stats.gates import allowed_codes
 from jsonl_analytics.stats.validation_gate import ValidationRules
 
-REPORT_ENDINGS = (".html", ".htm", ".md", ".json")
+REPORT_ENDINGS = (".html", ".htm", ".md", ".json", ".csv", ".tex")
 
 
 def check_options(
@@ -30,6 +31,8 @@ def check_options(
     until: str | date | None = None,
     tz: str | None = None,
     holdout: str | float | None = None,
+    runs: str | None = None,
+    rank_by: str | None = None,
 ) -> None:
     """Refuse misspelt options and a folder that may not be replaced, before a long read.
 
@@ -44,6 +47,8 @@ def check_options(
         results.check_target(Path(rows))
     if folder is not None:
         check_target(Path(folder), overwrite)
+    if runs is not None:
+        key_and_baseline(runs)
     ValidationRules(False, max_rejected, allowed_codes(allow, FORMATS.values()))
     given = {
         "select": select,
@@ -52,6 +57,7 @@ def check_options(
         "until": until,
         "tz": tz,
         "holdout": holdout,
+        "rank_by": rank_by,
     }
     for format in FORMATS.values():
         for name, check in format.option_checks.items():
@@ -61,4 +67,4 @@ def check_options(
 
 def check_report_name(file: Path) -> None:
     if file.suffix.lower() not in REPORT_ENDINGS:
-        raise UsageError(f"{file}: a report's name must end in .html, .md or .json")
+        raise UsageError(f"{file}: a report's name must end in .html, .md, .json, .csv or .tex")

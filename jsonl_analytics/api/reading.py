@@ -13,7 +13,7 @@ from jsonl_analytics.api import provenance, schemas
 from jsonl_analytics.api.applying import facts_given, with_options, with_questions
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.files import Progress, read_files, runner_for
-from jsonl_analytics.api.inputs import Readable, inputs_of
+from jsonl_analytics.api.inputs import Readable, inputs_of, without_files
 from jsonl_analytics.api.options import check_options
 from jsonl_analytics.api.provenance import FactTable, PathLike
 from jsonl_analytics.api.schemas import SchemaLike
@@ -56,7 +56,7 @@ def read(
 
     A frame of Polars or pandas, or a list of dicts, is read as the records of a file.
     `format` overrides detection for a named file, and picks that format's files from a folder.
-    `merge` pools LM Challenge files into one run. `select` takes `lmc grep` patterns.
+    `merge` pools files into one run, as its shards. `select` takes `lmc grep` patterns.
     `drop_repeats` leaves out Mistral requests that repeat an earlier one.
     `executor` is a Dask client, a Dask scheduler's address or a `concurrent.futures.Executor`.
     `tables` names the [optional tables](columns.md) to build: by default all, as an export needs them.
@@ -109,6 +109,7 @@ def read_all(
     for_query: str | None = None,
     only_issues: bool = False,
     expect: str | None = None,
+    apart_from: Dataset | None = None,
     processes: bool = False,
     progress: Progress | None = None,
 ) -> list[Dataset]:
@@ -117,6 +118,7 @@ def read_all(
     `for_query` is SQL that will be run: it is checked first, and the tables that it names are built too.
     `only_issues` is for `validate`: it can be faster, and leaves no table but `issues` and `rejects`.
     `expect` names a format whose keys alone make a file one of its own, while other formats are read too.
+    `apart_from` is a dataset whose files are not read again, unless there are no others.
     `processes` lets a large input be decoded in spawned processes, which import your main module again.
     `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
     It starts again from 0 where the input is read twice, as for an inferred schema.
@@ -135,6 +137,8 @@ def read_all(
     if own_format:
         options = schemas.with_format(options, own_format)
     inputs = inputs_of(paths, [own_format] if own_format else FORMATS.values())
+    if apart_from is not None:
+        inputs = without_files(inputs, apart_from._provenance.paths) or inputs
     schemas.check_format(schema, format, inputs)
     if own_format:
         schemas.require_same_schema(own_format, inputs)

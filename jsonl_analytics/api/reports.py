@@ -12,11 +12,12 @@ from jsonl_analytics.api.arguments import Data, dataset_of
 from jsonl_analytics.api.dataset import Dataset, datasets_given
 from jsonl_analytics.api.options import check_report_name
 from jsonl_analytics.api.provenance import PathLike, PriceTable, joint
-from jsonl_analytics.exports import staging
+from jsonl_analytics.exports import results, staging
 from jsonl_analytics.exports.rejects import write_rejects
 from jsonl_analytics.formats.registry import FORMATS
-from jsonl_analytics.reporting import as_json, markdown
+from jsonl_analytics.reporting import as_json, latex, markdown
 from jsonl_analytics.reporting.model import Document, MarkedText, Section
+from jsonl_analytics.reporting.sheets import sheet_of
 from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import allowed_codes
 from jsonl_analytics.stats.grouping import listed, resolved
@@ -79,10 +80,15 @@ class Report:
         return as_json.document(self._document)
 
     def save(self, file: PathLike) -> None:
-        """Write one self-contained `.html`, `.md` or `.json` file."""
+        """Write one `.html`, `.md` or `.json` file, or a `.csv` or `.tex` table of the runs."""
         check_report_name(Path(file))
         ending = Path(file).suffix.lower()
-        if ending == ".json":
+        if ending == ".csv":
+            results.write_rows(sheet_of(self._document).frame.lazy(), Path(file), self._inputs)
+            return
+        if ending == ".tex":
+            text = latex.document(sheet_of(self._document).papers)
+        elif ending == ".json":
             text = as_json.dumps(self.to_dict())
         elif ending == ".md":
             text = markdown.document(self._document)

@@ -10,7 +10,10 @@ Paths = Annotated[
     Argument(metavar="PATH...", help="Files, folders, globs, archives or exports; - is standard input."),
 ]
 Output = Annotated[
-    Path | None, Option("--output", "-o", metavar="FILE", help="Write an .html, .md or .json report.")
+    Path | None,
+    Option(
+        "--output", "-o", metavar="FILE", help="Write an .html, .md or .json report, or a .csv or .tex table."
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Format = Annotated[
@@ -21,7 +24,7 @@ Format = Annotated[
         help="lmchallenge, lean, lean-verdicts, mistral or batch. Detected by default.",
     ),
 ]
-Merge = Annotated[bool, Option("--merge", help="Pool LM Challenge files, as shards of one run.")]
+Merge = Annotated[bool, Option("--merge", help="Pool files, as shards of one run.")]
 Select = Annotated[
     list[str] | None,
     Option(
@@ -78,3 +81,15 @@ Zone = Annotated[
     str | None,
     Option("--tz", metavar="ZONE", help="The time zone of days, hours and those dates, if not UTC."),
 ]
+By = Annotated[
+    list[str] | None,
+    Option(
+        "--by",
+        metavar="KEY",
+        help="Add a table by a column, a key in extra or a path (metadata.team). Repeat to cross.",
+    ),
+]
+
+
+def keys_of(by: list[str] | None) -> list[str] | None:
+    return [key.strip() for key in ",".join(by).split(",")] if by else None

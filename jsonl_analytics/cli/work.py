@@ -40,9 +40,9 @@ class Work(ExitStack):
         warnings.showwarning = lambda message, *_: self._notes.append(str(message))
         return self
 
-    def read(self, paths: Sequence[str], expect: str | None = None) -> "list[ja.Dataset]":
+    def read(self, paths: Sequence[str], **options: Any) -> "list[ja.Dataset]":
         refuse_a_terminal_as_input(paths)
-        datasets = ja.read_all(*paths, expect=expect, processes=True, progress=self._advance, **self._options)
+        datasets = ja.read_all(*paths, processes=True, progress=self._advance, **self._options, **options)
         self.enter_context(datasets[0])
         self._show("Computing", 0, None)
         skipped = list(datasets[0].skipped_files.items())
@@ -59,9 +59,9 @@ class Work(ExitStack):
         options = {name: value for name, value in self._options.items() if name != "source_text"}
         return ja.append(*paths, folder=folder, processes=True, progress=self._advance, **options)
 
-    def read_one(self, paths: Sequence[str], *formats: str, is_expected: bool = False) -> "ja.Dataset":
+    def read_one(self, paths: Sequence[str], *formats: str, **options: Any) -> "ja.Dataset":
         """A folder may hold several formats. The earliest of these is taken."""
-        datasets = self.read(paths, expect=formats[0] if is_expected else None)
+        datasets = self.read(paths, **options)
         wanted = [own for name in formats for own in datasets if own.format == name]
         if not wanted:
             wanted = datasets[:1]  # The analysis says what is wrong with it.
@@ -81,10 +81,15 @@ class Work(ExitStack):
         self.note(datasets)
         return datasets[0]
 
-    def read_each(self, paths: list[str], *formats: str) -> "list[ja.Dataset]":
-        if paths.count("-") > 1:
-            raise ja.UsageError("standard input can give only one of the two logs")
-        return [self.read_one([path], *formats) for path in paths]
+    def read_rivals(
+        self, baseline: str, candidates: list[str], *formats: str
+    ) -> "tuple[ja.Dataset, list[ja.Dataset]]":
+        if baseline == "-" and "-" in candidates:
+            raise ja.UsageError("standard input can give only one of the logs")
+        first = self.read_one([baseline], *formats)
+        # Pooled, each path is a run of its own.
+        readings = [[path] for path in candidates] if self._options.get("merge") else [candidates]
+        return first, [self.read_one(paths, *formats, apart_from=first) for paths in readings if paths]
 
     def note(self, datasets: "Sequence[ja.Dataset]", for_export: bool = False) -> None:
         for dataset in datasets:

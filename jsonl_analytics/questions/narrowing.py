@@ -18,13 +18,21 @@ Judge = Callable[[pl.LazyFrame], pl.DataFrame]
 """Gives `is_met` for the first table's rows, beside their `:record` and `:selected`."""
 
 
-class _Matches(NamedTuple):
+class Matches(NamedTuple):
     """A bit for each record of a part, so that the condition is worked out only once."""
 
     first_record: int
     is_met: pl.Series
     before: int
     after: int
+
+    @classmethod
+    def of(cls, records: pl.Series, met: pl.Series, before: int) -> "Matches":
+        """`met` are some of the part's `records`."""
+        ends = records.to_frame("record").select(first=pl.min("record"), last=pl.max("record"))
+        first, last = ends.fill_null(0).row(0)
+        is_met = pl.repeat(False, last - first + 1, eager=True).scatter(met - first, True)
+        return cls(first, is_met, before, len(met))
 
     def test(self) -> pl.Expr:
         at = (pl.col("record") - self.first_record).clip(0, len(self.is_met) - 1)
@@ -65,31 +73,34 @@ def narrowed(tables: Tables, judge: Judge, name_in_note: str, option: str) -> Ta
     return found
 
 
-def _matches(judge: Judge, part: Part) -> _Matches:
+def _matches(judge: Judge, part: Part) -> Matches:
     format = part.format
     selected = pl.col(format.selection_column) if format.selection_column else pl.lit(True)
     # Under other names, as a condition may give `record` to a key of the user's.
     rows = judge(
         part[format.main].with_columns(pl.col("record").alias(":record"), selected.alias(":selected"))
     )
-    first, last = rows.select(first=pl.min(":record"), last=pl.max(":record")).fill_null(0).row(0)
     met = rows.filter("is_met", ":selected")[":record"]
-    is_met = pl.repeat(False, last - first + 1, eager=True).scatter(met - first, True)
-    return _Matches(first, is_met, int(rows[":selected"].sum()), len(met))
+    return Matches.of(rows[":record"], met, int(rows[":selected"].sum()))
 
 
-def _narrowed(part: Part, matches: _Matches) -> Part:
+def _narrowed(part: Part, matches: Matches) -> Part:
     format = part.format
     if format.selection_column:
         return part.with_view(format.main, partial(_unselected, format.selection_column, matches))
-    for table in format.tables:
-        part = part.with_view(table, partial(_filtered, table, matches))
+    return with_only(part, matches.test())
+
+
+def with_only(part: Part, test: pl.Expr) -> Part:
+    """The rows of every table whose `record` meets the test."""
+    for table in part.format.tables:
+        part = part.with_view(table, partial(_filtered, table, test))
     return part
 
 
-def _unselected(column: str, matches: _Matches, part: Part) -> pl.LazyFrame:
+def _unselected(column: str, matches: Matches, part: Part) -> pl.LazyFrame:
     return part[part.format.main].with_columns(matches.test().alias(column))
 
 
-def _filtered(table: str, matches: _Matches, part: Part) -> pl.LazyFrame:
-    return part[table].filter(matches.test())
+def _filtered(table: str, test: pl.Expr, part: Part) -> pl.LazyFrame:
+    return part[table].filter(test)

@@ -57,8 +57,7 @@ def document(report: Document) -> dict[str, Any]:
         body: dict[str, Any] = {"datasets": entries}
     else:
         (section,) = report.sections
-        lead = section.lead.frame.to_dicts() if section.lead else None
-        body = {"metrics": {row.pop("metric"): row for row in lead}} if lead else {"judges": entries}
+        body = _candidates(report) if report.kind == "comparison" else {"judges": entries}
         body |= {
             "tables": _tables(section.tables),
             "datasets": [_counts(quality) for quality in section.quality],
@@ -73,8 +72,19 @@ def document(report: Document) -> dict[str, Any]:
     return dict(_plain(body))
 
 
+def _candidates(report: Document) -> dict[str, Any]:
+    candidates = [
+        {"name": name, "metrics": {row.pop("metric"): row for row in differences.to_dicts()}}
+        for name, differences in report.candidates.items()
+    ]
+    if len(candidates) == 1:
+        return {"metrics": candidates[0]["metrics"], "candidates": candidates}
+    return {"candidates": candidates}
+
+
 def _notes(section: Section) -> list[str]:
-    return [*section.notes, *(f"{own.name}: {note}" for own in section.quality for note in own.notes)]
+    of_logs = (f"{own.name}: {note}" for own in section.quality for note in own.notes)
+    return [*section.notes, *section.caveats, *of_logs]
 
 
 def _outcome(gate: Gate | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.reporting.glossary import Glossary
+from jsonl_analytics.reporting.glossary import P_VALUES, Glossary
 from jsonl_analytics.reporting.model import Document, Entry, Quality, ReportTable, Section
 from jsonl_analytics.version import __version__
 from jsonl_analytics.wording import counted, shortened, visible
@@ -34,7 +34,7 @@ def spelt(value: Any, name: str = "", kind: str = "", signed: bool = False) -> s
     if not isinstance(value, float):
         text = str(value)
         return shortened(text if text.strip() else f'"{text}"', LONGEST_CELL)
-    if name == "p_value":
+    if name in P_VALUES:
         return "<0.001" if value < 0.001 else f"{value:.3f}"
     if kind == "rate":
         return f"{value * 100:{sign}.2f}" + ("" if signed else "%")
@@ -110,7 +110,9 @@ def _cell_of(row: dict[str, Any], name: str, terms: Glossary) -> Cell:
 def headline(section: Section, entries: list[Entry] | None = None) -> Grid:
     terms = section.terms
     if section.lead:
-        (lead,) = section.lead.pieces or [section.lead]
+        lead = section.lead
+        if not lead.columns or lead.columns[0] != "metric":
+            return grid(lead, terms)
         meanings = [terms[name].meaning for name in lead.frame["metric"]]
         return grid(lead, terms)._replace(meanings=meanings)
     entries = entries or section.entries

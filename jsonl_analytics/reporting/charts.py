@@ -18,6 +18,7 @@ _VERDICTS = {
     "worse": "#d55e00",
     "no clear difference": "#777777",
     "too few to tell": "#b3b3b3",
+    "baseline": "#000000",
 }
 _INK = "#333333"
 
@@ -96,7 +97,9 @@ def _rows(frame: pl.DataFrame) -> tuple[dict[str, Any], int]:
     }
     if lanes > 1:
         channels["yOffset"] = alt.YOffset("series:N", sort=_order(frame, "series"))
-    return channels, max(frame["key"].n_unique() * (11 + 9 * lanes), 60)
+    keys = frame["key"].n_unique()
+    gap = 11 if keys <= 20 else 5
+    return channels, max(keys * (gap + 9 * lanes), 60)
 
 
 def _bars(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
@@ -132,6 +135,24 @@ def _lines(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
         y=alt.Y("value:Q", title=chart.value_title, axis=_value_axis(chart, frame)),
         color=_colour(frame),
     ).properties(height=200)  # fmt: skip
+
+
+def _curve(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
+    """Lines with a band for their intervals, on an axis that need not reach zero."""
+    axis = alt.Axis(grid=False, tickCount=5, format=",~f", labelOverlap=True, labelSeparation=8)
+    base = base.encode(
+        x=alt.X("key:Q", title=chart.key_title, scale=alt.Scale(zero=False, nice=False), axis=axis),
+        color=_colour(frame),
+    )
+    value = alt.Y(
+        "value:Q", title=chart.value_title, axis=_value_axis(chart, frame), scale=alt.Scale(zero=False)
+    )
+    drawn = base.mark_line(point=frame["key"].n_unique() <= 25).encode(y=value)
+    if "low" in frame:
+        drawn += base.mark_errorband(opacity=0.15).encode(
+            y=alt.Y("low:Q", title=chart.value_title), y2="high:Q"
+        )
+    return drawn.properties(height=200)
 
 
 def _stacks(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
@@ -195,6 +216,7 @@ def _histogram(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
 _KINDS = {
     "bars": _bars,
     "lines": _lines,
+    "curve": _curve,
     "stacks": _stacks,
     "heat": _heat,
     "intervals": _intervals,

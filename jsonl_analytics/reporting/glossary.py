@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from jsonl_analytics.wording import visible
 
+P_VALUES = {"p_value": "p", "p_adjusted": "Adjusted p"}
+
 
 class Term(NamedTuple):
     kind: str
@@ -15,7 +17,7 @@ class Term(NamedTuple):
 
 class Glossary(dict[str, Term]):
     def __missing__(self, name: str) -> Term:
-        return Term("", "p" if name == "p_value" else visible(name.replace("_", " ").capitalize()), "")
+        return Term("", P_VALUES.get(name) or visible(name.replace("_", " ").capitalize()), "")
 
 
 def glossary_in(*packages: str) -> Glossary:

@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from jsonl_analytics.reporting import cells
+from jsonl_analytics.reporting.arranging import for_people
 from jsonl_analytics.reporting.cells import Grid
 from jsonl_analytics.reporting.model import Chart, Document, MarkedText, Quality
 from jsonl_analytics.wording import visible
@@ -39,12 +40,12 @@ def _render(template: str, **values: Any) -> str:
 
 
 def page(report: Document) -> str:
-    return _render("page", report=report)
+    return _render("page", report=for_people(report))
 
 
 def fragment(report: Document) -> str:
     """For a notebook cell. Its styles reach no further than itself."""
-    return _render("report", report=report)
+    return _render("report", report=for_people(report))
 
 
 def dataset(title: str, found: Sequence[Quality], tables: Grid) -> str:

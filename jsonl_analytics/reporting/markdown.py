@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from jsonl_analytics.reporting import cells
+from jsonl_analytics.reporting.arranging import for_people
 from jsonl_analytics.reporting.cells import Grid
 from jsonl_analytics.reporting.model import Document, Section
 from jsonl_analytics.wording import visible
@@ -37,7 +38,7 @@ def _section(section: Section) -> Iterator[str]:
     yield f"## {_text(section.title)}"
     if section.entries or section.lead:
         yield from _table(cells.headline(section))
-    yield from map(_text, section.notes)
+    yield from map(_text, [*section.notes, *section.caveats])
     yield "### Data quality"
     for quality in section.quality:
         yield _text(cells.quality_line(quality))
@@ -54,7 +55,7 @@ def document(report: Document) -> str:
     blocks = [f"# {_text(report.title)}"]
     if report.gate:
         blocks.append(f"**{_text(report.gate.sentence)}**")
-    for section in report.sections:
+    for section in for_people(report).sections:
         blocks += _section(section)
     facts = [f"- {name}: {_text(value)}" for name, value in cells.provenance(report)]
     return "\n\n".join([*blocks, "## About this report", "\n".join(facts)]) + "\n"

@@ -1,6 +1,6 @@
 """A report as data. Every output is drawn from this, so they cannot disagree."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -49,7 +49,7 @@ class ReportTable:
 class Chart:
     name: str
     title: str
-    kind: Literal["bars", "lines", "stacks", "heat", "intervals", "histogram"]
+    kind: Literal["bars", "lines", "curve", "stacks", "heat", "intervals", "histogram"]
     frame: pl.DataFrame
     """Columns `key` and `value`, and maybe `series`, `low` and `high`. A bin runs from `key` to `end`."""
     note: str = ""
@@ -59,6 +59,30 @@ class Chart:
     is_share: bool = False
     reference: float | None = None
     """Where to draw a line across an interval chart."""
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    """A table for LaTeX. `X_low` and `X_high` in the frame are the interval of `X`."""
+
+    caption: str
+    frame: pl.DataFrame
+    labels: Sequence[str]
+    metrics: Mapping[str, int]
+    """Each with 1 if more is better, -1 if less is, and 0 if neither."""
+    terms: Glossary
+    bold: Collection[tuple[int, str]] = ()
+    """Cells, by row and metric."""
+    daggers: Collection[int] = ()
+    """Rows."""
+
+
+class Sheet(NamedTuple):
+    """A report with a row for each run, judge or group."""
+
+    frame: pl.DataFrame
+    """Every number, for CSV."""
+    papers: list[PaperTable]
 
 
 class MarkedWord(NamedTuple):
@@ -111,6 +135,10 @@ class Entry:
     tables: list[ReportTable] = field(default_factory=list)
     passages: Passages | None = None
     quality: Quality | None = None
+    basis: str = ""
+    """What it was measured on. Only entries with the same basis can be ranked."""
+    model: str = ""
+    """Entries of other sections with the same name here are other logs of one model."""
 
     @classmethod
     def of_row(cls, name: str, row: dict[str, Any]) -> "Entry":
@@ -132,7 +160,12 @@ class Section:
     terms: Glossary = field(default_factory=Glossary)
     lead: ReportTable | None = None
     """In place of the entries' metrics."""
+    ranking: Mapping[str, int] = field(default_factory=dict)
+    """The main metrics, the most telling first. Each has 1 if more is better, and -1 if less is."""
     notes: list[str] = field(default_factory=list)
+    """On the method."""
+    caveats: list[str] = field(default_factory=list)
+    """Whatever changes how the numbers must be read."""
     quality: list[Quality] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     tables: list[ReportTable] = field(default_factory=list)
@@ -150,3 +183,11 @@ class Document:
     gate: Gate | None = None
     issues: pl.DataFrame | None = None
     """The first of them, in a validation."""
+    candidates: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """In a comparison, each one's differences from the baseline."""
+    sheet: Sheet | None = None
+    """If it is not the entries'."""
+
+    @property
+    def entry_noun(self) -> str:
+        return "judge" if self.kind == "judges" else "run"

@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from jsonl_analytics.reporting import cells
-from jsonl_analytics.reporting.cells import Grid
+from jsonl_analytics.reporting.arranging import for_people
+from jsonl_analytics.reporting.cells import Cell, Grid
 from jsonl_analytics.reporting.model import Document, MarkedText, MarkedWord, Quality, Section
 from jsonl_analytics.wording import visible
 
@@ -55,22 +57,32 @@ def rendered(items: Iterable[RenderableType], out: Console) -> str:
     return "".join(line.rstrip(" ") + "\n" for line in capture.get().rstrip("\n").split("\n"))
 
 
-def table(grid: Grid) -> Iterator[RenderableType]:
+def _fits(grid: Grid, width: int) -> bool:
+    """With each interval beside its value."""
+    columns = zip(grid.headings, *grid.rows, strict=True)
+    widths = (
+        max(cell_len(heading), *(cell_len(cell.text) + len(cell.aside) + bool(cell.aside) for cell in own))
+        for heading, *own in columns
+    )
+    return not grid.rows or sum(widths) + 2 * (len(grid.headings) - 1) <= width
+
+
+def _cell(cell: Cell, aside_width: int, is_beside: bool) -> Text:
+    text = Text.assemble((cell.text, _VERDICTS.get(cell.text, "")))
+    if is_beside and aside_width:
+        # Padding the intervals to one width lines the values up.
+        return text.append(f" {cell.aside:\xa0>{aside_width}}", "dim")
+    return text.append(f"\n{cell.aside}", "dim") if cell.aside else text
+
+
+def table(grid: Grid, width: int) -> Iterator[RenderableType]:
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading, is_number in zip(grid.headings, grid.is_number, strict=True):
         drawn.add_column(Text(heading), justify="right" if is_number else "left", overflow="fold")
     asides = [max(len(cell.aside) for cell in column) for column in zip(*grid.rows, strict=True)]
+    is_beside = _fits(grid, width)
     for row in grid.rows:
-        drawn.add_row(
-            *(
-                # Padding the intervals to one width lines the values up.
-                Text.assemble(
-                    (cell.text, _VERDICTS.get(cell.text, "")),
-                    (f" {cell.aside:\xa0>{width}}" if width else "", "dim"),
-                )
-                for cell, width in zip(row, asides, strict=True)
-            )
-        )
+        drawn.add_row(*(_cell(cell, own, is_beside) for cell, own in zip(row, asides, strict=True)))
     if grid.title:
         yield Text(grid.title, "bold")
     yield drawn
@@ -79,12 +91,12 @@ def table(grid: Grid) -> Iterator[RenderableType]:
     yield Text()
 
 
-def quality(found: Sequence[Quality], most_examples: int | None) -> Iterator[RenderableType]:
+def quality(found: Sequence[Quality], most_examples: int | None, width: int) -> Iterator[RenderableType]:
     for own in found:
         yield Text(cells.quality_line(own), "bold" if own.rejected else "", no_wrap=True)
         if own.codes.height:
             yield Text()
-            yield from table(cells.code_grid(own))
+            yield from table(cells.code_grid(own), width)
             lines = cells.issue_lines(own.examples.slice(0, most_examples))
             for place, severity, code, cause in lines:
                 yield Text.assemble(
@@ -99,21 +111,21 @@ def _section(section: Section, width: int) -> Iterator[RenderableType]:
     yield Text(visible(section.title), "bold underline")
     abreast = max((width - 26) // 27, 1)
     for at in range(0, max(len(section.entries), 1), abreast):
-        yield from table(cells.headline(section, section.entries[at : at + abreast]))
-    yield from (Text(visible(note)) for note in section.notes)
-    yield from quality(section.quality, 5)
+        yield from table(cells.headline(section, section.entries[at : at + abreast]), width)
+    yield from (Text(visible(note)) for note in (*section.notes, *section.caveats))
+    yield from quality(section.quality, 5, width)
     if not (section.quality and section.quality[-1].codes.height):
         yield Text()
     for grid in cells.grids_of(section):
         if not grid.is_detail:
-            yield from table(grid)
+            yield from table(grid, width)
 
 
 def document(report: Document, out: Console) -> str:
     if report.kind == "validation":
-        items = quality(report.sections[0].quality, None)
+        items = quality(report.sections[0].quality, None, out.width)
     else:
-        items = (item for section in report.sections for item in _section(section, out.width))
+        items = (item for section in for_people(report).sections for item in _section(section, out.width))
     lines = rendered(items, out).replace("\xa0", " ").splitlines()
     if report.gate:
         lines += ["", visible(report.gate.sentence)]

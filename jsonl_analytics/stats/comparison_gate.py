@@ -1,12 +1,14 @@
 """What `compare --fail-if-worse` asks of one metric, in any format."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.reporting.model import Gate
 from jsonl_analytics.stats.gates import unread_files
 from jsonl_analytics.tables.tables import Counts
+from jsonl_analytics.wording import some_of
 
 Difference = dict[str, Any]
 
@@ -45,6 +47,19 @@ def unread_sides(baseline: Counts, candidate: Counts) -> Iterator[str]:
     for side, counts in (("baseline", baseline), ("candidate", candidate)):
         if unread := unread_files(counts.errors):
             yield f"the {side} has {unread}"
+
+
+def joint_gate(gates: Mapping[str, Gate | None]) -> Gate | None:
+    """Of all the candidates, by name."""
+    judged = {name: gate for name, gate in gates.items() if gate is not None}
+    if len(judged) <= 1:
+        return next(iter(judged.values()), None)
+    reasons = [f"{name}: {reason}" for name, gate in judged.items() for reason in gate.reasons]
+    by_grounds: dict[str, list[str]] = {}
+    for name, gate in judged.items():
+        by_grounds.setdefault(gate.grounds, []).append(name)
+    grounds = (f"for {some_of(names)}, {own}" for own, names in by_grounds.items())
+    return Gate(reasons, "; ".join(grounds))
 
 
 def _absolute_difference(row: Difference) -> float:

@@ -52,6 +52,10 @@ class Keys:
         """Those that the keys are worked out from."""
         return {name for key in self.expressions for name in key.meta.root_names()}
 
+    def require_row_by_row(self) -> None:
+        if not all(expression.meta.is_row_separable() for expression in self.expressions):
+            raise UsageError("a comparison groups by expressions that look at one row at a time")
+
     def added_to(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.with_columns(e.alias(name) for e, name in zip(self.expressions, self.names, strict=True))
 

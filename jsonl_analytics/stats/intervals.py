@@ -9,7 +9,8 @@ from jsonl_analytics.stats import student
 from jsonl_analytics.stats.sums import finite
 
 _Z = 1.959963984540054
-TOO_FEW = "too few to tell"
+TOO_FEW, UNCLEAR = "too few to tell", "no clear difference"
+SIGNIFICANT = 0.05
 
 
 def wilson(share: pl.Expr, count: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
@@ -48,6 +49,10 @@ def rate_bounds(rate: pl.Expr, half: pl.Expr, clusters: pl.Expr) -> tuple[pl.Exp
     )
 
 
+def bounds(value: pl.Expr, half: pl.Expr, clusters: pl.Expr, is_rate: bool) -> tuple[pl.Expr, pl.Expr]:
+    return rate_bounds(value, half, clusters) if is_rate else (value - half, value + half)
+
+
 class Test(NamedTuple):
     low: float | None
     high: float | None
@@ -65,6 +70,22 @@ def paired_test(difference: float | None, error: float | None, clusters: int) ->
 def verdict(gain: float | None, p_value: float | None, clusters: int) -> str:
     if clusters < 2:
         return TOO_FEW
-    if not gain or p_value is None or p_value >= 0.05:
-        return "no clear difference"
+    if not gain or p_value is None or p_value >= SIGNIFICANT:
+        return UNCLEAR
     return "better" if gain > 0 else "worse"
+
+
+def holm(p_values: pl.Expr, tests: pl.Expr | int) -> pl.Expr:
+    """Holm's correction, in a family of this many tests. Those that are not given count as p = 1."""
+    order = p_values.arg_sort(nulls_last=True)
+    steps = p_values.gather(order) * (tests - pl.int_range(pl.len()))
+    return steps.cum_max().clip(upper_bound=1).gather(order.arg_sort())
+
+
+def corrected(differences: pl.DataFrame) -> pl.DataFrame:
+    """With `p_adjusted` over the rows of each `metric`, and only the verdicts that it bears out."""
+    p_value, verdict = pl.col("p_value"), pl.col("verdict")
+    adjusted = differences.select(p_adjusted=holm(p_value, p_value.count()).over("metric")).to_series()
+    is_chance = (verdict != TOO_FEW) & (adjusted >= SIGNIFICANT)
+    revised = differences.with_columns(verdict=pl.when(is_chance).then(pl.lit(UNCLEAR)).otherwise(verdict))
+    return revised.insert_column(revised.get_column_index("p_value") + 1, adjusted)

@@ -1,6 +1,6 @@
 """The `compare` command."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -12,7 +12,10 @@ from jsonl_analytics.cli.work import Work
 
 def compare(
     baseline: Annotated[str, Argument(metavar="BASELINE", help="The run to beat.")],
-    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="A run on the same text or items.")],
+    candidates: Annotated[
+        list[str] | None,
+        Argument(metavar="CANDIDATE...", help="Runs on the same text or items: files, folders or globs."),
+    ] = None,
     output: options.Output = None,
     json: options.Json = False,
     fail_if_worse: Annotated[
@@ -22,6 +25,12 @@ def compare(
             help="Exit 1 if this is significantly worse, beyond any tolerance, or untestable. Repeatable.",
         ),
     ] = None,
+    by: options.By = None,
+    runs: Annotated[
+        str | None,
+        Option(metavar="KEY=BASELINE", help="Split the input into runs by this key, and name the baseline."),
+    ] = None,
+    rank_by: Annotated[str | None, Option(metavar="METRIC", help="The metric that ranks the runs.")] = None,
     schema: options.Schema = None,
     on: Annotated[
         list[str] | None, Option(metavar="KEY", help="With a schema: pair rows by this key. May be repeated.")
@@ -38,13 +47,15 @@ def compare(
     no_text: options.NoText = False,
     cluster: options.Cluster = None,
 ) -> None:
-    """Test, token by token or row by row, whether one run is better than another.
+    """Test, token by token or row by row, whether runs are better than a baseline, and rank them.
 
     \b
     Examples:
       jsonl-analytics compare old.jsonl new.jsonl
       jsonl-analytics compare old.jsonl new.jsonl --select '$alpha' --fail-if-worse mrr
       jsonl-analytics compare old.jsonl new.jsonl --fail-if-worse entropy:0.01
+      jsonl-analytics compare base.jsonl checkpoints/ -o leaderboard.tex
+      jsonl-analytics compare results.jsonl --schema infer --on id --runs model=small --by task
       jsonl-analytics compare old.jsonl new.jsonl --schema infer --on id --fail-if-worse score
     """
     guarded, allow = fail_if_worse or [], allow or []
@@ -52,7 +63,15 @@ def compare(
         raise ja.UsageError("name the key that pairs the rows, such as --on id")
     if allow and on:
         raise ja.UsageError("--allow is for LM Challenge logs; no warning fails a comparison with --on")
-    ja.check_options(output=output, fail_if_worse=() if on else guarded, allow=allow)
+    if not candidates and not runs:
+        raise ja.UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
+    ja.check_options(
+        output=output,
+        fail_if_worse=() if on else guarded,
+        allow=allow,
+        runs=runs,
+        rank_by=None if on else rank_by,
+    )
     with Work(
         text=not no_text,
         schema=schema,
@@ -63,20 +82,25 @@ def compare(
         executor=cluster,
         tables=(),
     ) as work:
-        old, new = work.read_each([baseline, candidate], "custom" if on else "lmchallenge")
+        format = "custom" if on else "lmchallenge"
+        new: list[ja.Dataset]
+        if runs:
+            old, new = work.read_one([baseline, *(candidates or ())], format), []
+        else:
+            old, new = work.read_rivals(baseline, candidates or [], format)
+        shared: dict[str, Any] = {
+            "common": common,
+            "text": not no_text,
+            "fail_if_worse": guarded,
+            "by": options.keys_of(by),
+            "runs": runs,
+            "rank_by": rank_by,
+        }
         if on or old.format == "custom":
             result = ja.custom.compare_report(
-                old,
-                new,
-                on or (),
-                lower_is_better=lower_is_better or (),
-                common=common,
-                text=not no_text,
-                fail_if_worse=guarded,
+                old, new, on or (), lower_is_better=lower_is_better or (), **shared
             )
         else:
-            result = ja.lmchallenge.compare_report(
-                old, new, common=common, text=not no_text, fail_if_worse=guarded, allow=allow
-            )
+            result = ja.lmchallenge.compare_report(old, new, allow=allow, **shared)
         passed = work.deliver(result, output, json)
     raise typer.Exit(0 if passed else 1)

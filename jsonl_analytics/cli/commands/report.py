@@ -13,14 +13,7 @@ def report(
     paths: options.Paths,
     output: options.Output = None,
     json: options.Json = False,
-    by: Annotated[
-        list[str] | None,
-        Option(
-            "--by",
-            metavar="KEY",
-            help="Add a table by a column, a key in extra or a path (metadata.team). Repeat to cross.",
-        ),
-    ] = None,
+    by: options.By = None,
     where: options.Where = None,
     join: options.Join = None,
     select: options.Select = None,
@@ -50,7 +43,7 @@ def report(
       jsonl-analytics report extract.zip --prices prices.csv --json
     """
     ja.check_options(output=output)
-    keys = [key.strip() for key in ",".join(by).split(",")] if by else None
+    keys = options.keys_of(by)
     if completion_choices == 2:
         completion_choices = None  # The default, which any format takes.
     tables = ["completions"] if completion_choices else []

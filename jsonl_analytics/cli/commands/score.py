@@ -31,7 +31,7 @@ def score(
     with Work(text=not no_text, executor=cluster, tables=()) as work:
         labels, answers = (
             work.read_one([gold], "lean"),
-            work.read_one(verdicts, "lean-verdicts", is_expected=True),
+            work.read_one(verdicts, "lean-verdicts", expect="lean-verdicts"),
         )
         work.deliver(
             ja.lean.score_report(labels, answers, text=not no_text, where=where or (), join=join),

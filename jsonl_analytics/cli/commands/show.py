@@ -21,6 +21,9 @@ def show(
         bool, Option("--worst", help="Put the worst messages, or the costliest threads, first.")
     ] = False,
     limit: Annotated[int, Option(metavar="N", min=0, help="Show at most this many; 0 shows all.")] = 20,
+    challenge: Annotated[
+        str | None, Option(metavar="NAME", help="In a mixed log: entropy, completion or reranking.")
+    ] = None,
     where: options.Where = None,
     join: options.Join = None,
     select: options.Select = None,
@@ -60,17 +63,19 @@ def show(
         drop_repeats=drop_repeats,
         tables=["messages", "tool_calls"],
     ) as work:
-        run, *others = work.read_each([log] if against is None else [log, against], "lmchallenge", *_TRAFFIC)
+        run, others = work.read_rivals(log, [against] if against else [], "lmchallenge", *_TRAFFIC)
         if run.format in _TRAFFIC:
-            _refuse(run, against=against, common=common)
+            _refuse(run, against=against, common=common, challenge=challenge)
             view = ja.mistral.show(run, worst=worst, limit=limit or None, prices=prices)
         elif run.format == "custom":
-            _refuse(run, against=against, common=common, worst=worst, prices=prices)
+            _refuse(run, against=against, common=common, challenge=challenge, worst=worst, prices=prices)
             view = ja.custom.show(run, limit=limit or None)
         else:
             _refuse(run, prices=prices)
             baseline = others[0] if others else None
-            view = ja.lmchallenge.show(run, against=baseline, worst=worst, limit=limit or None, common=common)
+            view = ja.lmchallenge.show(
+                run, against=baseline, worst=worst, limit=limit or None, common=common, challenge=challenge
+            )
     emit(view.to_text(for_terminal=True))
 
 

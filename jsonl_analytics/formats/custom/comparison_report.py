@@ -1,47 +1,78 @@
 """The report of a paired comparison of any records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
 from jsonl_analytics.formats.custom.analysis.columns import is_identifier, main_columns, terms_of
-from jsonl_analytics.formats.custom.analysis.comparison import Comparison
+from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, compare
+from jsonl_analytics.formats.custom.analysis.gate import judge
+from jsonl_analytics.formats.custom.analysis.ranking import standings_of
 from jsonl_analytics.formats.custom.report import MOST_SHOWN_MEANS
+from jsonl_analytics.ranking import report as ranking
+from jsonl_analytics.ranking.runs import Runs
+from jsonl_analytics.ranking.standings import all_groups, each_candidate
 from jsonl_analytics.reporting.glossary import Glossary
-from jsonl_analytics.reporting.model import Chart, ReportTable, Section
-from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.reporting.model import Chart, Document, ReportTable, Section
+from jsonl_analytics.stats.grouping import Keys, resolved
+from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted
 
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "pairs", "verdict")
 
 
-def section(
-    baseline: Tables, candidate: Tables, found: Comparison, on: Sequence[str], has_text: bool
-) -> Section:
-    columns, terms = main_columns(baseline), terms_of(baseline)
-    identifiers = [name for name, column in columns.items() if is_identifier(name, column)]
-    shown = found.metrics.filter(~pl.col("metric").is_in(identifiers))
-    for_people = ReportTable("metrics", "", shown, columns=_SHOWN, rows=shown.height)
-    return Section(
-        f"{candidate.name} (candidate) against {baseline.name} (baseline)",
-        terms=terms,
-        lead=ReportTable("metrics", "", found.metrics, pieces=[for_people]),
-        notes=list(_notes(found, on, terms)),
-        quality=[quality(run, has_text) for run in (baseline, candidate)],
-        charts=[_chart(row, terms) for row in shown.head(MOST_SHOWN_MEANS).iter_slices(1)],
-    )
+def comparison(
+    runs: Runs, method: Method, tolerances: dict[str, float], has_text: bool, by: By, lead: str | None
+) -> Document:
+    baseline = runs.baseline
+    by = resolved(by, baseline)
+    keys = Keys.of(by, baseline, baseline.format.aliases)
+    found = each_candidate(runs, lambda candidate: compare(baseline, candidate, method, keys))
+    standings = standings_of(runs, found, method, lead)
+
+    section = ranking.section(standings, terms_of(baseline), has_text)
+    section.notes[:0] = _notes(found, method, section.terms)
+    section.caveats = list(ranking.by_candidate({name: _caveats(own) for name, own in found.items()}))
+    if len(found) == 1:
+        _add_details(section, baseline, standings.of(runs.candidates[0].name))
+    elif lead is None and len(standings.ranking) > 1:
+        section.notes.append(
+            f"The runs are ranked by {section.terms[standings.lead].label}; --rank-by picks another."
+        )
+
+    gates = {
+        run.name: judge(found[run.name]._replace(metrics=standings.of(run.name)), tolerances, baseline, run)
+        for run in runs.candidates
+    }
+    report = ranking.document(standings, section, gates)
+    if by is None:
+        return report
+    section.notes.append("A pair is in the group of the baseline's row.")
+    return ranking.with_groups(report, standings, by, all_groups(found, keys), has_text=True)
 
 
-def _notes(found: Comparison, on: Sequence[str], terms: Glossary) -> Iterator[str]:
-    pairs = counted(found.pairs, "pair")
-    pairs += f" by {' and '.join(on)}"
-    yield f"Differences are candidate minus baseline, on {pairs}; pt is percentage points."
+def _add_details(section: Section, baseline: Tables, metrics: pl.DataFrame) -> None:
+    """Every metric of a single candidate."""
+    identifiers = [name for name, column in main_columns(baseline).items() if is_identifier(name, column)]
+    shown = metrics.filter(~pl.col("metric").is_in(identifiers))
+    section.lead = ReportTable("metrics", "", shown, columns=_SHOWN, rows=shown.height)
+    section.charts += [_chart(row, section.terms) for row in shown.head(MOST_SHOWN_MEANS).iter_slices(1)]
+
+
+def _notes(found: Mapping[str, Comparison], method: Method, terms: Glossary) -> Iterator[str]:
+    counts = {own.pairs for own in found.values()}
+    pairs = ("up to " if len(counts) > 1 else "") + counted(max(counts), "pair")
+    keys = " and ".join(method.on)
+    yield f"Differences are candidate minus baseline, on {pairs} by {keys}; pt is percentage points."
     yield "In brackets: 95% intervals of a paired t test, which takes the pairs as independent."
-    if lower := ", ".join(sorted(terms[name].label for name in found.lower_is_better)):
+    if lower := ", ".join(sorted(terms[name].label for name in method.lower_is_better)):
         yield f"Higher counts as better, apart from {lower}."
     else:
         yield "Higher counts as better; --lower-is-better turns that round for a loss, a cost or a time."
+
+
+def _caveats(found: Comparison) -> Iterator[str]:
     if found.unpaired:
         yield f"Only the common part is compared: {counted(found.unpaired, 'row')} had no partner."
     if (found.metrics["only_in_baseline"] + found.metrics["only_in_candidate"]).sum():

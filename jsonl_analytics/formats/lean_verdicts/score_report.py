@@ -43,8 +43,9 @@ def scores(gold: Tables, verdicts: Tables, has_text: bool) -> Document:
         details["disagreements"] = details["disagreements"].drop("explanation", "gold_explanation")
     entries = [_entry(row, details, answers) for row in judges.iter_rows(named=True)]
     section = Section(f"Judges against {gold.name}", entries, _HEADLINE, TERMS, notes=list(_NOTES))
+    section.ranking = dict.fromkeys(("f1", "precision", "recall", "accuracy", "macro_f1"), 1)
     section.quality = [quality(side, has_text) for side in (gold, verdicts)]
-    section.charts = list(_charts(judges.head(_MOST_CHARTED), baselines, details["by_category"]))
+    section.charts = list(_charts(judges, baselines, details["by_category"]))
     section.tables = list(_shared_tables(baselines, scoring.differences(answers)))
     return Document("How good are the judges?", "judges", [section])
 
@@ -59,6 +60,7 @@ def _entry(row: dict[str, Any], details: Frames, answers: Answers) -> Entry:
     views_note = "Lenient: either answer about a secondary category is right. Binary: is there any error?"
     irregular_title = "Missing, unreadable, repeated and unknown-id answers"
     entry = Entry.of_row(judge, row)
+    entry.basis = row["view"]
     entry.tables = [
         ReportTable("views", "Views", own["views"], views_note, ("view", "f1", "accuracy")),
         ReportTable("by_category", "By category", own["by_category"], columns=("category", *_BY_GROUP)),
@@ -94,7 +96,8 @@ def _charts(judges: pl.DataFrame, baselines: pl.DataFrame, by_category: pl.DataF
         bars = both.select(key="judge", value=name, low=f"{name}_low", high=f"{name}_high", series="series")
         chart = Chart(f"judges_{name}", f"{label} against the baselines", "bars", bars, "With 95% intervals.")
         yield replace(chart, value_title=label, is_share=name == "accuracy")
-    charted = by_category.filter(pl.col("judge").is_in(judges["judge"].implode()))
-    bars = charted.select(key=short("category"), value="f1", series="judge").drop_nulls()
+    if judges.height > _MOST_CHARTED:
+        return
+    bars = by_category.select(key=short("category"), value="f1", series="judge").drop_nulls()
     note = "Few problems fall in each, so expect noise."
     yield Chart("f1_by_category", "F1 by category", "bars", bars, note, value_title="F1")

@@ -1,4 +1,4 @@
-"""The report of a paired comparison."""
+"""The report of a paired comparison, of one candidate or of many."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,78 +8,112 @@ import polars as pl
 
 from jsonl_analytics.formats.lmchallenge.analysis import passages
 from jsonl_analytics.formats.lmchallenge.analysis.comparison import Comparison, compare
-from jsonl_analytics.formats.lmchallenge.analysis.definitions import LOGP_METRICS, RESULTS
+from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES, LOGP_METRICS, RESULTS
 from jsonl_analytics.formats.lmchallenge.analysis.gate import ComparisonRules, more_logp_warnings
 from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing
+from jsonl_analytics.formats.lmchallenge.analysis.ranking import standings_of
 from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
-from jsonl_analytics.formats.lmchallenge.report import MOST_SHOWN_TOKENS, interval_note
+from jsonl_analytics.formats.lmchallenge.report import MOST_SHOWN_TOKENS, NEXT_WORDS_ONLY, interval_note
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
+from jsonl_analytics.ranking import report as ranking
+from jsonl_analytics.ranking.runs import Runs
+from jsonl_analytics.ranking.standings import all_groups, each_candidate
 from jsonl_analytics.reporting.model import Chart, Document, Passages, ReportTable, Section
-from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.stats.grouping import Keys, resolved
+from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted
 
 _EACH_WAY = 5
+_RANKED_BY_DIFFERENCE = (
+    "The candidates were compared on different tokens, so their own values are not comparable. "
+    "They are ranked by their paired difference from the baseline."
+)
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "verdict")
 
 
 def comparison(
-    baseline: Tables, candidate: Tables, common: bool, has_text: bool, rules: ComparisonRules
+    runs: Runs, common: bool, has_text: bool, rules: ComparisonRules, by: By, rank_by: str | None
 ) -> Document:
-    pairing = Pairing(baseline, candidate, common)
+    is_single = len(runs.candidates) == 1
     places = ["word", "user", "length"] if has_text else ["length"]
-    examples = partial(passages.changed_in_bucket, pairing.names[1], 3, True)
-    found, buckets = compare(pairing, places, examples)
-    metrics, changes = found.metrics, found.changes
-    counts = baseline.counts, candidate.counts
-    extremes = {
-        place: _extremes(frame) for place, frame in zip(places, changes, strict=True) if "metric" in frame
+    by = resolved(by, runs.baseline)
+
+    def pair(candidate: Tables) -> Comparison:
+        pairing = Pairing(runs.baseline, candidate, common)
+        if not is_single:
+            return compare(pairing, by)
+        return compare(
+            pairing, by, places, partial(passages.changed_in_bucket, candidate.name, 3, True, None)
+        )
+
+    found = each_candidate(runs, pair)
+    standings = standings_of(runs, found, rank_by)
+    section = ranking.section(standings, TERMS, has_text)
+    section.notes[:0] = _notes(standings.differences)
+    caveats = {run.name: _caveats(found[run.name], runs.baseline, run) for run in runs.candidates}
+    section.caveats = [*ranking.by_candidate(caveats), *_biases(runs.baseline, *runs.candidates)]
+    if is_single:
+        ((name, only),) = found.items()
+        _add_details(section, only._replace(metrics=standings.of(name)), places, has_text)
+    elif standings.differences.filter(metric=standings.lead)["tokens"].n_unique() > 1:
+        section.caveats.append(_RANKED_BY_DIFFERENCE)
+
+    gates = {
+        run.name: rules.judge(
+            found[run.name]._replace(metrics=standings.of(run.name)), runs.baseline.counts, run.counts
+        )
+        for run in runs.candidates
     }
-    section = Section(
-        f"{pairing.names[1]} (candidate) against {pairing.names[0]} (baseline)",
-        terms=TERMS,
-        lead=ReportTable("metrics", "", metrics, columns=_SHOWN, rows=metrics.height),
-        notes=[
-            *_notes(metrics, pairing),
-            *_doubts(found, more_logp_warnings(*counts)),
-            *_biases(baseline, candidate),
-        ],
-        quality=[quality(side.runs()[0], has_text) for side in (baseline, candidate)],
-        charts=[
-            *_difference_charts(metrics),
-            *(_change_chart(place, frame) for place, frame in extremes.items()),
-        ],
-        tables=[_change_table(place, frame) for place, frame in extremes.items()],
-    )
+    report = ranking.document(standings, section, gates, rules.allowed)
+    if by is None:
+        return report
+    groups = all_groups(found, Keys.of(by, runs.baseline, ALIASES))
+    return ranking.with_groups(report, standings, by, groups, has_text)
+
+
+def _add_details(section: Section, found: Comparison, places: list[str], has_text: bool) -> None:
+    """Every metric of a single candidate, and where its difference arose."""
+    metrics = found.metrics
+    section.lead = ReportTable("metrics", "", metrics, columns=_SHOWN, rows=metrics.height)
+    section.charts += _difference_charts(metrics)
+    for place, changes in zip(places, found.changes, strict=True):
+        if "metric" in changes:
+            section.charts.append(_change_chart(place, _extremes(changes)))
+            section.tables.append(_change_table(place, _extremes(changes)))
     if has_text:
-        worst = laid_out(passages.changed_passages(buckets, 3, True), "total change", MOST_SHOWN_TOKENS)
+        worst = laid_out(passages.changed_passages(found.others, 3, True), "total change", MOST_SHOWN_TOKENS)
         section.passages = Passages("Messages that lost most", lambda: worst)
-    return Document("Is the candidate better?", "comparison", [section], gate=rules.judge(found, *counts))
 
 
-def _notes(metrics: pl.DataFrame, pairing: Pairing) -> Iterator[str]:
-    rows = {row["metric"]: row for row in metrics.iter_rows(named=True)}
-    first = metrics.row(0, named=True)
-    tokens = counted(max(metrics["tokens"]), "paired token")
+def _notes(differences: pl.DataFrame) -> Iterator[str]:
+    first = differences.row(0, named=True)
+    by_run = differences.group_by("run").agg(pl.max("tokens"))["tokens"]
+    tokens = ("up to " if by_run.n_unique() > 1 else "") + counted(max(by_run), "paired token")
     yield f"Differences are candidate minus baseline, on {tokens}; pt is percentage points."
     yield interval_note(first["clustered_by"], first["clusters"])
+
+
+def _caveats(found: Comparison, baseline: Tables, candidate: Tables) -> Iterator[str]:
+    rows = {row["metric"]: row for row in found.metrics.iter_rows(named=True)}
     coverage, scored = rows.get("logp_coverage"), rows.get("entropy", {}).get("tokens", 0)
     if coverage and scored < coverage["tokens"]:
         yield (
             f"Entropy is compared on the {counted(scored, 'token')} that both scored. Coverage is "
             f"{coverage['baseline']:.2%} for the baseline and {coverage['candidate']:.2%} for the candidate."
         )
-    if pairing.unpaired:
-        yield f"Only the common part is compared: {counted(pairing.unpaired, 'position')} had no partner."
-
-
-def _doubts(found: Comparison, warnings: dict[str, str]) -> Iterator[str]:
-    if "logp_coverage" in found.metrics["metric"]:
-        for doubt in warnings.values():
+    if found.unpaired:
+        yield f"Only the common part is compared: {counted(found.unpaired, 'position')} had no partner."
+    if found.is_other_text:
+        yield "Do not trust any verdict: the runs are of different text, and agree on a few tokens by chance."
+    if coverage:
+        for doubt in more_logp_warnings(baseline.counts, candidate.counts).values():
             yield f"Do not trust the verdicts on logp: {doubt}."
     for challenge, tokens in found.dropped.items():
         some = counted(tokens, "token")
         yield f"Not compared: {some} where the candidate is unselected or has no {challenge} result."
+    if "mrr" in rows and not found.completes_midway:
+        yield f"At least one of the two runs completes {NEXT_WORDS_ONLY}"
 
 
 def _biases(*runs: Tables) -> Iterator[str]:

@@ -6,7 +6,14 @@ from functools import partial
 import polars as pl
 
 from jsonl_analytics.formats.lmchallenge import load, report
-from jsonl_analytics.formats.lmchallenge.analysis import gate, metrics, outcomes, reranking, selection
+from jsonl_analytics.formats.lmchallenge.analysis import (
+    gate,
+    metrics,
+    outcomes,
+    ranking,
+    reranking,
+    selection,
+)
 from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES
 from jsonl_analytics.formats.lmchallenge.copying import marked_lines
 from jsonl_analytics.formats.lmchallenge.order import order_across_chunks
@@ -63,7 +70,11 @@ class LmChallenge(Format):
             "the number of completion choices", selection.with_completion_choices, changes_rows=False
         ),
     }
-    option_checks = {"select": selection.check_patterns, "fail_if_worse": gate.tolerances_of}
+    option_checks = {
+        "select": selection.check_patterns,
+        "fail_if_worse": gate.tolerances_of,
+        "rank_by": ranking.check_metric,
+    }
     aliases = ALIASES
     prepared_columns = ("correct_after", "correct_heldout")
     selection_column = "selected"

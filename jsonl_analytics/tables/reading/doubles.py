@@ -38,8 +38,12 @@ def with_doubles_noted(tables: Tables, inputs: Sequence[Input]) -> Tables:
     return tables
 
 
+def is_same_log(one: Tables, other: Tables) -> bool:
+    digests, others = ({digest for digest, _ in _signed_shares(own)} for own in (one, other))
+    return bool(digests) and digests == others
+
+
 def with_sameness_noted(candidate: Tables, baseline: Tables) -> Tables:
-    digests, others = ({digest for digest, _ in _signed_shares(own)} for own in (candidate, baseline))
-    if not digests or digests != others:
+    if not is_same_log(candidate, baseline):
         return candidate
-    return candidate.with_note(candidate.runs()[0].name, "it is the same log as the baseline, given twice")
+    return candidate.with_note(candidate.name, "it is the same log as the baseline, given twice")

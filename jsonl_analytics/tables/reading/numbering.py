@@ -1,12 +1,12 @@
 """Names the runs of one format, and numbers their records."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import PurePath
 
 from jsonl_analytics.errors import InputError
+from jsonl_analytics.run_names import distinct_endings
 from jsonl_analytics.tables.declarations import Column
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.reading.files import File
@@ -75,24 +75,13 @@ def _short_names(files: list[File]) -> list[str]:
     runs = [file.run for file in files if file.run]
     if len(runs) == len(files) and len({file.export for file in files} - {None}) <= 1:
         return runs
-    return _distinct_endings([file.label for file in files])
-
-
-def _distinct_endings(labels: list[PurePath]) -> list[str]:
-    """Each file's name, with as many folders before it as it takes to tell it from the others."""
-    paths = [label.parts for label in labels]
-    names: dict[tuple[str, ...], str] = {}
-    for length in range(1, max(map(len, paths)) + 1):
-        endings = {path: PurePath(*path[-length:]).as_posix() for path in set(paths) - names.keys()}
-        uses = Counter(endings.values())
-        names |= {path: ending for path, ending in endings.items() if uses[ending] == 1}
-    return [names[path] for path in paths]
+    return distinct_endings([file.label.parts for file in files])
 
 
 def name_new_runs(files: list[File], stored_names: Collection[str]) -> None:
     """A name that an export has is taken, so a new log gets more of its path, or else a number."""
     taken = set(stored_names)
-    for file, shortest in zip(files, _distinct_endings([file.label for file in files]), strict=True):
+    for file, shortest in zip(files, distinct_endings([file.label.parts for file in files]), strict=True):
         path = file.label.parts
         lengths = range(len(PurePath(shortest).parts), len(path) + 1)
         longer = (PurePath(*path[-length:]).as_posix() for length in lengths)

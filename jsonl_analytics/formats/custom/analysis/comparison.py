@@ -1,8 +1,8 @@
 """A paired t test of each number and boolean, between two runs whose rows have the same keys."""
 
-import math
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,25 +10,34 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.analysis.columns import label_of, main_columns, measured
 from jsonl_analytics.formats.custom.analysis.pairing import key_columns, paired_buckets
 from jsonl_analytics.stats import intervals
-from jsonl_analytics.tables.declarations import FLOAT, INT, STRING
+from jsonl_analytics.stats.differences import DIFFERENCE, OWN_INTERVALS
+from jsonl_analytics.stats.grouping import Keys
+from jsonl_analytics.stats.sums import finite
+from jsonl_analytics.tables.declarations import INT
 from jsonl_analytics.tables.naming import column_name
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import suggestion
 
-_SCHEMA = pl.Schema(
-    {"metric": STRING}
-    | dict.fromkeys(("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT)
-    | {"verdict": STRING, "pairs": INT, "only_in_baseline": INT, "only_in_candidate": INT}
-)
+_COUNTS = ("pairs", "only_in_baseline", "only_in_candidate")
+_SCHEMA = dict(DIFFERENCE) | dict.fromkeys(_COUNTS, INT) | OWN_INTERVALS
+_NO_GROUPS = Keys((), ())
+
+
+class Method(NamedTuple):
+    on: Sequence[str]
+    lower_is_better: set[str]
+    """Columns of the baseline."""
+    common: bool
 
 
 class Comparison(NamedTuple):
     metrics: pl.DataFrame
+    groups: pl.DataFrame | None
+    """The same within each group, if that was asked for."""
     pairs: int
     unpaired: int
     one_sided: list[str]
     """The paths that hold a number or a boolean in one run only."""
-    lower_is_better: set[str]
 
 
 def _measured_by_path(run: Tables, keys: Collection[str]) -> dict[str, str]:
@@ -54,43 +63,72 @@ def metric_named(given: str, baseline: Tables, option: str) -> str:
     raise UsageError(f"{option} {given}: no such number or boolean; {suggestion(given, by_path)}")
 
 
-def compare(
-    baseline: Tables, candidate: Tables, on: Sequence[str], lower_is_better: Sequence[str], common: bool
-) -> Comparison:
-    lower = {metric_named(name, baseline, "--lower-is-better") for name in lower_is_better}
+def method_of(baseline: Tables, on: Sequence[str], lower_is_better: Sequence[str], common: bool) -> Method:
+    return Method(on, {metric_named(name, baseline, "--lower-is-better") for name in lower_is_better}, common)
+
+
+def compare(baseline: Tables, candidate: Tables, method: Method, groups: Keys = _NO_GROUPS) -> Comparison:
+    groups.require_row_by_row()
     # Two inferred schemas may name one path differently.
-    old, new = (_measured_by_path(run, key_columns(run, on)) for run in (baseline, candidate))
+    old, new = (_measured_by_path(run, key_columns(run, method.on)) for run in (baseline, candidate))
     paths = [path for path in old if path in new]
     if not paths:
         raise UsageError("the runs have no number or boolean in common, so nothing can be compared")
     values = [[side[path] for path in paths] for side in (old, new)]
-    buckets = paired_buckets((baseline, candidate), on, values, common)
+    buckets = paired_buckets((baseline, candidate), method.on, values, method.common, groups)
 
-    all_sums = pl.concat(bucket.sums for bucket in buckets)
-    rows = []
-    for at, path in enumerate(paths):
-        row = _tested(all_sums.filter(at=at))
-        gain = row["difference"]
-        if gain is not None and old[path] in lower:
-            gain = -gain
-        rows.append(
-            row | {"metric": old[path], "verdict": intervals.verdict(gain, row["p_value"], row["pairs"])}
+    metrics = {name: main_columns(baseline)[name].dtype for name in values[0]}
+    tested = partial(_tested, metrics, method.lower_is_better)
+    group_sums = [bucket.group_sums for bucket in buckets if bucket.group_sums is not None]
+    return Comparison(
+        tested(pl.concat(bucket.sums for bucket in buckets), []),
+        tested(pl.concat(group_sums), groups.names) if group_sums else None,
+        sum(bucket.pairs for bucket in buckets),
+        sum(bucket.only_old + bucket.only_new for bucket in buckets),
+        sorted(old.keys() ^ new.keys()),
+    )
+
+
+def p_value(one: Tables, other: Tables, on: Sequence[str], path: str) -> float | None:
+    """Of one metric alone, on the rows that the two runs share."""
+    values = [[_measured_by_path(run, ())[path]] for run in (one, other)]
+    buckets = paired_buckets((one, other), on, values, True, _NO_GROUPS, may_share_nothing=True)
+    row = _estimates(pl.concat(bucket.sums for bucket in buckets), []).row(0, named=True)
+    return intervals.paired_test(row["difference"], row["difference:error"], row["pairs"]).p_value
+
+
+def _estimates(buckets: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """The mean and the standard error of both runs and of their difference, by group and value."""
+    pairs = pl.col("pairs").cast(INT)
+    estimates: dict[str, pl.Expr] = {}
+    for name in ("baseline", "candidate", "difference"):
+        total = pl.col(f"{name}:sum")
+        mean = total.sum() / pairs.sum()
+        # The spread within the buckets, and that between them.
+        squares = pl.sum(f"{name}:squares") + (pairs * (total / pairs - mean) ** 2).filter(pairs > 0).sum()
+        error = (squares / (pairs.sum() - 1) / pairs.sum()).sqrt()
+        estimates |= {name: finite(mean), f"{name}:error": finite(error)}
+    groups = buckets.group_by(*keys, "at").agg(pl.col(_COUNTS).cast(INT).sum(), **estimates)
+    return groups.sort(*keys, "at", nulls_last=True)
+
+
+def _tested(
+    metrics: Mapping[str, object], lower_is_better: set[str], buckets: pl.DataFrame, keys: list[str]
+) -> pl.DataFrame:
+    found = _estimates(buckets, keys)
+    names = pl.Series(list(metrics)).gather(found["at"])
+    is_share = pl.Series([dtype == pl.Boolean for dtype in metrics.values()]).gather(found["at"])
+    for side in ("baseline", "candidate"):
+        half = pl.lit(intervals.margin(found[f"{side}:error"], found["pairs"]))
+        of_share = intervals.wilson(pl.col(side), pl.col("pairs"))
+        of_number = finite(pl.col(side) - half), finite(pl.col(side) + half)
+        found = found.with_columns(
+            pl.when(is_share).then(share).otherwise(number).alias(f"{side}_{end}")
+            for end, share, number in zip(("low", "high"), of_share, of_number, strict=True)
         )
-    pairs, unpaired = sum(own.pairs for own in buckets), sum(own.only_old + own.only_new for own in buckets)
-    return Comparison(pl.DataFrame(rows, _SCHEMA), pairs, unpaired, sorted(old.keys() ^ new.keys()), lower)
-
-
-def _tested(buckets: pl.DataFrame) -> dict[str, Any]:
-    pairs, differences = pl.col("pairs"), pl.col("differences")
-    difference = differences.sum() / pairs.sum()
-    # The spread within the buckets, and that between them.
-    squares = pl.sum("squares") + (pairs * (differences / pairs - difference) ** 2).filter(pairs > 0).sum()
-    row = buckets.select(
-        pl.sum("pairs", "only_in_baseline", "only_in_candidate"),
-        baseline=pl.sum("old") / pairs.sum(),
-        candidate=pl.sum("new") / pairs.sum(),
-        difference=difference,
-        error=(squares / (pairs.sum() - 1) / pairs.sum()).sqrt(),
-    ).row(0, named=True)
-    row = {name: value if math.isfinite(value) else None for name, value in row.items()}
-    return row | intervals.paired_test(row["difference"], row.pop("error"), row["pairs"])._asdict()
+    rows = []
+    for row in found.drop(keys).with_columns(metric=names).iter_rows(named=True):
+        test = intervals.paired_test(row["difference"], row["difference:error"], row["pairs"])
+        gain = row["difference"] and row["difference"] * (-1 if row["metric"] in lower_is_better else 1)
+        rows.append(row | test._asdict() | {"verdict": intervals.verdict(gain, test.p_value, row["pairs"])})
+    return pl.DataFrame(rows, _SCHEMA).select(*found.select(keys), pl.all())

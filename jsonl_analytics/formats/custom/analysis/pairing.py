@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.analysis.columns import main_columns
 from jsonl_analytics.questions.facts import as_text
+from jsonl_analytics.stats.differences import common_hint
 from jsonl_analytics.stats.fields import field
+from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables import shuffle
 from jsonl_analytics.tables.declarations import FLOAT
 from jsonl_analytics.tables.part import Part
@@ -25,6 +27,7 @@ _SHORT_HASHES = 4096
 class Bucket(NamedTuple):
     sums: pl.DataFrame
     """A row for each value, over the pairs in which both runs have it."""
+    group_sums: pl.DataFrame | None
     pairs: int
     only_old: int
     only_new: int
@@ -40,10 +43,12 @@ def key_columns(run: Tables, on: Sequence[str]) -> set[str]:
     return {column for name in on for column in _key(run, name).meta.root_names()} & main_columns(run).keys()
 
 
-def _with_keys_and_values(run: Tables, on: Sequence[str], values: Sequence[str]) -> Tables:
+def _with_keys_and_values(
+    run: Tables, on: Sequence[str], values: Sequence[str], groups: Sequence[pl.Expr]
+) -> Tables:
     """Keys are text, as one run's schema may have numbers where the other's has strings."""
     main = run.format.main
-    columns = [pl.format("{}:{}", "file", "line").alias("place")]
+    columns = [pl.format("{}:{}", "file", "line").alias("place"), *groups]
     for at, key in enumerate(_key(run, name) for name in on):
         (dtype,) = run.format.tables[main].frame([]).select(key).dtypes
         columns.append(as_text(key, dtype).alias(f"key {at}"))
@@ -62,31 +67,36 @@ def paired_buckets(
     on: Sequence[str],
     values: Sequence[Sequence[str]],
     common: bool,
+    groups: Keys,
+    may_share_nothing: bool = False,
 ) -> list[Bucket]:
-    """`values` names the columns to pair in each run."""
+    """`values` names the columns to pair in each run. A pair is in the group of the baseline's row."""
     if not on:
         raise UsageError("name the key that pairs the rows, such as --on id")
-    old, new = (_with_keys_and_values(run, on, own) for run, own in zip(runs, values, strict=True))
+    of_baseline = [key.alias(name) for key, name in zip(groups.expressions, groups.names, strict=True)]
+    dtypes = runs[0].format.tables[runs[0].format.main].frame([]).select(of_baseline).schema
+    nulls = [pl.lit(None, dtype).alias(name) for name, dtype in dtypes.items()]
+    old = _with_keys_and_values(runs[0], on, values[0], of_baseline)
+    new = _with_keys_and_values(runs[1], on, values[1], nulls)
     short_hash = pl.struct(_KEY).hash() % _SHORT_HASHES
-    pair = partial(_paired, list(on), len(values[0]))
+    pair = partial(_paired, list(on), len(values[0]), groups.names)
     buckets = list(shuffle.by_key(old, new, lambda part: part[part.format.main], short_hash, pair))
 
     example = next((bucket.example for bucket in buckets if bucket.example), None)
-    if not any(bucket.pairs for bucket in buckets):
+    pairs = sum(bucket.pairs for bucket in buckets)
+    if not pairs and not may_share_nothing:
         raise UsageError(f"no row of one run has a partner in the other, such as {example}")
     if example and not common:
-        old_rows = counted(sum(own.only_old for own in buckets), "row")
-        new_rows = counted(sum(own.only_new for own in buckets), "row")
-        rejected = sum(run.counts.rejected for run in runs)
-        cause = f", perhaps as validation rejected {counted(rejected, 'record')}" if rejected else ""
+        only_old, only_new = sum(own.only_old for own in buckets), sum(own.only_new for own in buckets)
+        cause = ", perhaps as validation rejected some" if any(run.counts.rejected for run in runs) else ""
         raise UsageError(
-            f"{old_rows} of the baseline and {new_rows} of the candidate have no partner{cause}, such as "
-            f"{example}; --common compares the rest"
+            f"{counted(only_old, 'row')} of the baseline and {counted(only_new, 'row')} of the candidate "
+            f"have no partner{cause}, such as {example}; {common_hint(pairs, only_old + only_new)}"
         )
     return buckets
 
 
-def _paired(on: list[str], values: int, old: pl.DataFrame, new: pl.DataFrame) -> Bucket:
+def _paired(on: list[str], values: int, groups: list[str], old: pl.DataFrame, new: pl.DataFrame) -> Bucket:
     keys = old.select(_KEY).columns
     for side in (old, new):
         _require_distinct_keys(side, keys, on)
@@ -96,26 +106,27 @@ def _paired(on: list[str], values: int, old: pl.DataFrame, new: pl.DataFrame) ->
         if side.height > pairs.height:
             lone = side.join(other, on=keys, how="anti", maintain_order="left")
             example = f"{_spelt(lone, keys, on)} at {lone['place'][0]}"
-    sums = [_sums(at, pairs[f"value {at}"], pairs[f"value {at} new"]) for at in range(values)]
-    return Bucket(
-        pl.DataFrame(sums), pairs.height, old.height - pairs.height, new.height - pairs.height, example
-    )
+    group_sums = _sums(pairs, values, groups) if groups else None
+    only_old, only_new = old.height - pairs.height, new.height - pairs.height
+    return Bucket(_sums(pairs, values, []), group_sums, pairs.height, only_old, only_new, example)
 
 
-def _sums(at: int, old: pl.Series, new: pl.Series) -> dict[str, Any]:
-    has_old, has_new = old.is_not_null(), new.is_not_null()
-    old, new = old.filter(has_old & has_new), new.filter(has_old & has_new)
-    differences = new - old
-    return {
-        "at": at,
-        "pairs": len(differences),
-        "old": old.sum(),
-        "new": new.sum(),
-        "differences": differences.sum(),
-        "squares": (differences.var(ddof=0) or 0.0) * len(differences),
-        "only_in_baseline": (has_old & ~has_new).sum(),
-        "only_in_candidate": (has_new & ~has_old).sum(),
-    }
+def _sums(pairs: pl.DataFrame, values: int, groups: list[str]) -> pl.DataFrame:
+    frames = []
+    for at in range(values):
+        old, new = pl.col(f"value {at}"), pl.col(f"value {at} new")
+        has_both = old.is_not_null() & new.is_not_null()
+        sums = {
+            "pairs": has_both.sum(),
+            "only_in_baseline": (old.is_not_null() & new.is_null()).sum(),
+            "only_in_candidate": (new.is_not_null() & old.is_null()).sum(),
+        }
+        for name, value in (("baseline", old), ("candidate", new), ("difference", new - old)):
+            sums[f"{name}:sum"] = value.filter(has_both).sum()
+            sums[f"{name}:squares"] = value.filter(has_both).var(ddof=0).fill_null(0) * has_both.sum()
+        found = pairs.group_by(groups).agg(**sums) if groups else pairs.select(**sums)
+        frames.append(found.with_columns(at=at))
+    return pl.concat(frames)
 
 
 def _require_distinct_keys(rows: pl.DataFrame, keys: list[str], on: list[str]) -> None:

@@ -1,8 +1,8 @@
 """Is the candidate better than the baseline? Paired differences, and where they arose."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -13,32 +13,60 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
     ALIASES,
     CHALLENGES,
     CLUSTER,
+    COMPLETED_MIDWAY,
     RATIOS,
     RESULTS,
     ZERO_PROBABILITY,
 )
+from jsonl_analytics.formats.lmchallenge.analysis.differences import differences, paired_sums
 from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing, Pairs
 from jsonl_analytics.frames import eager
-from jsonl_analytics.stats import intervals, sums
+from jsonl_analytics.stats import sums
 from jsonl_analytics.stats.grouping import Keys
-from jsonl_analytics.tables.declarations import FLOAT, INT, STRING
 from jsonl_analytics.tables.format import By
 
-_SCHEMA = pl.Schema(
-    {"metric": STRING}
-    | dict.fromkeys(("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT)
-    | {"verdict": STRING, "tokens": INT, "clustered_by": STRING, "clusters": INT}
-)
+_TOKENS_BEHIND = {
+    "scored_characters": "scored_tokens",
+    "prediction_characters": "prediction_tokens",
+    "keystrokes": "prediction_tokens",
+}
+_ALL_TOKENS = Keys((pl.lit(True),), ("all",))
 
 
 class Comparison(NamedTuple):
     metrics: pl.DataFrame
+    groups: pl.DataFrame | None
+    """The same within each group, if that was asked for."""
     changes: list[pl.DataFrame]
     dropped: Counter[str]
     """By challenge, the tokens that carry it and are selected in the baseline only."""
     new_stand_ins: int
     """Tokens to which only the candidate gives no probability, by a very low logp."""
+    completes_midway: bool
+    """Both runs complete some word after its first letter."""
     unpaired: int
+    is_other_text: bool
+    others: list[Any]
+    """The results of `also`."""
+
+
+class _Plan(NamedTuple):
+    tested_by: list[Keys]
+    changes_by: list[Keys]
+    also: Callable[[Pairs], Any]
+
+    @property
+    def columns(self) -> set[str]:
+        return set().union(*(keys.columns for keys in (*self.tested_by, *self.changes_by)))
+
+
+class _BucketSums(NamedTuple):
+    messages: list[pl.DataFrame]
+    changes: list[pl.DataFrame]
+    dropped: Counter[str]
+    new_stand_ins: int
+    completes_midway: list[bool]
+    other: Any
 
 
 def _paired_values(pairs: Pairs, metrics: Sequence[str], kept: Collection[str]) -> pl.DataFrame:
@@ -50,7 +78,7 @@ def _paired_values(pairs: Pairs, metrics: Sequence[str], kept: Collection[str]) 
         if not all(side.select(CHALLENGES[challenge].carried.any()).item() for side in pairs):
             continue
         old, new = (side.select(top=values[top], bottom=values[bottom].cast(pl.Int64)) for side in pairs)
-        counts = values["scored_tokens" if top == "logp_sum" else bottom.replace("characters", "tokens")]
+        counts = values[_TOKENS_BEHIND.get(bottom, bottom)]
         both = pairs.baseline["selected"]
         for side in pairs:
             both = both & side.select(counts).to_series()
@@ -67,15 +95,21 @@ def _summed(rows: pl.DataFrame, keys: list[str], metrics: Sequence[str]) -> pl.D
     )
 
 
-def _columns_behind(groupings: list[Keys]) -> set[str]:
-    return set().union(*(keys.columns for keys in groupings))
+def _message_sums(rows: pl.DataFrame, keys: Keys, metrics: Sequence[str]) -> pl.DataFrame:
+    return _summed(eager(keys.added_to(rows.lazy())), [*keys.names, *CLUSTER], metrics)
 
 
-def _bucket_sums(groupings: list[Keys], pairs: Pairs) -> list[pl.DataFrame]:
-    rows = _paired_values(pairs, list(RATIOS), {*CLUSTER, *_columns_behind(groupings)})
+def _bucket_sums(plan: _Plan, pairs: Pairs) -> _BucketSums:
+    rows = _paired_values(pairs, list(RATIOS), {*CLUSTER, *plan.columns})
     leads = [challenge.lead for challenge in CHALLENGES.values()]
-    cells = _summed(rows.with_columns(_pair=True), ["_pair", *CLUSTER], list(RATIOS))
-    return [cells, *(_summed(eager(keys.added_to(rows.lazy())), keys.names, leads) for keys in groupings)]
+    return _BucketSums(
+        [_message_sums(rows, keys, list(RATIOS)) for keys in plan.tested_by],
+        [_summed(eager(keys.added_to(rows.lazy())), keys.names, leads) for keys in plan.changes_by],
+        _dropped(pairs),
+        _new_stand_ins(pairs),
+        [side.select(COMPLETED_MIDWAY.any()).item() for side in pairs],
+        plan.also(pairs),
+    )
 
 
 def _dropped(pairs: Pairs) -> Counter[str]:
@@ -91,89 +125,70 @@ def _new_stand_ins(pairs: Pairs) -> int:
     return int((new & ~old & pairs.baseline["selected"]).sum())
 
 
-def compare(
-    pairing: Pairing, changes_by: Sequence[By] = (), also: Callable[[Pairs], Any] = lambda _: None
-) -> tuple[Comparison, list[Any]]:
-    """`also` runs on every bucket of pairs in the same pass, and its results come second."""
-    groupings = [Keys.of(by, pairing.baseline, ALIASES) for by in changes_by]
-    if results := _columns_behind(groupings).intersection(RESULTS):
+def _keys(by: By, pairing: Pairing) -> Keys:
+    keys = Keys.of(by, pairing.baseline, ALIASES)
+    if results := keys.columns.intersection(RESULTS):
         raise UsageError(f"cannot group by {min(results)!r}, which is a result and differs between the runs")
-    if not all(expression.meta.is_row_separable() for keys in groupings for expression in keys.expressions):
-        raise UsageError("a comparison groups by expressions that look at one row at a time")
-    clusters, totals = Clusters(["_pair"]), [sums.Total(keys.names) for keys in groupings]
-    others, dropped, stand_ins = [], Counter[str](), 0
-    for (messages, *frames), dropped_here, stand_ins_here, other in pairing.map(
-        lambda pairs: (_bucket_sums(groupings, pairs), _dropped(pairs), _new_stand_ins(pairs), also(pairs)),
-        _columns_behind(groupings),
-    ):
-        dropped += dropped_here
-        stand_ins += stand_ins_here
-        others.append(other)
-        clusters.add(messages)
-        for total, frame in zip(totals, frames, strict=True):
+    keys.require_row_by_row()
+    return keys
+
+
+def compare(
+    pairing: Pairing,
+    by: By = None,
+    changes_by: Sequence[By] = (),
+    also: Callable[[Pairs], Any] = lambda _: None,
+) -> Comparison:
+    """`also` runs on every bucket of pairs in the same pass."""
+    tested_by = [_ALL_TOKENS] if by is None else [_ALL_TOKENS, _keys(by, pairing)]
+    plan = _Plan(tested_by, [_keys(own, pairing) for own in changes_by], also)
+    all_clusters = [Clusters(keys.names) for keys in plan.tested_by]
+    totals = [sums.Total(keys.names) for keys in plan.changes_by]
+    buckets = []
+    for bucket in pairing.map(partial(_bucket_sums, plan), plan.columns):
+        for clusters, messages in zip(all_clusters, bucket.messages, strict=True):
+            clusters.add(messages)
+        for total, frame in zip(totals, bucket.changes, strict=True):
             total.add(frame)
-    grouped = (total.result() for total in totals)
-    changes = [
-        keys.labelled(_changes(frame, keys.names)) for keys, frame in zip(groupings, grouped, strict=True)
-    ]
-    return Comparison(_differences(clusters), changes, dropped, stand_ins, pairing.unpaired), others
+        buckets.append(bucket._replace(messages=[], changes=[]))
+
+    metrics = differences(all_clusters[0], _ALL_TOKENS.names).drop(_ALL_TOKENS.names)
+    return Comparison(
+        metrics,
+        None if by is None else differences(all_clusters[1], tested_by[1].names),
+        [
+            keys.labelled(_changes(total.result(), keys.names))
+            for keys, total in zip(plan.changes_by, totals, strict=True)
+        ],
+        sum((bucket.dropped for bucket in buckets), Counter[str]()),
+        sum(bucket.new_stand_ins for bucket in buckets),
+        all(any(bucket.completes_midway[side] for bucket in buckets) for side in (0, 1)),
+        pairing.unpaired,
+        pairing.is_other_text,
+        [bucket.other for bucket in buckets],
+    )
 
 
-def _parts(metric: str) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
-    return pl.col(f"{metric}:old"), pl.col(f"{metric}:new"), pl.col(f"{metric}:of")
-
-
-def _differences(clusters: Clusters) -> pl.DataFrame:
-    users = clusters.users
-    shared = {name: _parts(name) for name in RATIOS if f"{name}:of" in users and users[f"{name}:of"].sum()}
-    if not shared:
-        raise UsageError(
-            "the runs have no challenge in common on their selected tokens, so nothing can be compared"
-        )
-    errors = clusters.errors({name: (new - old, of) for name, (old, new, of) in shared.items()})
-    rows = []
-    for name, (old, new, of) in shared.items():
-        scale = RATIOS[name].scale
-        row = users.select(
-            baseline=sums.ratio(old.sum(), of.sum()) * scale + 0.0,
-            candidate=sums.ratio(new.sum(), of.sum()) * scale + 0.0,
-            difference=sums.ratio((new - old).sum(), of.sum()) * scale + 0.0,
-            tokens=pl.sum(f"{name}:tokens"),
-            error=errors[f"{name}:error"] * abs(scale),
-            clustered_by=errors["clustered_by"],
-            clusters=errors[f"{name}:clusters"],
-        ).row(0, named=True)
-        row |= intervals.paired_test(row["difference"], row.pop("error"), row["clusters"])._asdict()
-        gain = row["difference"] and row["difference"] * math.copysign(1, scale)
-        rows.append(
-            {"metric": name, "verdict": intervals.verdict(gain, row["p_value"], row["clusters"])} | row
-        )
-        if name == "entropy":
-            rows.append(_perplexity(rows[-1]))
-    return pl.DataFrame(rows, schema=_SCHEMA)
-
-
-def _perplexity(entropy: dict[str, Any]) -> dict[str, Any]:
-    """The entropy's interval, carried over by the slope between the two runs. Its test is the same."""
-    row = entropy | {"metric": "perplexity"}
-    if any(
-        entropy[key] is None or abs(entropy[key]) > 690 for key in ("baseline", "candidate", "difference")
+def p_value(pairing: Pairing, metric: str) -> float | None:
+    """Of one metric alone, which is quicker. None if no token counts towards it in both runs."""
+    ratio = "entropy" if metric == "perplexity" else metric
+    clusters = Clusters(_ALL_TOKENS.names)
+    for messages in pairing.map(
+        lambda pairs: _message_sums(_paired_values(pairs, [ratio], CLUSTER), _ALL_TOKENS, [ratio]),
+        may_share_nothing=True,
     ):
-        return row | dict.fromkeys(("baseline", "candidate", "difference", "low", "high"))
-    step = abs(entropy["difference"])
-    old, new = math.exp(entropy["baseline"]), math.exp(entropy["candidate"])
-    slope = max(old, new) * (-math.expm1(-step) / step if step else 1)
-    scaled = {
-        key: None if entropy[key] is None else entropy[key] * slope for key in ("difference", "low", "high")
-    }
-    return row | scaled | {"baseline": old, "candidate": new}
+        clusters.add(messages)
+    if f"{ratio}:of" not in clusters.users or not clusters.users[f"{ratio}:of"].sum():
+        return None
+    found: float | None = differences(clusters, _ALL_TOKENS.names)["p_value"][0]
+    return found
 
 
 def _changes(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """Largest gain first. The contributions of a metric's groups add up to its overall difference."""
     frames = []
     for name in (challenge.lead for challenge in CHALLENGES.values() if f"{challenge.lead}:of" in groups):
-        old, new, of = _parts(name)
+        old, new, of = paired_sums(name)
         frame = groups.filter(of > 0).select(
             *keys,
             metric=pl.lit(name),

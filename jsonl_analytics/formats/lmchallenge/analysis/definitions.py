@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import polars as pl
@@ -29,6 +30,7 @@ _CORRECTION = (
     .then(pl.lit("spoilt by the LM"))
     .otherwise(pl.lit("wrong both times"))
 )
+COMPLETED_MIDWAY = pl.col("characters_completed").is_between(0, _length, closed="none")
 HIT_RANKS = (1, 3, 10, 20)
 LOWEST_LOGP = -30
 
@@ -70,13 +72,15 @@ CHALLENGES = {
         {
             "prediction_tokens": _has_completions,
             "prediction_characters": _length * _has_completions,
+            "keystrokes": (_length + 1) * _has_completions,  # A token costs its characters and a separator.
             "hits": _rank.is_not_null(),
             **{f"hits{n}": _rank <= n for n in HIT_RANKS},
             "reciprocal_ranks": 1 / _rank,
             "completed_tokens": pl.col("completed"),
             "completed_characters": pl.col("characters_completed"),
+            "completed_midway": COMPLETED_MIDWAY,
         },
-        ("mrr", "completion_hit_rate", "completion_character_rate"),
+        ("mrr", "completion_hit_rate", "completion_character_rate", "keystroke_savings"),
         _rank.clip(upper_bound=HIT_RANKS[-1] + 1).fill_null(HIT_RANKS[-1] + 1),
     ),
     "reranking": Challenge(
@@ -113,6 +117,7 @@ RATIOS = {
     "mrr": Ratio("completion", "reciprocal_ranks", "prediction_tokens"),
     "completion_hit_rate": Ratio("completion", "completed_tokens", "prediction_tokens"),
     "completion_character_rate": Ratio("completion", "completed_characters", "prediction_characters"),
+    "keystroke_savings": Ratio("completion", "completed_characters", "keystrokes"),
     "reranking_base_accuracy": Ratio("reranking", "right_before", "reranking_tokens"),
     "reranking_accuracy": Ratio("reranking", "right_after", "reranking_tokens"),
     "reranking_heldout_accuracy": Ratio("reranking", "right_heldout", "heldout_tokens"),
@@ -123,6 +128,11 @@ ESTIMATES = list(dict.fromkeys(["mean_logp", "entropy", "perplexity", *RATIOS]))
 ZERO_PROBABILITY = -700
 """A logp below this, such as -9999, stands in for minus infinity."""
 LOGP_METRICS = ("mean_logp", "entropy", "perplexity", "bits_per_character")
+_MAIN_METRICS = {
+    "entropy": ("mean_logp", "perplexity", "bits_per_character", "logp_coverage"),
+    "completion": ("mrr", "keystroke_savings", "hit1", "hit3", "completion_hit_rate"),
+    "reranking": ("reranking_heldout_accuracy", "reranking_accuracy", "reranking_base_accuracy"),
+}
 RESULTS = [column for challenge in CHALLENGES.values() for column in challenge.columns]
 
 
@@ -131,3 +141,13 @@ def terms_of_breakdowns(challenges: Iterable[str]) -> Iterator[str]:
     for challenge in challenges:
         for metric in CHALLENGES[challenge].broken_down:
             yield from (RATIOS[metric].numerator, RATIOS[metric].denominator)
+
+
+def main_metrics(challenges: Iterable[str]) -> dict[str, int]:
+    """Those of a table with a row a run, in order of importance. -1 means that less is better."""
+    in_turn = zip_longest(*(_MAIN_METRICS[challenge] for challenge in challenges))
+    return {name: direction(name) for name in chain.from_iterable(in_turn) if name}
+
+
+def direction(metric: str) -> int:
+    return -1 if metric == "perplexity" or RATIOS[metric].scale < 0 else 1

@@ -58,7 +58,7 @@ def more_logp_warnings(baseline: Counts, candidate: Counts) -> dict[str, str]:
 
 class ComparisonRules:
     def __init__(self, fail_if_worse: str | Sequence[str], allowed: set[str]) -> None:
-        self._allowed = allowed
+        self.allowed = allowed
         self._tolerances = tolerances_of(fail_if_worse)
 
     def judge(self, comparison: Comparison, baseline: Counts, candidate: Counts) -> Gate | None:
@@ -71,6 +71,8 @@ class ComparisonRules:
         if not self._tolerances.keys().isdisjoint(LOGP_METRICS):
             reasons += self._doubts_about_logp(metrics, more_logp_warnings(baseline, candidate))
             reasons += self._stand_ins(comparison, metrics)
+        if comparison.is_other_text:
+            reasons.append("the runs are of different text, and agree on a few tokens by chance")
         reasons += unread_sides(baseline, candidate)
         grounds = "; ".join(
             why_it_passes(metrics[metric], tolerance)
@@ -112,12 +114,12 @@ class ComparisonRules:
                 f"{coverage['baseline']:.2%} (--fail-if-worse {_COVERAGE}:TOLERANCE accepts some loss)"
             )
         for code, doubt in warnings.items():
-            if code not in self._allowed:
+            if code not in self.allowed:
                 yield f"{doubt} (--allow {code} accepts that)"
 
     def _stand_ins(self, comparison: Comparison, metrics: Metrics) -> Iterator[str]:
         """One huge loss widens the interval so far that no loss is significant."""
-        if comparison.new_stand_ins and "non_finite_as_null" not in self._allowed:
+        if comparison.new_stand_ins and "non_finite_as_null" not in self.allowed:
             tokens = counted(comparison.new_stand_ins, "token")
             yield (
                 f"the candidate has a logp below {ZERO_PROBABILITY} on {tokens}"

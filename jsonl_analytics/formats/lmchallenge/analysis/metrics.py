@@ -50,9 +50,7 @@ def _estimates(clusters: Clusters, keys: list[str]) -> pl.DataFrame:
         half = pl.lit(
             intervals.margin(groups[f"{name}:error"], groups[f"{name}:clusters"]) * abs(ratio.scale)
         )
-        low, high = value - half, value + half
-        if ratio.is_rate:
-            low, high = intervals.rate_bounds(value, half, pl.col(f"{name}:clusters"))
+        low, high = intervals.bounds(value, half, pl.col(f"{name}:clusters"), ratio.is_rate)
         estimates |= {name: value, f"{name}_low": low, f"{name}_high": high}
     if "entropy" in ratios:
         estimates |= {

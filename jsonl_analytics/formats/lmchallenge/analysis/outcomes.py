@@ -31,7 +31,7 @@ _OUTCOMES = {
     ),
     "characters_offered": (
         _carried.then("target_length"),
-        Column(INT, "Length of a target that has completions."),
+        Column(INT, "Length of a target that has completions. Add 1 for the divisor of `keystroke_savings`."),
     ),
     "correct_before": (pl.col("correct_before"), Column(INT, "Its average is `reranking_base_accuracy`.")),
     "correct_after": (pl.col("correct_after"), Column(INT, "Its average is `reranking_accuracy`.")),

@@ -9,7 +9,9 @@ import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.analysis.definitions import CLUSTER, RESULTS
+from jsonl_analytics.formats.lmchallenge.analysis.shards import files_of_same_text
 from jsonl_analytics.frames import eager
+from jsonl_analytics.stats.differences import common_hint
 from jsonl_analytics.stats.source import Source, schema_of
 from jsonl_analytics.tables import shuffle
 from jsonl_analytics.tables.tables import Tables
@@ -33,17 +35,29 @@ class _Bucket(NamedTuple, Generic[T]):
     result: T
     paired: int
     unpaired: int
+    other_targets: int
+    """Positions that both runs have, with different words."""
     first_difference: dict[str, Any] | None
 
 
 class Pairing:
     def __init__(self, baseline: Source, candidate: Source, common: bool) -> None:
-        self.names = _single_run(baseline, "baseline"), _single_run(candidate, "candidate")
-        self.paired = self.unpaired = 0
+        self.names = single_run(baseline, "baseline"), single_run(candidate, "candidate")
+        self.paired = self.unpaired = self._other_targets = 0
         self.baseline, self._candidate = baseline, candidate
         self._common = common
 
-    def map(self, function: Callable[[Pairs], T], more_columns: Collection[str] = ()) -> Iterator[T]:
+    @property
+    def is_other_text(self) -> bool:
+        """Then the tokens that pair do so by chance, as where both have "the" in the same place."""
+        return self._other_targets > self.paired
+
+    def map(
+        self,
+        function: Callable[[Pairs], T],
+        more_columns: Collection[str] = (),
+        may_share_nothing: bool = False,
+    ) -> Iterator[T]:
         """Use every result before trusting any: different text is refused at the end."""
         work = partial(_pair, function)
         baseline, candidate = self.baseline, self._candidate
@@ -66,17 +80,24 @@ class Pairing:
                 side.scan("tokens") if isinstance(side, Tables) else side for side in (baseline, candidate)
             )
             buckets = iter([work(*(eager(columns_of(frame)) for frame in frames))])
-        self.paired = self.unpaired = 0
+        self.paired = self.unpaired = self._other_targets = 0
         differences = []
         for bucket in buckets:
             self.paired += bucket.paired
             self.unpaired += bucket.unpaired
+            self._other_targets += bucket.other_targets
             differences += [bucket.first_difference] if bucket.first_difference else []
             yield bucket.result
-        if differences and not (self._common and self.paired):
+        if differences and not (self._common and (self.paired or may_share_nothing)):
             first = min(differences, key=lambda row: (row["order"], row["record"] is None))
-            hint = "--common (common=True) compares the common part" if self.paired else "no token is in both"
-            raise UsageError(f"the runs are of different text: {self._describe(first)}; {hint}")
+            raise UsageError(f"the runs are of different text: {self._describe(first)}; {self._hint()}")
+
+    def _hint(self) -> str:
+        if not self.paired:
+            return "no token is in both"
+        if self.is_other_text:
+            return "most words differ, so run both models on one text"
+        return common_hint(self.paired, self.unpaired)
 
     def _describe(self, row: dict[str, Any]) -> str:
         def side(name: str, end: str) -> str:
@@ -91,20 +112,32 @@ class Pairing:
         return f"at {place}, {side(self.names[0], '')} and {side(self.names[1], '_right')}"
 
 
-def _single_run(side: Source, role: str) -> str:
+def single_run(side: Source, role: str) -> str:
+    """Its name."""
     if isinstance(side, Tables):
         names = [run.name for run in side.runs()]
     else:
         names = side.select(pl.col("run").unique()).collect()["run"].to_list() or [role]
+    rivals = files_of_same_text(side)
+    if rivals and len(names) > 1:
+        raise UsageError(
+            f"the {role} holds {len(names)} runs of the same text, such as {' and '.join(rivals)}; give one"
+        )
+    if rivals:
+        raise UsageError(
+            f"the {role} pools {' and '.join(rivals)}, which are runs of the same text and not shards of "
+            "one run; compare them unpooled"
+        )
     if len(names) > 1:
         raise UsageError(
-            f"the {role} holds {len(names)} runs; give one, or pool shards with --merge (merge=True)"
+            f"the {role} holds {len(names)} runs; give one or, if they are all one model's, pool them "
+            "with --merge (merge=True)"
         )
     return names[0]
 
 
 def _pair(function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.DataFrame) -> _Bucket[T]:
-    first, unpaired = None, 0
+    first, unpaired, other_targets = None, 0, 0
     text = [*_POSITION, "target"]
     if not baseline.select(text).equals(candidate.select(text)):
         # A position that is there twice pairs its first with the first, and its second with the second.
@@ -119,6 +152,7 @@ def _pair(function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.
         odd = both.filter(~same).with_columns(order=pl.coalesce("record", "record_right"))
         if unpaired := odd.height:
             first = odd.sort("order", pl.col("record").is_null()).row(0, named=True)
+        other_targets = odd.drop_nulls(["record", "record_right"]).height
         both = both.filter(same).sort("row")
         baseline, candidate = baseline[both["row"]], candidate[both["row_right"]]
     shared: dict[str, pl.Series | pl.Expr] = {
@@ -127,4 +161,4 @@ def _pair(function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.
         "target_length": pl.col("target").str.len_chars(),
     }
     pairs = Pairs(baseline.with_columns(**shared), candidate.with_columns(**shared))
-    return _Bucket(function(pairs), baseline.height, unpaired, first)
+    return _Bucket(function(pairs), baseline.height, unpaired, other_targets, first)

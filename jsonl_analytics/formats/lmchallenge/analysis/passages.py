@@ -1,12 +1,16 @@
 """Messages, token by token, each token with its outcome or with its change against a baseline."""
 
+from typing import NamedTuple
+
 import polars as pl
 
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairs
 from jsonl_analytics.frames import detached, eager
 from jsonl_analytics.stats import sums
 from jsonl_analytics.stats.grouping import Keys, each_part
-from jsonl_analytics.stats.source import Source
+from jsonl_analytics.stats.source import Source, each_batch
+from jsonl_analytics.wording import suggestion
 
 _MESSAGE = ["run", "user_id", "message"]
 _SHOWN = [*_MESSAGE, "record", "token", "character", "target"]
@@ -15,10 +19,23 @@ LIKELY, UNLIKELY, CLEAR_CHANGE = -4, -8, 0.5
 _logp, _rank = pl.col("logp"), pl.col("rank")
 _before, _after = pl.col("correct_before"), pl.col("correct_after")
 
-# By challenge: whether a token has it, its score, and its outcomes as (tone, meaning, test). The first
-# challenge that a token has, and the first test that it passes, decide.
-_OUTCOMES = [
-    (
+_SPELLINGS = {"we": "entropy", "ce": "entropy", "wc": "completion", "wr": "reranking"}
+_NO_RESULT = "no result"
+
+
+class Scheme(NamedTuple):
+    """How the tokens of one challenge are marked."""
+
+    carried: pl.Expr
+    score: pl.Expr
+    outcomes: list[tuple[str, str, pl.Expr]]
+    """Tone, meaning and test. The first test that a token passes decides."""
+    clear_change: float = 0
+
+
+# The first challenge that a token has decides.
+_SCHEMES = {
+    "reranking": Scheme(
         _before.is_not_null(),
         _after.cast(pl.Float64),
         [
@@ -28,7 +45,7 @@ _OUTCOMES = [
             ("middling", "wrong before and after", pl.lit(True)),
         ],
     ),
-    (
+    "completion": Scheme(
         pl.col("completed").is_not_null(),
         (1 / _rank).fill_null(0),
         [
@@ -37,7 +54,7 @@ _OUTCOMES = [
             ("bad", "typed in full", pl.lit(True)),
         ],
     ),
-    (
+    "entropy": Scheme(
         pl.col("has_logp"),
         _logp,
         [
@@ -46,20 +63,37 @@ _OUTCOMES = [
             ("bad", f"logp below {UNLIKELY}", _logp < UNLIKELY),
             ("middling", "unscored", pl.lit(True)),
         ],
+        CLEAR_CHANGE,
     ),
-]
+}
+
+
+def challenge_named(given: str | None, source: Source) -> str | None:
+    """None lets each token's own challenge decide."""
+    if given is None or given.lower() == "auto":
+        return None
+    name = _SPELLINGS.get(given.lower(), given.lower())
+    if name not in _SCHEMES:
+        raise UsageError(f"--challenge {given}: {suggestion(given, _SCHEMES)}")
+    if not any(each_batch(source, lambda rows: eager(rows.select(_SCHEMES[name].carried.any())).item())):
+        raise UsageError(f"--challenge {given}: no token of the log has a result of that challenge")
+    return name
+
+
+def _schemes(challenge: str | None) -> list[Scheme]:
+    return [_SCHEMES[challenge]] if challenge else list(_SCHEMES.values())
+
+
+def _picked(challenge: str | None) -> pl.Expr:
+    return pl.col("selected") & _SCHEMES[challenge].carried if challenge else pl.col("selected")
 
 
 def _first_that_holds(cases: list[tuple[str, str, pl.Expr]]) -> list[pl.Expr]:
-    cases = [("muted", "not selected", ~pl.col("selected")), *cases, ("muted", "no result", pl.lit(True))]
+    cases = [("muted", "not selected", ~pl.col("selected")), *cases, ("muted", _NO_RESULT, pl.lit(True))]
     return [
         pl.coalesce(pl.when(case[2]).then(pl.lit(case[at])) for case in cases).alias(name)
         for at, name in enumerate(("tone", "outcome"))
     ]
-
-
-def _score() -> pl.Expr:
-    return pl.when("selected").then(pl.coalesce(pl.when(has).then(score) for has, score, _ in _OUTCOMES))
 
 
 def _chosen(messages: pl.DataFrame, limit: int | None, worst: bool) -> pl.DataFrame:
@@ -75,17 +109,21 @@ def _in_order(tokens: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
     placed = tokens.drop("score", "min_record", strict=False).join(
         chosen.with_row_index("order"), on=_MESSAGE, nulls_equal=True
     )
+    # Where logs of several challenges were put into one file, a token has a row for each.
+    has_other_row = pl.struct("order", "token").is_duplicated()
+    placed = placed.filter(~(has_other_row & (pl.col("outcome") == _NO_RESULT)))
     return placed.sort("order", "token", "record").select("order", *_SHOWN, "tone", "outcome", "score")
 
 
-def passages(source: Source, limit: int | None, worst: bool) -> pl.DataFrame:
+def passages(source: Source, limit: int | None, worst: bool, challenge: str | None = None) -> pl.DataFrame:
     """One row a token. `score` is its message's mean."""
-    keys = Keys((), ())
+    keys, schemes = Keys((), ()), _schemes(challenge)
+    score = pl.when("selected").then(pl.coalesce(pl.when(own.carried).then(own.score) for own in schemes))
     values = {
         "min_record": pl.col("record"),
-        "score": _score(),
-        "scored": _score().is_not_null(),
-        "picked": pl.col("selected"),
+        "score": score,
+        "scored": score.is_not_null(),
+        "picked": _picked(challenge),
     }
 
     def message_sums(rows: pl.LazyFrame) -> pl.DataFrame:
@@ -95,9 +133,7 @@ def passages(source: Source, limit: int | None, worst: bool) -> pl.DataFrame:
 
     messages = sums.total(each_part(source, keys, message_sums), _MESSAGE)
     chosen = _chosen(messages.with_columns(score=sums.ratio("score", "scored")), limit, worst)
-    cases = [
-        (tone, meaning, has & test) for has, _, outcomes in _OUTCOMES for tone, meaning, test in outcomes
-    ]
+    cases = [(tone, meaning, own.carried & test) for own in schemes for tone, meaning, test in own.outcomes]
 
     def wanted(rows: pl.LazyFrame) -> pl.DataFrame:
         rows = rows.join(chosen.lazy(), on=_MESSAGE, how="semi", nulls_equal=True)
@@ -107,20 +143,23 @@ def passages(source: Source, limit: int | None, worst: bool) -> pl.DataFrame:
 
 
 def changed_in_bucket(
-    run: str, limit: int | None, worst: bool, pairs: Pairs
+    run: str, limit: int | None, worst: bool, challenge: str | None, pairs: Pairs
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    change: list[pl.Series] = []
-    for has, score, _ in _OUTCOMES:
-        old, new = (side.select(pl.when(has & pl.col("selected")).then(score)).to_series() for side in pairs)
-        change.append(new - old)
+    changes, steps = [], []
+    for scheme in _schemes(challenge):
+        score = pl.when(scheme.carried, "selected").then(scheme.score)
+        old, new = (side.select(score).to_series() for side in pairs)
+        changes.append(new - old)
+        steps.append(pl.when(changes[-1].is_not_null()).then(scheme.clear_change))
+    is_lone = pairs.baseline["logp"].is_null() != pairs.candidate["logp"].is_null()
     rows = pairs.candidate.with_columns(
         run=pl.lit(run),
         record=pairs.baseline["record"],
-        score=pl.coalesce(change),
-        lone=pairs.baseline["logp"].is_null() != pairs.candidate["logp"].is_null(),
-        step=pl.when(change[0].is_null() & change[1].is_null()).then(CLEAR_CHANGE).otherwise(0),
+        score=pl.coalesce(changes),
+        lone=is_lone & (challenge in (None, "entropy")),
+        step=pl.coalesce(steps),
     )
-    values = {"min_record": pl.col("record"), "score": pl.col("score"), "picked": pl.col("selected")}
+    values = {"min_record": pl.col("record"), "score": pl.col("score"), "picked": _picked(challenge)}
     chosen = _chosen(sums.total([sums.of_part(rows, _MESSAGE, values)], _MESSAGE), limit, worst)
     cases = [
         ("good", "better than the baseline", pl.col("score") > pl.col("step")),

@@ -1,0 +1,52 @@
+"""What is passed to a comparison, as its runs."""
+
+from collections.abc import Sequence
+
+from jsonl_analytics.api.arguments import Data, dataset_of, require_format
+from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.ranking import runs as ranked
+from jsonl_analytics.ranking.splitting import by_file
+from jsonl_analytics.tables.quality import require_records
+from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted
+
+Candidates = Data | Sequence[Data]
+
+
+def datasets_of(baseline: Data, candidates: Sequence[Candidates], format: str) -> list[Dataset]:
+    """The baseline first."""
+    flat: list[Data] = []
+    for given in candidates:
+        flat += given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    datasets = [dataset_of(data, format) for data in (baseline, *flat)]
+    for dataset in datasets:
+        require_format(dataset, format)
+        require_records(dataset._as_read)
+    return datasets
+
+
+def runs_of(datasets: list[Dataset], split_by: str | None) -> ranked.Runs:
+    baseline, *candidates = datasets
+    if split_by is not None:
+        if candidates:
+            raise UsageError("runs= splits one dataset, so it takes no candidates")
+        return ranked.of_key(baseline._as_read, split_by).prepared()
+    if not candidates:
+        raise UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
+    first, *others = _single_runs(baseline)
+    if others:
+        raise UsageError(
+            f"the baseline holds {counted(len(others) + 1, 'run')}; give one or, if they are shards of one "
+            "run, pool them with --merge (merge=True)"
+        )
+    runs = [run for dataset in candidates for run in _single_runs(dataset)]
+    require_records(*runs)
+    return ranked.of_logs(first, runs).prepared()
+
+
+def _single_runs(dataset: Dataset) -> list[Tables]:
+    tables = dataset._as_read
+    if tables.format.has_separate_runs or len(tables.files) == 1 or "merge" in dataset._provenance.settings:
+        return tables.runs()
+    return by_file(tables)

@@ -1,0 +1,41 @@
+"""Ranks runs of any records against a baseline."""
+
+import re
+from collections.abc import Mapping
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.custom.analysis.columns import is_identifier, label_of, main_columns
+from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, p_value
+from jsonl_analytics.ranking.leaderboard import Lead, leaderboard
+from jsonl_analytics.ranking.runs import Runs
+from jsonl_analytics.ranking.standings import Standings, all_differences, shared_metrics
+
+MOST_RANKED = 30
+
+# In order of preference.
+_NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match|loss")
+
+
+def _likely_lead(names: list[str]) -> str:
+    for words in _NAMES_OF_RESULTS:
+        for name in names:
+            if re.search(f"(^|_)({words})($|_)", name):
+                return name
+    return names[0]
+
+
+def standings_of(runs: Runs, found: Mapping[str, Comparison], method: Method, lead: str | None) -> Standings:
+    differences, columns = all_differences(found), main_columns(runs.baseline)
+    shared = shared_metrics(differences)
+    if lead is not None and lead not in shared:
+        raise UsageError(f"--rank-by {lead}: it is a key, or some run has no number there")
+    telling = [name for name in shared if not is_identifier(name, columns[name])] or shared
+    lead = lead or _likely_lead(telling)
+    ranking = {name: -1 if name in method.lower_is_better else 1 for name in [lead, *telling][:MOST_RANKED]}
+    path = label_of(lead, columns[lead])
+
+    def p_value_between(one: str, other: str) -> float | None:
+        return p_value(runs.named(one), runs.named(other), method.on, path)
+
+    board = leaderboard(runs.baseline.name, differences, Lead(lead, ranking[lead], p_value_between), "pairs")
+    return Standings(runs, differences, board, ranking)

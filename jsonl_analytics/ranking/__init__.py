@@ -1,0 +1,1 @@
+"""Many runs against one baseline, in any format that can compare two."""

@@ -1,0 +1,167 @@
+"""What the report of a comparison has in every format: the leaderboard, and the differences by group."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from jsonl_analytics.ranking import sheets
+from jsonl_analytics.ranking.leaderboard import column_of
+from jsonl_analytics.ranking.standings import Standings
+from jsonl_analytics.reporting.arranging import MOST_ABREAST, MOST_ROWS, meanings
+from jsonl_analytics.reporting.glossary import Glossary
+from jsonl_analytics.reporting.model import Chart, Document, Gate, ReportTable, Section
+from jsonl_analytics.reporting.run_charts import run_charts
+from jsonl_analytics.run_names import natural_order
+from jsonl_analytics.stats.comparison_gate import joint_gate
+from jsonl_analytics.stats.grouped_table import grouped_table
+from jsonl_analytics.tables.format import By
+from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.wording import some_of
+
+_MOST_CHARTED_GROUPS = 30
+_SIDE_BY_SIDE = ("baseline", "candidate", "difference", "p_adjusted", "verdict")
+
+
+def section(standings: Standings, terms: Glossary, has_text: bool) -> Section:
+    """A format adds its notes and, for a single candidate, its own `lead`."""
+    runs = standings.runs
+    terms = Glossary(terms | {column_of(name): terms[name] for name in standings.ranking})
+    found = Section("", terms=terms, quality=[quality(log, has_text) for log in runs.logs])
+    table = ReportTable("leaderboard", "Leaderboard", standings.board)
+    if len(runs.candidates) == 1:
+        found.title = f"{runs.candidates[0].name} (candidate) against {runs.baseline.name} (baseline)"
+        found.tables = [replace(table, pieces=list(_value_tables(standings, terms, is_detail=True)))]
+        return found
+    found.title = f"{len(runs.candidates)} candidates against {runs.baseline.name} (baseline)"
+    found.lead = _leaderboard(standings, terms)
+    pieces = [*_value_tables(standings, terms, is_detail=False), *_difference_tables(standings, terms)]
+    found.tables = [replace(table, pieces=pieces)]
+    found.charts = list(_charts(standings, terms))
+    found.notes = [
+        f"The p-values are adjusted for {len(runs.candidates)} candidates by Holm's method, and the verdicts "
+        "follow them. The intervals are not adjusted. A run is tied with the best if a paired test cannot "
+        "tell the two apart, allowing for the best having been picked from all the runs."
+    ]
+    return found
+
+
+def by_candidate(caveats: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    """Each caveat once, after the candidates that it is about if there are several."""
+    names: dict[str, list[str]] = {}
+    for name, own in caveats.items():
+        for caveat in own:
+            names.setdefault(caveat, []).append(name)
+    for caveat, some in names.items():
+        yield caveat if len(some) == len(caveats) else f"{some_of(some)}: {caveat}"
+
+
+def _unjudged(section: Section) -> list[str]:
+    """A checkpoint whose log is empty must not slip through the gate."""
+    skipped = pl.concat(own.examples for own in section.quality).filter(code="skipped_log")["file"]
+    return [f"{file} was not judged, as it is empty or of no known format" for file in skipped]
+
+
+def document(
+    standings: Standings, section: Section, gates: Mapping[str, Gate | None], allowed: Collection[str] = ()
+) -> Document:
+    gate = joint_gate(gates)
+    if gate is not None and "skipped_log" not in allowed:
+        gate = gate._replace(reasons=gate.reasons + _unjudged(section))
+    names = [run.name for run in standings.runs.candidates]
+    return Document(
+        "Is the candidate better?" if len(names) == 1 else "Which run is best?",
+        "comparison",
+        [section],
+        gate=gate,
+        candidates={name: standings.of(name) for name in names},
+        sheet=sheets.of_runs(standings, section),
+    )
+
+
+def with_groups(
+    report: Document, standings: Standings, by: By, groups: pl.DataFrame, has_text: bool
+) -> Document:
+    """`groups` has `run`, then the keys, then `metric` and its test."""
+    (section,), lead = report.sections, standings.lead
+    has_many = len(standings.runs.candidates) > 1
+    table = grouped_table(standings.runs.baseline, by, has_text, groups.drop("run"), ())
+    size = "tokens" if "tokens" in groups else "pairs"
+    shown = replace(
+        table,
+        title=f"{table.title}: {section.terms[lead].label}",
+        frame=groups.filter(metric=lead),
+        note="The p-values are adjusted for the number of rows by Holm's method. JSON has the other metrics.",
+        columns=[*(["run"] if has_many else []), *table.keys, size, *_SIDE_BY_SIDE],
+        rows=MOST_ROWS if has_many else table.rows,
+    )
+    section.tables.insert(0, replace(table, frame=groups, pieces=[shown]))
+    if shown.frame.height <= _MOST_CHARTED_GROUPS:
+        section.charts.insert(0, _group_chart(shown, section.terms, lead, has_many))
+    sheet = sheets.of_groups(groups, shown, section, lead)
+    return replace(report, sheet=sheet, settings=report.settings | {"by": table.title.removeprefix("By ")})
+
+
+def _verdict_or_baseline() -> pl.Expr:
+    return pl.when("is_baseline").then(pl.lit("baseline")).otherwise("verdict")
+
+
+def _leaderboard(standings: Standings, terms: Glossary) -> ReportTable:
+    lead = column_of(standings.lead)
+    board = standings.board.with_columns(verdict=_verdict_or_baseline())
+    columns = ("rank", "run", lead, "difference", "p_adjusted", "verdict", "tied_with_best")
+    return ReportTable("", "", board, meanings([lead], terms), columns, rows=board.height)
+
+
+def _in_natural_order(board: pl.DataFrame) -> pl.DataFrame:
+    """The baseline first."""
+    rows = board.select("is_baseline", "run").rows()
+    return board[sorted(range(len(rows)), key=lambda at: (not rows[at][0], natural_order(rows[at][1])))]
+
+
+def _value_tables(standings: Standings, terms: Glossary, is_detail: bool) -> Iterator[ReportTable]:
+    board, names = _in_natural_order(standings.board), list(map(column_of, standings.ranking))
+    for at in range(0, len(names), MOST_ABREAST):
+        some = names[at : at + MOST_ABREAST]
+        title = "Each run, continued" if at else "Each run"
+        is_folded = is_detail or at > 0 or len(names) == 1
+        yield ReportTable("", title, board, meanings(some, terms), ["run", *some], board.height, is_folded)
+
+
+def _difference_tables(standings: Standings, terms: Glossary) -> Iterator[ReportTable]:
+    for name in list(standings.ranking)[1:]:
+        rows = standings.differences.filter(metric=name)
+        title = f"Differences from the baseline: {terms[name].label}"
+        yield ReportTable("", title, rows, columns=["run", *_SIDE_BY_SIDE], rows=rows.height, is_detail=True)
+
+
+def _charts(standings: Standings, terms: Glossary) -> Iterator[Chart]:
+    term = terms[standings.lead]
+    tests = standings.board.filter(~pl.col("is_baseline")).drop_nulls("difference")
+    yield Chart(
+        "differences",
+        f"{term.label}: difference from the baseline",
+        "intervals",
+        tests.select("low", "high", key="run", value="difference", series="verdict"),
+        "Best first, with 95% intervals. The dashed line is the baseline.",
+        value_title="percentage points" if term.kind == "rate" else term.label,
+        is_share=term.kind == "rate",
+        reference=0,
+    )
+    yield from run_charts(_in_natural_order(standings.board), list(map(column_of, standings.ranking)), terms)
+
+
+def _group_chart(table: ReportTable, terms: Glossary, lead: str, has_many: bool) -> Chart:
+    labels = [*table.keys, "run"] if has_many else table.keys
+    key = pl.concat_str([pl.col(name).cast(pl.String).fill_null("(none)") for name in labels], separator=", ")
+    frame = table.frame.sort(table.keys, nulls_last=True, maintain_order=True)
+    return Chart(
+        table.name,
+        table.title,
+        "intervals",
+        frame.select("low", "high", key=key, value="difference", series="verdict").drop_nulls("value"),
+        "Candidate minus baseline, with 95% intervals.",
+        value_title="percentage points" if terms[lead].kind == "rate" else terms[lead].label,
+        is_share=terms[lead].kind == "rate",
+        reference=0,
+    )

@@ -1,0 +1,120 @@
+"""Draws a report's sheet as booktabs tables."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from jsonl_analytics.reporting.cells import spelt
+from jsonl_analytics.reporting.glossary import P_VALUES
+from jsonl_analytics.reporting.latex_text import escaped
+from jsonl_analytics.reporting.model import PaperTable
+from jsonl_analytics.reporting.sheets import MOST_PAPER_METRICS
+
+# A table that is longer than a page would lose its last rows.
+_MOST_ROWS = 36
+_ARROWS = {1: r"~$\uparrow$", -1: r"~$\downarrow$", 0: ""}
+# `\@nodocument` is `\relax` once a document has begun.
+_OPENING = r"""% Needs \usepackage{booktabs}. The lines about "Alone" let this file compile by itself too.
+\def\AloneStart{\documentclass{article}\usepackage{booktabs}\begin{document}}
+\def\AloneEnd{\end{document}}
+\expandafter\ifx\csname @nodocument\endcsname\relax\def\AloneStart{}\def\AloneEnd{}\fi
+\AloneStart
+"""
+_CLOSING = "\\AloneEnd\n"
+
+
+def document(papers: Sequence[PaperTable]) -> str:
+    tables = [table for paper in papers for table in _tables(paper)]
+    # LaTeX holds only a few floats while it looks for room.
+    between = "\n\\clearpage\n" if len(tables) > 10 else "\n"
+    return f"{_OPENING}\n{between.join(tables)}\n{_CLOSING}"
+
+
+def _tables(paper: PaperTable) -> Iterator[str]:
+    names, caption = list(paper.metrics), escaped(paper.caption)
+    if any(f"{name}_low" in paper.frame for name in names):
+        caption += r" Small figures give the 95\% interval."
+    for left in range(0, max(len(names), 1), MOST_PAPER_METRICS):
+        metrics = names[left : left + MOST_PAPER_METRICS]
+        rows = _rows(paper, metrics)
+        for top in range(0, len(rows), _MOST_ROWS):
+            yield _table(
+                paper, metrics, rows[top : top + _MOST_ROWS], "Continued." if left or top else caption
+            )
+
+
+def _table(paper: PaperTable, metrics: list[str], rows: list[str], caption: str) -> str:
+    headings = [escaped(paper.terms[name].label) for name in paper.labels]
+    headings += (_heading(paper, name) for name in metrics)
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        rf"\caption{{{caption}}}\smallskip",
+        rf"\begin{{tabular}}{{{'l' * len(paper.labels)}{'r' * len(metrics)}}}",
+        r"\toprule",
+        " & ".join(headings) + r" \\",
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _heading(paper: PaperTable, name: str) -> str:
+    term = paper.terms[name]
+    ending = (r" (\%)" if term.kind == "rate" else "") + _ARROWS[paper.metrics[name]]
+    first, _, rest = term.label.partition(" ")
+    if len(term.label) <= 12 or not rest:
+        return escaped(term.label) + ending
+    return rf"\shortstack[r]{{{escaped(first)}\\{escaped(rest)}{ending}}}"
+
+
+def _rows(paper: PaperTable, metrics: list[str]) -> list[str]:
+    styles = {name: _style(paper.frame[name], paper.terms[name].kind) for name in metrics}
+    lines = []
+    for at, row in enumerate(paper.frame.iter_rows(named=True)):
+        cells = [
+            escaped(str(row[name]) if type(row[name]) is float else spelt(row[name])) for name in paper.labels
+        ]
+        if at in paper.daggers:
+            cells[0] += r"$^\dagger$"
+        cells += (_cell(row, name, *styles[name], (at, name) in paper.bold) for name in metrics)
+        lines.append(" & ".join(cells) + r" \\")
+    return lines
+
+
+def _style(values: pl.Series, kind: str) -> tuple[int, str]:
+    """The factor and the format of a whole column, so that its digits line up."""
+    if kind == "rate":
+        return 100, ".2f"
+    if not values.dtype.is_float():
+        return 1, ","
+    largest = max(values.drop_nulls().abs(), default=0)
+    if largest >= 1e9 or 0 < largest < 0.01:
+        return 1, ".3g"
+    return 1, ",.2f" if largest >= 10 else ".3f"
+
+
+def _cell(row: dict[str, Any], name: str, factor: int, style: str, is_best: bool) -> str:
+    value, low, high = row[name], row.get(f"{name}_low"), row.get(f"{name}_high")
+    if type(value) not in (int, float) or name in P_VALUES:
+        return escaped(spelt(value, name))
+
+    def number(amount: float) -> str:
+        return format(amount * factor, style)
+
+    text = number(value)
+    if text.startswith("-"):
+        text = f"$-${text[1:]}"
+    if is_best:
+        text = rf"\textbf{{{text}}}"
+    if low is None or high is None:
+        return text
+    below, above = number(abs(value - low)), number(abs(high - value))
+    if below == above:
+        return rf"{text}{{\tiny\,$\pm${above}}}"
+    below, above = (end.replace(",", "{,}") for end in (below, above))
+    return rf"{text}$\,^{{+{above}}}_{{-{below}}}$"

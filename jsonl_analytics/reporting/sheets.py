@@ -1,0 +1,126 @@
+"""A report with a row for each run or judge, or for each group if it has groups."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import chain, zip_longest
+from typing import Any
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.reporting.arranging import in_order, row_of
+from jsonl_analytics.reporting.model import Document, Entry, PaperTable, ReportTable, Section, Sheet
+from jsonl_analytics.run_names import natural_order, without_endings
+
+MOST_PAPER_METRICS = 5
+
+
+def sheet_of(report: Document) -> Sheet:
+    if report.sheet:
+        return report.sheet
+    if not any(section.entries for section in report.sections):
+        raise UsageError("this report has no table of runs; save it as .html, .md or .json")
+    # The sections of one format share a table.
+    by_format: dict[int, list[Section]] = {}
+    for section in report.sections:
+        by_format.setdefault(id(section.terms), []).append(section)
+    sheets = [_of_groups(own, report.entry_noun) for own in by_format.values()]
+    if not any(sheets):
+        sheets = [_of_entries(own, report.entry_noun) for own in by_format.values()]
+    frame = pl.concat((sheet.frame for sheet in sheets if sheet), how="diagonal_relaxed")
+    return Sheet(frame, [paper for sheet in sheets if sheet for paper in sheet.papers])
+
+
+def _of_entries(sections: list[Section], noun: str) -> Sheet:
+    by_row = _entries_by_row(sections)
+    rows = [{noun: name} | _joined_row(entries, noun) for name, entries in by_row.items()]
+    frame = pl.DataFrame(rows, infer_schema_length=None)
+    metrics = _paper_metrics(sections, frame)
+    bold = set(_best_cells(list(by_row.values()), metrics))
+
+    sentences = ["; ".join(section.title for section in sections) + "."]
+    if bold:
+        is_one_basis = len({entry.basis for section in sections for entry in section.entries}) == 1
+        among = "" if is_one_basis else f", among the {noun}s that were measured on the same data"
+        sentences.append(f"The best value of a column is in bold{among}.")
+    sentences += (caveat for section in sections for caveat in section.caveats)
+    names = frame.with_columns(pl.Series(noun, paper_names(list(by_row))))
+    return Sheet(frame, [PaperTable(" ".join(sentences), names, [noun], metrics, sections[0].terms, bold)])
+
+
+def paper_names(names: list[str]) -> list[str]:
+    """Without the files' endings, unless only those tell them apart."""
+    short = [without_endings(name) for name in names]
+    return short if len(set(short)) == len(names) else names
+
+
+def _entries_by_row(sections: list[Section]) -> dict[str, list[Entry]]:
+    """A model's logs share a row, unless two of them give the same metric."""
+    entries = [entry for section in sections for entry in section.entries]
+    ranked = Counter(
+        (entry.model, next(iter(section.ranking), "")) for section in sections for entry in section.entries
+    )
+    ambiguous = {model for (model, _), count in ranked.items() if count > 1}
+    ambiguous |= {entry.name for entry in entries}
+    logs = Counter(entry.model for entry in entries if entry.model and entry.model not in ambiguous)
+    rows: dict[str, list[Entry]] = {}
+    for entry in entries:
+        rows.setdefault(entry.model if logs[entry.model] > 1 else entry.name, []).append(entry)
+    return {name: rows[name] for name in sorted(rows, key=natural_order)}
+
+
+def _joined_row(entries: list[Entry], noun: str) -> dict[str, Any]:
+    """What the logs disagree on, such as their number of tokens, is left empty."""
+    row: dict[str, Any] = {}
+    for entry in entries:
+        for name, value in row_of(entry).items():
+            column = f"{name}_" if name == noun else name
+            row[column] = value if row.get(column, value) == value else None
+    return row
+
+
+def _paper_metrics(sections: list[Section], frame: pl.DataFrame) -> dict[str, int]:
+    numbers = [column.name for column in frame if column.dtype.is_numeric() and column.count()]
+    directions = {name: way for section in sections for name, way in section.ranking.items()}
+    if not directions:
+        return {name: 0 for section in sections for name in section.headline if name in numbers}
+    in_turn = dict.fromkeys(chain.from_iterable(zip_longest(*(section.ranking for section in sections))))
+    chosen = [name for name in in_turn if name in numbers][:MOST_PAPER_METRICS]
+    return {name: way for name, way in directions.items() if name in chosen}
+
+
+def _best_cells(rows: list[list[Entry]], metrics: Mapping[str, int]) -> Iterator[tuple[int, str]]:
+    for name, direction in metrics.items():
+        gains_by_basis: dict[str, dict[int, float]] = {}
+        for at, entries in enumerate(rows):
+            for entry in entries:
+                if entry.metrics.get(name) is not None:
+                    gains_by_basis.setdefault(entry.basis, {})[at] = entry.metrics[name] * direction
+        for gains in gains_by_basis.values():
+            yield from ((at, name) for at in best_of(gains))
+
+
+def best_of(gains: Mapping[int, float]) -> list[int]:
+    """None is best where all are equal."""
+    best = [at for at, gain in gains.items() if gain == max(gains.values())]
+    return best if len(best) < len(gains) else []
+
+
+def _of_groups(sections: list[Section], noun: str) -> Sheet | None:
+    """From the tables that `by=` adds."""
+    frames: list[pl.DataFrame] = []
+    papers: list[PaperTable] = []
+    for section in sections:
+        for entry in in_order(section.entries):
+            for table in (table for table in entry.tables if table.keys):
+                has_noun = noun in table.frame
+                name = [] if has_noun else [pl.lit(entry.name).alias(noun)]
+                frames.append(table.frame.select(*name, pl.all()))
+                papers += (_paper_of_groups(piece, entry, section) for piece in table.pieces or [table])
+    return Sheet(pl.concat(frames, how="diagonal_relaxed"), papers) if frames else None
+
+
+def _paper_of_groups(table: ReportTable, entry: Entry, section: Section) -> PaperTable:
+    metrics = [name for name in table.columns or table.frame.columns if name not in table.keys]
+    caption = " ".join([f"{without_endings(entry.name)}: {table.title}.", *section.caveats])
+    return PaperTable(caption, table.frame, table.keys, dict.fromkeys(metrics, 0), section.terms)
