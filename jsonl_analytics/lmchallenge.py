@@ -15,8 +15,8 @@ from jsonl_analytics.formats.lmchallenge.analysis import comparison, passages
 from jsonl_analytics.formats.lmchallenge.analysis import metrics as measures
 from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES
 from jsonl_analytics.formats.lmchallenge.analysis.gate import ComparisonRules
-from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing, single_run
-from jsonl_analytics.formats.lmchallenge.analysis.ranking import standings_of
+from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing, Side, single_run
+from jsonl_analytics.formats.lmchallenge.analysis.ranking import sides_of, standings_of
 from jsonl_analytics.formats.lmchallenge.comparison_report import comparison as comparison_document
 from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
@@ -52,7 +52,11 @@ def metrics(log: Data, by: By = None, *, completion_choices: int = COMPLETION_CH
 
 
 def _pairing(baseline: Data, candidate: Data, common: bool) -> Pairing:
-    return Pairing(source_of(baseline, _FORMAT), source_of(candidate, _FORMAT), common)
+    return Pairing(
+        Side(source_of(baseline, _FORMAT), "baseline"),
+        Side(source_of(candidate, _FORMAT), "candidate"),
+        common,
+    )
 
 
 def compare(baseline: Data, candidate: Data, *, common: bool = False, by: By = None) -> pl.DataFrame:
@@ -88,8 +92,10 @@ def leaderboard(
     `rank_by` is the lead metric, if not `mean_logp`, `mrr` or `reranking_heldout_accuracy`.
     """
     ranked, _ = _runs(baseline, candidates, runs)
-    found = each_candidate(ranked, lambda run: comparison.compare(Pairing(ranked.baseline, run, common)))
-    return standings_of(ranked, found, rank_by).board
+    sides = sides_of(ranked)
+    first = sides[ranked.baseline.name]
+    found = each_candidate(ranked, lambda run: comparison.compare(Pairing(first, sides[run.name], common)))
+    return standings_of(ranked, sides, found, rank_by).board
 
 
 def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool = False) -> pl.DataFrame:
@@ -146,5 +152,7 @@ def show(
     if against is None:
         return TokenView(laid_out(passages.passages(source, limit, worst, challenge), "mean score"))
     pairing = _pairing(against, log, common)
-    buckets = pairing.map(partial(passages.changed_in_bucket, pairing.names[1], limit, worst, challenge))
+    buckets = pairing.map(
+        partial(passages.changed_in_bucket, pairing.names[1], limit, worst, challenge), whole_messages=True
+    )
     return TokenView(laid_out(passages.changed_passages(list(buckets), limit, worst), "total change"))

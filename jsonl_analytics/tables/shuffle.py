@@ -19,6 +19,11 @@ T = TypeVar("T")
 BUCKET_ROWS = 200_000
 
 
+def require_same_executor(left: Tables, right: Tables) -> None:
+    if left.runner.is_remote != right.runner.is_remote:
+        raise UsageError("read both runs with the same executor")
+
+
 def by_key(
     left: Tables,
     right: Tables,
@@ -27,8 +32,7 @@ def by_key(
     function: Callable[[pl.DataFrame, pl.DataFrame], T],
 ) -> Iterator[T]:
     """Call `function` on the two sides' rows of each bucket. Rows keep their order within a side."""
-    if left.runner.is_remote != right.runner.is_remote:
-        raise UsageError("read both runs with the same executor")
+    require_same_executor(left, right)
     split = partial(_split, query, key, _buckets(left, right, query, key))
     with left.runner.scratch() as runner:
         found: dict[int, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))

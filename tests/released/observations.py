@@ -181,8 +181,8 @@ def analyses():
         "lmchallenge.metrics": ja.lmchallenge.metrics(ja.read(f"{LM}/3gram.*"), "user"),
         "lmchallenge.metrics of a frame": ja.lmchallenge.metrics(new["tokens"].filter(token=0)),
         "lmchallenge.compare": ja.lmchallenge.compare(old, new).filter(
-            pl.col("metric")
-            != "keystroke_savings"  # A later metric is a new row here, as it is a new key in JSON.
+            # A later metric is a new row here, as it is a new key in JSON.
+            pl.col("metric") != "keystroke_savings"
         ),
         "lmchallenge.changes": ja.lmchallenge.changes(old, new, "length"),
         "lean.breakdown": ja.lean.breakdown(gold, "source", of="secondary"),

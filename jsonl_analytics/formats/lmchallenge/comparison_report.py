@@ -11,7 +11,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.comparison import Comparison, 
 from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES, LOGP_METRICS, RESULTS
 from jsonl_analytics.formats.lmchallenge.analysis.gate import ComparisonRules, more_logp_warnings
 from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing
-from jsonl_analytics.formats.lmchallenge.analysis.ranking import standings_of
+from jsonl_analytics.formats.lmchallenge.analysis.ranking import sides_of, standings_of
 from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
 from jsonl_analytics.formats.lmchallenge.report import MOST_SHOWN_TOKENS, NEXT_WORDS_ONLY, interval_note
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
@@ -37,10 +37,10 @@ def comparison(
 ) -> Document:
     is_single = len(runs.candidates) == 1
     places = ["word", "user", "length"] if has_text else ["length"]
-    by = resolved(by, runs.baseline)
+    by, sides = resolved(by, runs.baseline), sides_of(runs)
 
     def pair(candidate: Tables) -> Comparison:
-        pairing = Pairing(runs.baseline, candidate, common)
+        pairing = Pairing(sides[runs.baseline.name], sides[candidate.name], common)
         if not is_single:
             return compare(pairing, by)
         return compare(
@@ -48,7 +48,7 @@ def comparison(
         )
 
     found = each_candidate(runs, pair)
-    standings = standings_of(runs, found, rank_by)
+    standings = standings_of(runs, sides, found, rank_by)
     section = ranking.section(standings, TERMS, has_text)
     section.notes[:0] = _notes(standings.differences)
     caveats = {run.name: _caveats(found[run.name], runs.baseline, run) for run in runs.candidates}

@@ -53,7 +53,7 @@ class Comparison(NamedTuple):
 class _Plan(NamedTuple):
     tested_by: list[Keys]
     changes_by: list[Keys]
-    also: Callable[[Pairs], Any]
+    also: Callable[[Pairs], Any] | None
 
     @property
     def columns(self) -> set[str]:
@@ -108,7 +108,7 @@ def _bucket_sums(plan: _Plan, pairs: Pairs) -> _BucketSums:
         _dropped(pairs),
         _new_stand_ins(pairs),
         [side.select(COMPLETED_MIDWAY.any()).item() for side in pairs],
-        plan.also(pairs),
+        plan.also(pairs) if plan.also else None,
     )
 
 
@@ -137,15 +137,15 @@ def compare(
     pairing: Pairing,
     by: By = None,
     changes_by: Sequence[By] = (),
-    also: Callable[[Pairs], Any] = lambda _: None,
+    also: Callable[[Pairs], Any] | None = None,
 ) -> Comparison:
-    """`also` runs on every bucket of pairs in the same pass."""
+    """`also` runs on every bucket of whole messages in the same pass."""
     tested_by = [_ALL_TOKENS] if by is None else [_ALL_TOKENS, _keys(by, pairing)]
     plan = _Plan(tested_by, [_keys(own, pairing) for own in changes_by], also)
     all_clusters = [Clusters(keys.names) for keys in plan.tested_by]
     totals = [sums.Total(keys.names) for keys in plan.changes_by]
     buckets = []
-    for bucket in pairing.map(partial(_bucket_sums, plan), plan.columns):
+    for bucket in pairing.map(partial(_bucket_sums, plan), plan.columns, whole_messages=also is not None):
         for clusters, messages in zip(all_clusters, bucket.messages, strict=True):
             clusters.add(messages)
         for total, frame in zip(totals, bucket.changes, strict=True):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import polars as pl
@@ -14,18 +14,21 @@ from jsonl_analytics.frames import eager
 from jsonl_analytics.stats.differences import common_hint
 from jsonl_analytics.stats.source import Source, schema_of
 from jsonl_analytics.tables import shuffle
+from jsonl_analytics.tables.in_step import Outline, outline_of, row_by_row
+from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
 T = TypeVar("T")
 
 _POSITION = [*CLUSTER, "token"]
+_TEXT = [*_POSITION, "target"]
 # Some whole messages that stand together in a log.
 _NEARBY = pl.struct("user_id", pl.col("message") // 32)
-_COLUMNS = ["record", "line", *_POSITION, "character", "target", "selected", *RESULTS]
+_COLUMNS = ["record", "line", *_POSITION, "character", "target", "target_length", "selected", *RESULTS]
 
 
 class Pairs(NamedTuple):
-    """Two frames of equal height, in which row i is the same token. Messages are whole."""
+    """Two frames of equal height, in which row i is the same token."""
 
     baseline: pl.DataFrame
     candidate: pl.DataFrame
@@ -40,12 +43,22 @@ class _Bucket(NamedTuple, Generic[T]):
     first_difference: dict[str, Any] | None
 
 
+class Side:
+    """One run, with what need be found out only once however often it is paired."""
+
+    def __init__(self, source: Source, role: str) -> None:
+        self.source, self.name = source, single_run(source, role)
+
+    @cached_property
+    def outline(self) -> Outline | None:
+        return outline_of(self.source, pl.struct(*_TEXT)) if isinstance(self.source, Tables) else None
+
+
 class Pairing:
-    def __init__(self, baseline: Source, candidate: Source, common: bool) -> None:
-        self.names = single_run(baseline, "baseline"), single_run(candidate, "candidate")
+    def __init__(self, baseline: Side, candidate: Side, common: bool) -> None:
+        self._sides, self._common = (baseline, candidate), common
+        self.baseline, self.names = baseline.source, (baseline.name, candidate.name)
         self.paired = self.unpaired = self._other_targets = 0
-        self.baseline, self._candidate = baseline, candidate
-        self._common = common
 
     @property
     def is_other_text(self) -> bool:
@@ -56,30 +69,13 @@ class Pairing:
         self,
         function: Callable[[Pairs], T],
         more_columns: Collection[str] = (),
+        *,
+        whole_messages: bool = False,
         may_share_nothing: bool = False,
     ) -> Iterator[T]:
         """Use every result before trusting any: different text is refused at the end."""
-        work = partial(_pair, function)
-        baseline, candidate = self.baseline, self._candidate
-        more = {name: schema_of(baseline)[name] for name in more_columns if name not in _COLUMNS}
-
-        def columns_of(tokens: pl.LazyFrame) -> pl.LazyFrame:
-            # Only the baseline's are used, so the candidate may lack them.
-            present = tokens.collect_schema()
-            for name, dtype in more.items():
-                if present.get(name) != dtype:
-                    tokens = tokens.with_columns(pl.lit(None, dtype).alias(name))
-            return tokens.select(*_COLUMNS, *more)
-
-        if isinstance(baseline, Tables) and isinstance(candidate, Tables):
-            buckets = shuffle.by_key(
-                baseline, candidate, lambda part: columns_of(part["tokens"]), _NEARBY, work
-            )
-        else:
-            frames = (
-                side.scan("tokens") if isinstance(side, Tables) else side for side in (baseline, candidate)
-            )
-            buckets = iter([work(*(eager(columns_of(frame)) for frame in frames))])
+        more = {name: schema_of(self.baseline)[name] for name in more_columns if name not in _COLUMNS}
+        buckets = self._buckets(function, partial(_with_columns, more), whole_messages)
         self.paired = self.unpaired = self._other_targets = 0
         differences = []
         for bucket in buckets:
@@ -91,6 +87,23 @@ class Pairing:
         if differences and not (self._common and (self.paired or may_share_nothing)):
             first = min(differences, key=lambda row: (row["order"], row["record"] is None))
             raise UsageError(f"the runs are of different text: {self._describe(first)}; {self._hint()}")
+
+    def _buckets(
+        self, function: Callable[[Pairs], T], narrowed: Callable[[pl.LazyFrame], pl.LazyFrame], whole: bool
+    ) -> Iterator[_Bucket[T]]:
+        old, new = (side.source for side in self._sides)
+        if not (isinstance(old, Tables) and isinstance(new, Tables)):
+            frames = (side.scan("tokens") if isinstance(side, Tables) else side for side in (old, new))
+            return iter([_pair(function, *(eager(narrowed(frame)) for frame in frames))])
+
+        def tokens(part: Part) -> pl.LazyFrame:
+            return narrowed(part["tokens"])
+
+        shuffle.require_same_executor(old, new)
+        left, right = (None if whole else side.outline for side in self._sides)
+        if left and right and left.matches(right):
+            return row_by_row((old, new), (left, right), tokens, partial(_pair_in_step, function))
+        return shuffle.by_key(old, new, tokens, _NEARBY, partial(_pair, function))
 
     def _hint(self) -> str:
         if not self.paired:
@@ -136,29 +149,43 @@ def single_run(side: Source, role: str) -> str:
     return names[0]
 
 
+def _with_columns(more: dict[str, pl.DataType], tokens: pl.LazyFrame) -> pl.LazyFrame:
+    # Only the baseline's are used, so the candidate may lack them.
+    present = tokens.collect_schema()
+    for name, dtype in more.items():
+        if present.get(name) != dtype:
+            tokens = tokens.with_columns(pl.lit(None, dtype).alias(name))
+    return tokens.select(*_COLUMNS, *more)
+
+
 def _pair(function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.DataFrame) -> _Bucket[T]:
-    first, unpaired, other_targets = None, 0, 0
-    text = [*_POSITION, "target"]
-    if not baseline.select(text).equals(candidate.select(text)):
-        # A position that is there twice pairs its first with the first, and its second with the second.
-        left, right = (
-            side.select("record", "line", *text, turn=pl.int_range(pl.len()).over(_POSITION)).with_row_index(
-                "row"
-            )
-            for side in (baseline, candidate)
-        )
-        both = left.join(right, on=[*_POSITION, "turn"], how="full", coalesce=True, nulls_equal=True)
-        same = (pl.col("target") == pl.col("target_right")).fill_null(False)
-        odd = both.filter(~same).with_columns(order=pl.coalesce("record", "record_right"))
-        if unpaired := odd.height:
-            first = odd.sort("order", pl.col("record").is_null()).row(0, named=True)
-        other_targets = odd.drop_nulls(["record", "record_right"]).height
-        both = both.filter(same).sort("row")
-        baseline, candidate = baseline[both["row"]], candidate[both["row_right"]]
+    if baseline.select(_TEXT).equals(candidate.select(_TEXT)):
+        return _pair_in_step(function, baseline, candidate)
+    # A position that is there twice pairs its first with the first, and its second with the second.
+    turn = pl.int_range(pl.len()).over(_POSITION)
+    left, right = (
+        side.select("record", "line", *_TEXT, turn=turn).with_row_index("row")
+        for side in (baseline, candidate)
+    )
+    both = left.join(right, on=[*_POSITION, "turn"], how="full", coalesce=True, nulls_equal=True)
+    same = (pl.col("target") == pl.col("target_right")).fill_null(False)
+    odd = both.filter(~same).with_columns(order=pl.coalesce("record", "record_right"))
+    both = both.filter(same).sort("row")
+    return _pair_in_step(function, baseline[both["row"]], candidate[both["row_right"]])._replace(
+        unpaired=odd.height,
+        other_targets=odd.drop_nulls(["record", "record_right"]).height,
+        first_difference=odd.sort("order", pl.col("record").is_null()).row(0, named=True)
+        if odd.height
+        else None,
+    )
+
+
+def _pair_in_step(
+    function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.DataFrame
+) -> _Bucket[T]:
     shared: dict[str, pl.Series | pl.Expr] = {
         "selected": baseline["selected"] & candidate["selected"],
         "selected_alone": pl.col("selected"),
-        "target_length": pl.col("target").str.len_chars(),
     }
     pairs = Pairs(baseline.with_columns(**shared), candidate.with_columns(**shared))
-    return _Bucket(function(pairs), baseline.height, unpaired, other_targets, first)
+    return _Bucket(function(pairs), baseline.height, 0, 0, None)

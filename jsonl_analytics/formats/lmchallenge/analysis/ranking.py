@@ -10,7 +10,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
     direction,
     main_metrics,
 )
-from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing
+from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing, Side
 from jsonl_analytics.ranking.leaderboard import Lead, leaderboard
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import Standings, all_differences, shared_metrics
@@ -24,7 +24,16 @@ def check_metric(rank_by: str, known: list[str] = ESTIMATES) -> None:
         raise UsageError(f"--rank-by {rank_by}: the runs have no such metric; {suggestion(rank_by, known)}")
 
 
-def standings_of(runs: Runs, found: Mapping[str, Comparison], rank_by: str | None) -> Standings:
+def sides_of(runs: Runs) -> dict[str, Side]:
+    """By name."""
+    return {runs.baseline.name: Side(runs.baseline, "baseline")} | {
+        run.name: Side(run, "candidate") for run in runs.candidates
+    }
+
+
+def standings_of(
+    runs: Runs, sides: Mapping[str, Side], found: Mapping[str, Comparison], rank_by: str | None
+) -> Standings:
     differences = all_differences(found)
     shared = shared_metrics(differences)
     if rank_by is not None:
@@ -32,7 +41,7 @@ def standings_of(runs: Runs, found: Mapping[str, Comparison], rank_by: str | Non
     lead = rank_by.lower() if rank_by else next(name for name in (*_LEADS, *shared) if name in shared)
 
     def p_value_between(one: str, other: str) -> float | None:
-        return p_value(Pairing(runs.named(one), runs.named(other), common=True), lead)
+        return p_value(Pairing(sides[one], sides[other], common=True), lead)
 
     board = leaderboard(
         runs.baseline.name, differences, Lead(lead, direction(lead), p_value_between), "tokens"
