@@ -98,7 +98,7 @@ def leaderboard(
     """One row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
 
     Each file of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
-    `rank_by` is the lead metric. By default it is one that is named like a score, or else the first.
+    `rank_by` is the lead metric. By default it is one that is named like a score, or else the first that differs.
     """
     ranked = runs_of(datasets_of(baseline, candidates, _FORMAT), runs)
     method, lead = _method(ranked.baseline, on, lower_is_better, common), _lead(rank_by, ranked.baseline)

@@ -31,6 +31,12 @@ def without_endings(name: str) -> str:
     return _ENDINGS.sub("", name) or name
 
 
+def short_names(names: Sequence[str]) -> list[str]:
+    """Without the files' endings, unless only those tell them apart."""
+    short = [without_endings(name) for name in names]
+    return short if len(set(short)) == len(names) else list(names)
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A key for sorting, by which `step-200` comes before `step-1000`, and `step-500` before `step-2k`."""
     spelt_out = _STEP.sub(_without_thousands, without_endings(name))

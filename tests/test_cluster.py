@@ -132,3 +132,19 @@ def test_a_lost_task_is_the_cancellation_that_we_catch(client):
     future.cancel()
     with pytest.raises(CancelledError):
         future.result()
+
+
+def test_a_leaderboard_on_a_cluster(client, chunk_size):
+    def board(**options):
+        baseline = ja.read(SAMPLES / "checkpoints" / "step-200.jsonl.gz", **options)
+        return ja.lmchallenge.leaderboard(baseline, ja.read(SAMPLES / "checkpoints", **options)).to_dicts()
+
+    def split(**options):
+        results = ja.read(
+            SAMPLES / "custom" / "large.jsonl", SAMPLES / "custom" / "small.jsonl", schema="infer", **options
+        )
+        return ja.custom.leaderboard(results, on="id", runs="model=small").to_dicts()
+
+    chunk_size(20_000)
+    for ranked in (board, split):
+        assert ranked(executor=client) == [pytest.approx(row) for row in ranked()]

@@ -12,7 +12,7 @@ from jsonl_analytics.reporting.arranging import MOST_ABREAST, MOST_ROWS, meaning
 from jsonl_analytics.reporting.glossary import Glossary
 from jsonl_analytics.reporting.model import Chart, Document, Gate, ReportTable, Section
 from jsonl_analytics.reporting.run_charts import run_charts
-from jsonl_analytics.run_names import natural_order
+from jsonl_analytics.run_names import natural_order, short_names
 from jsonl_analytics.stats.comparison_gate import joint_gate
 from jsonl_analytics.stats.grouped_table import grouped_table
 from jsonl_analytics.tables.format import By
@@ -138,11 +138,12 @@ def _difference_tables(standings: Standings, terms: Glossary) -> Iterator[Report
 def _charts(standings: Standings, terms: Glossary) -> Iterator[Chart]:
     term = terms[standings.lead]
     tests = standings.board.filter(~pl.col("is_baseline")).drop_nulls("difference")
+    names = pl.Series(short_names(tests["run"].to_list()), dtype=pl.String)
     yield Chart(
         "differences",
         f"{term.label}: difference from the baseline",
         "intervals",
-        tests.select("low", "high", key="run", value="difference", series="verdict"),
+        tests.select("low", "high", key=names, value="difference", series="verdict"),
         "Best first, with 95% intervals. The dashed line is the baseline.",
         value_title="percentage points" if term.kind == "rate" else term.label,
         is_share=term.kind == "rate",

@@ -8,8 +8,10 @@ from jsonl_analytics.ranking.leaderboard import column_of
 from jsonl_analytics.ranking.standings import Standings
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import PaperTable, ReportTable, Section, Sheet
-from jsonl_analytics.reporting.sheets import MOST_PAPER_METRICS, best_of, paper_names
+from jsonl_analytics.reporting.sheets import best_of
+from jsonl_analytics.run_names import short_names
 
+_MOST_METRICS = 2
 _INTERVAL = {"low": "difference_low", "high": "difference_high"}
 
 
@@ -22,9 +24,9 @@ def _terms(section: Section, lead: str) -> Glossary:
 
 def of_runs(standings: Standings, section: Section) -> Sheet:
     board = standings.board
-    names = paper_names(board["run"].to_list())
+    names = short_names(board["run"].to_list())
     baseline = names[board["is_baseline"].index_of(True) or 0]
-    lead, *others = list(standings.ranking)[: MOST_PAPER_METRICS - 2]
+    lead, *others = list(standings.ranking)[:_MOST_METRICS]
     metrics = {column_of(lead): standings.ranking[lead], "difference": 0, "p_adjusted": 0}
     metrics |= {column_of(name): standings.ranking[name] for name in others}
     ties = [at for at, is_tied in enumerate(board["tied_with_best"]) if is_tied and at > 0]

@@ -12,7 +12,7 @@ from jsonl_analytics.frames import eager
 from jsonl_analytics.questions.facts import as_text
 from jsonl_analytics.questions.narrowing import Matches, with_only
 from jsonl_analytics.stats.fields import field
-from jsonl_analytics.tables.part import Part
+from jsonl_analytics.tables.part import Part, Share
 from jsonl_analytics.tables.tables import Tables
 
 MOST_RUNS = 200
@@ -35,7 +35,7 @@ def by_file(tables: Tables) -> list[Tables]:
             own = replace(part, shares=(share,), first_record=first)
             if len(part.shares) > 1:
                 own = with_only(own, pl.col("record").is_between(first, first + share.records - 1))
-                own = own.with_view("issues", partial(_issues_of_file, share.file))
+                own = own.with_view("issues", partial(_issues_of, _is_about(share, part)))
                 own = _with_issues_counted(tables, own)
             parts[share.short_name].append(own)
     notes = [f"of all {len(parts)} files together, {note}" for _, note in tables.notes]
@@ -45,8 +45,15 @@ def by_file(tables: Tables) -> list[Tables]:
     ]
 
 
-def _issues_of_file(file: str, part: Part) -> pl.LazyFrame:
-    return part["issues"].filter(file=file)
+def _is_about(share: Share, part: Part) -> pl.Expr:
+    """The issues of files that were not read go with the first."""
+    if share is part.shares[0]:
+        return ~pl.col("file").is_in([other.file for other in part.shares[1:]])
+    return pl.col("file") == share.file
+
+
+def _issues_of(test: pl.Expr, part: Part) -> pl.LazyFrame:
+    return part["issues"].filter(test)
 
 
 def _with_issues_counted(tables: Tables, part: Part) -> Part:

@@ -8,9 +8,9 @@ import polars as pl
 import vl_convert
 
 from jsonl_analytics.reporting.model import Chart
-from jsonl_analytics.wording import shortened
+from jsonl_analytics.wording import visible
 
-WIDTH = 400
+WIDTH, _LONGEST_LABEL = 400, 30
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#000000"]
 _VERDICTS = {
@@ -18,7 +18,6 @@ _VERDICTS = {
     "worse": "#d55e00",
     "no clear difference": "#777777",
     "too few to tell": "#b3b3b3",
-    "baseline": "#000000",
 }
 _INK = "#333333"
 
@@ -40,9 +39,9 @@ def to_altair(chart: Chart) -> Any:
             titleFontWeight="normal",
             titleColor=_INK,
             gridColor="#ececec",
-            labelLimit=170,
+            labelLimit=200,
         )
-        .configure_legend(orient="bottom", columns=2, labelFontSize=11, labelLimit=150, offset=10)
+        .configure_legend(orient="bottom", columns=2, labelFontSize=11, labelLimit=170, offset=10)
         .configure_view(stroke=None)
     )
 
@@ -57,11 +56,17 @@ def _labels(texts: pl.Series) -> pl.Series:
     """Short and visible, and still distinct."""
     labels: dict[str | None, str] = {}
     for text in texts.unique(maintain_order=True):
-        label = "(none)" if text is None else shortened(text if text.strip() else f'"{text}"', 40)
+        label = "(none)" if text is None else _short(text if text.strip() else f'"{text}"')
         while label in labels.values():
             label += "′"
         labels[text] = label
     return pl.Series(texts.name, [labels[text] for text in texts], pl.String)
+
+
+def _short(text: str) -> str:
+    """Names that start alike often differ at their end, so the middle goes."""
+    half = _LONGEST_LABEL // 2
+    return visible(text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}")
 
 
 def _order(frame: pl.DataFrame, column: str) -> list[Any]:
@@ -81,7 +86,9 @@ def _value_axis(chart: Chart, frame: pl.DataFrame) -> Any:
         return alt.Axis(format="~%", tickCount=5)
     if frame["value"].dtype.is_integer():
         return alt.Axis(format="~s" if (frame["value"] > 9999).any() else ",d", tickCount=5, tickMinStep=1)
-    return alt.Axis(format="~g", tickCount=5)
+    largest = max(frame["value"].drop_nulls().abs(), default=1)
+    is_ordinary = largest == 0 or 1e-6 < largest < 1e9
+    return alt.Axis(format=",~f" if is_ordinary else "~g", tickCount=5, labelOverlap=True)
 
 
 def _rows(frame: pl.DataFrame) -> tuple[dict[str, Any], int]:

@@ -6,19 +6,19 @@ import polars as pl
 
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import Chart
-from jsonl_analytics.run_names import step_in
+from jsonl_analytics.run_names import short_names, step_in
 
 _MOST_METRICS, _MOST_CURVES = 4, 8
 
 
 def run_charts(runs: pl.DataFrame, metrics: Sequence[str], terms: Glossary) -> Iterator[Chart]:
-    """`runs` has `run`, and each metric with its interval. `series` colours the points."""
+    """`runs` has `run`, and each metric with its interval."""
     steps = _steps(runs["run"])
     present = [name for name in metrics if name in runs and runs[name].count()]
     varying = [name for name in present[1:] if runs[name].n_unique() > 1]
     for at, name in enumerate([*present[:1], *varying][:_MOST_METRICS]):
         ends = {end: f"{name}_{end}" for end in ("low", "high") if f"{name}_{end}" in runs}
-        points = runs.select("run", "^series$", value=name, **ends).drop_nulls("value")
+        points = runs.select("run", value=name, **ends).drop_nulls("value")
         if at == 0 or steps is None:
             yield _interval_plot(name, terms[name], points)
         if steps is not None:
@@ -40,7 +40,7 @@ def _interval_plot(name: str, term: Term, points: pl.DataFrame) -> Chart:
         f"runs_{name}",
         f"{term.label} of each run",
         "intervals",
-        points.rename({"run": "key"}),
+        points.drop("run").with_columns(key=pl.Series(short_names(points["run"].to_list()), dtype=pl.String)),
         "With 95% intervals. Runs whose intervals overlap may still differ, in a paired test.",
         value_title=term.label,
         is_share=term.kind == "rate",
@@ -49,7 +49,7 @@ def _interval_plot(name: str, term: Term, points: pl.DataFrame) -> Chart:
 
 def _curve(name: str, term: Term, points: pl.DataFrame, steps: pl.DataFrame) -> Chart:
     word = steps["word"][0]
-    frame = points.drop("series", strict=False).join(steps.drop("word"), on="run").sort("series", "key")
+    frame = points.join(steps.drop("word"), on="run").sort("series", "key")
     return Chart(
         f"curve_{name}",
         f"{term.label} by {word}",

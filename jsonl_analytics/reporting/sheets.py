@@ -10,7 +10,7 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.reporting.arranging import in_order, row_of
 from jsonl_analytics.reporting.model import Document, Entry, PaperTable, ReportTable, Section, Sheet
-from jsonl_analytics.run_names import natural_order, without_endings
+from jsonl_analytics.run_names import natural_order, short_names, without_endings
 
 MOST_PAPER_METRICS = 5
 
@@ -38,20 +38,14 @@ def _of_entries(sections: list[Section], noun: str) -> Sheet:
     metrics = _paper_metrics(sections, frame)
     bold = set(_best_cells(list(by_row.values()), metrics))
 
-    sentences = ["; ".join(section.title for section in sections) + "."]
+    sentences = [sections[0].title + "." if len(sections) == 1 else sections[0].title.partition(":")[0] + "."]
     if bold:
         is_one_basis = len({entry.basis for section in sections for entry in section.entries}) == 1
         among = "" if is_one_basis else f", among the {noun}s that were measured on the same data"
         sentences.append(f"The best value of a column is in bold{among}.")
     sentences += (caveat for section in sections for caveat in section.caveats)
-    names = frame.with_columns(pl.Series(noun, paper_names(list(by_row))))
+    names = frame.with_columns(pl.Series(noun, short_names(list(by_row))))
     return Sheet(frame, [PaperTable(" ".join(sentences), names, [noun], metrics, sections[0].terms, bold)])
-
-
-def paper_names(names: list[str]) -> list[str]:
-    """Without the files' endings, unless only those tell them apart."""
-    short = [without_endings(name) for name in names]
-    return short if len(set(short)) == len(names) else names
 
 
 def _entries_by_row(sections: list[Section]) -> dict[str, list[Entry]]:

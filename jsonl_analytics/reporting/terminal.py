@@ -75,12 +75,37 @@ def _cell(cell: Cell, aside_width: int, is_beside: bool) -> Text:
     return text.append(f"\n{cell.aside}", "dim") if cell.aside else text
 
 
+def _unbroken_widths(grid: Grid) -> list[int]:
+    """What each column needs if no word and no interval is to be broken."""
+    widths = []
+    for heading, *own in zip(grid.headings, *grid.rows, strict=True):
+        pieces = [*heading.split(), *(word for cell in own for word in (*cell.text.split(), cell.aside))]
+        widths.append(max(map(cell_len, pieces), default=0))
+    return widths
+
+
+def _column_widths(grid: Grid, width: int) -> Sequence[int | None]:
+    """None leaves it to Rich, which narrows the widest column first even if that breaks a name."""
+    widths = _unbroken_widths(grid)
+    spare = width - sum(widths) - 2 * (len(widths) - 1)
+    if spare < 0:
+        return [None] * len(widths)
+    columns = zip(grid.headings, *grid.rows, strict=True)
+    wanted = [max(cell_len(heading), *(cell_len(cell.text) for cell in own)) for heading, *own in columns]
+    for at in sorted(range(len(widths)), key=lambda at: wanted[at] - widths[at]):
+        more = min(max(wanted[at] - widths[at], 0), spare)
+        widths[at] += more
+        spare -= more
+    return widths
+
+
 def table(grid: Grid, width: int) -> Iterator[RenderableType]:
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading, is_number in zip(grid.headings, grid.is_number, strict=True):
-        drawn.add_column(Text(heading), justify="right" if is_number else "left", overflow="fold")
-    asides = [max(len(cell.aside) for cell in column) for column in zip(*grid.rows, strict=True)]
     is_beside = _fits(grid, width)
+    widths = [None] * len(grid.headings) if is_beside else _column_widths(grid, width)
+    for heading, is_number, own in zip(grid.headings, grid.is_number, widths, strict=True):
+        drawn.add_column(Text(heading), justify="right" if is_number else "left", overflow="fold", width=own)
+    asides = [max(len(cell.aside) for cell in column) for column in zip(*grid.rows, strict=True)]
     for row in grid.rows:
         drawn.add_row(*(_cell(cell, own, is_beside) for cell, own in zip(row, asides, strict=True)))
     if grid.title:

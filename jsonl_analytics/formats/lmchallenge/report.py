@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,10 +23,10 @@ from jsonl_analytics.formats.lmchallenge.charts import profile_charts
 from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
 from jsonl_analytics.frames import Frames
-from jsonl_analytics.reporting.arranging import MOST_ABREAST, frame_of, in_order
-from jsonl_analytics.reporting.model import Entry, MarkedText, Passages, ReportTable, Section
+from jsonl_analytics.reporting.arranging import MOST_ABREAST, frame_of
+from jsonl_analytics.reporting.model import Chart, Entry, MarkedText, Passages, ReportTable, Section
 from jsonl_analytics.reporting.run_charts import run_charts
-from jsonl_analytics.run_names import without_endings
+from jsonl_analytics.run_names import natural_order, without_endings
 from jsonl_analytics.stats.grouped_table import grouped_table
 from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.format import By
@@ -48,7 +49,7 @@ _BY_GROUP = (
     *("tokens", "mean_logp", "logp_coverage", "mrr", "completion_hit_rate", "keystroke_savings"),
     *("reranking_base_accuracy", "reranking_accuracy"),
 )
-_MOST_USERS = 100
+_MOST_USERS, _MOST_PROFILES = 100, 6
 _CHALLENGE_IN_NAME = re.compile(r"[._/-]w[ecr](?![^\W_])|^w[ecr][._/-]", re.IGNORECASE)
 
 
@@ -111,16 +112,26 @@ def _section(challenges: tuple[str, ...], runs: list[_Run]) -> Section:
         is_many = len(entries) > MOST_ABREAST
         section.charts += run_charts(frame_of(entries, "run"), metrics if is_many else metrics[:1], TERMS)
     if len(entries) > MOST_ABREAST:
-        section.notes.append(
-            f"A report on up to {MOST_ABREAST} runs also has their words, users and messages."
-        )
+        section.notes.append(f"A report on up to {MOST_ABREAST} runs also lists their users and messages.")
         for entry in entries:
             entry.passages = None
-    elif challenges:
-        profiles = {run.entry.name: run.profile for run in runs}
-        in_turn = {entry.name: profiles[entry.name] for entry in in_order(entries)}
-        section.charts += profile_charts(in_turn, CHALLENGES[challenges[0]].lead)
+    if challenges:
+        section.charts += _profile_charts(runs, CHALLENGES[challenges[0]].lead)
     return section
+
+
+def _profile_charts(runs: list[_Run], lead: str) -> Iterator[Chart]:
+    """More lines could not be told apart, so some runs stand for the rest."""
+    runs = sorted(runs, key=lambda run: natural_order(run.entry.name))
+    gaps = _MOST_PROFILES - 1
+    chosen = [runs[round(at * (len(runs) - 1) / gaps)] for at in range(_MOST_PROFILES)]
+    profiles = {run.entry.name: run.profile for run in chosen}
+    for chart in profile_charts(profiles, lead):
+        if len(profiles) < len(runs):
+            chart = replace(
+                chart, note=f"{chart.note} {len(profiles)} of the {len(runs)} runs, evenly spaced."
+            )
+        yield chart
 
 
 def interval_note(unit: str, clusters: int) -> str:

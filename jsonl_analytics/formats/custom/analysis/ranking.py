@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+import polars as pl
+
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.analysis.columns import is_identifier, label_of, main_columns
 from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, p_value
@@ -10,7 +12,7 @@ from jsonl_analytics.ranking.leaderboard import Lead, leaderboard
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import Standings, all_differences, shared_metrics
 
-MOST_RANKED = 30
+_MOST_RANKED = 30
 
 # In order of preference.
 _NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match|loss")
@@ -30,8 +32,11 @@ def standings_of(runs: Runs, found: Mapping[str, Comparison], method: Method, le
     if lead is not None and lead not in shared:
         raise UsageError(f"--rank-by {lead}: it is a key, or some run has no number there")
     telling = [name for name in shared if not is_identifier(name, columns[name])] or shared
+    # What is the same in every run, such as the length of the prompt, ranks nothing.
+    differing = differences.filter(pl.col("difference") != 0)["metric"]
+    telling = [name for name in telling if name in differing] or telling
     lead = lead or _likely_lead(telling)
-    ranking = {name: -1 if name in method.lower_is_better else 1 for name in [lead, *telling][:MOST_RANKED]}
+    ranking = {name: -1 if name in method.lower_is_better else 1 for name in [lead, *telling][:_MOST_RANKED]}
     path = label_of(lead, columns[lead])
 
     def p_value_between(one: str, other: str) -> float | None:

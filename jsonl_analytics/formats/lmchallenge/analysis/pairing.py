@@ -24,7 +24,7 @@ _POSITION = [*CLUSTER, "token"]
 _TEXT = [*_POSITION, "target"]
 # Some whole messages that stand together in a log.
 _NEARBY = pl.struct("user_id", pl.col("message") // 32)
-_COLUMNS = ["record", "line", *_POSITION, "character", "target", "target_length", "selected", *RESULTS]
+_COLUMNS = ["record", "line", *_POSITION, "character", "target", "selected", *RESULTS]
 
 
 class Pairs(NamedTuple):
@@ -186,6 +186,7 @@ def _pair_in_step(
     shared: dict[str, pl.Series | pl.Expr] = {
         "selected": baseline["selected"] & candidate["selected"],
         "selected_alone": pl.col("selected"),
+        "target_length": baseline["target"].str.len_chars(),
     }
     pairs = Pairs(baseline.with_columns(**shared), candidate.with_columns(**shared))
     return _Bucket(function(pairs), baseline.height, 0, 0, None)
