@@ -14,9 +14,10 @@ from jsonl_analytics.formats.custom.analysis import profile as profiles
 from jsonl_analytics.formats.custom.analysis.means import means
 from jsonl_analytics.formats.custom.analysis.ranking import standings_of
 from jsonl_analytics.formats.custom.listing import listing
-from jsonl_analytics.ranking.standings import all_groups, each_candidate
+from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.ranking.standings import adjusted_groups, each_candidate
 from jsonl_analytics.stats.differences import OWN_INTERVALS
-from jsonl_analytics.stats.gates import strings_of
+from jsonl_analytics.stats.gates import allowed_codes, strings_of
 from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import require_records
@@ -83,7 +84,7 @@ def compare(
     old, new = _tables(baseline), _tables(candidate)
     keys = Keys.of(by, old, old.format.aliases)
     found = comparison.compare(old, new, _method(old, on, lower_is_better, common), keys)
-    return found.metrics.drop(*OWN_INTERVALS) if by is None else all_groups({"": found}, keys).drop("run")
+    return found.metrics.drop(*OWN_INTERVALS) if found.groups is None else adjusted_groups(found.groups, keys)
 
 
 def leaderboard(
@@ -98,12 +99,12 @@ def leaderboard(
     """One row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
 
     Each file of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
-    `rank_by` is the lead metric. By default it is one that is named like a score, or else the first that differs.
+    `rank_by` is the lead metric. By default it is one named like a score, or the first that differs.
     """
-    ranked = runs_of(datasets_of(baseline, candidates, _FORMAT), runs)
-    method, lead = _method(ranked.baseline, on, lower_is_better, common), _lead(rank_by, ranked.baseline)
-    found = each_candidate(ranked, lambda run: comparison.compare(ranked.baseline, run, method))
-    return standings_of(ranked, found, method, lead).board
+    compared = runs_of(datasets_of(baseline, candidates, _FORMAT), runs)
+    method, lead = _method(compared.baseline, on, lower_is_better, common), _lead(rank_by, compared.baseline)
+    found = each_candidate(compared, lambda run: comparison.compare(compared.baseline, run, method))
+    return standings_of(compared, found, method, lead).board
 
 
 def compare_report(
@@ -115,19 +116,22 @@ def compare_report(
     common: bool = False,
     text: bool = True,
     fail_if_worse: str | Sequence[str] = (),
+    allow: str | Sequence[str] = (),
     by: By = None,
     runs: str | None = None,
     rank_by: str | None = None,
 ) -> Report:
     """`compare` and `leaderboard` as a report. `candidate` may be a list, or hold many files.
 
-    `fail_if_worse` takes `KEY` or `KEY:TOLERANCE`, and sets `passed`.
+    `fail_if_worse` takes `KEY` or `KEY:TOLERANCE`, and sets `passed`. `allow` names warnings that do not
+    fail it.
     """
     datasets = datasets_of(baseline, [candidate], _FORMAT)
-    ranked = runs_of(datasets, runs)
-    method, lead = _method(ranked.baseline, on, lower_is_better, common), _lead(rank_by, ranked.baseline)
-    tolerances = gate.tolerances_of(strings_of("fail_if_worse", fail_if_worse), ranked.baseline)
-    document = comparison_report.comparison(ranked, method, tolerances, text, by, lead)
+    compared = runs_of(datasets, runs)
+    method, lead = _method(compared.baseline, on, lower_is_better, common), _lead(rank_by, compared.baseline)
+    tolerances = gate.tolerances_of(strings_of("fail_if_worse", fail_if_worse), compared.baseline)
+    rules = gate.Rules(tolerances, allowed_codes(allow, FORMATS.values()))
+    document = comparison_report.comparison(compared, method, rules, text, by, lead)
     settings = {
         "on": ", ".join(method.on),
         "lower_is_better": ", ".join(strings_of("lower_is_better", lower_is_better)),

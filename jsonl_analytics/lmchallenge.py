@@ -22,7 +22,7 @@ from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.ranking.runs import Runs
-from jsonl_analytics.ranking.standings import all_groups, each_candidate
+from jsonl_analytics.ranking.standings import adjusted_groups, each_candidate
 from jsonl_analytics.stats.differences import OWN_INTERVALS
 from jsonl_analytics.stats.gates import allowed_codes
 from jsonl_analytics.stats.grouping import Keys
@@ -67,9 +67,9 @@ def compare(baseline: Data, candidate: Data, *, common: bool = False, by: By = N
     """
     pairing = _pairing(baseline, candidate, common)
     found = comparison.compare(pairing, by)
-    if by is None:
+    if found.groups is None:
         return found.metrics.drop(*OWN_INTERVALS)
-    return all_groups({"": found}, Keys.of(by, pairing.baseline, ALIASES)).drop("run")
+    return adjusted_groups(found.groups, Keys.of(by, pairing.baseline, ALIASES))
 
 
 def _runs(baseline: Data, candidates: Sequence[Candidates], runs: str | None) -> tuple[Runs, list[Dataset]]:
@@ -91,11 +91,11 @@ def leaderboard(
     Each run of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
     `rank_by` is the lead metric, if not `mean_logp`, `mrr` or `reranking_heldout_accuracy`.
     """
-    ranked, _ = _runs(baseline, candidates, runs)
-    sides = sides_of(ranked)
-    first = sides[ranked.baseline.name]
-    found = each_candidate(ranked, lambda run: comparison.compare(Pairing(first, sides[run.name], common)))
-    return standings_of(ranked, sides, found, rank_by).board
+    compared, _ = _runs(baseline, candidates, runs)
+    sides = sides_of(compared)
+    first = sides[compared.baseline.name]
+    found = each_candidate(compared, lambda run: comparison.compare(Pairing(first, sides[run.name], common)))
+    return standings_of(compared, sides, found, rank_by).board
 
 
 def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool = False) -> pl.DataFrame:
@@ -122,8 +122,8 @@ def compare_report(
     `allow` names warnings that do not fail it. `text=False` leaves users' text out.
     """
     rules = ComparisonRules(fail_if_worse, allowed_codes(allow, FORMATS.values()))
-    ranked, datasets = _runs(baseline, [candidate], runs)
-    document = comparison_document(ranked, common, text, rules, by, rank_by)
+    compared, datasets = _runs(baseline, [candidate], runs)
+    document = comparison_document(compared, common, text, rules, by, rank_by)
     settings = {"common": "yes" if common else None, "runs": runs, "rank_by": rank_by}
     document.settings |= {name: value for name, value in settings.items() if value}
     return Report(document, datasets, text)
@@ -152,7 +152,8 @@ def show(
     if against is None:
         return TokenView(laid_out(passages.passages(source, limit, worst, challenge), "mean score"))
     pairing = _pairing(against, log, common)
-    buckets = pairing.map(
-        partial(passages.changed_in_bucket, pairing.names[1], limit, worst, challenge), whole_messages=True
+    find = partial(
+        passages.changed_in_bucket, run=pairing.names[1], limit=limit, worst=worst, challenge=challenge
     )
+    buckets = pairing.map(find, whole_messages=True)
     return TokenView(laid_out(passages.changed_passages(list(buckets), limit, worst), "total change"))

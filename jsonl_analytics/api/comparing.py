@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jsonl_analytics.api.arguments import Data, dataset_of, require_format
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.ranking import runs as ranked
+from jsonl_analytics.ranking.runs import Runs, of_key, of_logs
 from jsonl_analytics.ranking.splitting import by_file
 from jsonl_analytics.tables.quality import require_records
 from jsonl_analytics.tables.tables import Tables
@@ -26,12 +26,12 @@ def datasets_of(baseline: Data, candidates: Sequence[Candidates], format: str) -
     return datasets
 
 
-def runs_of(datasets: list[Dataset], split_by: str | None) -> ranked.Runs:
+def runs_of(datasets: list[Dataset], split_by: str | None) -> Runs:
     baseline, *candidates = datasets
     if split_by is not None:
         if candidates:
             raise UsageError("runs= splits one dataset, so it takes no candidates")
-        return ranked.of_key(baseline._as_read, split_by).prepared()
+        return of_key(baseline._as_read, split_by).prepared()
     if not candidates:
         raise UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
     first, *others = _single_runs(baseline)
@@ -42,7 +42,7 @@ def runs_of(datasets: list[Dataset], split_by: str | None) -> ranked.Runs:
         )
     runs = [run for dataset in candidates for run in _single_runs(dataset)]
     require_records(*runs)
-    return ranked.of_logs(first, runs).prepared()
+    return of_logs(first, runs).prepared()
 
 
 def _single_runs(dataset: Dataset) -> list[Tables]:

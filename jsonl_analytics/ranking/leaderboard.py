@@ -44,24 +44,22 @@ def leaderboard(baseline: str, differences: pl.DataFrame, lead: Lead, size: str)
 
 def _ties(board: pl.DataFrame, lead: Lead) -> pl.Series:
     best, *others = board.to_dicts()
-    p_values, has_verdict = [], []
-    for other in others:
-        if test := _test_with_baseline(best, other):
-            p_values.append(test["p_value"])
-        else:
-            p_values.append(lead.p_value_between(best["run"], other["run"]))
-        has_verdict.append(test is not None and test["verdict"] in ("better", "worse"))
+    rows = [_test_against_best(best, other, lead) for other in others]
+    tests = pl.DataFrame(rows, {"p_value": FLOAT, "has_verdict": BOOL}, orient="row")
     # Any run could have come out best, so the correction is for all pairs of runs.
     pairs = board.height * (board.height - 1) // 2
-    tests = pl.DataFrame({"p": p_values, "has_verdict": has_verdict}, {"p": FLOAT, "has_verdict": BOOL})
-    is_apart = (intervals.holm(pl.col("p"), pairs) < intervals.SIGNIFICANT) | pl.col("has_verdict")
-    return pl.Series([True, *tests.select(~is_apart.fill_null(False)).to_series()])
+    # Without a p-value there is no ground to tell two runs apart.
+    is_significant = (intervals.holm(pl.col("p_value"), pairs) < intervals.SIGNIFICANT).fill_null(False)
+    is_tied = tests.select(~(is_significant | pl.col("has_verdict"))).to_series()
+    return pl.Series([True, *is_tied])  # The best is tied with itself.
 
 
-def _test_with_baseline(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any] | None:
-    if one["is_baseline"]:
-        return other
-    return one if other["is_baseline"] else None
+def _test_against_best(best: dict[str, Any], other: dict[str, Any], lead: Lead) -> tuple[float | None, bool]:
+    """The p-value, and whether a verdict against the baseline has told the two apart already."""
+    if not (best["is_baseline"] or other["is_baseline"]):
+        return lead.p_value_between(best["run"], other["run"]), False
+    candidate = other if best["is_baseline"] else best
+    return candidate["p_value"], candidate["verdict"] in ("better", "worse")
 
 
 def _values(baseline: str, differences: pl.DataFrame, size: str) -> pl.DataFrame:

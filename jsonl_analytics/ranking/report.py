@@ -9,10 +9,10 @@ from jsonl_analytics.ranking import sheets
 from jsonl_analytics.ranking.leaderboard import column_of
 from jsonl_analytics.ranking.standings import Standings
 from jsonl_analytics.reporting.arranging import MOST_ABREAST, MOST_ROWS, meanings
-from jsonl_analytics.reporting.glossary import Glossary
+from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import Chart, Document, Gate, ReportTable, Section
 from jsonl_analytics.reporting.run_charts import run_charts
-from jsonl_analytics.run_names import natural_order, short_names
+from jsonl_analytics.run_names import short_names
 from jsonl_analytics.stats.comparison_gate import joint_gate
 from jsonl_analytics.stats.grouped_table import grouped_table
 from jsonl_analytics.tables.format import By
@@ -24,9 +24,9 @@ _SIDE_BY_SIDE = ("baseline", "candidate", "difference", "p_adjusted", "verdict")
 
 
 def section(standings: Standings, terms: Glossary, has_text: bool) -> Section:
-    """A format adds its notes and, for a single candidate, its own `lead`."""
+    """A format adds its notes and, for a single candidate, its own `main_table`."""
     runs = standings.runs
-    terms = Glossary(terms | {column_of(name): terms[name] for name in standings.ranking})
+    terms = Glossary(terms | {column_of(name): terms[name] for name in standings.directions})
     found = Section("", terms=terms, quality=[quality(log, has_text) for log in runs.logs])
     table = ReportTable("leaderboard", "Leaderboard", standings.board)
     if len(runs.candidates) == 1:
@@ -34,7 +34,7 @@ def section(standings: Standings, terms: Glossary, has_text: bool) -> Section:
         found.tables = [replace(table, pieces=list(_value_tables(standings, terms, is_detail=True)))]
         return found
     found.title = f"{len(runs.candidates)} candidates against {runs.baseline.name} (baseline)"
-    found.lead = _leaderboard(standings, terms)
+    found.main_table = _leaderboard(standings, terms)
     pieces = [*_value_tables(standings, terms, is_detail=False), *_difference_tables(standings, terms)]
     found.tables = [replace(table, pieces=pieces)]
     found.charts = list(_charts(standings, terms))
@@ -74,7 +74,7 @@ def document(
         "comparison",
         [section],
         gate=gate,
-        candidates={name: standings.of(name) for name in names},
+        candidates={name: standings.differences_of(name) for name in names},
         sheet=sheets.of_runs(standings, section),
     )
 
@@ -83,21 +83,20 @@ def with_groups(
     report: Document, standings: Standings, by: By, groups: pl.DataFrame, has_text: bool
 ) -> Document:
     """`groups` has `run`, then the keys, then `metric` and its test."""
-    (section,), lead = report.sections, standings.lead
+    (section,), lead = report.sections, standings.lead_metric
     has_many = len(standings.runs.candidates) > 1
     table = grouped_table(standings.runs.baseline, by, has_text, groups.drop("run"), ())
-    size = "tokens" if "tokens" in groups else "pairs"
     shown = replace(
         table,
         title=f"{table.title}: {section.terms[lead].label}",
         frame=groups.filter(metric=lead),
         note="The p-values are adjusted for the number of rows by Holm's method. JSON has the other metrics.",
-        columns=[*(["run"] if has_many else []), *table.keys, size, *_SIDE_BY_SIDE],
+        columns=[*(["run"] if has_many else []), *table.keys, standings.count_column, *_SIDE_BY_SIDE],
         rows=MOST_ROWS if has_many else table.rows,
     )
     section.tables.insert(0, replace(table, frame=groups, pieces=[shown]))
     if shown.frame.height <= _MOST_CHARTED_GROUPS:
-        section.charts.insert(0, _group_chart(shown, section.terms, lead, has_many))
+        section.charts.insert(0, _group_chart(shown, section.terms[lead], has_many))
     sheet = sheets.of_groups(groups, shown, section, lead)
     return replace(report, sheet=sheet, settings=report.settings | {"by": table.title.removeprefix("By ")})
 
@@ -107,20 +106,19 @@ def _verdict_or_baseline() -> pl.Expr:
 
 
 def _leaderboard(standings: Standings, terms: Glossary) -> ReportTable:
-    lead = column_of(standings.lead)
+    lead = column_of(standings.lead_metric)
     board = standings.board.with_columns(verdict=_verdict_or_baseline())
     columns = ("rank", "run", lead, "difference", "p_adjusted", "verdict", "tied_with_best")
     return ReportTable("", "", board, meanings([lead], terms), columns, rows=board.height)
 
 
-def _in_natural_order(board: pl.DataFrame) -> pl.DataFrame:
-    """The baseline first."""
-    rows = board.select("is_baseline", "run").rows()
-    return board[sorted(range(len(rows)), key=lambda at: (not rows[at][0], natural_order(rows[at][1])))]
+def _in_natural_order(standings: Standings) -> pl.DataFrame:
+    names = [run.name for run in (standings.runs.baseline, *standings.runs.candidates)]
+    return pl.DataFrame({"run": names}).join(standings.board, on="run", maintain_order="left")
 
 
 def _value_tables(standings: Standings, terms: Glossary, is_detail: bool) -> Iterator[ReportTable]:
-    board, names = _in_natural_order(standings.board), list(map(column_of, standings.ranking))
+    board, names = _in_natural_order(standings), list(map(column_of, standings.directions))
     for at in range(0, len(names), MOST_ABREAST):
         some = names[at : at + MOST_ABREAST]
         title = "Each run, continued" if at else "Each run"
@@ -129,40 +127,35 @@ def _value_tables(standings: Standings, terms: Glossary, is_detail: bool) -> Ite
 
 
 def _difference_tables(standings: Standings, terms: Glossary) -> Iterator[ReportTable]:
-    for name in list(standings.ranking)[1:]:
+    for name in list(standings.directions)[1:]:
         rows = standings.differences.filter(metric=name)
         title = f"Differences from the baseline: {terms[name].label}"
         yield ReportTable("", title, rows, columns=["run", *_SIDE_BY_SIDE], rows=rows.height, is_detail=True)
 
 
-def _charts(standings: Standings, terms: Glossary) -> Iterator[Chart]:
-    term = terms[standings.lead]
-    tests = standings.board.filter(~pl.col("is_baseline")).drop_nulls("difference")
-    names = pl.Series(short_names(tests["run"].to_list()), dtype=pl.String)
-    yield Chart(
-        "differences",
-        f"{term.label}: difference from the baseline",
+def difference_chart(name: str, title: str, tests: pl.DataFrame, term: Term) -> Chart:
+    """`tests` has a `key` for each difference."""
+    return Chart(
+        name,
+        title,
         "intervals",
-        tests.select("low", "high", key=names, value="difference", series="verdict"),
-        "Best first, with 95% intervals. The dashed line is the baseline.",
+        tests.select("key", "low", "high", value="difference", series="verdict").drop_nulls("value"),
+        "Candidate minus baseline, with 95% intervals. One that crosses the dashed line may be noise.",
         value_title="percentage points" if term.kind == "rate" else term.label,
         is_share=term.kind == "rate",
         reference=0,
     )
-    yield from run_charts(_in_natural_order(standings.board), list(map(column_of, standings.ranking)), terms)
 
 
-def _group_chart(table: ReportTable, terms: Glossary, lead: str, has_many: bool) -> Chart:
+def _charts(standings: Standings, terms: Glossary) -> Iterator[Chart]:
+    term, tests = terms[standings.lead_metric], standings.board.filter(~pl.col("is_baseline"))
+    tests = tests.with_columns(key=pl.Series(short_names(tests["run"].to_list())))
+    yield difference_chart("differences", f"{term.label}: difference from the baseline", tests, term)
+    yield from run_charts(_in_natural_order(standings), list(map(column_of, standings.directions)), terms)
+
+
+def _group_chart(table: ReportTable, term: Term, has_many: bool) -> Chart:
     labels = [*table.keys, "run"] if has_many else table.keys
     key = pl.concat_str([pl.col(name).cast(pl.String).fill_null("(none)") for name in labels], separator=", ")
-    frame = table.frame.sort(table.keys, nulls_last=True, maintain_order=True)
-    return Chart(
-        table.name,
-        table.title,
-        "intervals",
-        frame.select("low", "high", key=key, value="difference", series="verdict").drop_nulls("value"),
-        "Candidate minus baseline, with 95% intervals.",
-        value_title="percentage points" if terms[lead].kind == "rate" else terms[lead].label,
-        is_share=terms[lead].kind == "rate",
-        reference=0,
-    )
+    tests = table.frame.sort(table.keys, nulls_last=True, maintain_order=True).with_columns(key=key)
+    return difference_chart(table.name, table.title, tests, term)

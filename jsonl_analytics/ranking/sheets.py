@@ -25,10 +25,10 @@ def _terms(section: Section, lead: str) -> Glossary:
 def of_runs(standings: Standings, section: Section) -> Sheet:
     board = standings.board
     names = short_names(board["run"].to_list())
-    baseline = names[board["is_baseline"].index_of(True) or 0]
-    lead, *others = list(standings.ranking)[:_MOST_METRICS]
-    metrics = {column_of(lead): standings.ranking[lead], "difference": 0, "p_adjusted": 0}
-    metrics |= {column_of(name): standings.ranking[name] for name in others}
+    baseline = names[board["is_baseline"].to_list().index(True)]
+    lead, *others = list(standings.directions)[:_MOST_METRICS]
+    metrics = {column_of(lead): standings.directions[lead], "difference": 0, "p_adjusted": 0}
+    metrics |= {column_of(name): standings.directions[name] for name in others}
     ties = [at for at, is_tied in enumerate(board["tied_with_best"]) if is_tied and at > 0]
 
     sentences = [
@@ -45,7 +45,7 @@ def of_runs(standings: Standings, section: Section) -> Sheet:
 
 def _best_cells(standings: Standings) -> Iterator[tuple[int, str]]:
     """By the paired differences, as the ranks are."""
-    for name, direction in standings.ranking.items():
+    for name, direction in standings.directions.items():
         rows = standings.differences.filter(metric=name).drop_nulls("difference")
         by_run = dict(rows.select("run", "difference").rows()) | {standings.runs.baseline.name: 0.0}
         gains = {

@@ -31,14 +31,16 @@ class Standings(NamedTuple):
     differences: pl.DataFrame
     """A row for each candidate, which is its `run`, and each metric."""
     board: pl.DataFrame
-    ranking: dict[str, int]
+    directions: dict[str, int]
     """The main metrics with their directions. The first is the one that ranks."""
+    count_column: str
+    """The one that says how much was paired."""
 
     @property
-    def lead(self) -> str:
-        return next(iter(self.ranking))
+    def lead_metric(self) -> str:
+        return next(iter(self.directions))
 
-    def of(self, candidate: str) -> pl.DataFrame:
+    def differences_of(self, candidate: str) -> pl.DataFrame:
         return self.differences.filter(run=candidate).drop("run", *OWN_INTERVALS)
 
 
@@ -56,17 +58,21 @@ def each_candidate(runs: Runs, pair: Callable[[Tables], P]) -> dict[str, P]:
 
 def _stacked(frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     named = (frame.select(pl.lit(name).alias("run"), pl.all()) for name, frame in frames.items())
-    return intervals.corrected(pl.concat(named, how="diagonal_relaxed"))
+    return pl.concat(named, how="diagonal_relaxed")
 
 
 def all_differences(found: Mapping[str, Paired]) -> pl.DataFrame:
-    return _stacked({name: own.metrics for name, own in found.items()})
+    return intervals.corrected(_stacked({name: own.metrics for name, own in found.items()}))
+
+
+def adjusted_groups(groups: pl.DataFrame, keys: Keys) -> pl.DataFrame:
+    """Each metric is corrected for its number of rows."""
+    return keys.labelled(intervals.corrected(groups).drop(*OWN_INTERVALS))
 
 
 def all_groups(found: Mapping[str, Paired], keys: Keys) -> pl.DataFrame:
-    """Each metric is corrected for the number of candidates times that of groups."""
-    groups = _stacked({name: own.groups for name, own in found.items() if own.groups is not None})
-    return keys.labelled(groups.drop(*OWN_INTERVALS))
+    groups = {name: own.groups for name, own in found.items() if own.groups is not None}
+    return adjusted_groups(_stacked(groups), keys)
 
 
 def shared_metrics(differences: pl.DataFrame) -> list[str]:

@@ -46,14 +46,14 @@ def _arranged(section: Section, noun: str) -> Section:
     section = replace(section, entries=entries, quality=_condensed(section.quality))
     if len(entries) <= MOST_ABREAST:
         return section
-    lead, *others = _metric_tables(section, noun)
+    first, *others = _metric_tables(section, noun)
     tables = [*section.tables, *_stacked_tables(entries, noun), *others]
-    return replace(section, entries=[], lead=lead, tables=tables)
+    return replace(section, entries=[], main_table=first, tables=tables)
 
 
 def _metric_tables(section: Section, noun: str) -> Iterator[ReportTable]:
     frame = frame_of(section.entries, noun)
-    names = [name for name in dict.fromkeys([*section.ranking, *section.headline]) if name in frame]
+    names = [name for name in dict.fromkeys([*section.directions, *section.headline]) if name in frame]
     names = [name for name in names if frame[name].count()]
     for at in range(0, len(names), MOST_ABREAST):
         some = names[at : at + MOST_ABREAST]

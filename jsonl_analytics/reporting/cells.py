@@ -109,8 +109,8 @@ def _cell_of(row: dict[str, Any], name: str, terms: Glossary) -> Cell:
 
 def headline(section: Section, entries: list[Entry] | None = None) -> Grid:
     terms = section.terms
-    if section.lead:
-        lead = section.lead
+    if section.main_table:
+        lead = section.main_table
         if not lead.columns or lead.columns[0] != "metric":
             return grid(lead, terms)
         meanings = [terms[name].meaning for name in lead.frame["metric"]]

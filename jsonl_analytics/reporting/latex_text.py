@@ -46,6 +46,7 @@ _ACCENTS = dict(
 
 def escaped(text: str) -> str:
     letters = "".join(map(_letter, unicodedata.normalize("NFC", visible(text))))
+    # Hyphens would join into a dash. The second pass catches those of a longer row.
     return letters.replace("--", "-{}-").replace("--", "-{}-")
 
 

@@ -158,9 +158,9 @@ class Section:
     headline: Sequence[str] = ()
     """The metrics that a person is shown, in order."""
     terms: Glossary = field(default_factory=Glossary)
-    lead: ReportTable | None = None
+    main_table: ReportTable | None = None
     """In place of the entries' metrics."""
-    ranking: Mapping[str, int] = field(default_factory=dict)
+    directions: Mapping[str, int] = field(default_factory=dict)
     """The main metrics, the most telling first. Each has 1 if more is better, and -1 if less is."""
     notes: list[str] = field(default_factory=list)
     """On the method."""

@@ -1,6 +1,5 @@
 """A report with a row for each run or judge, or for each group if it has groups."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain, zip_longest
 from typing import Any
@@ -21,9 +20,9 @@ def sheet_of(report: Document) -> Sheet:
     if not any(section.entries for section in report.sections):
         raise UsageError("this report has no table of runs; save it as .html, .md or .json")
     # The sections of one format share a table.
-    by_format: dict[int, list[Section]] = {}
+    by_format: dict[str, list[Section]] = {}
     for section in report.sections:
-        by_format.setdefault(id(section.terms), []).append(section)
+        by_format.setdefault(section.quality[0].format, []).append(section)
     sheets = [_of_groups(own, report.entry_noun) for own in by_format.values()]
     if not any(sheets):
         sheets = [_of_entries(own, report.entry_noun) for own in by_format.values()]
@@ -48,18 +47,22 @@ def _of_entries(sections: list[Section], noun: str) -> Sheet:
     return Sheet(frame, [PaperTable(" ".join(sentences), names, [noun], metrics, sections[0].terms, bold)])
 
 
+def _models_that_share_a_row(sections: list[Section]) -> set[str]:
+    """Those with several logs, no two of which give the same metric."""
+    leads_by_model: dict[str, list[str]] = {}
+    for section in sections:
+        for entry in section.entries:
+            leads_by_model.setdefault(entry.model, []).append(next(iter(section.directions), ""))
+    taken = {"", *(entry.name for section in sections for entry in section.entries)}
+    return {model for model, leads in leads_by_model.items() if 1 < len(leads) == len(set(leads))} - taken
+
+
 def _entries_by_row(sections: list[Section]) -> dict[str, list[Entry]]:
-    """A model's logs share a row, unless two of them give the same metric."""
-    entries = [entry for section in sections for entry in section.entries]
-    ranked = Counter(
-        (entry.model, next(iter(section.ranking), "")) for section in sections for entry in section.entries
-    )
-    ambiguous = {model for (model, _), count in ranked.items() if count > 1}
-    ambiguous |= {entry.name for entry in entries}
-    logs = Counter(entry.model for entry in entries if entry.model and entry.model not in ambiguous)
+    models = _models_that_share_a_row(sections)
     rows: dict[str, list[Entry]] = {}
-    for entry in entries:
-        rows.setdefault(entry.model if logs[entry.model] > 1 else entry.name, []).append(entry)
+    for section in sections:
+        for entry in section.entries:
+            rows.setdefault(entry.model if entry.model in models else entry.name, []).append(entry)
     return {name: rows[name] for name in sorted(rows, key=natural_order)}
 
 
@@ -75,10 +78,10 @@ def _joined_row(entries: list[Entry], noun: str) -> dict[str, Any]:
 
 def _paper_metrics(sections: list[Section], frame: pl.DataFrame) -> dict[str, int]:
     numbers = [column.name for column in frame if column.dtype.is_numeric() and column.count()]
-    directions = {name: way for section in sections for name, way in section.ranking.items()}
+    directions = {name: way for section in sections for name, way in section.directions.items()}
     if not directions:
         return {name: 0 for section in sections for name in section.headline if name in numbers}
-    in_turn = dict.fromkeys(chain.from_iterable(zip_longest(*(section.ranking for section in sections))))
+    in_turn = dict.fromkeys(chain.from_iterable(zip_longest(*(section.directions for section in sections))))
     chosen = [name for name in in_turn if name in numbers][:MOST_PAPER_METRICS]
     return {name: way for name, way in directions.items() if name in chosen}
 

@@ -75,19 +75,24 @@ def _cell(cell: Cell, aside_width: int, is_beside: bool) -> Text:
     return text.append(f"\n{cell.aside}", "dim") if cell.aside else text
 
 
-def _unbroken_widths(grid: Grid) -> list[int]:
-    """What each column needs if no word and no interval is to be broken."""
+def _unbroken_widths(grid: Grid, has_whole_intervals: bool) -> list[int]:
+    """What each column needs if no word is to be broken."""
     widths = []
     for heading, *own in zip(grid.headings, *grid.rows, strict=True):
-        pieces = [*heading.split(), *(word for cell in own for word in (*cell.text.split(), cell.aside))]
+        pieces = " ".join([heading, *(f"{cell.text} {cell.aside}" for cell in own)]).split()
+        if has_whole_intervals:
+            pieces += (cell.aside for cell in own)
         widths.append(max(map(cell_len, pieces), default=0))
     return widths
 
 
 def _column_widths(grid: Grid, width: int) -> Sequence[int | None]:
     """None leaves it to Rich, which narrows the widest column first even if that breaks a name."""
-    widths = _unbroken_widths(grid)
-    spare = width - sum(widths) - 2 * (len(widths) - 1)
+    room = width - 2 * (len(grid.headings) - 1)
+    widths = _unbroken_widths(grid, has_whole_intervals=True)
+    if sum(widths) > room:
+        widths = _unbroken_widths(grid, has_whole_intervals=False)
+    spare = room - sum(widths)
     if spare < 0:
         return [None] * len(widths)
     columns = zip(grid.headings, *grid.rows, strict=True)

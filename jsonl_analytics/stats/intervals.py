@@ -67,12 +67,13 @@ def paired_test(difference: float | None, error: float | None, clusters: int) ->
     return Test(difference - half, difference + half, student.p_value(t, clusters - 1))
 
 
-def verdict(gain: float | None, p_value: float | None, clusters: int) -> str:
+def verdict(difference: float | None, p_value: float | None, clusters: int, direction: int = 1) -> str:
+    """`direction` is -1 where less is better."""
     if clusters < 2:
         return TOO_FEW
-    if not gain or p_value is None or p_value >= SIGNIFICANT:
+    if not difference or p_value is None or p_value >= SIGNIFICANT:
         return UNCLEAR
-    return "better" if gain > 0 else "worse"
+    return "better" if difference * direction > 0 else "worse"
 
 
 def holm(p_values: pl.Expr, tests: pl.Expr | int) -> pl.Expr:

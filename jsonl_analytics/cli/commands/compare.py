@@ -61,8 +61,6 @@ def compare(
     guarded, allow = fail_if_worse or [], allow or []
     if (schema or lower_is_better) and not on:
         raise ja.UsageError("name the key that pairs the rows, such as --on id")
-    if allow and on:
-        raise ja.UsageError("--allow is for LM Challenge logs; no warning fails a comparison with --on")
     if not candidates and not runs:
         raise ja.UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
     ja.check_options(
@@ -92,6 +90,7 @@ def compare(
             "common": common,
             "text": not no_text,
             "fail_if_worse": guarded,
+            "allow": allow,
             "by": options.keys_of(by),
             "runs": runs,
             "rank_by": rank_by,
@@ -101,6 +100,6 @@ def compare(
                 old, new, on or (), lower_is_better=lower_is_better or (), **shared
             )
         else:
-            result = ja.lmchallenge.compare_report(old, new, allow=allow, **shared)
+            result = ja.lmchallenge.compare_report(old, new, **shared)
         passed = work.deliver(result, output, json)
     raise typer.Exit(0 if passed else 1)

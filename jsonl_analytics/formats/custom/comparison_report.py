@@ -6,10 +6,10 @@ import polars as pl
 
 from jsonl_analytics.formats.custom.analysis.columns import is_identifier, main_columns, terms_of
 from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, compare
-from jsonl_analytics.formats.custom.analysis.gate import judge
+from jsonl_analytics.formats.custom.analysis.gate import Rules, judge
 from jsonl_analytics.formats.custom.analysis.ranking import standings_of
 from jsonl_analytics.formats.custom.report import MOST_SHOWN_MEANS
-from jsonl_analytics.ranking import report as ranking
+from jsonl_analytics.ranking import report as shared
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import all_groups, each_candidate
 from jsonl_analytics.reporting.glossary import Glossary
@@ -23,40 +23,39 @@ _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "pairs", "
 
 
 def comparison(
-    runs: Runs, method: Method, tolerances: dict[str, float], has_text: bool, by: By, lead: str | None
+    runs: Runs, method: Method, rules: Rules, has_text: bool, by: By, lead: str | None
 ) -> Document:
     baseline = runs.baseline
     by = resolved(by, baseline)
     keys = Keys.of(by, baseline, baseline.format.aliases)
     found = each_candidate(runs, lambda candidate: compare(baseline, candidate, method, keys))
     standings = standings_of(runs, found, method, lead)
+    # From here on, the verdicts are those that stand after Holm's correction.
+    found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
 
-    section = ranking.section(standings, terms_of(baseline), has_text)
+    section = shared.section(standings, terms_of(baseline), has_text)
     section.notes[:0] = _notes(found, method, section.terms)
-    section.caveats = list(ranking.by_candidate({name: _caveats(own) for name, own in found.items()}))
+    section.caveats = list(shared.by_candidate({name: _caveats(own) for name, own in found.items()}))
     if len(found) == 1:
-        _add_details(section, baseline, standings.of(runs.candidates[0].name))
-    elif lead is None and len(standings.ranking) > 1:
+        _add_details(section, baseline, found[runs.candidates[0].name].metrics)
+    elif lead is None and len(standings.directions) > 1:
         section.notes.append(
-            f"The runs are ranked by {section.terms[standings.lead].label}; --rank-by picks another."
+            f"The runs are ranked by {section.terms[standings.lead_metric].label}; --rank-by picks another."
         )
 
-    gates = {
-        run.name: judge(found[run.name]._replace(metrics=standings.of(run.name)), tolerances, baseline, run)
-        for run in runs.candidates
-    }
-    report = ranking.document(standings, section, gates)
+    gates = {run.name: judge(found[run.name], rules.tolerances, baseline, run) for run in runs.candidates}
+    report = shared.document(standings, section, gates, rules.allowed)
     if by is None:
         return report
     section.notes.append("A pair is in the group of the baseline's row.")
-    return ranking.with_groups(report, standings, by, all_groups(found, keys), has_text=True)
+    return shared.with_groups(report, standings, by, all_groups(found, keys), has_text=True)
 
 
 def _add_details(section: Section, baseline: Tables, metrics: pl.DataFrame) -> None:
     """Every metric of a single candidate."""
     identifiers = [name for name, column in main_columns(baseline).items() if is_identifier(name, column)]
     shown = metrics.filter(~pl.col("metric").is_in(identifiers))
-    section.lead = ReportTable("metrics", "", shown, columns=_SHOWN, rows=shown.height)
+    section.main_table = ReportTable("metrics", "", shown, columns=_SHOWN, rows=shown.height)
     section.charts += [_chart(row, section.terms) for row in shown.head(MOST_SHOWN_MEANS).iter_slices(1)]
 
 
@@ -84,15 +83,5 @@ def _caveats(found: Comparison) -> Iterator[str]:
 def _chart(row: pl.DataFrame, terms: Glossary) -> Chart:
     """Each has its own unit, so each gets its own axis."""
     name = row["metric"].item()
-    is_share = terms[name].kind == "rate"
-    frame = row.select("low", "high", value="difference", series="verdict", key=pl.lit("difference"))
-    return Chart(
-        name,
-        terms[name].label,
-        "intervals",
-        frame.drop_nulls("value"),
-        "Candidate minus baseline. An interval that crosses the dashed line may be noise.",
-        value_title="percentage points" if is_share else "",
-        is_share=is_share,
-        reference=0,
-    )
+    frame = row.with_columns(key=pl.lit("difference"))
+    return shared.difference_chart(name, terms[name].label, frame, terms[name])

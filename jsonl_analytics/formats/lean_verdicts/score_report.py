@@ -43,7 +43,7 @@ def scores(gold: Tables, verdicts: Tables, has_text: bool) -> Document:
         details["disagreements"] = details["disagreements"].drop("explanation", "gold_explanation")
     entries = [_entry(row, details, answers) for row in judges.iter_rows(named=True)]
     section = Section(f"Judges against {gold.name}", entries, _HEADLINE, TERMS, notes=list(_NOTES))
-    section.ranking = dict.fromkeys(("f1", "precision", "recall", "accuracy", "macro_f1"), 1)
+    section.directions = dict.fromkeys(("f1", "precision", "recall", "accuracy", "macro_f1"), 1)
     section.quality = [quality(side, has_text) for side in (gold, verdicts)]
     section.charts = list(_charts(judges, baselines, details["by_category"]))
     section.tables = list(_shared_tables(baselines, scoring.differences(answers)))

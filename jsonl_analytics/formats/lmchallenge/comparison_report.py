@@ -15,7 +15,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.ranking import sides_of, stand
 from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
 from jsonl_analytics.formats.lmchallenge.report import MOST_SHOWN_TOKENS, NEXT_WORDS_ONLY, interval_note
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
-from jsonl_analytics.ranking import report as ranking
+from jsonl_analytics.ranking import report as shared
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import all_groups, each_candidate
 from jsonl_analytics.reporting.model import Chart, Document, Passages, ReportTable, Section
@@ -24,7 +24,7 @@ from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted
 
-_EACH_WAY = 5
+_EACH_WAY, _SHOWN_MESSAGES = 5, 3
 _RANKED_BY_DIFFERENCE = (
     "The candidates were compared on different tokens, so their own values are not comparable. "
     "They are ranked by their paired difference from the baseline."
@@ -43,46 +43,45 @@ def comparison(
         pairing = Pairing(sides[runs.baseline.name], sides[candidate.name], common)
         if not is_single:
             return compare(pairing, by)
-        return compare(
-            pairing, by, places, partial(passages.changed_in_bucket, candidate.name, 3, True, None)
-        )
+        worst = partial(passages.changed_in_bucket, run=candidate.name, limit=_SHOWN_MESSAGES, worst=True)
+        return compare(pairing, by, places, find_passages=worst)
 
     found = each_candidate(runs, pair)
     standings = standings_of(runs, sides, found, rank_by)
-    section = ranking.section(standings, TERMS, has_text)
+    # From here on, the verdicts are those that stand after Holm's correction.
+    found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
+
+    section = shared.section(standings, TERMS, has_text)
     section.notes[:0] = _notes(standings.differences)
     caveats = {run.name: _caveats(found[run.name], runs.baseline, run) for run in runs.candidates}
-    section.caveats = [*ranking.by_candidate(caveats), *_biases(runs.baseline, *runs.candidates)]
+    section.caveats = [*shared.by_candidate(caveats), *_biases(runs.baseline, *runs.candidates)]
     if is_single:
-        ((name, only),) = found.items()
-        _add_details(section, only._replace(metrics=standings.of(name)), places, has_text)
-    elif standings.differences.filter(metric=standings.lead)["tokens"].n_unique() > 1:
+        _add_details(section, found[runs.candidates[0].name], places, has_text)
+    elif standings.differences.filter(metric=standings.lead_metric)["tokens"].n_unique() > 1:
         section.caveats.append(_RANKED_BY_DIFFERENCE)
 
     gates = {
-        run.name: rules.judge(
-            found[run.name]._replace(metrics=standings.of(run.name)), runs.baseline.counts, run.counts
-        )
-        for run in runs.candidates
+        run.name: rules.judge(found[run.name], runs.baseline.counts, run.counts) for run in runs.candidates
     }
-    report = ranking.document(standings, section, gates, rules.allowed)
+    report = shared.document(standings, section, gates, rules.allowed)
     if by is None:
         return report
     groups = all_groups(found, Keys.of(by, runs.baseline, ALIASES))
-    return ranking.with_groups(report, standings, by, groups, has_text)
+    return shared.with_groups(report, standings, by, groups, has_text)
 
 
 def _add_details(section: Section, found: Comparison, places: list[str], has_text: bool) -> None:
     """Every metric of a single candidate, and where its difference arose."""
     metrics = found.metrics
-    section.lead = ReportTable("metrics", "", metrics, columns=_SHOWN, rows=metrics.height)
+    section.main_table = ReportTable("metrics", "", metrics, columns=_SHOWN, rows=metrics.height)
     section.charts += _difference_charts(metrics)
     for place, changes in zip(places, found.changes, strict=True):
         if "metric" in changes:
             section.charts.append(_change_chart(place, _extremes(changes)))
             section.tables.append(_change_table(place, _extremes(changes)))
     if has_text:
-        worst = laid_out(passages.changed_passages(found.others, 3, True), "total change", MOST_SHOWN_TOKENS)
+        tokens = passages.changed_passages(found.passages, limit=_SHOWN_MESSAGES, worst=True)
+        worst = laid_out(tokens, "total change", MOST_SHOWN_TOKENS)
         section.passages = Passages("Messages that lost most", lambda: worst)
 
 

@@ -103,12 +103,12 @@ def _examples(run: Tables) -> MarkedText:
 def _section(challenges: tuple[str, ...], runs: list[_Run]) -> Section:
     entries = [run.entry for run in runs]
     title = f"LM Challenge: {', '.join(challenges) or 'tokens without results'}"
-    section = Section(title, entries, _HEADLINE, TERMS, ranking=main_metrics(challenges))
+    section = Section(title, entries, _HEADLINE, TERMS, directions=main_metrics(challenges))
     section.notes = list(_interval_notes(entries))
     section.caveats = [*_text_caveats(entries), *_log_caveats(runs)]
     section.quality = [entry.quality for entry in entries if entry.quality]
     if len(entries) > 1:
-        metrics = list(section.ranking)
+        metrics = list(section.directions)
         is_many = len(entries) > MOST_ABREAST
         section.charts += run_charts(frame_of(entries, "run"), metrics if is_many else metrics[:1], TERMS)
     if len(entries) > MOST_ABREAST:

@@ -8,7 +8,7 @@ import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.analysis.columns import label_of, main_columns, measured
-from jsonl_analytics.formats.custom.analysis.pairing import key_columns, paired_buckets
+from jsonl_analytics.formats.custom.analysis.pairing import key_columns, paired_buckets, require_partners
 from jsonl_analytics.stats import intervals
 from jsonl_analytics.stats.differences import DIFFERENCE, OWN_INTERVALS
 from jsonl_analytics.stats.grouping import Keys
@@ -75,7 +75,8 @@ def compare(baseline: Tables, candidate: Tables, method: Method, groups: Keys = 
     if not paths:
         raise UsageError("the runs have no number or boolean in common, so nothing can be compared")
     values = [[side[path] for path in paths] for side in (old, new)]
-    buckets = paired_buckets((baseline, candidate), method.on, values, method.common, groups)
+    buckets = paired_buckets((baseline, candidate), method.on, values, groups)
+    require_partners((baseline, candidate), buckets, method.common)
 
     metrics = {name: main_columns(baseline)[name].dtype for name in values[0]}
     tested = partial(_tested, metrics, method.lower_is_better)
@@ -92,7 +93,7 @@ def compare(baseline: Tables, candidate: Tables, method: Method, groups: Keys = 
 def p_value(one: Tables, other: Tables, on: Sequence[str], path: str) -> float | None:
     """Of one metric alone, on the rows that the two runs share."""
     values = [[_measured_by_path(run, ())[path]] for run in (one, other)]
-    buckets = paired_buckets((one, other), on, values, True, _NO_GROUPS, may_share_nothing=True)
+    buckets = paired_buckets((one, other), on, values, _NO_GROUPS)
     row = _estimates(pl.concat(bucket.sums for bucket in buckets), []).row(0, named=True)
     return intervals.paired_test(row["difference"], row["difference:error"], row["pairs"]).p_value
 
@@ -108,16 +109,16 @@ def _estimates(buckets: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         squares = pl.sum(f"{name}:squares") + (pairs * (total / pairs - mean) ** 2).filter(pairs > 0).sum()
         error = (squares / (pairs.sum() - 1) / pairs.sum()).sqrt()
         estimates |= {name: finite(mean), f"{name}:error": finite(error)}
-    groups = buckets.group_by(*keys, "at").agg(pl.col(_COUNTS).cast(INT).sum(), **estimates)
-    return groups.sort(*keys, "at", nulls_last=True)
+    groups = buckets.group_by(*keys, "metric_index").agg(pl.col(_COUNTS).cast(INT).sum(), **estimates)
+    return groups.sort(*keys, "metric_index", nulls_last=True)
 
 
 def _tested(
     metrics: Mapping[str, object], lower_is_better: set[str], buckets: pl.DataFrame, keys: list[str]
 ) -> pl.DataFrame:
     found = _estimates(buckets, keys)
-    names = pl.Series(list(metrics)).gather(found["at"])
-    is_share = pl.Series([dtype == pl.Boolean for dtype in metrics.values()]).gather(found["at"])
+    names = pl.Series(list(metrics)).gather(found["metric_index"])
+    is_share = pl.Series([dtype == pl.Boolean for dtype in metrics.values()]).gather(found["metric_index"])
     for side in ("baseline", "candidate"):
         half = pl.lit(intervals.margin(found[f"{side}:error"], found["pairs"]))
         of_share = intervals.wilson(pl.col(side), pl.col("pairs"))
@@ -129,6 +130,7 @@ def _tested(
     rows = []
     for row in found.drop(keys).with_columns(metric=names).iter_rows(named=True):
         test = intervals.paired_test(row["difference"], row["difference:error"], row["pairs"])
-        gain = row["difference"] and row["difference"] * (-1 if row["metric"] in lower_is_better else 1)
-        rows.append(row | test._asdict() | {"verdict": intervals.verdict(gain, test.p_value, row["pairs"])})
+        direction = -1 if row["metric"] in lower_is_better else 1
+        verdict = intervals.verdict(row["difference"], test.p_value, row["pairs"], direction)
+        rows.append(row | test._asdict() | {"verdict": verdict})
     return pl.DataFrame(rows, _SCHEMA).select(*found.select(keys), pl.all())

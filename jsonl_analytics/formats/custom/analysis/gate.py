@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
@@ -18,6 +19,11 @@ from jsonl_analytics.stats.comparison_gate import (
 from jsonl_analytics.stats.intervals import TOO_FEW
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted
+
+
+class Rules(NamedTuple):
+    tolerances: dict[str, float]
+    allowed: set[str]
 
 
 def tolerances_of(fail_if_worse: Sequence[str], baseline: Tables) -> dict[str, float]:

@@ -66,9 +66,7 @@ def paired_buckets(
     runs: tuple[Tables, Tables],
     on: Sequence[str],
     values: Sequence[Sequence[str]],
-    common: bool,
     groups: Keys,
-    may_share_nothing: bool = False,
 ) -> list[Bucket]:
     """`values` names the columns to pair in each run. A pair is in the group of the baseline's row."""
     if not on:
@@ -80,11 +78,13 @@ def paired_buckets(
     new = _with_keys_and_values(runs[1], on, values[1], nulls)
     short_hash = pl.struct(_KEY).hash() % _SHORT_HASHES
     pair = partial(_paired, list(on), len(values[0]), groups.names)
-    buckets = list(shuffle.by_key(old, new, lambda part: part[part.format.main], short_hash, pair))
+    return list(shuffle.by_key(old, new, lambda part: part[part.format.main], short_hash, pair))
 
+
+def require_partners(runs: tuple[Tables, Tables], buckets: list[Bucket], common: bool) -> None:
     example = next((bucket.example for bucket in buckets if bucket.example), None)
     pairs = sum(bucket.pairs for bucket in buckets)
-    if not pairs and not may_share_nothing:
+    if not pairs:
         raise UsageError(f"no row of one run has a partner in the other, such as {example}")
     if example and not common:
         only_old, only_new = sum(own.only_old for own in buckets), sum(own.only_new for own in buckets)
@@ -93,7 +93,6 @@ def paired_buckets(
             f"{counted(only_old, 'row')} of the baseline and {counted(only_new, 'row')} of the candidate "
             f"have no partner{cause}, such as {example}; {common_hint(pairs, only_old + only_new)}"
         )
-    return buckets
 
 
 def _paired(on: list[str], values: int, groups: list[str], old: pl.DataFrame, new: pl.DataFrame) -> Bucket:
@@ -125,7 +124,7 @@ def _sums(pairs: pl.DataFrame, values: int, groups: list[str]) -> pl.DataFrame:
             sums[f"{name}:sum"] = value.filter(has_both).sum()
             sums[f"{name}:squares"] = value.filter(has_both).var(ddof=0).fill_null(0) * has_both.sum()
         found = pairs.group_by(groups).agg(**sums) if groups else pairs.select(**sums)
-        frames.append(found.with_columns(at=at))
+        frames.append(found.with_columns(metric_index=at))
     return pl.concat(frames)
 
 

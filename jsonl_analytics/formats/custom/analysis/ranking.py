@@ -36,11 +36,15 @@ def standings_of(runs: Runs, found: Mapping[str, Comparison], method: Method, le
     differing = differences.filter(pl.col("difference") != 0)["metric"]
     telling = [name for name in telling if name in differing] or telling
     lead = lead or _likely_lead(telling)
-    ranking = {name: -1 if name in method.lower_is_better else 1 for name in [lead, *telling][:_MOST_RANKED]}
+    directions = {
+        name: -1 if name in method.lower_is_better else 1 for name in [lead, *telling][:_MOST_RANKED]
+    }
     path = label_of(lead, columns[lead])
 
     def p_value_between(one: str, other: str) -> float | None:
         return p_value(runs.named(one), runs.named(other), method.on, path)
 
-    board = leaderboard(runs.baseline.name, differences, Lead(lead, ranking[lead], p_value_between), "pairs")
-    return Standings(runs, differences, board, ranking)
+    board = leaderboard(
+        runs.baseline.name, differences, Lead(lead, directions[lead], p_value_between), "pairs"
+    )
+    return Standings(runs, differences, board, directions, "pairs")

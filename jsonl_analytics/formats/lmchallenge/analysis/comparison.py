@@ -46,14 +46,14 @@ class Comparison(NamedTuple):
     """Both runs complete some word after its first letter."""
     unpaired: int
     is_other_text: bool
-    others: list[Any]
-    """The results of `also`."""
+    passages: list[Any]
+    """What `find_passages` gave for each bucket."""
 
 
 class _Plan(NamedTuple):
     tested_by: list[Keys]
     changes_by: list[Keys]
-    also: Callable[[Pairs], Any] | None
+    find_passages: Callable[[Pairs], Any] | None
 
     @property
     def columns(self) -> set[str]:
@@ -66,7 +66,7 @@ class _BucketSums(NamedTuple):
     dropped: Counter[str]
     new_stand_ins: int
     completes_midway: list[bool]
-    other: Any
+    passages: Any
 
 
 def _paired_values(pairs: Pairs, metrics: Sequence[str], kept: Collection[str]) -> pl.DataFrame:
@@ -108,7 +108,7 @@ def _bucket_sums(plan: _Plan, pairs: Pairs) -> _BucketSums:
         _dropped(pairs),
         _new_stand_ins(pairs),
         [side.select(COMPLETED_MIDWAY.any()).item() for side in pairs],
-        plan.also(pairs) if plan.also else None,
+        plan.find_passages(pairs) if plan.find_passages else None,
     )
 
 
@@ -137,35 +137,38 @@ def compare(
     pairing: Pairing,
     by: By = None,
     changes_by: Sequence[By] = (),
-    also: Callable[[Pairs], Any] | None = None,
+    find_passages: Callable[[Pairs], Any] | None = None,
 ) -> Comparison:
-    """`also` runs on every bucket of whole messages in the same pass."""
+    """`find_passages` runs on every bucket of whole messages in the same pass."""
     tested_by = [_ALL_TOKENS] if by is None else [_ALL_TOKENS, _keys(by, pairing)]
-    plan = _Plan(tested_by, [_keys(own, pairing) for own in changes_by], also)
+    plan = _Plan(tested_by, [_keys(own, pairing) for own in changes_by], find_passages)
     all_clusters = [Clusters(keys.names) for keys in plan.tested_by]
     totals = [sums.Total(keys.names) for keys in plan.changes_by]
     buckets = []
-    for bucket in pairing.map(partial(_bucket_sums, plan), plan.columns, whole_messages=also is not None):
+    for bucket in pairing.map(
+        partial(_bucket_sums, plan), plan.columns, whole_messages=find_passages is not None
+    ):
         for clusters, messages in zip(all_clusters, bucket.messages, strict=True):
             clusters.add(messages)
         for total, frame in zip(totals, bucket.changes, strict=True):
             total.add(frame)
         buckets.append(bucket._replace(messages=[], changes=[]))
 
-    metrics = differences(all_clusters[0], _ALL_TOKENS.names).drop(_ALL_TOKENS.names)
+    overall, *by_group = (
+        differences(own, keys.names) for own, keys in zip(all_clusters, tested_by, strict=True)
+    )
+    changes = zip(plan.changes_by, totals, strict=True)
+    each_run = zip(*(bucket.completes_midway for bucket in buckets), strict=True)
     return Comparison(
-        metrics,
-        None if by is None else differences(all_clusters[1], tested_by[1].names),
-        [
-            keys.labelled(_changes(total.result(), keys.names))
-            for keys, total in zip(plan.changes_by, totals, strict=True)
-        ],
-        sum((bucket.dropped for bucket in buckets), Counter[str]()),
-        sum(bucket.new_stand_ins for bucket in buckets),
-        all(any(bucket.completes_midway[side] for bucket in buckets) for side in (0, 1)),
-        pairing.unpaired,
-        pairing.is_other_text,
-        [bucket.other for bucket in buckets],
+        metrics=overall.drop(_ALL_TOKENS.names),
+        groups=by_group[0] if by_group else None,
+        changes=[keys.labelled(_changes(total.result(), keys.names)) for keys, total in changes],
+        dropped=sum((bucket.dropped for bucket in buckets), Counter[str]()),
+        new_stand_ins=sum(bucket.new_stand_ins for bucket in buckets),
+        completes_midway=all(map(any, each_run)),
+        unpaired=pairing.unpaired,
+        is_other_text=pairing.is_other_text,
+        passages=[bucket.passages for bucket in buckets],
     )
 
 

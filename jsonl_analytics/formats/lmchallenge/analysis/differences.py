@@ -70,8 +70,8 @@ def _estimates(groups: pl.DataFrame, metric: str) -> pl.DataFrame:
 
 def _tested(row: dict[str, Any]) -> dict[str, Any]:
     test = intervals.paired_test(row["difference"], row.pop("error"), row["clusters"])
-    gain = row["difference"] and row["difference"] * direction(row["metric"])
-    return row | test._asdict() | {"verdict": intervals.verdict(gain, test.p_value, row["clusters"])}
+    verdict = intervals.verdict(row["difference"], test.p_value, row["clusters"], direction(row["metric"]))
+    return row | test._asdict() | {"verdict": verdict}
 
 
 def _exponential(value: float | None) -> float | None:

@@ -143,7 +143,7 @@ def passages(source: Source, limit: int | None, worst: bool, challenge: str | No
 
 
 def changed_in_bucket(
-    run: str, limit: int | None, worst: bool, challenge: str | None, pairs: Pairs
+    pairs: Pairs, run: str, limit: int | None, worst: bool, challenge: str | None = None
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     changes, steps = [], []
     for scheme in _schemes(challenge):
