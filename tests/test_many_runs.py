@@ -125,6 +125,12 @@ def test_an_empty_log_does_not_slip_through_the_gate(cli, folder, schema):
     metric = "logp" if schema else "entropy"
     result = cli("compare", "runs/base.jsonl", "runs", "--fail-if-worse", metric, *schema)
     assert result.code == 1 and "step-200.jsonl was not judged" in result.out
+    assert (
+        cli(
+            "compare", "runs/base.jsonl", "runs", "--fail-if-worse", metric, *schema, "--allow", "skipped_log"
+        ).code
+        == 0
+    )
 
 
 def test_a_run_cannot_rise_by_leaving_out_its_hard_tokens(cli, folder):
@@ -133,6 +139,37 @@ def test_a_run_cannot_rise_by_leaving_out_its_hard_tokens(cli, folder):
     found = cli("compare", "runs/base.jsonl", "runs/shy.jsonl", "runs/step-3000.jsonl", "--json").json
     assert found["tables"]["leaderboard"][0]["run"] == "step-3000.jsonl"
     assert any("ranked by their paired difference" in note for note in found["notes"])
+
+
+def test_a_run_that_stopped_early_gets_no_rank(cli, folder):
+    write(folder / "early.jsonl", rows(scores(9, 1))[:12])
+    result = cli("compare", "runs/base.jsonl", "runs", "--common", "-o", "board.csv")
+    board = pl.read_csv("board.csv")
+    assert board.select("run", "rank", "paired").row(-1) == ("early.jsonl", None, 12)
+    assert board["tied_with_best"].sum() == 2 and "No rank for early.jsonl" in result.err
+
+
+def test_own_results_that_could_mislead_are_named(cli, tmp_path):
+    right = {"base": lambda n: n % 2 == 0, "good": lambda n: n % 4 > 0, "shy": lambda n: n < 5 or None}
+    results = [
+        {"model": model, "id": n, "correct": is_right(n), "loss": at + n / 9, "passed": n or "error"}
+        for at, (model, is_right) in enumerate(right.items())
+        for n in range(20)
+    ]
+    words = (
+        write(tmp_path / "all.jsonl", results),
+        "--schema",
+        "infer",
+        "--on",
+        "id",
+        "--runs",
+        "model=base",
+    )
+    found = cli("compare", *words, "--json").json
+    assert [row["rank"] for row in found["tables"]["leaderboard"]] == [1, 2, None]
+    for said in ("correct on 5 of 20 pairs", "passed is not compared", "A higher loss counts as better"):
+        assert said in " ".join(found["notes"])
+    assert "several types" in cli("compare", *words, "--fail-if-worse", "passed").err
 
 
 def test_any_order_and_any_chunks_give_the_same_board(folder, chunk_size):
@@ -244,7 +281,7 @@ def test_shards_are_pooled_on_request(cli, tmp_path, monkeypatch):
     whole = write(tmp_path / "whole.jsonl", rows(RUNS["base"]))
     assert "one shard of a run" in cli("compare", whole, "step-3000").err
     found = cli("compare", "base", "step-3000", "--merge", "--json").json
-    assert [own["name"] for own in found["datasets"]] == ["base/part-*", "step-3000/part-*"]
+    assert [own["name"] for own in found["datasets"]] == ["base", "step-3000"]
     assert found["metrics"]["entropy"]["p_value"] == pytest.approx(p_value(RUNS["base"], RUNS["step-3000"]))
 
 

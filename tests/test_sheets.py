@@ -80,7 +80,8 @@ def test_any_name_stays_text_and_the_tables_compile(cli, tmp_path):
     ja.report(results, by="model").save(tmp_path / "groups.tex")
     report = ja.custom.compare_report(results.where("a__ < 5"), on="id", runs="model==1+1", common=True)
     report.save(tmp_path / "board.tex")
-    report.save(tmp_path / "board.csv")
+    with pytest.warns(UserWarning, match="No rank|common part"):
+        report.save(tmp_path / "board.csv")
     assert sheet(tmp_path / "board.csv")[-1]["run"] == "'=1+1"
     assert r"\textbackslash{}input\{x\} 50\% \$a\_b" in (tmp_path / "board.tex").read_text()
     compile_tex(tmp_path / "board.tex")

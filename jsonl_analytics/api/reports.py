@@ -1,5 +1,6 @@
 """Reports, and the token-level view."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -84,6 +85,9 @@ class Report:
         check_report_name(Path(file))
         ending = Path(file).suffix.lower()
         if ending == ".csv":
+            # The file has no room for them.
+            for caveat in (caveat for section in self._document.sections for caveat in section.caveats):
+                warnings.warn(caveat, stacklevel=1)
             results.write_rows(sheet_of(self._document).frame.lazy(), Path(file), self._inputs)
             return
         if ending == ".tex":

@@ -10,6 +10,9 @@ from jsonl_analytics.tables.declarations import BOOL, FLOAT, INT, STRING
 
 _TEST = dict.fromkeys(("difference", "low", "high", "p_value", "p_adjusted"), FLOAT) | {"verdict": STRING}
 _COLUMNS = {"run": STRING, "rank": INT, "is_baseline": BOOL, "tied_with_best": BOOL, "metric": STRING} | _TEST
+_COLUMNS |= {"paired": INT}
+LEAST_SHARE = 0.8
+"""A run that was compared on less of the data than this gets no rank."""
 
 
 class Lead(NamedTuple):
@@ -20,6 +23,8 @@ class Lead(NamedTuple):
     """-1 if less is better."""
     p_value_between: Callable[[str, str], float | None]
     """Pairs two candidates, given their names."""
+    whole: int = 0
+    """How many rows a candidate could have been compared on, if that is more than any was."""
 
 
 def column_of(metric: str) -> str:
@@ -30,15 +35,19 @@ def column_of(metric: str) -> str:
 
 def leaderboard(baseline: str, differences: pl.DataFrame, lead: Lead, size: str) -> pl.DataFrame:
     """`differences` has every candidate's, after its `run`. Its column `size` counts the pairs."""
-    # The paired difference ranks, and not a run's own mean, which it could lift by leaving out hard rows.
-    tests = differences.filter(metric=lead.metric).select("run", *_TEST)
+    tests = differences.filter(metric=lead.metric).select("run", *_TEST, paired=size)
     runs = pl.DataFrame({"run": [baseline, *differences["run"].unique(maintain_order=True)]})
-    gain = pl.when("is_baseline").then(0.0).otherwise(pl.col("difference") * lead.direction)
+    # A run can lift its own mean by leaving out hard rows, and its difference by leaving out many.
+    is_whole = pl.col("paired") >= LEAST_SHARE * pl.max_horizontal(pl.max("paired"), lead.whole)
+    gain = pl.when("is_baseline").then(0.0).when(is_whole).then(pl.col("difference") * lead.direction)
     board = runs.join(tests, on="run", how="left", maintain_order="left")
     board = board.with_columns(is_baseline=pl.col("run") == baseline, metric=pl.lit(lead.metric))
     board = board.with_columns(rank=gain.rank("min", descending=True).cast(INT))
     board = board.sort("rank", nulls_last=True, maintain_order=True)
-    board = board.with_columns(tied_with_best=_ties(board, lead)).select(*_COLUMNS)
+    ties = _ties(board.drop_nulls("rank"), lead)
+    board = board.with_columns(tied_with_best=ties.extend_constant(None, board.height - len(ties))).select(
+        *_COLUMNS
+    )
     return board.join(_values(baseline, differences, size), on="run", maintain_order="left")
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from jsonl_analytics.ranking import sheets
-from jsonl_analytics.ranking.leaderboard import column_of
+from jsonl_analytics.ranking.leaderboard import LEAST_SHARE, column_of
 from jsonl_analytics.ranking.standings import Standings
 from jsonl_analytics.reporting.arranging import MOST_ABREAST, MOST_ROWS, meanings
 from jsonl_analytics.reporting.glossary import Glossary, Term
@@ -28,6 +28,7 @@ def section(standings: Standings, terms: Glossary, has_text: bool) -> Section:
     runs = standings.runs
     terms = Glossary(terms | {column_of(name): terms[name] for name in standings.directions})
     found = Section("", terms=terms, quality=[quality(log, has_text) for log in runs.logs])
+    found.caveats = list(_unranked(standings))
     table = ReportTable("leaderboard", "Leaderboard", standings.board)
     if len(runs.candidates) == 1:
         found.title = f"{runs.candidates[0].name} (candidate) against {runs.baseline.name} (baseline)"
@@ -44,6 +45,12 @@ def section(standings: Standings, terms: Glossary, has_text: bool) -> Section:
         "tell the two apart, allowing for the best having been picked from all the runs."
     ]
     return found
+
+
+def _unranked(standings: Standings) -> Iterator[str]:
+    names = standings.board.filter(pl.col("rank").is_null())["run"].to_list()
+    if names:
+        yield f"No rank for {some_of(names)}: compared on less than {LEAST_SHARE:.0%} of the data."
 
 
 def by_candidate(caveats: Mapping[str, Iterable[str]]) -> Iterator[str]:
@@ -108,7 +115,9 @@ def _verdict_or_baseline() -> pl.Expr:
 def _leaderboard(standings: Standings, terms: Glossary) -> ReportTable:
     lead = column_of(standings.lead_metric)
     board = standings.board.with_columns(verdict=_verdict_or_baseline())
-    columns = ("rank", "run", lead, "difference", "p_adjusted", "verdict", "tied_with_best")
+    columns = ["rank", "run", lead, "difference", "p_adjusted", "verdict", "tied_with_best"]
+    if board["paired"].drop_nulls().n_unique() > 1:
+        columns.append("paired")
     return ReportTable("", "", board, meanings([lead], terms), columns, rows=board.height)
 
 

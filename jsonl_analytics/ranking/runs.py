@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -47,12 +48,23 @@ def of_key(tables: Tables, given: str) -> Runs:
     """`given` is `KEY=BASELINE`."""
     key, wanted = key_and_baseline(given)
     runs = {run.name: run for run in _in_order(by_key(tables, key))}
+    wanted = _spelt_as_in(runs, wanted)
     if wanted not in runs:
         raise UsageError(f"--runs {given}: no record has that {key}; {suggestion(wanted, runs)}")
     baseline = runs.pop(wanted)
     if not runs:
         raise UsageError(f"--runs {given}: every record has that {key}, so there is no candidate")
     return Runs(baseline, list(runs.values()), tables.runs())
+
+
+def _spelt_as_in(names: Collection[str], wanted: str) -> str:
+    """`1e-05` in the file is the run `0.00001`."""
+    if wanted not in names:
+        for name in names:
+            with suppress(ValueError):
+                if float(name) == float(wanted):
+                    return name
+    return wanted
 
 
 def key_and_baseline(given: str) -> tuple[str, str]:
@@ -72,8 +84,11 @@ def _is_the_baseline(run: Tables, baseline: Tables) -> bool:
 
 
 def _distinct_names(runs: list[Tables]) -> list[str]:
+    paths = [_path_of(run) for run in runs]
+    if len(set(paths)) < len(paths):
+        paths = [_with_common_start(path, run.files) for path, run in zip(paths, runs, strict=True)]
     names, uses = [], Counter[str]()
-    for name in distinct_endings([_path_of(run) for run in runs]):
+    for name in distinct_endings(paths):
         uses[name] += 1
         names.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
     return names
@@ -83,14 +98,15 @@ def _path_of(run: Tables) -> tuple[str, ...]:
     if export := run.parts[0].export:
         return (*PurePath(export).parts, run.name)
     if len(run.files) > 1:
-        return _path_of_shards(run.files)
+        return PurePath(_common_start(run.files).rpartition("/")[0]).parts or (".",)
     (file,) = run.files
     return PurePath(file).parts if file.endswith(run.name) or run.name == MERGED else (run.name,)
 
 
-def _path_of_shards(files: list[str]) -> tuple[str, ...]:
-    """Their folder, with the start that their names share."""
-    start = os.path.commonprefix(files)  # noqa: RUF071
-    folder, _, prefix = start.rpartition("/")
-    *above, last = PurePath(folder).parts or (".",)
-    return (*above, f"{last}/{prefix}*".removeprefix("./"))
+def _common_start(files: list[str]) -> str:
+    return os.path.commonprefix(files)  # noqa: RUF071
+
+
+def _with_common_start(path: tuple[str, ...], files: list[str]) -> tuple[str, ...]:
+    """For the shards of several runs in one folder."""
+    return path if len(files) == 1 else (*path, _common_start(files).rpartition("/")[2] + "*")

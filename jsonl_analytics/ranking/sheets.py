@@ -18,7 +18,8 @@ _INTERVAL = {"low": "difference_low", "high": "difference_high"}
 def _terms(section: Section, lead: str) -> Glossary:
     """These columns are in the lead metric's unit."""
     kind = section.terms[lead].kind
-    own = {name: Term(kind, name.capitalize(), "") for name in ("baseline", "candidate", "difference")}
+    own = {name: Term(kind, name.capitalize(), "") for name in ("baseline", "candidate")}
+    own["difference"] = Term("points" if kind == "rate" else kind, "Difference", "")
     return Glossary(section.terms | own)
 
 
@@ -33,7 +34,7 @@ def of_runs(standings: Standings, section: Section) -> Sheet:
 
     sentences = [
         f"Runs by {section.terms[lead].label}, with the paired difference from {baseline} and its p-value, "
-        "adjusted by Holm's method. The best value of a column is in bold."
+        "adjusted by Holm's method. The best run in each column is in bold."
     ]
     if ties:
         sentences.append("† marks a run that cannot be told from the best.")
@@ -48,9 +49,8 @@ def _best_cells(standings: Standings) -> Iterator[tuple[int, str]]:
     for name, direction in standings.directions.items():
         rows = standings.differences.filter(metric=name).drop_nulls("difference")
         by_run = dict(rows.select("run", "difference").rows()) | {standings.runs.baseline.name: 0.0}
-        gains = {
-            at: by_run[run] * direction for at, run in enumerate(standings.board["run"]) if run in by_run
-        }
+        runs = enumerate(standings.board.drop_nulls("rank")["run"])
+        gains = {at: by_run[run] * direction for at, run in runs if run in by_run}
         yield from ((at, column_of(name)) for at in best_of(gains))
 
 

@@ -10,7 +10,7 @@ P_VALUES = {"p_value": "p", "p_adjusted": "Adjusted p"}
 
 class Term(NamedTuple):
     kind: str
-    """`count`, `rate`, `number`, `mean` (of any size), `money`, `label`, `time` or `day`."""
+    """`count`, `rate`, `points`, `number`, `mean` (of any size), `money`, `label`, `time` or `day`."""
     label: str
     meaning: str
 

@@ -13,6 +13,7 @@ from jsonl_analytics.reporting.sheets import MOST_PAPER_METRICS
 
 # A table that is longer than a page would lose its last rows.
 _MOST_ROWS = 36
+_UNITS = {"rate": r" (\%)", "points": " (pt)"}
 _ARROWS = {1: r"~$\uparrow$", -1: r"~$\downarrow$", 0: ""}
 # `\@nodocument` is `\relax` once a document has begun.
 _OPENING = r"""% Needs \usepackage{booktabs}. The lines about "Alone" let this file compile by itself too.
@@ -65,7 +66,7 @@ def _table(paper: PaperTable, metrics: list[str], rows: list[str], caption: str)
 
 def _heading(paper: PaperTable, name: str) -> str:
     term = paper.terms[name]
-    ending = (r" (\%)" if term.kind == "rate" else "") + _ARROWS[paper.metrics[name]]
+    ending = _UNITS.get(term.kind, "") + _ARROWS[paper.metrics[name]]
     first, _, rest = term.label.partition(" ")
     if len(term.label) <= 12 or not rest:
         return escaped(term.label) + ending
@@ -88,7 +89,7 @@ def _rows(paper: PaperTable, metrics: list[str]) -> list[str]:
 
 def _style(values: pl.Series, kind: str) -> tuple[int, str]:
     """The factor and the format of a whole column, so that its digits line up."""
-    if kind == "rate":
+    if kind in _UNITS:
         return 100, ".2f"
     if not values.dtype.is_float():
         return 1, ","

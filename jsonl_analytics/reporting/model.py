@@ -135,8 +135,8 @@ class Entry:
     tables: list[ReportTable] = field(default_factory=list)
     passages: Passages | None = None
     quality: Quality | None = None
-    basis: str = ""
-    """What it was measured on. Only entries with the same basis can be ranked."""
+    bases: Mapping[str, object] = field(default_factory=dict)
+    """By metric, what it was measured on. Only values with the same basis can be ranked."""
     model: str = ""
     """Entries of other sections with the same name here are other logs of one model."""
 

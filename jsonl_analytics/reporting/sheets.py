@@ -39,7 +39,10 @@ def _of_entries(sections: list[Section], noun: str) -> Sheet:
 
     sentences = [sections[0].title + "." if len(sections) == 1 else sections[0].title.partition(":")[0] + "."]
     if bold:
-        is_one_basis = len({entry.basis for section in sections for entry in section.entries}) == 1
+        entries = [entry for section in sections for entry in section.entries]
+        is_one_basis = all(
+            len({own.bases[name] for own in entries if name in own.bases}) < 2 for name in metrics
+        )
         among = "" if is_one_basis else f", among the {noun}s that were measured on the same data"
         sentences.append(f"The best value of a column is in bold{among}.")
     sentences += (caveat for section in sections for caveat in section.caveats)
@@ -88,11 +91,11 @@ def _paper_metrics(sections: list[Section], frame: pl.DataFrame) -> dict[str, in
 
 def _best_cells(rows: list[list[Entry]], metrics: Mapping[str, int]) -> Iterator[tuple[int, str]]:
     for name, direction in metrics.items():
-        gains_by_basis: dict[str, dict[int, float]] = {}
+        gains_by_basis: dict[object, dict[int, float]] = {}
         for at, entries in enumerate(rows):
             for entry in entries:
                 if entry.metrics.get(name) is not None:
-                    gains_by_basis.setdefault(entry.basis, {})[at] = entry.metrics[name] * direction
+                    gains_by_basis.setdefault(entry.bases.get(name), {})[at] = entry.metrics[name] * direction
         for gains in gains_by_basis.values():
             yield from ((at, name) for at in best_of(gains))
 

@@ -4,8 +4,14 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from jsonl_analytics.formats.custom.analysis.columns import is_identifier, main_columns, terms_of
-from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, compare
+from jsonl_analytics.formats.custom.analysis.columns import (
+    is_identifier,
+    main_columns,
+    of_mixed_types,
+    sounds_like_a_cost,
+    terms_of,
+)
+from jsonl_analytics.formats.custom.analysis.comparison import MIXED_TYPES, Comparison, Method, compare
 from jsonl_analytics.formats.custom.analysis.gate import Rules, judge
 from jsonl_analytics.formats.custom.analysis.ranking import standings_of
 from jsonl_analytics.formats.custom.report import MOST_SHOWN_MEANS
@@ -17,7 +23,7 @@ from jsonl_analytics.reporting.model import Chart, Document, ReportTable, Sectio
 from jsonl_analytics.stats.grouping import Keys, resolved
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
-from jsonl_analytics.wording import counted
+from jsonl_analytics.wording import counted, some_of
 
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "pairs", "verdict")
 
@@ -35,7 +41,8 @@ def comparison(
 
     section = shared.section(standings, terms_of(baseline), has_text)
     section.notes[:0] = _notes(found, method, section.terms)
-    section.caveats = list(shared.by_candidate({name: _caveats(own) for name, own in found.items()}))
+    section.caveats += shared.by_candidate({name: _caveats(own) for name, own in found.items()})
+    section.caveats += _doubts_about_columns(runs, [*standings.directions, *rules.tolerances], method)
     if len(found) == 1:
         _add_details(section, baseline, found[runs.candidates[0].name].metrics)
     elif lead is None and len(standings.directions) > 1:
@@ -71,11 +78,24 @@ def _notes(found: Mapping[str, Comparison], method: Method, terms: Glossary) -> 
         yield "Higher counts as better; --lower-is-better turns that round for a loss, a cost or a time."
 
 
+def _doubts_about_columns(runs: Runs, metrics: list[str], method: Method) -> Iterator[str]:
+    for path in dict.fromkeys(path for log in runs.logs for path in of_mixed_types(log)):
+        yield f"{path} is not compared where it {MIXED_TYPES}."
+    costs = [name for name in dict.fromkeys(metrics) if sounds_like_a_cost(name)]
+    if undeclared := [name for name in costs if name not in method.lower_is_better]:
+        yield f"A higher {some_of(undeclared)} counts as better here; if it is not, give --lower-is-better."
+
+
 def _caveats(found: Comparison) -> Iterator[str]:
     if found.unpaired:
         yield f"Only the common part is compared: {counted(found.unpaired, 'row')} had no partner."
-    if (found.metrics["only_in_baseline"] + found.metrics["only_in_candidate"]).sum():
-        yield "A pair counts towards a metric only where both runs have a value."
+    one_sided = found.metrics.filter(pl.col("only_in_baseline") + pl.col("only_in_candidate") > 0)
+    counts = [f"{metric} on {pairs:,}" for metric, pairs in one_sided.select("metric", "pairs").rows()]
+    if counts:
+        yield (
+            "A pair counts towards a metric only where both runs have a value: "
+            f"{some_of(counts)} of {counted(found.pairs, 'pair')}."
+        )
     if found.one_sided:
         yield f"Not compared, as only one run has a number or a boolean there: {', '.join(found.one_sided)}."
 

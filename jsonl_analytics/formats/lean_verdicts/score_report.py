@@ -60,7 +60,7 @@ def _entry(row: dict[str, Any], details: Frames, answers: Answers) -> Entry:
     views_note = "Lenient: either answer about a secondary category is right. Binary: is there any error?"
     irregular_title = "Missing, unreadable, repeated and unknown-id answers"
     entry = Entry.of_row(judge, row)
-    entry.basis = row["view"]
+    entry.bases = dict.fromkeys(scoring.RATES, row["view"])
     entry.tables = [
         ReportTable("views", "Views", own["views"], views_note, ("view", "f1", "accuracy")),
         ReportTable("by_category", "By category", own["by_category"], columns=("category", *_BY_GROUP)),

@@ -54,7 +54,7 @@ def comparison(
     section = shared.section(standings, TERMS, has_text)
     section.notes[:0] = _notes(standings.differences)
     caveats = {run.name: _caveats(found[run.name], runs.baseline, run) for run in runs.candidates}
-    section.caveats = [*shared.by_candidate(caveats), *_biases(runs.baseline, *runs.candidates)]
+    section.caveats += [*shared.by_candidate(caveats), *_biases(runs.baseline, *runs.candidates)]
     if is_single:
         _add_details(section, found[runs.candidates[0].name], places, has_text)
     elif standings.differences.filter(metric=standings.lead_metric)["tokens"].n_unique() > 1:
@@ -87,8 +87,8 @@ def _add_details(section: Section, found: Comparison, places: list[str], has_tex
 
 def _notes(differences: pl.DataFrame) -> Iterator[str]:
     first = differences.row(0, named=True)
-    by_run = differences.group_by("run").agg(pl.max("tokens"))["tokens"]
-    tokens = ("up to " if by_run.n_unique() > 1 else "") + counted(max(by_run), "paired token")
+    counts = differences["tokens"]
+    tokens = ("up to " if counts.n_unique() > 1 else "") + counted(max(counts), "paired token")
     yield f"Differences are candidate minus baseline, on {tokens}; pt is percentage points."
     yield interval_note(first["clustered_by"], first["clusters"])
 

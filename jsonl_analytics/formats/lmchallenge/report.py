@@ -13,6 +13,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
     ALIASES,
     CHALLENGES,
     ESTIMATES,
+    LOGP_METRICS,
     MIN_USERS,
     main_metrics,
 )
@@ -72,7 +73,12 @@ def sections(tables: Tables, by: By, has_text: bool) -> list[Section]:
 def _measured(run: Tables, by: By, has_text: bool) -> _Run:
     found = tally(run, with_spreads=True)
     entry = Entry.of_row(run.name, metrics_of(found, run).drop("run").row(0, named=True))
-    entry.quality, entry.basis = quality(run, has_text), entry.metrics["fingerprint"]
+    entry.quality = quality(run, has_text)
+    entry.bases = {
+        name: entry.metrics["entropy_fingerprint" if name in LOGP_METRICS else "fingerprint"]
+        for name in ESTIMATES
+        if name in entry.metrics
+    }
     entry.model = _CHALLENGE_IN_NAME.sub("", without_endings(run.name))
     if by is not None:
         entry.tables.append(_by_group(run, by, has_text))

@@ -2,16 +2,22 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 import polars as pl
 
 from jsonl_analytics.formats.custom.layout import default_description
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.tables.declarations import PROVENANCE, Column
+from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import visible
 
 _IDENTIFIER = re.compile(r"(?i:(^|[^a-z])(id|uid|idx|index|seed|hash))$|[a-z](Id|ID|Idx|Index)$")
+_COST = re.compile(
+    r"(^|_)(loss|nll|perplexity|ppl|latency|cost|error|errors|wer|cer|seconds|ms|duration)($|_)"
+)
+_MEASURABLE = r"^(true|false|-?\d[\d.eE+-]*)$"
 
 
 def measured(schema: pl.Schema) -> list[str]:
@@ -30,6 +36,25 @@ def label_of(name: str, column: Column) -> str:
 
 def is_identifier(name: str, column: Column) -> bool:
     return column.dtype.is_integer() and _IDENTIFIER.search(label_of(name, column)) is not None
+
+
+def sounds_like_a_cost(name: str) -> bool:
+    return _COST.search(name) is not None
+
+
+def of_mixed_types(tables: Tables) -> list[str]:
+    """The paths that hold mostly numbers or booleans, and have no mean as they are kept as JSON text."""
+    columns = main_columns(tables)
+    names = [name for name, column in columns.items() if column.is_json and name != "extra"]
+    if not names:
+        return []
+    surplus = (pl.col(name).str.contains(_MEASURABLE).sum() - pl.count(name) / 2 for name in names)
+    totals = tables.gather(partial(selected, list(surplus))).sum()
+    return [label_of(name, columns[name]) for name in names if totals[name].item() > 0]
+
+
+def selected(columns: list[pl.Expr], part: Part) -> pl.LazyFrame:
+    return part[part.format.main].select(columns)
 
 
 def terms_of(tables: Tables) -> Glossary:

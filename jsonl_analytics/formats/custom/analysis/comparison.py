@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.custom.analysis.columns import label_of, main_columns, measured
+from jsonl_analytics.formats.custom.analysis.columns import label_of, main_columns, measured, of_mixed_types
 from jsonl_analytics.formats.custom.analysis.pairing import key_columns, paired_buckets, require_partners
 from jsonl_analytics.stats import intervals
 from jsonl_analytics.stats.differences import DIFFERENCE, OWN_INTERVALS
@@ -20,6 +20,7 @@ from jsonl_analytics.wording import suggestion
 
 _COUNTS = ("pairs", "only_in_baseline", "only_in_candidate")
 _SCHEMA = dict(DIFFERENCE) | dict.fromkeys(_COUNTS, INT) | OWN_INTERVALS
+MIXED_TYPES = "has values of several types. Under a schema that gives it one, validate names the others"
 _NO_GROUPS = Keys((), ())
 
 
@@ -58,6 +59,8 @@ def metric_named(given: str, baseline: Tables, option: str) -> str:
     for name in spellings:
         if name in by_path.values():
             return name
+    if given in of_mixed_types(baseline):
+        raise UsageError(f"{option} {given}: it {MIXED_TYPES}")
     if not by_path:
         raise UsageError(f"{option} {given}: {baseline.name} has no number or boolean")
     raise UsageError(f"{option} {given}: no such number or boolean; {suggestion(given, by_path)}")

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.custom.analysis.columns import main_columns
+from jsonl_analytics.formats.custom.analysis.columns import main_columns, selected
 from jsonl_analytics.questions.facts import as_text
 from jsonl_analytics.stats.differences import common_hint
 from jsonl_analytics.stats.fields import field
 from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables import shuffle
 from jsonl_analytics.tables.declarations import FLOAT
-from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import quote
 from jsonl_analytics.wording import counted
@@ -55,11 +54,7 @@ def _with_keys_and_values(
     columns += (
         pl.col(name).cast(FLOAT).fill_nan(None).alias(f"value {at}") for at, name in enumerate(values)
     )
-    return run.with_view(main, partial(_selected, columns))
-
-
-def _selected(columns: list[pl.Expr], part: Part) -> pl.LazyFrame:
-    return part[part.format.main].select(columns)
+    return run.with_view(main, partial(selected, columns))
 
 
 def paired_buckets(

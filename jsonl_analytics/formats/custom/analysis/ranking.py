@@ -6,7 +6,12 @@ from collections.abc import Mapping
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.custom.analysis.columns import is_identifier, label_of, main_columns
+from jsonl_analytics.formats.custom.analysis.columns import (
+    is_identifier,
+    label_of,
+    main_columns,
+    sounds_like_a_cost,
+)
 from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, p_value
 from jsonl_analytics.ranking.leaderboard import Lead, leaderboard
 from jsonl_analytics.ranking.runs import Runs
@@ -15,15 +20,16 @@ from jsonl_analytics.ranking.standings import Standings, all_differences, shared
 _MOST_RANKED = 30
 
 # In order of preference.
-_NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match|loss")
+_NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match")
 
 
-def _likely_lead(names: list[str]) -> str:
+def _likely_lead(names: list[str], lower_is_better: set[str]) -> str:
     for words in _NAMES_OF_RESULTS:
         for name in names:
             if re.search(f"(^|_)({words})($|_)", name):
                 return name
-    return names[0]
+    sound = (name for name in names if name in lower_is_better or not sounds_like_a_cost(name))
+    return next(sound, names[0])
 
 
 def standings_of(runs: Runs, found: Mapping[str, Comparison], method: Method, lead: str | None) -> Standings:
@@ -35,7 +41,7 @@ def standings_of(runs: Runs, found: Mapping[str, Comparison], method: Method, le
     # What is the same in every run, such as the length of the prompt, ranks nothing.
     differing = differences.filter(pl.col("difference") != 0)["metric"]
     telling = [name for name in telling if name in differing] or telling
-    lead = lead or _likely_lead(telling)
+    lead = lead or _likely_lead(telling, method.lower_is_better)
     directions = {
         name: -1 if name in method.lower_is_better else 1 for name in [lead, *telling][:_MOST_RANKED]
     }
@@ -44,7 +50,10 @@ def standings_of(runs: Runs, found: Mapping[str, Comparison], method: Method, le
     def p_value_between(one: str, other: str) -> float | None:
         return p_value(runs.named(one), runs.named(other), method.on, path)
 
+    whole = (
+        differences.filter(metric=lead).select((pl.col("pairs") + pl.col("only_in_baseline")).max()).item()
+    )
     board = leaderboard(
-        runs.baseline.name, differences, Lead(lead, directions[lead], p_value_between), "pairs"
+        runs.baseline.name, differences, Lead(lead, directions[lead], p_value_between, whole), "pairs"
     )
     return Standings(runs, differences, board, directions, "pairs")

@@ -27,7 +27,8 @@ def differences(clusters: Clusters, keys: list[str]) -> pl.DataFrame:
     metrics = [name for name in RATIOS if f"{name}:of" in users and users[f"{name}:of"].sum()]
     if not metrics:
         raise UsageError(
-            "the runs have no challenge in common on their selected tokens, so nothing can be compared"
+            "the runs have no challenge in common on their selected tokens, so nothing can be compared; "
+            "give logs of one challenge, such as 'runs/*.we.jsonl'"
         )
     ratios: dict[str, tuple[pl.Expr, pl.Expr]] = {}
     for name in metrics:

@@ -139,7 +139,7 @@ def single_run(side: Source, role: str) -> str:
     if rivals:
         raise UsageError(
             f"the {role} pools {' and '.join(rivals)}, which are runs of the same text and not shards of "
-            "one run; compare them unpooled"
+            "one run; give each model's files as a path of its own"
         )
     if len(names) > 1:
         raise UsageError(

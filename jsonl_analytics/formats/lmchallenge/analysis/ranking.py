@@ -47,4 +47,6 @@ def standings_of(
         runs.baseline.name, differences, Lead(lead, direction(lead), p_value_between), "tokens"
     )
     main = {name: way for name, way in main_metrics(CHALLENGES).items() if name in board}
+    if lead == "entropy":
+        del main["mean_logp"]  # Its own negative.
     return Standings(runs, differences, board, {lead: direction(lead)} | main, "tokens")
