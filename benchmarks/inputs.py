@@ -8,7 +8,7 @@ import shutil
 import zipfile
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import count, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 
 SAMPLES = Path(__file__).parent.parent / "data" / "samples"
@@ -86,6 +86,25 @@ def checkpoints(folder: Path, kind: str, megabytes: float, runs: int) -> Path:
             own = text.replace(b"-%d." % (run % 9 + 1), b"-%d." % (run // 9 + 1)) if run else text
             (target / f"step-{run}.jsonl").write_bytes(own)
     return target
+
+
+def judged(folder: Path, problems: int) -> tuple[Path, Path]:
+    """Lean labels, and a judge that answers all six questions about each and is right nine times in ten."""
+    gold, judge = folder / f"gold-{problems}.jsonl", folder / f"judge-{problems}.jsonl"
+    if not gold.exists():
+        sample = [json.loads(line) for line in (SAMPLES / "lean" / "problems.jsonl").read_text().splitlines()]
+        categories, draws = sorted({row["error_primary"] for row in sample} - {None}), random.Random(0)
+        with gold.open("w") as labels, judge.open("w") as answers:
+            for number, row in zip(range(problems), cycle(sample), strict=False):
+                name = f"p{number}"
+                labels.write(
+                    json.dumps(row | {"id": name, "lean_code": f"{row['lean_code']} -- {name}"}) + "\n"
+                )
+                for category in categories:
+                    is_yes = (category == row["error_primary"]) == (draws.random() < 0.9)
+                    answer = {"id": name, "category": category, "verdict": "YES" if is_yes else "NO"}
+                    answers.write(json.dumps(answer) + "\n")
+    return gold, judge
 
 
 def split_off(path: Path, megabytes: float) -> tuple[Path, Path]:

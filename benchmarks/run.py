@@ -273,6 +273,16 @@ def many_runs(folder: Path, options: argparse.Namespace) -> None:
         row(f"`{kind}`", f"{alone:.1f} s", f"{seconds:.1f} s", f"{ratio:.1f}×", f"{peak:.0f} MiB")
 
 
+def judges(folder: Path, options: argparse.Namespace) -> None:
+    problems = round(options.megabytes * 1000 / 3)
+    files = inputs.judged(folder, problems)
+    heading("Lean problems", "`validate`", "`score`", "Ratio", "Peak")
+    score = (*OURS, "score", *files, "--json")
+    (reading, _), (seconds, ratio) = paired(options.repeats, (*OURS, "validate", *files), score)
+    peak = measure(score).mebibytes
+    row(f"{problems:,}", f"{reading:.1f} s", f"{seconds:.1f} s", f"{ratio:.1f}×", f"{peak:.0f} MiB")
+
+
 def measure_command(name: str, path: Path) -> Reading:
     with tempfile.TemporaryDirectory(dir=path.parent) as target:
         words = {"export": ("-o", Path(target, "export")), "compare": (path, "--json")}.get(name, ("--json",))
@@ -293,6 +303,7 @@ def main() -> None:
             batch,
             append,
             many_runs,
+            judges,
         )
     }
     commands = ("report", "validate", "export", "compare")

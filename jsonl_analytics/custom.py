@@ -6,8 +6,7 @@ import polars as pl
 
 from jsonl_analytics.api.arguments import Data, dataset_of, tables_of
 from jsonl_analytics.api.comparing import Candidates, datasets_of, runs_of
-from jsonl_analytics.api.reports import Report, TokenView
-from jsonl_analytics.errors import UsageError
+from jsonl_analytics.api.reports import Report, TokenView, require_limit
 from jsonl_analytics.formats.custom import comparison_report
 from jsonl_analytics.formats.custom.analysis import comparison, gate
 from jsonl_analytics.formats.custom.analysis import profile as profiles
@@ -145,6 +144,5 @@ def compare_report(
 
 def show(records: Data, *, limit: int | None = 20) -> TokenView:
     """The first `limit` records, with a line for each value."""
-    if limit is not None and limit < 1:
-        raise UsageError(f"the limit must be at least 1, not {limit}")
+    require_limit(limit)
     return TokenView(listing(_tables(records), limit))

@@ -1,27 +1,60 @@
-"""Analyses of Lean error labels. Each takes a dataset, or its first table after any filter."""
+"""Analyses of Lean error labels. Each takes a dataset, or its first table after any filter.
+
+`verdicts` may also be a batch job, a frame of answers as they came, or a list of any of those.
+"""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import polars as pl
 
 from jsonl_analytics.api.applying import facts_given, with_questions
-from jsonl_analytics.api.arguments import Data, dataset_of, source_of, tables_of
+from jsonl_analytics.api.arguments import (
+    Data,
+    dataset_of,
+    flattened,
+    format_of_table,
+    require_format,
+    source_of,
+)
+from jsonl_analytics.api.comparing import datasets_of
+from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.provenance import FactTable
-from jsonl_analytics.api.reports import Report
+from jsonl_analytics.api.reading import read
+from jsonl_analytics.api.reports import Report, TokenView, require_limit
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean import analysis as gold_labels
+from jsonl_analytics.formats.lean.agreement import agreement as label_agreement
+from jsonl_analytics.formats.lean.agreement_report import document as agreement_document
 from jsonl_analytics.formats.lean_verdicts.analysis import scoring
 from jsonl_analytics.formats.lean_verdicts.analysis.answers import answer_counts
-from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers
+from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers, Reading
+from jsonl_analytics.formats.lean_verdicts.problem_layout import laid_out
 from jsonl_analytics.formats.lean_verdicts.score_report import scores
 from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.ranking.runs import named_apart
+from jsonl_analytics.sources.records import is_frame
 from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import require_records
 
-__all__ = ["answers", "breakdown", "compare", "disagreements", "labels", "score", "score_report"]
+__all__ = [
+    "agreement",
+    "agreement_report",
+    "answers",
+    "breakdown",
+    "compare",
+    "disagreements",
+    "labels",
+    "score",
+    "score_report",
+    "show",
+]
 
 _GOLD, _VERDICTS = "lean", "lean-verdicts"
+
+Verdicts = Data | Sequence[Data]
 
 
 def __dir__() -> list[str]:
@@ -47,53 +80,150 @@ def answers(verdicts: Data, by: By = ("judge", "category")) -> pl.DataFrame:
     return answer_counts(source_of(verdicts, _VERDICTS), by)
 
 
-def _answers(gold: Data, verdicts: Data) -> Answers:
-    return Answers(source_of(gold, _GOLD), source_of(verdicts, _VERDICTS))
+def _judges(verdicts: Verdicts) -> list[Dataset]:
+    datasets = []
+    for data in flattened([verdicts]):
+        if is_frame(data) and not _is_our_table(data):
+            datasets.append(read(data, format=_VERDICTS))
+        else:
+            datasets.append(dataset_of(data, _VERDICTS))
+        if datasets[-1].format != "batch":
+            require_format(datasets[-1], _VERDICTS)
+    if not datasets:
+        raise UsageError("give the answers of at least one judge")
+    return datasets
+
+
+def _is_our_table(frame: object) -> TypeGuard[pl.DataFrame | pl.LazyFrame]:
+    return isinstance(frame, pl.DataFrame | pl.LazyFrame) and format_of_table(frame) is not None
+
+
+def _answers(gold: Data, verdicts: Verdicts, single_label: bool, answered_only: bool) -> Answers:
+    sources = (
+        [source_of(verdicts, _VERDICTS)]
+        if _is_our_table(verdicts)
+        else [own._prepared for own in _judges(verdicts)]
+    )
+    return Answers(source_of(gold, _GOLD), sources, Reading(single_label, answered_only))
 
 
 def score(
-    gold: Data, verdicts: Data, by: By = None, *, view: str | None = None, baselines: bool = False
+    gold: Data,
+    verdicts: Verdicts,
+    by: By = None,
+    *,
+    view: str | None = None,
+    baselines: bool = False,
+    single_label: bool = False,
+    answered_only: bool = False,
 ) -> pl.DataFrame:
     """One row for each judge, or each group of its cells, with 95% intervals over problems.
 
     `view` is `category`, `lenient` or `binary`. By default it is `category`, or `binary` for a judge that
     gave only binary answers. `baselines` adds the judges that always say NO and always say YES.
+    `single_label` takes a problem's unanswered categories for NO. `answered_only` scores each judge on the
+    problems that it has an answer for.
     """
-    return scoring.score(_answers(gold, verdicts), by, view, baselines)
+    return scoring.score(_answers(gold, verdicts, single_label, answered_only), by, view, baselines)
 
 
-def compare(gold: Data, verdicts: Data, *, view: str | None = None) -> pl.DataFrame:
+def compare(
+    gold: Data,
+    verdicts: Verdicts,
+    *,
+    view: str | None = None,
+    single_label: bool = False,
+    answered_only: bool = False,
+) -> pl.DataFrame:
     """Paired differences between every two judges, with intervals, p-values and verdicts."""
-    return scoring.differences(_answers(gold, verdicts), view)
+    return scoring.differences(_answers(gold, verdicts, single_label, answered_only), view)
 
 
-def disagreements(gold: Data, verdicts: Data, *, view: str | None = None) -> pl.DataFrame:
+def disagreements(
+    gold: Data,
+    verdicts: Verdicts,
+    *,
+    view: str | None = None,
+    single_label: bool = False,
+    answered_only: bool = False,
+) -> pl.DataFrame:
     """Each wrong, unreadable or missing answer, beside the gold explanation."""
-    return scoring.disagreements(_answers(gold, verdicts), view)
+    return scoring.disagreements(_answers(gold, verdicts, single_label, answered_only), view)
+
+
+def _narrowed(
+    gold: Data, verdicts: Verdicts | None, where: str | Sequence[str], join: FactTable | Sequence[FactTable]
+) -> list[Dataset]:
+    """The problems, and then the judges. A condition that names no key of the problems is for the judges."""
+    (problems,) = with_questions([dataset_of(gold, _GOLD)], facts_given(join, FORMATS.values()), [])
+    require_format(problems, _GOLD)
+    judges = [] if verdicts is None else _judges(verdicts)
+    for condition in strings_of("where", where):
+        try:
+            problems = problems.where(condition)
+        except UnknownKeyError as of_problems:
+            if not judges:
+                raise
+            try:
+                judges = with_questions(judges, [], [condition])
+            except UnknownKeyError as of_answers:
+                raise nearest_miss([of_problems, of_answers]) from None
+    require_records(*(dataset._prepared for dataset in (problems, *judges)))
+    return [problems, *judges]
 
 
 def score_report(
     gold: Data,
-    verdicts: Data,
+    verdicts: Verdicts,
     *,
     text: bool = True,
     where: str | Sequence[str] = (),
     join: FactTable | Sequence[FactTable] = None,
+    single_label: bool = False,
+    answered_only: bool = False,
 ) -> Report:
     """Every score, difference and disagreement as a report. `text=False` leaves the explanations out.
 
     `join` is for the problems. Each condition in `where` chooses problems, or failing that, whole judges.
     """
-    (problems,) = with_questions([dataset_of(gold, _GOLD)], facts_given(join, FORMATS.values()), [])
-    answers = dataset_of(verdicts, _VERDICTS)
-    for condition in strings_of("where", where):
-        try:
-            problems = problems.where(condition)
-        except UnknownKeyError as of_problems:
-            try:
-                answers = answers.where(condition)
-            except UnknownKeyError as of_answers:
-                raise nearest_miss([of_problems, of_answers]) from None
-    both = tables_of(problems, _GOLD), tables_of(answers, _VERDICTS)
-    require_records(*both)
-    return Report(scores(*both, text), [problems, answers], text)
+    datasets = _narrowed(gold, verdicts, where, join)
+    inputs = [dataset._prepared for dataset in datasets]
+    answers = Answers(inputs[0], inputs[1:], Reading(single_label, answered_only))
+    return Report(scores(answers, inputs, text), datasets, text)
+
+
+def show(
+    gold: Data,
+    verdicts: Verdicts | None = None,
+    *,
+    worst: bool = False,
+    limit: int | None = 20,
+    where: str | Sequence[str] = (),
+    join: FactTable | Sequence[FactTable] = None,
+    single_label: bool = False,
+) -> TokenView:
+    """At most `limit` problems with their code, labels and explanation, and any judges' answers.
+
+    `worst` puts first the problems that most judges dispute. `where` and `join` are as in `score_report`.
+    """
+    require_limit(limit)
+    if worst and verdicts is None:
+        raise UsageError("--worst sorts by the judges that dispute a label; give their answers too")
+    problems, *judges = (dataset._prepared for dataset in _narrowed(gold, verdicts, where, join))
+    answers = Answers(problems, judges, Reading(single_label)) if judges else None
+    return TokenView(laid_out(problems, answers, worst, limit))
+
+
+def agreement(first: Data, second: Data, by: By = None) -> pl.DataFrame:
+    """The `share` of problems with the same primary label in two sets, and Cohen's `kappa`, with intervals.
+
+    Problems are matched by `id`. `by` gives a row for each group of the first set.
+    """
+    return label_agreement(source_of(first, _GOLD), source_of(second, _GOLD), by)
+
+
+def agreement_report(first: Data, second: Data, *, by: By = None, text: bool = True) -> Report:
+    """`agreement` as a report, with the confusion matrix and the problems that changed, came or went."""
+    datasets = datasets_of(first, [second], _GOLD)
+    old, new = named_apart([dataset._prepared for dataset in datasets])
+    return Report(agreement_document(old, new, by, text), datasets, text)

@@ -9,7 +9,7 @@ from jsonl_analytics.api.applying import with_options
 from jsonl_analytics.api.arguments import Data, source_of, tables_of
 from jsonl_analytics.api.comparing import Candidates, datasets_of, runs_of
 from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.api.reports import Report, TokenView
+from jsonl_analytics.api.reports import Report, TokenView, require_limit
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.analysis import comparison, passages
 from jsonl_analytics.formats.lmchallenge.analysis import metrics as measures
@@ -143,8 +143,7 @@ def show(
     `worst` puts first the messages with the lowest mean score, or with the largest loss.
     `challenge` chooses among those of a mixed log: `entropy`, `completion` or `reranking`.
     """
-    if limit is not None and limit < 1:
-        raise UsageError(f"the limit must be at least 1, not {limit}")
+    require_limit(limit)
     if isinstance(log, Dataset):
         require_records(tables_of(log, _FORMAT))
     source = source_of(log, _FORMAT)

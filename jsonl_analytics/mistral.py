@@ -9,8 +9,7 @@ import polars as pl
 from jsonl_analytics.api.arguments import Data, source_of, tables_of
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.provenance import PathLike, PriceTable
-from jsonl_analytics.api.reports import TokenView
-from jsonl_analytics.errors import UsageError
+from jsonl_analytics.api.reports import TokenView, require_limit
 from jsonl_analytics.formats.mistral import finetune, periods
 from jsonl_analytics.formats.mistral.analysis import usage as measures
 from jsonl_analytics.formats.mistral.examples import Wanted
@@ -68,8 +67,7 @@ def show(
     logs: Dataset, *, worst: bool = False, limit: int | None = 20, prices: PriceTable = None
 ) -> TokenView:
     """At most `limit` threads, with their tool calls. `worst` puts them in the order of `threads`."""
-    if limit is not None and limit < 1:
-        raise UsageError(f"the limit must be at least 1, not {limit}")
+    require_limit(limit)
     return TokenView(laid_out(tables_of(logs, _FORMAT), _prices(logs, prices), worst, limit))
 
 

@@ -80,9 +80,9 @@ def test_any_name_stays_text_and_the_tables_compile(cli, tmp_path):
     ja.report(results, by="model").save(tmp_path / "groups.tex")
     report = ja.custom.compare_report(results.where("a__ < 5"), on="id", runs="model==1+1", common=True)
     report.save(tmp_path / "board.tex")
-    with pytest.warns(UserWarning, match="No rank|common part"):
+    with pytest.warns(UserWarning, match="No rank|common part|only where"):
         report.save(tmp_path / "board.csv")
-    assert sheet(tmp_path / "board.csv")[-1]["run"] == "'=1+1"
+    assert "'=1+1" in [row["run"] for row in sheet(tmp_path / "board.csv")]
     assert r"\textbackslash{}input\{x\} 50\% \$a\_b" in (tmp_path / "board.tex").read_text()
     compile_tex(tmp_path / "board.tex")
 

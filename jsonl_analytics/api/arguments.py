@@ -1,5 +1,6 @@
 """Checks what is passed to an analysis, and gives what it works on."""
 
+from collections.abc import Sequence
 from weakref import WeakSet
 
 import polars as pl
@@ -13,6 +14,13 @@ from jsonl_analytics.tables.reading.of_frame import tables_of_frame
 from jsonl_analytics.tables.tables import Tables
 
 Data = Dataset | pl.DataFrame | pl.LazyFrame
+
+
+def flattened(given: Sequence[Data | Sequence[Data]]) -> list[Data]:
+    flat: list[Data] = []
+    for own in given:
+        flat += own if isinstance(own, Sequence) and not isinstance(own, str) else [own]
+    return flat
 
 
 def source_of(data: Data, format: str) -> Source:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jsonl_analytics.api.arguments import Data, dataset_of, require_format
+from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.ranking.runs import Runs, of_key, of_logs
@@ -16,10 +16,7 @@ Candidates = Data | Sequence[Data]
 
 def datasets_of(baseline: Data, candidates: Sequence[Candidates], format: str) -> list[Dataset]:
     """The baseline first."""
-    flat: list[Data] = []
-    for given in candidates:
-        flat += given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
-    datasets = [dataset_of(data, format) for data in (baseline, *flat)]
+    datasets = [dataset_of(data, format) for data in (baseline, *flattened(candidates))]
     for dataset in datasets:
         require_format(dataset, format)
         require_records(dataset._as_read)

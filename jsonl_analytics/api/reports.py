@@ -13,6 +13,7 @@ from jsonl_analytics.api.arguments import Data, dataset_of
 from jsonl_analytics.api.dataset import Dataset, datasets_given
 from jsonl_analytics.api.options import check_report_name
 from jsonl_analytics.api.provenance import PathLike, PriceTable, joint
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import results, staging
 from jsonl_analytics.exports.rejects import write_rejects
 from jsonl_analytics.formats.registry import FORMATS
@@ -137,6 +138,11 @@ class TokenView:
         from jsonl_analytics.reporting import html
 
         return html.marked_text(self._shown)
+
+
+def require_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise UsageError(f"the limit must be at least 1, not {limit}")
 
 
 def report(

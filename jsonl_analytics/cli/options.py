@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import jsonl_analytics as ja
+
 Paths = Annotated[
     list[str],
     Argument(metavar="PATH...", help="Files, folders, globs, archives or exports; - is standard input."),
@@ -89,7 +91,16 @@ By = Annotated[
         help="Add a table by a column, a key in extra or a path (metadata.team). Repeat to cross.",
     ),
 ]
+SingleLabel = Annotated[
+    bool, Option("--single-label", help="Each Lean judge names one category a problem; the others are NO.")
+]
 
 
 def keys_of(by: list[str] | None) -> list[str] | None:
     return [key.strip() for key in ",".join(by).split(",")] if by else None
+
+
+def refuse(dataset: "ja.Dataset", **given: object) -> None:
+    for option, value in given.items():
+        if value:
+            raise ja.UsageError(f"--{option.replace('_', '-')} does not apply to the {dataset.format} format")

@@ -42,7 +42,7 @@ class Work(ExitStack):
 
     def read(self, paths: Sequence[str], **options: Any) -> "list[ja.Dataset]":
         refuse_a_terminal_as_input(paths)
-        datasets = ja.read_all(*paths, processes=True, progress=self._advance, **self._options, **options)
+        datasets = ja.read_all(*paths, processes=True, progress=self._advance, **self._options | options)
         self.enter_context(datasets[0])
         self._show("Computing", 0, None)
         skipped = list(datasets[0].skipped_files.items())
@@ -71,6 +71,12 @@ class Work(ExitStack):
         ]
         self.note([dataset])
         return dataset
+
+    def read_judges(self, paths: Sequence[str], **options: Any) -> "list[ja.Dataset]":
+        datasets = self.read(paths, expect="lean-verdicts", **options)
+        judges = [own for own in datasets if own.format in ("lean-verdicts", "batch")]
+        self.note(judges)
+        return judges or datasets  # The analysis says what is wrong with them.
 
     def read_only(self, paths: Sequence[str]) -> "ja.Dataset":
         """The dataset of any one format."""

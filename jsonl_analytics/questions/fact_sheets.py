@@ -1,24 +1,17 @@
 """A table of facts from CSV, as a spreadsheet saves it or a person types it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from itertools import islice
-from typing import NamedTuple
 
 import polars as pl
 
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.questions.sheet_cells import typed
-from jsonl_analytics.sources.sheets import DELIMITERS, Line, filled_lines
+from jsonl_analytics.sources.sheets import DELIMITERS, Headings, Line, filled_lines, is_comment, rows_below
 from jsonl_analytics.tables.naming import snake_case
 
 _HEAD_CHARACTERS, _HEAD_LINES, _BATCH_LINES = 1 << 20, 100, 50_000
-
-
-class _Headings(NamedTuple):
-    delimiter: str
-    line: int
-    cells: list[str]
 
 
 def read_sheet(
@@ -26,7 +19,7 @@ def read_sheet(
 ) -> tuple[list[str], pl.DataFrame, pl.Series]:
     """The headings, a column for each, and each row's line. The first column stays text."""
     headings = _headings(text[:_HEAD_CHARACTERS], name, likely_keys)
-    rows = _rows(filled_lines(text, headings.delimiter, name, strict=True), headings, name)
+    rows = ([number, *cells] for number, cells in rows_below(headings, text, name))
     schema = {"line": pl.Int64, **{str(at): pl.String for at in range(len(headings.cells))}}
     batches = [pl.DataFrame(schema=schema)]
     while some := list(islice(rows, _BATCH_LINES)):
@@ -38,13 +31,13 @@ def read_sheet(
     return [headings.cells[at] for at in kept], pl.DataFrame([columns[kept[0]], *facts]), lines
 
 
-def _headings(head: str, name: str, likely_keys: Collection[str]) -> _Headings:
+def _headings(head: str, name: str, likely_keys: Collection[str]) -> Headings:
     """A title may look like headings under the wrong delimiter, so one that starts with a likely key wins."""
     found = []
     for delimiter in DELIMITERS:
         lines = list(islice(filled_lines(head, delimiter, name), _HEAD_LINES))
         if line := _first_line_of_table(lines, likely_keys):
-            found.append(_Headings(delimiter, line.number, [cell.strip() for cell in line.cells]))
+            found.append(Headings(delimiter, line.number, [cell.strip() for cell in line.cells]))
     if not found:
         raise InputError(
             f"{name}: no row of headings; a table of facts has a key and facts, as in user,locale"
@@ -54,17 +47,12 @@ def _headings(head: str, name: str, likely_keys: Collection[str]) -> _Headings:
 
 def _first_line_of_table(lines: list[Line], likely_keys: Collection[str]) -> Line | None:
     """Titles and comments are passed over."""
-    wide = [line for line in lines if len(_filled(line.cells)) > 1 and not _is_comment(line.cells)]
+    wide = [line for line in lines if len(_filled(line.cells)) > 1 and not is_comment(line.cells)]
     for line in wide[:2]:
         if _has_key(line.cells, likely_keys):
             return line
     widths = Counter(len(_filled(line.cells)) for line in wide)
     return next((line for line in wide if len(_filled(line.cells)) >= widths.most_common(1)[0][0]), None)
-
-
-def _is_comment(cells: list[str]) -> bool:
-    """Without the space it may be a key, such as `#general`."""
-    return cells[0].startswith("# ")
 
 
 def _filled(cells: list[str]) -> list[str]:
@@ -73,16 +61,3 @@ def _filled(cells: list[str]) -> list[str]:
 
 def _has_key(cells: list[str], likely_keys: Collection[str]) -> bool:
     return snake_case(_filled(cells)[0]) in likely_keys
-
-
-def _rows(lines: Iterator[Line], headings: _Headings, name: str) -> Iterator[list[int | str | None]]:
-    width = len(headings.cells)
-    for number, given in lines:
-        cells = [cell.strip() for cell in given]
-        if number <= headings.line or cells == headings.cells or _is_comment(cells):
-            continue
-        if any(cells[width:]):
-            raise InputError(
-                f"{name}:{number}: more cells than headings; quote any cell with a {headings.delimiter!r}"
-            )
-        yield [number, *(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]

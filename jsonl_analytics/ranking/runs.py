@@ -38,8 +38,7 @@ def of_logs(baseline: Tables, given: Sequence[Tables]) -> Runs:
     """Each is one run."""
     # A log that is given twice and nothing else is compared with itself.
     others = [run for run in given if not _is_the_baseline(run, baseline)] or given[:1]
-    names = _distinct_names([baseline, *others])
-    baseline, *candidates = map(renamed, [baseline, *others], names)
+    baseline, *candidates = named_apart([baseline, *others])
     candidates = [with_sameness_noted(run, baseline) for run in _in_order(candidates)]
     return Runs(baseline, candidates, [baseline, *candidates])
 
@@ -83,7 +82,7 @@ def _is_the_baseline(run: Tables, baseline: Tables) -> bool:
     return files == own and is_same_log(run, baseline)
 
 
-def _distinct_names(runs: list[Tables]) -> list[str]:
+def named_apart(runs: list[Tables]) -> list[Tables]:
     paths = [_path_of(run) for run in runs]
     if len(set(paths)) < len(paths):
         paths = [_with_common_start(path, run.files) for path, run in zip(paths, runs, strict=True)]
@@ -91,7 +90,7 @@ def _distinct_names(runs: list[Tables]) -> list[str]:
     for name in distinct_endings(paths):
         uses[name] += 1
         names.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
-    return names
+    return list(map(renamed, runs, names))
 
 
 def _path_of(run: Tables) -> tuple[str, ...]:

@@ -64,12 +64,14 @@ def _metric_tables(section: Section, noun: str) -> Iterator[ReportTable]:
 
 def _stacked_tables(entries: list[Entry], noun: str) -> Iterator[ReportTable]:
     """One of each kind, in place of one an entry. The details of single entries are left to JSON."""
-    by_name: dict[str, list[tuple[str, ReportTable]]] = {}
+    by_title: dict[str, list[tuple[str, ReportTable]]] = {}
     for entry in entries:
         for table in entry.tables:
-            if not table.is_detail:
-                by_name.setdefault(table.name, []).append((entry.name, table))
-    for tables in by_name.values():
+            for piece in table.pieces or [table]:
+                if not piece.is_detail:
+                    shown = piece if piece.shown is None else replace(piece, frame=piece.shown, shown=None)
+                    by_title.setdefault(piece.title, []).append((entry.name, shown))
+    for tables in by_title.values():
         first = tables[0][1]
         each = min(first.rows, max(MOST_ROWS // len(tables), 3))
         frames = [table.frame.head(each).with_columns(pl.lit(name).alias(noun)) for name, table in tables]

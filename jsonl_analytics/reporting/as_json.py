@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from jsonl_analytics.reporting.arranging import row_of
 from jsonl_analytics.reporting.model import Document, Entry, Gate, Quality, ReportTable, Section
 from jsonl_analytics.version import __version__
 
@@ -57,11 +58,10 @@ def document(report: Document) -> dict[str, Any]:
         body: dict[str, Any] = {"datasets": entries}
     else:
         (section,) = report.sections
-        body = _candidates(report) if report.kind == "comparison" else {"judges": entries}
-        body |= {
-            "tables": _tables(section.tables),
-            "datasets": [_counts(quality) for quality in section.quality],
-        }
+        body = {"tables": _tables(section.tables), "datasets": [_counts(own) for own in section.quality]}
+        body = _results(report, entries) | body
+        if report.kind == "agreement":
+            body["tables"] = entries[0]["tables"]
     body |= {
         "notes": [note for section in report.sections for note in _notes(section)],
         "inputs": report.inputs,
@@ -70,6 +70,12 @@ def document(report: Document) -> dict[str, Any]:
     if report.kind == "comparison":
         body |= _outcome(report.gate)
     return dict(_plain(body))
+
+
+def _results(report: Document, entries: list[dict[str, Any]]) -> dict[str, Any]:
+    if report.kind == "agreement":
+        return {"agreement": row_of(report.sections[0].entries[0])}
+    return _candidates(report) if report.kind == "comparison" else {"judges": entries}
 
 
 def _candidates(report: Document) -> dict[str, Any]:
@@ -84,7 +90,7 @@ def _candidates(report: Document) -> dict[str, Any]:
 
 def _notes(section: Section) -> list[str]:
     of_logs = (f"{own.name}: {note}" for own in section.quality for note in own.notes)
-    return [*section.notes, *section.caveats, *of_logs]
+    return [*section.caveats, *section.notes, *of_logs]
 
 
 def _outcome(gate: Gate | None) -> dict[str, Any]:

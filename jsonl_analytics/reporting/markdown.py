@@ -36,9 +36,10 @@ def _table(grid: Grid) -> Iterator[str]:
 
 def _section(section: Section) -> Iterator[str]:
     yield f"## {_text(section.title)}"
+    yield from (f"**{_text(caveat)}**" for caveat in section.caveats)
     if section.entries or section.main_table:
         yield from _table(cells.headline(section))
-    yield from map(_text, [*section.notes, *section.caveats])
+    yield from map(_text, section.notes)
     yield "### Data quality"
     for quality in section.quality:
         yield _text(cells.quality_line(quality))

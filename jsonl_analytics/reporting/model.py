@@ -175,7 +175,7 @@ class Section:
 @dataclass
 class Document:
     title: str
-    kind: Literal["datasets", "judges", "comparison", "validation"]
+    kind: Literal["datasets", "judges", "comparison", "agreement", "validation"]
     sections: list[Section]
     inputs: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Reads a table as a spreadsheet saves it, for price tables and for tables of facts."""
+"""Reads a table as a spreadsheet saves it, for price tables, tables of facts and answers."""
 
 import csv
 import io
@@ -17,6 +17,12 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le"
 
 class Line(NamedTuple):
     number: int
+    cells: list[str]
+
+
+class Headings(NamedTuple):
+    delimiter: str
+    line: int
     cells: list[str]
 
 
@@ -57,3 +63,22 @@ def filled_lines(text: str, delimiter: str, name: str, strict: bool = False) -> 
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{name}:{start}: not readable as CSV ({error}); check the quotes") from None
+
+
+def is_comment(cells: list[str]) -> bool:
+    """Without the space it may be a key, such as `#general`."""
+    return cells[0].startswith("# ")
+
+
+def rows_below(headings: Headings, text: str, name: str) -> Iterator[tuple[int, list[str | None]]]:
+    """Each after its line, with a cell for every heading."""
+    width = len(headings.cells)
+    for number, given in filled_lines(text, headings.delimiter, name, strict=True):
+        cells = [cell.strip() for cell in given]
+        if number <= headings.line or cells == headings.cells or is_comment(cells):
+            continue
+        if any(cells[width:]):
+            raise InputError(
+                f"{name}:{number}: more cells than headings; quote any cell with a {headings.delimiter!r}"
+            )
+        yield number, [*(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]

@@ -47,7 +47,7 @@ def compare(
     no_text: options.NoText = False,
     cluster: options.Cluster = None,
 ) -> None:
-    """Test, token by token or row by row, whether runs are better than a baseline, and rank them.
+    """Test whether runs are better than a baseline and rank them, or compare two sets of Lean labels.
 
     \b
     Examples:
@@ -80,12 +80,12 @@ def compare(
         executor=cluster,
         tables=(),
     ) as work:
-        format = "custom" if on else "lmchallenge"
+        formats = ["custom"] if on else ["lmchallenge", "lean"]
         new: list[ja.Dataset]
         if runs:
-            old, new = work.read_one([baseline, *(candidates or ())], format), []
+            old, new = work.read_one([baseline, *(candidates or ())], *formats), []
         else:
-            old, new = work.read_rivals(baseline, candidates or [], format)
+            old, new = work.read_rivals(baseline, candidates or [], *formats)
         shared: dict[str, Any] = {
             "common": common,
             "text": not no_text,
@@ -95,7 +95,12 @@ def compare(
             "runs": runs,
             "rank_by": rank_by,
         }
-        if on or old.format == "custom":
+        if old.format == "lean":
+            options.refuse(old, fail_if_worse=guarded, runs=runs, rank_by=rank_by, allow=allow)
+            if len(candidates or ()) > 1:
+                raise ja.UsageError("compare takes two sets of Lean labels at a time")
+            result = ja.lean.agreement_report(old, new[0], by=options.keys_of(by), text=not no_text)
+        elif on or old.format == "custom":
             result = ja.custom.compare_report(
                 old, new, on or (), lower_is_better=lower_is_better or (), **shared
             )

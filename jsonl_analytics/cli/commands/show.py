@@ -14,16 +14,20 @@ _TRAFFIC = ("mistral", "batch")
 
 def show(
     log: Annotated[
-        str, Argument(metavar="LOG", help="An LM Challenge log, API traffic, or any records with --schema.")
+        str, Argument(metavar="LOG", help="An LM Challenge log, Lean labels, API traffic, or any records.")
     ],
+    verdicts: Annotated[
+        list[str] | None, Argument(metavar="[VERDICTS]...", help="With Lean labels: judges' answers.")
+    ] = None,
     against: Annotated[str | None, Option(metavar="BASELINE", help="Mark the change from this run.")] = None,
     worst: Annotated[
-        bool, Option("--worst", help="Put the worst messages, or the costliest threads, first.")
+        bool, Option("--worst", help="First the worst messages, most disputed labels or costliest threads.")
     ] = False,
     limit: Annotated[int, Option(metavar="N", min=0, help="Show at most this many; 0 shows all.")] = 20,
     challenge: Annotated[
         str | None, Option(metavar="NAME", help="In a mixed log: entropy, completion or reranking.")
     ] = None,
+    single_label: options.SingleLabel = False,
     where: options.Where = None,
     join: options.Join = None,
     select: options.Select = None,
@@ -39,12 +43,13 @@ def show(
     format: options.Format = None,
     cluster: options.Cluster = None,
 ) -> None:
-    """Print messages with each token coloured by its outcome, threads of API calls, or records.
+    """Print messages with each token coloured by its outcome, Lean problems, API threads, or records.
 
     \b
     Examples:
       jsonl-analytics show run.jsonl --worst --limit 5
       jsonl-analytics show new.jsonl --against old.jsonl
+      jsonl-analytics show gold.jsonl answers/ --worst --limit 5
       jsonl-analytics show extract.zip --worst --prices prices.csv --limit 3
       jsonl-analytics show results.jsonl --schema infer --where "result.score < 0.2"
     """
@@ -63,23 +68,39 @@ def show(
         drop_repeats=drop_repeats,
         tables=["messages", "tool_calls"],
     ) as work:
-        run, others = work.read_rivals(log, [against] if against else [], "lmchallenge", *_TRAFFIC)
-        if run.format in _TRAFFIC:
-            _refuse(run, against=against, common=common, challenge=challenge)
+        others: list[ja.Dataset]
+        if verdicts:
+            # A condition may be for the problems or for the judges, so it waits until both are read.
+            run, others = work.read_one([log], "lean", where=(), join=None), []
+        else:
+            run, others = work.read_rivals(
+                log, [against] if against else [], "lmchallenge", *_TRAFFIC, "lean"
+            )
+        if run.format == "lean":
+            options.refuse(run, against=against, common=common, prices=prices, challenge=challenge)
+            view = ja.lean.show(
+                run,
+                work.read_judges(verdicts, where=(), join=None) if verdicts else None,
+                worst=worst,
+                limit=limit or None,
+                where=(where or ()) if verdicts else (),
+                join=join if verdicts else None,
+                single_label=single_label,
+            )
+        elif verdicts or single_label:
+            raise ja.UsageError("show takes one log; judges' answers and --single-label go with Lean labels")
+        elif run.format in _TRAFFIC:
+            options.refuse(run, against=against, common=common, challenge=challenge)
             view = ja.mistral.show(run, worst=worst, limit=limit or None, prices=prices)
         elif run.format == "custom":
-            _refuse(run, against=against, common=common, challenge=challenge, worst=worst, prices=prices)
+            options.refuse(
+                run, against=against, common=common, challenge=challenge, worst=worst, prices=prices
+            )
             view = ja.custom.show(run, limit=limit or None)
         else:
-            _refuse(run, prices=prices)
+            options.refuse(run, prices=prices)
             baseline = others[0] if others else None
             view = ja.lmchallenge.show(
                 run, against=baseline, worst=worst, limit=limit or None, common=common, challenge=challenge
             )
     emit(view.to_text(for_terminal=True))
-
-
-def _refuse(run: "ja.Dataset", **given: object) -> None:
-    for option, value in given.items():
-        if value:
-            raise ja.UsageError(f"--{option} does not apply to the {run.format} format")

@@ -14,6 +14,8 @@ from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
 
 ALIASES = {"verdict": pl.col("expected_verdict"), "primary": pl.col("error_primary")}
+CLEAN = "clean"
+"""The seventh label, of a problem without an error."""
 HAS_ERROR = pl.col("expected_verdict") == "YES"
 
 
@@ -66,6 +68,17 @@ def labels(source: Source, view: str) -> pl.DataFrame:
         maintain_order="left",
     )
     return marked.drop("error_primary").with_columns(pl.col("is_secondary").fill_null(False))
+
+
+def confusion(pairs: pl.DataFrame) -> pl.DataFrame:
+    """`problems` for each combination of two columns of labels. The second may hold other values too."""
+    down, across = pairs.columns
+    others = sorted(set(pairs[across].unique()) - {*CATEGORIES, CLEAN})
+    every = pl.DataFrame({down: [*CATEGORIES, CLEAN]}).join(
+        pl.DataFrame({across: [*CATEGORIES, CLEAN, *others]}), how="cross", maintain_order="left_right"
+    )
+    counts = pairs.group_by(down, across).agg(problems=pl.len().cast(pl.Int64))
+    return every.join(counts, on=[down, across], how="left", maintain_order="left").fill_null(0)
 
 
 class _Subject(NamedTuple):

@@ -33,6 +33,26 @@ def _crossed(frame: pl.DataFrame, down: str, across: pl.Expr) -> pl.DataFrame:
     return frame.select(down, "problems", across=across).pivot("across", index=down, values="problems")
 
 
+def confusion_table(counts: pl.DataFrame, title: str, note: str) -> ReportTable:
+    down, across, _ = counts.columns
+    grid = _crossed(counts, down, short(across).str.extract(r"^(\w+)"))
+    return ReportTable("confusion", title, counts, note, shown=grid)
+
+
+def confusion_chart(name: str, counts: pl.DataFrame, title: str) -> Chart:
+    down, across, _ = counts.columns
+    cells = counts.select(key=short(down), series=short(across), value="problems")
+    return Chart(
+        name,
+        title,
+        "heat",
+        cells,
+        "Problems. The diagonal is where they agree.",
+        key_title=down,
+        value_title=across,
+    )
+
+
 def section(gold: Tables, by: By, has_text: bool) -> Section:
     tables, charts = _of_primary_labels(gold)
     if has_lists(gold):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
 from jsonl_analytics.formats.lean.format import Lean
-from jsonl_analytics.formats.lean_verdicts import load, report
+from jsonl_analytics.formats.lean_verdicts import judges, load, report
 from jsonl_analytics.formats.lean_verdicts.analysis.answers import COUNTS, answer_counts
 from jsonl_analytics.formats.lean_verdicts.tables import TERMS, VERDICT_TABLE, VERDICT_TAGS
 from jsonl_analytics.frames import Frames
@@ -34,10 +34,11 @@ class LeanVerdicts(Format):
     tables = {"verdicts": VERDICT_TABLE, "verdict_tags": VERDICT_TAGS}
     export_tables = {"answer_counts": Table("Answers by judge and category.", _ANSWER_COUNTS)}
     name_column = "judge"
-    holds_gil = True
+    linked_columns = ("judge",)
+    is_flat = holds_gil = True
 
     def is_record(self, row: Row) -> bool:
-        return "id" in row and ("verdict" in row or "Verdict" in row)
+        return load.is_record(row)
 
     def is_typical(self, row: Row) -> bool:
         return load.is_typical(row)
@@ -49,7 +50,7 @@ class LeanVerdicts(Format):
         return load.load(ledger)
 
     def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
-        return load.repeated_answers(tables)
+        return judges.reconcile(tables)
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]

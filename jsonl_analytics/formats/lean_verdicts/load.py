@@ -2,40 +2,73 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, VERDICTS, known_label, mend
 from jsonl_analytics.formats.lean_verdicts.tables import VERDICT_TABLE, VERDICT_TAGS
+from jsonl_analytics.formats.lean_verdicts.words import letters_of, verdict_of
 from jsonl_analytics.frames import Frames
-from jsonl_analytics.tables.declarations import PROVENANCE
-from jsonl_analytics.tables.findings import Findings, finding, later_repeats
-from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rules import Row
 
-_PROMPT_SPELLINGS = {
-    "Verdict": "verdict",
-    "Explanation": "explanation",
-    "DetailTags": "detail_tags",
-    "NeedsReview": "needs_review",
-}
-_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+_KEYS = ("id", "category", "verdict", "judge", "model", "explanation", "detail_tags", "needs_review")
+_KEY_BY_LETTERS = {letters_of(key): key for key in (*_KEYS, "error_primary")}
+_PLAIN_KEYS = frozenset(_KEY_BY_LETTERS.values())
+_CLEAN = ("", "none", "null", "clean", "noerror")
+_SINGLE_LABEL = "single_label"
+
+
+def is_record(row: Row) -> bool:
+    if "id" in row and "verdict" in row:
+        return True
+    keys = set(map(letters_of, row))
+    return "id" in keys and ("verdict" in keys or "errorprimary" in keys)
+
+
+def _with_plain_keys(row: Row) -> None:
+    for spelling in [key for key in row if key not in _PLAIN_KEYS]:
+        key = _KEY_BY_LETTERS.get(letters_of(spelling))
+        if key and key not in row:
+            row[key] = row.pop(spelling)
+
+
+def _mend_single_label(row: Row) -> Iterator[Fault]:
+    """The row names one category, or none for a clean problem."""
+    label = row.pop("error_primary")
+    row[_SINGLE_LABEL] = True
+    if label is None or (isinstance(label, str) and letters_of(label) in _CLEAN):
+        row["verdict"] = "NO"
+    elif isinstance(label, str) and (category := known_label(label.strip("*`. "), CATEGORIES)):
+        row |= {"category": category, "verdict": "YES"}
+    else:
+        row["unreadable_verdict"] = label
+        message = f"{quote(label)} is none of the six categories, so it counts as wrong"
+        yield Fault("unreadable_verdict", "error_primary", message)
 
 
 def mend_answer(row: Row) -> Iterator[Fault]:
-    for spelling, key in _PROMPT_SPELLINGS.items():
-        if spelling in row and key not in row:
-            row[key] = row.pop(spelling)
+    _with_plain_keys(row)
+    if "error_primary" in row and "verdict" not in row and "category" not in row:
+        yield from _mend_single_label(row)
+    else:
+        yield from _mend_verdict(row)
+    yield from _mend_remarks(row)
+
+
+def _mend_verdict(row: Row) -> Iterator[Fault]:
     for key, known in (("category", CATEGORIES), ("verdict", VERDICTS)):
         if key in row:
             yield from mend(row, key, known, key)
-    if row.get("verdict") not in VERDICTS:
+    if verdict := verdict_of(row.get("verdict")):
+        row["verdict"] = verdict
+    else:
         message = f"{quote(row.get('verdict'))} is neither YES nor NO, so it counts as wrong"
         yield Fault("unreadable_verdict", "verdict", message)
         _set_aside(row, "verdict")
-    if isinstance(review := row.get("needs_review"), str):
-        row["needs_review"] = _TRUTH.get(review.strip().lower(), review)
+
+
+def _mend_remarks(row: Row) -> Iterator[Fault]:
+    if review := verdict_of(row.get("needs_review")):
+        row["needs_review"] = review == "YES"
     if isinstance(tags := row.get("detail_tags"), str):
         row["detail_tags"] = tags = [tag.strip() for tag in tags.split(",") if tag.strip()]
     usable = {
@@ -61,7 +94,8 @@ def load(ledger: Ledger) -> Frames:
     verdicts: list[tuple[object, ...]] = []
     tags: list[tuple[object, ...]] = []
     for record, line, row in ledger.rows():
-        verdicts.append((record, line, *map(row.get, keys), False, ledger.rules.extra(row)))
+        is_single = row.pop(_SINGLE_LABEL) if row.get(_SINGLE_LABEL) is True else None
+        verdicts.append((record, line, *map(row.get, keys), False, ledger.rules.extra(row), is_single))
         tags += [(record, *entry) for entry in enumerate(row.get("detail_tags") or ())]
     return {
         "verdicts": VERDICT_TABLE.frame(verdicts, without=["file"]),
@@ -69,23 +103,13 @@ def load(ledger: Ledger) -> Frames:
     }
 
 
-def repeated_answers(tables: Tables) -> Findings:
-    question = ("judge", "id", "category")
-    repeats = later_repeats(
-        tables.gather(lambda part: part["verdicts"].select(*PROVENANCE, *question)), *question
-    )
-    message = pl.format("already answered at {}, and the first answer counts", "earlier_place")
-    return Findings(
-        [finding(repeats, "repeated_answer", "id", message)],
-        updates={"verdicts": repeats.select("record", is_repeat=pl.col("record").is_not_null())},
-    )
-
-
 def is_typical(row: Row) -> bool:
     """Any test result has an id and a verdict."""
-    verdict, category = row.get("verdict", row.get("Verdict")), row.get("category")
+    plain = {letters_of(key): value for key, value in row.items()}
+    verdict, category = plain.get("verdict"), plain.get("category", plain.get("errorprimary"))
     return (
         (isinstance(verdict, str) and verdict.strip(" \t\r\n*_.").upper() in VERDICTS)
         or (isinstance(category, str) and known_label(category, CATEGORIES) is not None)
-        or not row.keys().isdisjoint(("DetailTags", "detail_tags", "NeedsReview"))
+        or not plain.keys().isdisjoint(("detailtags", "needsreview"))
+        or plain.get("errorprimary", "") is None
     )

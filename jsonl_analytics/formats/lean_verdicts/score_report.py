@@ -1,15 +1,18 @@
 """The report of judges against the gold labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from jsonl_analytics.formats.lean.analysis import has_lists
-from jsonl_analytics.formats.lean.report import short
-from jsonl_analytics.formats.lean_verdicts.analysis import scoring
-from jsonl_analytics.formats.lean_verdicts.analysis.cells import BASELINES, VIEWS, Answers
+from jsonl_analytics.formats.lean.report import confusion_chart, confusion_table, short
+from jsonl_analytics.formats.lean_verdicts import score_notes
+from jsonl_analytics.formats.lean_verdicts.analysis import disputes, scoring
+from jsonl_analytics.formats.lean_verdicts.analysis.baselines import contests, outcome
+from jsonl_analytics.formats.lean_verdicts.analysis.cells import VIEWS, Answers
+from jsonl_analytics.formats.lean_verdicts.analysis.rates import CONFUSION, RATES
 from jsonl_analytics.formats.lean_verdicts.tables import TERMS
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Chart, Document, Entry, ReportTable, Section
@@ -17,73 +20,100 @@ from jsonl_analytics.tables.quality import quality
 from jsonl_analytics.tables.tables import Tables
 
 _HEADLINE = (
-    *("f1", "precision", "recall", "accuracy", "macro_f1", "view", "cells", *scoring.CONFUSION),
+    *("f1", "precision", "recall", "accuracy", "macro_f1", "view", "cells", *CONFUSION),
     *("missing", "unreadable", "repeated", "unknown_id"),
 )
-_BY_GROUP = (*scoring.CONFUSION, "f1")
+_BY_GROUP = (*CONFUSION, "f1")
 _NOTES = (
     "In brackets: 95% intervals that keep each problem's cells together.",
     "A missing or unreadable answer counts as wrong.",
 )
+_TEXT = ("explanation", "gold_explanation", "answer")
 _MOST_CHARTED = 6
 
 
-def scores(gold: Tables, verdicts: Tables, has_text: bool) -> Document:
-    answers = Answers(gold, verdicts)
+def scores(answers: Answers, inputs: Sequence[Tables], has_text: bool) -> Document:
+    """`inputs` are the gold labels, and then the answers' datasets."""
     overall = scoring.score(answers, baselines=True)
     judges, baselines = overall.head(len(answers.judges)), overall.slice(len(answers.judges))
-    views = [view for view in VIEWS if view != "lenient" or has_lists(gold)]
+    views = [view for view in VIEWS if view != "lenient" or has_lists(answers.gold)]
+    in_views = [scoring.score(answers, view=view, baselines=True) for view in views]
     details = {
-        "views": pl.concat(scoring.score(answers, view=view) for view in views),
+        "views": pl.concat(frame.head(len(answers.judges)) for frame in in_views),
         "by_category": scoring.score(answers, "category"),
         "by_source": scoring.score(answers, "source"),
         "disagreements": scoring.disagreements(answers),
     }
-    if not has_text:
-        details["disagreements"] = details["disagreements"].drop("explanation", "gold_explanation")
-    entries = [_entry(row, details, answers) for row in judges.iter_rows(named=True)]
-    section = Section(f"Judges against {gold.name}", entries, _HEADLINE, TERMS, notes=list(_NOTES))
+    section = Section(f"Judges against {inputs[0].name}", [], _HEADLINE, TERMS)
     section.directions = dict.fromkeys(("f1", "precision", "recall", "accuracy", "macro_f1"), 1)
-    section.quality = [quality(side, has_text) for side in (gold, verdicts)]
+    section.caveats = list(score_notes.caveats(answers))
+    section.quality = [quality(tables, has_text) for tables in inputs]
     section.charts = list(_charts(judges, baselines, details["by_category"]))
-    section.tables = list(_shared_tables(baselines, scoring.differences(answers)))
-    return Document("How good are the judges?", "judges", [section])
+    for row in judges.iter_rows(named=True):
+        _add_judge(section, row, details, answers, has_text)
+    section.notes += _NOTES
+    view_baselines = pl.concat(frame.slice(len(answers.judges)) for frame in in_views)
+    section.tables = list(_shared_tables(answers, baselines, view_baselines))
+    settings = {name: "yes" for name, is_set in answers.reading._asdict().items() if is_set}
+    return Document("How good are the judges?", "judges", [section], settings=settings)
 
 
-def _entry(row: dict[str, Any], details: Frames, answers: Answers) -> Entry:
+def _add_judge(
+    section: Section, row: dict[str, Any], details: Frames, answers: Answers, has_text: bool
+) -> None:
     judge = row.pop("judge")
     own = {name: frame.filter(judge=judge).drop("judge") for name, frame in details.items()}
     if row["view"] == "binary":
         own |= {"views": own["views"].filter(view="binary"), "by_category": own["by_category"].clear()}
-    wrong, irregular = own["disagreements"], answers.irregular(judge)
-    shown = [name for name in ("id", "category", "expected", "verdict", "gold_explanation") if name in wrong]
-    views_note = "Lenient: either answer about a secondary category is right. Binary: is there any error?"
-    irregular_title = "Missing, unreadable, repeated and unknown-id answers"
+    by_view = {view: contests(answers, judge, view) for view in own["views"]["view"]}
+    own["views"] = own["views"].with_columns(beats_baselines=pl.Series(list(map(outcome, by_view.values()))))
+    own["irregular_answers"] = answers.irregular(judge)
+    if not has_text:
+        own = {name: frame.drop(_TEXT, strict=False) for name, frame in own.items()}
+
     entry = Entry.of_row(judge, row)
-    entry.bases = dict.fromkeys(scoring.RATES, row["view"])
-    entry.tables = [
-        ReportTable("views", "Views", own["views"], views_note, ("view", "f1", "accuracy")),
-        ReportTable("by_category", "By category", own["by_category"], columns=("category", *_BY_GROUP)),
-        ReportTable("by_source", "By source", own["by_source"], columns=("source", *_BY_GROUP)),
-        ReportTable(
-            "irregular_answers",
-            irregular_title,
-            irregular,
-            columns=("kind", "id", "category", "line"),
-            rows=10,
-        ),
-        ReportTable("disagreements", "Disagreements", wrong, columns=shown, rows=10),
-    ]
-    return entry
+    entry.bases = dict.fromkeys(RATES, (row["view"], score_notes.problems_of(answers, judge)))
+    entry.tables = list(_own_tables(own))
+    if answers.is_single_label(judge):
+        counts = disputes.named_labels(answers, judge)
+        entry.tables.append(confusion_table(counts, "Confusion matrix", "The label, by the judge's answer."))
+        if len(answers.judges) <= _MOST_CHARTED:
+            section.charts.append(confusion_chart(f"confusion_{judge}", counts, f"Confusion matrix: {judge}"))
+    section.entries.append(entry)
+    section.notes.append(score_notes.against_baselines(judge, by_view[row["view"]]))
 
 
-def _shared_tables(baselines: pl.DataFrame, differences: pl.DataFrame) -> Iterator[ReportTable]:
-    names = ["judge", "view"] if baselines.height > len(BASELINES) else ["judge"]
+def _own_tables(own: Frames) -> Iterator[ReportTable]:
+    note = "Lenient: either answer about a secondary category is right. Binary: is there any error?"
+    yield ReportTable("views", "Views", own["views"], note, ("view", "f1", "accuracy", "beats_baselines"))
+    yield ReportTable("by_category", "By category", own["by_category"], columns=("category", *_BY_GROUP))
+    yield ReportTable("by_source", "By source", own["by_source"], columns=("source", *_BY_GROUP))
+
+    irregular, title = own["irregular_answers"], "Missing, unreadable, repeated and unknown-id answers"
+    shown = [name for name in ("kind", "id", "category", "line", "answer") if name in irregular]
+    table = ReportTable("irregular_answers", title, irregular, columns=shown, rows=10)
+    unreadable_first = irregular.sort(pl.col("kind") != "unreadable", maintain_order=True)
+    yield replace(table, pieces=[replace(table, frame=unreadable_first)])
+
+    wrong = own["disagreements"]
+    shown = [name for name in ("id", "category", "expected", "verdict", "gold_explanation") if name in wrong]
+    yield ReportTable("disagreements", "Disagreements", wrong, columns=shown, rows=10)
+
+
+def _shared_tables(
+    answers: Answers, baselines: pl.DataFrame, in_views: pl.DataFrame
+) -> Iterator[ReportTable]:
     note = "A judge is worth having only if it beats both."
-    yield ReportTable("baselines", "Baselines", baselines, note, (*names, "f1", "accuracy"))
+    yield ReportTable("view_baselines", "Baselines", in_views, note, ("view", "judge", "f1", "accuracy"))
+    yield ReportTable("baselines", "", baselines, rows=0)  # People see them among those of every view.
     note = "The candidate judge minus the baseline judge, on the same problems."
     shown = ("candidate_judge", "baseline_judge", "metric", "difference", "p_value", "verdict")
+    differences = scoring.differences(answers)
     yield ReportTable("differences", "Paired differences between judges", differences, note, shown, rows=30)
+    note = "How many judges contradict each, and the category that most name instead. See show --worst."
+    yield ReportTable(
+        "disputed", "Labels to look at again", disputes.disputed(answers).drop("record"), note, rows=10
+    )
 
 
 def _charts(judges: pl.DataFrame, baselines: pl.DataFrame, by_category: pl.DataFrame) -> Iterator[Chart]:

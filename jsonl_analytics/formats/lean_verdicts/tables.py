@@ -10,7 +10,9 @@ VERDICT_TABLE = Table(
     "One row an answer.",
     PROVENANCE
     | {
-        "judge": Column(STRING, "Who answered. The file's name if the row does not say."),
+        "judge": Column(
+            STRING, "Who answered. Otherwise the `model`, in a file of several, or the file's name."
+        ),
         "id": ID,
         "category": Column(STRING, "The category asked about. Null for an answer in the binary view."),
         "verdict": Column(STRING, "`YES` or `NO`. Null if the answer is unreadable."),
@@ -18,6 +20,11 @@ VERDICT_TABLE = Table(
         "needs_review": Column(BOOL, "The judge asked for a second look."),
         "is_repeat": Column(BOOL, "The judge answered this question earlier, and that answer counts."),
         "extra": EXTRA,
+        "single_label": Column(
+            BOOL,
+            "True if the row gave `error_primary`, which says NO to the other categories.",
+            is_recent=True,
+        ),
     },
 )
 VERDICT_TAGS = Table(

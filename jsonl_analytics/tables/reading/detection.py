@@ -17,6 +17,7 @@ from jsonl_analytics.sources.signatures import Signer
 from jsonl_analytics.sources.streams import Stream
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.reading.options import Continuation, ReadOptions
+from jsonl_analytics.tables.reading.sheet_records import as_records
 from jsonl_analytics.validation.issues import quote
 from jsonl_analytics.validation.repair import repaired
 from jsonl_analytics.validation.rows import Finder, Found
@@ -99,6 +100,7 @@ class Log(NamedTuple):
     signer: Signer
     """It has seen the whole text once the chunks are used up."""
     first_line: int = 1
+    is_sheet: bool = False
 
 
 def open_rest(member: Member, options: ReadOptions, continuation: Continuation) -> Log:
@@ -119,7 +121,8 @@ def open_rest(member: Member, options: ReadOptions, continuation: Continuation) 
 
 
 def open_log(member: Member, options: ReadOptions) -> Log:
-    stream, signer = member.open(), Signer()
+    text, signer = member.open(), Signer()
+    stream = as_records(text, member.name, options)
     head = stream.peek(HEAD_BYTES)
     is_binary = b"\0" in head[:1024] and b'{"' not in head
     if head.startswith(b"PAR1") or (member.within and is_binary):
@@ -137,7 +140,7 @@ def open_log(member: Member, options: ReadOptions) -> Log:
         raise
     if options.only_format not in (None, format.name):
         raise OtherFormatError(member.name, f"its format is {format.name}, not {options.only_format}")
-    return Log(format, style, chunks, stream, signer)
+    return Log(format, style, chunks, stream, signer, is_sheet=stream is not text)
 
 
 def _detect(

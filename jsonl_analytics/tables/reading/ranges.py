@@ -39,7 +39,7 @@ def plan(source: Input, options: ReadOptions) -> Plan | None:
             log = open_log(next(only_member), replace(options, chunk_bytes=HEAD_BYTES))
     except (InputError, OSError):
         return None  # Reading it whole tells what is wrong.
-    if not record_line(log.style).search(with_lf(head)):
+    if log.is_sheet or not record_line(log.style).search(with_lf(head)):
         return None
     # Each chunk has a fixed cost, but long rows, child tables and more workers leave no memory for more.
     if WORKERS <= 2 and not options.wanted_tables and len(head) < _SHORT_ROW_BYTES * head.count(b"\n"):

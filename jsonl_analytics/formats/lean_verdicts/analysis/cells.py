@@ -1,75 +1,101 @@
 """Sets each judge's answers beside the gold labels: one row for every question, answered or not."""
 
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.analysis import has_lists, labels, table_of
+from jsonl_analytics.formats.lean.analysis import has_lists, labels
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
-from jsonl_analytics.frames import eager
+from jsonl_analytics.formats.lean_verdicts.analysis.given import all_answers, with_implied_answers
 from jsonl_analytics.stats.source import Source
-from jsonl_analytics.tables.tables import Tables
 
 VIEWS = ("category", "lenient", "binary")
 BASELINES = {"always NO": "NO", "always YES": "YES"}
 
 
+class Reading(NamedTuple):
+    single_label: bool = False
+    """A category without an answer is a NO."""
+    answered_only: bool = False
+    """Each judge is scored on the problems that it has an answer for."""
+
+
 class Answers:
     """The answers that count: each judge's first to each question."""
 
-    def __init__(self, gold: Source, verdicts: Source) -> None:
-        _require_whole_judges(verdicts)
-        self.gold = gold
-        self.all = eager(
-            table_of(verdicts, "verdicts").select(
-                "file", "line", "judge", "id", "category", "verdict", "explanation"
-            )
+    def __init__(self, gold: Source, sources: Sequence[Source], reading: Reading) -> None:
+        self.gold, self.reading = gold, reading
+        self.problems = labels(gold, "binary")
+        given = all_answers(gold, sources)
+        self.judges: list[str] = given["judge"].unique(maintain_order=True).to_list()
+        self.all = given.filter(~pl.col("is_left_out"))
+        is_by_category = pl.col("category").is_not_null() | pl.col("single_label")
+        self._by_category = set(given.filter(is_by_category)["judge"].unique())
+        self._single_label = (
+            self._by_category if reading.single_label else set(given.filter("single_label")["judge"].unique())
         )
-        self._problems = labels(gold, "binary")
-        self.all = self.all.with_columns(
-            is_repeat=~pl.struct("judge", "id", "category").is_first_distinct(),
-            is_unknown=~pl.col("id").is_in(self._problems["id"].implode()),
-        )
-        self.judges: list[str] = self.all["judge"].unique(maintain_order=True).to_list()
-        self._by_category = set(self.all.filter(pl.col("category").is_not_null())["judge"])
-        if whole_set := _before_conditions(gold):
-            known = eager(whole_set.scan("problems").select("id"))["id"]
-            self.all = self.all.filter(~(pl.col("is_unknown") & pl.col("id").is_in(known.implode())))
-        self._first = self.all.filter(~pl.col("is_repeat")).with_columns(answered=True)
+        first = self.all.filter(~pl.col("is_repeat"), ~pl.col("is_unknown"))
+        self._own = {judge: own for (judge,), own in first.partition_by("judge", as_dict=True).items()}
+        self._cells: dict[tuple[str, str], pl.DataFrame] = {}
 
     def natural_view(self, judge: str) -> str:
         return "category" if judge in self._by_category else "binary"
 
+    def is_single_label(self, judge: str) -> bool:
+        return judge in self._single_label
+
+    def of(self, judge: str) -> pl.DataFrame:
+        """As they were given."""
+        return self._own.get(judge, self.all.clear())
+
     def cells(self, judge: str, view: str) -> pl.DataFrame:
         """With `expected`, `verdict` (null if there is none to use) and `status`."""
-        own = self._first.filter(judge=judge).select("id", "category", "verdict", "explanation", "answered")
-        questions = self._questions(view)
+        key = judge, "category" if view == "lenient" else view
+        questions = self.questions(view, [judge])
+        if key not in self._cells:
+            self._cells[key] = self._answered(questions, judge, view)
+        return _judged(self._cells[key], view)
+
+    def _answered(self, questions: pl.DataFrame, judge: str, view: str) -> pl.DataFrame:
+        own = self.of(judge).select("id", "category", "verdict", "explanation")
+        if self.is_single_label(judge):
+            own = with_implied_answers(own)
+        own = own.with_columns(answered=True)
         if view == "binary":
             cells = questions.join(_binary(own), on="id", how="left", maintain_order="left")
         else:
             cells = questions.join(own, on=["id", "category"], how="left", maintain_order="left")
         status = (
-            pl.when(pl.col("verdict").is_not_null())
-            .then(pl.lit("answered"))
-            .when("answered")
-            .then(pl.lit("unreadable"))
-        )
-        return _judged(cells.with_columns(status=status.otherwise(pl.lit("missing"))).drop("answered"), view)
+            pl.when(pl.col("verdict").is_not_null()).then(pl.lit("answered"))
+            .when("answered").then(pl.lit("unreadable"))
+            .otherwise(pl.lit("missing"))
+        )  # fmt: skip
+        return cells.with_columns(status=status).drop("answered")
 
-    def baseline_cells(self, name: str, view: str) -> pl.DataFrame:
-        constant = {
-            "verdict": pl.lit(BASELINES[name]),
-            "explanation": pl.lit(None, pl.String),
-            "status": pl.lit("answered"),
-        }
-        return _judged(self._questions(view).with_columns(**constant), view)
+    def baseline_cells(self, name: str, view: str, judges: Sequence[str]) -> pl.DataFrame:
+        """On the problems on which any of these judges is scored."""
+        constant = {"verdict": pl.lit(BASELINES[name]), "status": pl.lit("answered")}
+        return _judged(self.questions(view, judges).with_columns(**constant), view)
 
-    def _questions(self, view: str) -> pl.DataFrame:
+    def questions(self, view: str, judges: Sequence[str]) -> pl.DataFrame:
         if view not in VIEWS:
             raise UsageError(f"unknown view {view!r}; use one of {', '.join(VIEWS)}")
         if view == "lenient" and not has_lists(self.gold):
             raise UsageError("the lenient view needs the secondary categories: pass the dataset, not a frame")
         if view == "binary":
-            return self._problems.with_columns(category=pl.lit(None, pl.String))
+            questions = self.problems.with_columns(category=pl.lit(None, pl.String))
+        else:
+            questions = self._category_questions
+        if not self.reading.answered_only:
+            return questions
+        answered = pl.concat(self.of(judge)["id"] for judge in judges)
+        return questions.filter(pl.col("id").is_in(answered.implode()))
+
+    @cached_property
+    def _category_questions(self) -> pl.DataFrame:
         return labels(self.gold, "category")
 
     def irregular(self, judge: str) -> pl.DataFrame:
@@ -79,50 +105,37 @@ class Answers:
             .when("is_repeat").then(pl.lit("repeated"))
             .when(pl.col("verdict").is_null()).then(pl.lit("unreadable"))
         )  # fmt: skip
-        given = (
-            self.all.filter(judge=judge)
-            .select(kind.alias("kind"), "id", "category", "file", "line")
-            .drop_nulls("kind")
+        given = self.all.filter(judge=judge).select(
+            kind.alias("kind"), "id", "category", "file", "line", answer="unreadable"
         )
-        missing = (
-            self.cells(judge, self.natural_view(judge))
-            .filter(status="missing")
-            .select(pl.col("status").alias("kind"), "id", "category")
-        )
-        return pl.concat([given, missing], how="diagonal")
-
-
-def _before_conditions(source: Source) -> Tables | None:
-    return source.unfiltered if isinstance(source, Tables) else None
-
-
-def _require_whole_judges(verdicts: Source) -> None:
-    if (unfiltered := _before_conditions(verdicts)) is None:
-        return
-    before, after = (
-        eager(table_of(own, "verdicts").group_by("judge").len()) for own in (unfiltered, verdicts)
-    )
-    if judges := after.join(before, on=["judge", "len"], how="anti")["judge"].to_list():
-        raise UsageError(
-            f"the condition leaves out some answers of {min(judges)}, which would count as wrong; "
-            "put it on the problems, or choose whole judges"
+        missing = self.cells(judge, self.natural_view(judge)).filter(status="missing")
+        return pl.concat(
+            [given.drop_nulls("kind"), missing.select("id", "category", kind="status")], how="diagonal"
         )
 
 
 def _binary(own: pl.DataFrame) -> pl.DataFrame:
-    """A judge's own binary answers. Failing any, one YES among the six is YES, and six NOs are NO."""
-    direct = own.filter(pl.col("category").is_null())
-    if direct.height:
-        return direct.drop("category")
-    says = pl.col("verdict")
-    return own.group_by("id").agg(
-        verdict=pl.when((says == "YES").any())
-        .then(pl.lit("YES"))
-        .when((says == "NO").sum() == len(CATEGORIES))
-        .then(pl.lit("NO")),
-        explanation=pl.col("explanation").filter(says == "YES").first(),
-        answered=pl.len() == len(CATEGORIES),
+    """A problem's own binary answer. Failing that, one YES among the six is YES, and six NOs are NO."""
+    direct = own.filter(pl.col("category").is_null()).drop("category")
+    is_yes, is_no = pl.col("verdict") == "YES", pl.col("verdict") == "NO"
+    others = own.join(direct, on="id", how="anti", maintain_order="left")
+    counts = (
+        others.with_columns(explanation=pl.when(is_yes).then("explanation"))
+        .group_by("id")
+        .agg(
+            pl.col("explanation").first(ignore_nulls=True), yes=is_yes.sum(), no=is_no.sum(), answers=pl.len()
+        )
     )
+    verdict = (
+        pl.when(pl.col("yes") > 0)
+        .then(pl.lit("YES"))
+        .when(pl.col("no") == len(CATEGORIES))
+        .then(pl.lit("NO"))
+    )
+    derived = counts.select(
+        "id", verdict.alias("verdict"), "explanation", answered=pl.col("answers") == len(CATEGORIES)
+    )
+    return pl.concat([direct, derived])
 
 
 def _judged(cells: pl.DataFrame, view: str) -> pl.DataFrame:

@@ -1,70 +1,24 @@
-"""Scores judges. Intervals leave out one problem at a time, which keeps its six cells together."""
+"""Scores judges, and sets them against each other."""
 
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from jsonl_analytics.formats.lean.analysis import ALIASES, table_of
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean_verdicts.analysis import rates
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import BASELINES, Answers
+from jsonl_analytics.formats.lean_verdicts.analysis.rates import CONFUSION, RATES
 from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import intervals
 from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.declarations import FLOAT, INT, STRING
 from jsonl_analytics.tables.format import By
 
-Floats = NDArray[np.float64]
-
-CONFUSION = ("true_positives", "false_positives", "false_negatives", "true_negatives")
-RATES = ("precision", "recall", "f1", "accuracy", "macro_precision", "macro_recall", "macro_f1")
+_COMPARED = ("precision", "recall", "f1", "accuracy", "macro_f1")
 _COUNTS = ("cells", *CONFUSION, "missing", "unreadable", "problems")
-
-
-def _rates(counts: Floats) -> dict[str, Floats]:
-    """From confusion counts by sample and category. NaN where undefined; a macro mean passes those over."""
-
-    def plain(four: Floats) -> dict[str, Floats]:
-        tp, fp, fn, tn = np.moveaxis(four, -1, 0)
-        accuracy = (tp + tn) / (tp + fp + fn + tn)
-        return {
-            "precision": tp / (tp + fp),
-            "recall": tp / (tp + fn),
-            "f1": 2 * tp / (2 * tp + fp + fn),
-            "accuracy": accuracy,
-        }
-
-    with np.errstate(invalid="ignore"):
-        each = plain(counts)
-        macro = {
-            f"macro_{name}": np.nansum(each[name], axis=1) / (~np.isnan(each[name])).sum(axis=1)
-            for name in RATES[:3]
-        }
-        return plain(counts.sum(axis=1)) | macro
-
-
-def _replicates(cells: pl.DataFrame) -> dict[str, Floats]:
-    """Each rate on all the problems, then without each problem in turn."""
-    problem, category = (
-        cells[name].fill_null("" if name == "category" else 0).rank("dense").to_numpy() - 1
-        for name in ("record", "category")
-    )
-    counts = np.zeros((problem.max() + 1, category.max() + 1, len(CONFUSION)))
-    counts[problem, category] = cells.select(CONFUSION).to_numpy()
-    whole = counts.sum(axis=0, keepdims=True)
-    return _rates(np.concatenate([whole, whole - counts]))
-
-
-def _estimate(replicates: Floats) -> tuple[float | None, float | None]:
-    """The value and its jackknife standard error."""
-    value, others = replicates[0], replicates[1:]
-    if np.isnan(value):
-        return None, None
-    error = np.sqrt(((others - value) ** 2).sum() * (len(others) - 1) / len(others))
-    return float(value), None if np.isnan(error) else float(error)
 
 
 def _scored(cells: pl.DataFrame) -> dict[str, Any]:
@@ -76,8 +30,8 @@ def _scored(cells: pl.DataFrame) -> dict[str, Any]:
         unreadable=(status == "unreadable").sum(),
         problems=pl.col("record").n_unique(),
     ).row(0, named=True)
-    for name, replicates in _replicates(cells).items():
-        row[name], row[f"{name}:error"] = _estimate(replicates)
+    for name, estimate in rates.estimates(rates.patterns(cells)).items():
+        row[name], row[f"{name}:error"] = estimate
     return row
 
 
@@ -85,7 +39,7 @@ def _entrants(answers: Answers, view: str | None, baselines: bool) -> Iterator[t
     views = {judge: view or answers.natural_view(judge) for judge in answers.judges}
     yield from ((judge, own, answers.cells(judge, own)) for judge, own in views.items())
     for own in dict.fromkeys(views.values()) if baselines else ():
-        yield from ((name, own, answers.baseline_cells(name, own)) for name in BASELINES)
+        yield from ((name, own, answers.baseline_cells(name, own, answers.judges)) for name in BASELINES)
 
 
 def _keys_of_cells(answers: Answers, by: By) -> tuple[Keys, pl.DataFrame]:
@@ -108,14 +62,15 @@ def score(answers: Answers, by: By = None, view: str | None = None, baselines: b
             cells = cells.join(
                 key_of_cell, on=["record", "category"], nulls_equal=True, maintain_order="left"
             )
-        cells = cells.with_columns(judge=pl.lit(judge), view=pl.lit(own)).sort(
-            "judge", *keys.names, nulls_last=True
+        cells = cells.select(
+            "record", "category", "status", *CONFUSION, *keys.names, judge=pl.lit(judge), view=pl.lit(own)
         )
         groups = cells.partition_by("judge", *keys.names)
         names = pl.concat(
             group.select("judge", "view", *keys.names).head(1) for group in [cells.clear(), *groups]
         )
-        frames.append(names.hstack(pl.DataFrame([_scored(group) for group in groups], schema=schema)))
+        scores = names.hstack(pl.DataFrame([_scored(group) for group in groups], schema=schema))
+        frames.append(scores.sort("judge", *keys.names, nulls_last=True))
     frame = (
         pl.concat(frames)
         if frames
@@ -136,21 +91,12 @@ def score(answers: Answers, by: By = None, view: str | None = None, baselines: b
 
 
 def differences(answers: Answers, view: str | None = None) -> pl.DataFrame:
-    """Each later judge minus each earlier one that answered in the same view."""
-    entrants = [
-        (judge, own, _replicates(cells))
-        for judge, own, cells in _entrants(answers, view, False)
-        if cells.height
-    ]
+    """Each later judge minus each earlier one that answered in the same view, on the problems of both."""
+    entrants = [(judge, own, rates.patterns(cells)) for judge, own, cells in _entrants(answers, view, False)]
     rows = []
     for (first, own, old), (second, other, new) in combinations(entrants, 2):
-        for name in ("precision", "recall", "f1", "accuracy", "macro_f1") if own == other else ():
-            difference, error = _estimate(new[name] - old[name])
-            problems = len(old[name]) - 1
-            test = intervals.paired_test(difference, error, problems)
-            values = _estimate(old[name])[0], _estimate(new[name])[0], difference
-            verdict = intervals.verdict(difference, test.p_value, problems)
-            rows.append((first, second, own, name, *values, *test, verdict))
+        found = rates.differences(old, new) if own == other else {}
+        rows += [(first, second, own, name, *found[name]) for name in _COMPARED if found]
     schema = dict.fromkeys(("baseline_judge", "candidate_judge", "view", "metric"), STRING) | dict.fromkeys(
         ("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT
     )
