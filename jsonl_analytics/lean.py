@@ -28,7 +28,7 @@ from jsonl_analytics.formats.lean.agreement import agreement as label_agreement
 from jsonl_analytics.formats.lean.agreement_report import document as agreement_document
 from jsonl_analytics.formats.lean_verdicts.analysis import scoring
 from jsonl_analytics.formats.lean_verdicts.analysis.answers import answer_counts
-from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers, Reading
+from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers, ScoringOptions
 from jsonl_analytics.formats.lean_verdicts.problem_layout import laid_out
 from jsonl_analytics.formats.lean_verdicts.score_report import scores
 from jsonl_analytics.formats.registry import FORMATS
@@ -104,7 +104,7 @@ def _answers(gold: Data, verdicts: Verdicts, single_label: bool, answered_only: 
         if _is_our_table(verdicts)
         else [own._prepared for own in _judges(verdicts)]
     )
-    return Answers(source_of(gold, _GOLD), sources, Reading(single_label, answered_only))
+    return Answers(source_of(gold, _GOLD), sources, ScoringOptions(single_label, answered_only))
 
 
 def score(
@@ -188,7 +188,7 @@ def score_report(
     """
     datasets = _narrowed(gold, verdicts, where, join)
     inputs = [dataset._prepared for dataset in datasets]
-    answers = Answers(inputs[0], inputs[1:], Reading(single_label, answered_only))
+    answers = Answers(inputs[0], inputs[1:], ScoringOptions(single_label, answered_only))
     return Report(scores(answers, inputs, text), datasets, text)
 
 
@@ -210,7 +210,7 @@ def show(
     if worst and verdicts is None:
         raise UsageError("--worst sorts by the judges that dispute a label; give their answers too")
     problems, *judges = (dataset._prepared for dataset in _narrowed(gold, verdicts, where, join))
-    answers = Answers(problems, judges, Reading(single_label)) if judges else None
+    answers = Answers(problems, judges, ScoringOptions(single_label)) if judges else None
     return TokenView(laid_out(problems, answers, worst, limit))
 
 

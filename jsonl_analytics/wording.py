@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 # Controls, line separators, and the marks that reorder the text around them.
@@ -55,3 +55,13 @@ def json_for_editing(value: Any, indent: str = "") -> str:
 def some_of(names: Sequence[str], most: int = 5) -> str:
     listed = ", ".join(names[:most])
     return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
+def once_each(remarks: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    """Remarks by name. Each comes once, after the names that it is about unless that is all of them."""
+    names: dict[str, list[str]] = {}
+    for name, own in remarks.items():
+        for remark in own:
+            names.setdefault(remark, []).append(name)
+    for remark, some in names.items():
+        yield remark if len(some) == len(remarks) else f"{some_of(some)}: {remark}"

@@ -1,5 +1,6 @@
 """Judges' answers as they really come, and the audit of labels."""
 
+import json
 import random
 
 import pandas as pd
@@ -74,6 +75,12 @@ TEXTS = {
     "Verdict: Yes, but I am not sure": None,
     "Verdict: YES or NO": None,
     "Verdict: 1.5": None,
+    'Example: {"verdict": "NO"}\nMy answer is YES': None,
+    "1. Verdict: NO": "NO",
+    "### Verdict\nNO": "NO",
+    '{"Verdict": "NO", "Explanation": "x \\in S, \\"so\\""}': "NO",
+    "Verdict: YES (unclear)": None,
+    "Verdict: No, not really sure": None,
     "Verdict: No idea": None,
     "Yes, I have read it. My verdict: hard to say": None,
     '{"Explanation": "cut sho': None,
@@ -115,6 +122,11 @@ def test_a_spreadsheet_scores_as_its_answers(cli, tmp_path, chunk_size, delimite
     chunk_size(2000)
     assert cli("score", GOLD, path, "--json").json["judges"][0]["metrics"]["f1"] == pytest.approx(f1_of(rows))
     assert ja.read(path).issues["line", "code"].rows() == [(len(lines), "unknown_category")]
+
+
+def test_a_cell_of_markdown_is_no_comment(tmp_path):
+    (tmp_path / "judge.csv").write_text("Explanation,ID,Error primary\n# Analysis,a,**None**\n# A remark\n")
+    assert ja.read(tmp_path / "judge.csv")["verdicts"].collect()["id", "verdict"].rows() == [("a", "NO")]
 
 
 def test_a_spreadsheet_is_appended_once(cli, tmp_path):
@@ -171,6 +183,42 @@ def test_a_single_label_judge_against_scikit_learn(cli, tmp_path):
         assert [row["problems"] for row in judge["tables"]["confusion"]] == matrix.ravel().tolist()
         assert "--single-label" not in " ".join(found["notes"])
     assert "--single-label" in cli("score", GOLD, tmp_path / "b.jsonl").out.split("F1")[0]
+
+
+def test_a_job_may_name_the_category_in_its_answer():
+    labels = [result(p["id"], json.dumps({"error_primary": p["error_primary"]})) for p in PROBLEMS]
+    assert scored(ja.read(labels))["view", "f1"].row(0) == ("category", 1)
+    named = [
+        result(p["id"], json.dumps({"verdict": p["expected_verdict"], "category": p["error_primary"]}))
+        for p in PROBLEMS
+    ]
+    assert scored(ja.read(named), single_label=True)["view", "f1"].row(0) == ("category", 1)
+
+
+def test_a_job_and_its_retry_are_one_judge_and_two_frames_are_two(tmp_path):
+    job = [result(f"{r['id']}:{r['category']}", r["verdict"]) for r in answers()]
+    files = write(tmp_path / "output.jsonl", job[:-9]), write(tmp_path / "retry.jsonl", job[-9:])
+    assert scored(ja.read(*files))["judge", "f1"].rows() == [("m", pytest.approx(f1_of(answers())))]
+    assert scored([pl.DataFrame(answers(seed)) for seed in (1, 2)])["judge"].to_list() == [
+        "records",
+        "records 2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "says"),
+    [
+        (
+            [{"id": p["id"], "error_primary": None, "guess": CATEGORIES[0]} for p in PROBLEMS],
+            "The key guess holds",
+        ),
+        ([row | {"who": name} for name in "ab" for row in answers()], "Many answers repeat"),
+        (answers()[::6], "Answers cover 1 of the six"),
+        ([row | {"verdict": None} for row in answers()[12:]] + answers()[:12], "answers 2. The rest"),
+    ],
+)
+def test_a_likely_misreading_is_said_first(rows, says):
+    assert says in ja.lean.score_report(ja.read(GOLD), ja.read(rows)).to_dict()["notes"][0]
 
 
 def test_an_unknown_label_is_wrong_and_the_first_label_counts():

@@ -87,7 +87,7 @@ class Report:
         ending = Path(file).suffix.lower()
         if ending == ".csv":
             # The file has no room for them.
-            for caveat in (caveat for section in self._document.sections for caveat in section.caveats):
+            for caveat in (caveat for section in self._document.sections for caveat in section.warnings):
                 warnings.warn(caveat, stacklevel=1)
             results.write_rows(sheet_of(self._document).frame.lazy(), Path(file), self._inputs)
             return

@@ -19,7 +19,7 @@ def read_sheet(
 ) -> tuple[list[str], pl.DataFrame, pl.Series]:
     """The headings, a column for each, and each row's line. The first column stays text."""
     headings = _headings(text[:_HEAD_CHARACTERS], name, likely_keys)
-    rows = ([number, *cells] for number, cells in rows_below(headings, text, name))
+    rows = ([number, *cells] for number, cells in rows_below(headings, text, name, is_comment))
     schema = {"line": pl.Int64, **{str(at): pl.String for at in range(len(headings.cells))}}
     batches = [pl.DataFrame(schema=schema)]
     while some := list(islice(rows, _BATCH_LINES)):

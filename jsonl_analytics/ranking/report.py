@@ -1,6 +1,6 @@
 """What the report of a comparison has in every format: the leaderboard, and the differences by group."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -51,16 +51,6 @@ def _unranked(standings: Standings) -> Iterator[str]:
     names = standings.board.filter(pl.col("rank").is_null())["run"].to_list()
     if names:
         yield f"No rank for {some_of(names)}: compared on less than {LEAST_SHARE:.0%} of the data."
-
-
-def by_candidate(caveats: Mapping[str, Iterable[str]]) -> Iterator[str]:
-    """Each caveat once, after the candidates that it is about if there are several."""
-    names: dict[str, list[str]] = {}
-    for name, own in caveats.items():
-        for caveat in own:
-            names.setdefault(caveat, []).append(name)
-    for caveat, some in names.items():
-        yield caveat if len(some) == len(caveats) else f"{some_of(some)}: {caveat}"
 
 
 def _unjudged(section: Section) -> list[str]:

@@ -53,15 +53,7 @@ def _entry(entry: Entry) -> dict[str, Any]:
 def document(report: Document) -> dict[str, Any]:
     if report.kind == "validation":
         return dict(_plain(_validation(report)))
-    entries = [_entry(entry) for section in report.sections for entry in section.entries]
-    if report.kind == "datasets":
-        body: dict[str, Any] = {"datasets": entries}
-    else:
-        (section,) = report.sections
-        body = {"tables": _tables(section.tables), "datasets": [_counts(own) for own in section.quality]}
-        body = _results(report, entries) | body
-        if report.kind == "agreement":
-            body["tables"] = entries[0]["tables"]
+    body = _results(report)
     body |= {
         "notes": [note for section in report.sections for note in _notes(section)],
         "inputs": report.inputs,
@@ -72,10 +64,19 @@ def document(report: Document) -> dict[str, Any]:
     return dict(_plain(body))
 
 
-def _results(report: Document, entries: list[dict[str, Any]]) -> dict[str, Any]:
+def _results(report: Document) -> dict[str, Any]:
+    if report.kind == "datasets":
+        return {"datasets": [_entry(entry) for section in report.sections for entry in section.entries]}
+    (section,) = report.sections
+    results: dict[str, Any]
     if report.kind == "agreement":
-        return {"agreement": row_of(report.sections[0].entries[0])}
-    return _candidates(report) if report.kind == "comparison" else {"judges": entries}
+        (entry,) = section.entries
+        results = {"agreement": row_of(entry), "tables": _tables(entry.tables)}
+    elif report.kind == "judges":
+        results = {"judges": list(map(_entry, section.entries)), "tables": _tables(section.tables)}
+    else:
+        results = _candidates(report) | {"tables": _tables(section.tables)}
+    return results | {"datasets": list(map(_counts, section.quality))}
 
 
 def _candidates(report: Document) -> dict[str, Any]:
@@ -90,7 +91,7 @@ def _candidates(report: Document) -> dict[str, Any]:
 
 def _notes(section: Section) -> list[str]:
     of_logs = (f"{own.name}: {note}" for own in section.quality for note in own.notes)
-    return [*section.caveats, *section.notes, *of_logs]
+    return [*section.warnings, *section.notes, *of_logs]
 
 
 def _outcome(gate: Gate | None) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def _table(grid: Grid) -> Iterator[str]:
 
 def _section(section: Section) -> Iterator[str]:
     yield f"## {_text(section.title)}"
-    yield from (f"**{_text(caveat)}**" for caveat in section.caveats)
+    yield from (f"**{_text(caveat)}**" for caveat in section.warnings)
     if section.entries or section.main_table:
         yield from _table(cells.headline(section))
     yield from map(_text, section.notes)

@@ -164,12 +164,18 @@ class Section:
     """The main metrics, the most telling first. Each has 1 if more is better, and -1 if less is."""
     notes: list[str] = field(default_factory=list)
     """On the method."""
+    alerts: list[str] = field(default_factory=list)
+    """Signs that the numbers are not those that the user is after. They come before all else."""
     caveats: list[str] = field(default_factory=list)
     """Whatever changes how the numbers must be read."""
     quality: list[Quality] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     tables: list[ReportTable] = field(default_factory=list)
     passages: Passages | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.alerts, *self.caveats]
 
 
 @dataclass

@@ -45,7 +45,7 @@ def _of_entries(sections: list[Section], noun: str) -> Sheet:
         )
         among = "" if is_one_basis else f", among the {noun}s that were measured on the same data"
         sentences.append(f"The best value of a column is in bold{among}.")
-    sentences += (caveat for section in sections for caveat in section.caveats)
+    sentences += (caveat for section in sections for caveat in section.warnings)
     names = frame.with_columns(pl.Series(noun, short_names(list(by_row))))
     return Sheet(frame, [PaperTable(" ".join(sentences), names, [noun], metrics, sections[0].terms, bold)])
 
@@ -122,5 +122,5 @@ def _of_groups(sections: list[Section], noun: str) -> Sheet | None:
 
 def _paper_of_groups(table: ReportTable, entry: Entry, section: Section) -> PaperTable:
     metrics = [name for name in table.columns or table.frame.columns if name not in table.keys]
-    caption = " ".join([f"{without_endings(entry.name)}: {table.title}.", *section.caveats])
+    caption = " ".join([f"{without_endings(entry.name)}: {table.title}.", *section.warnings])
     return PaperTable(caption, table.frame, table.keys, dict.fromkeys(metrics, 0), section.terms)

@@ -139,7 +139,7 @@ def quality(found: Sequence[Quality], most_examples: int | None, width: int) -> 
 
 def _section(section: Section, width: int) -> Iterator[RenderableType]:
     yield Text(visible(section.title), "bold underline")
-    yield from (Text(visible(caveat), "bold") for caveat in section.caveats)
+    yield from (Text(visible(caveat), "bold") for caveat in section.warnings)
     abreast = max((width - 26) // 27, 1)
     for at in range(0, max(len(section.entries), 1), abreast):
         yield from table(cells.headline(section, section.entries[at : at + abreast]), width)

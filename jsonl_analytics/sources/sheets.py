@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,12 +70,14 @@ def is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("# ")
 
 
-def rows_below(headings: Headings, text: str, name: str) -> Iterator[tuple[int, list[str | None]]]:
+def rows_below(
+    headings: Headings, text: str, name: str, is_skipped: Callable[[list[str]], bool]
+) -> Iterator[tuple[int, list[str | None]]]:
     """Each after its line, with a cell for every heading."""
     width = len(headings.cells)
     for number, given in filled_lines(text, headings.delimiter, name, strict=True):
         cells = [cell.strip() for cell in given]
-        if number <= headings.line or cells == headings.cells or is_comment(cells):
+        if number <= headings.line or cells == headings.cells or is_skipped(cells):
             continue
         if any(cells[width:]):
             raise InputError(

@@ -76,8 +76,8 @@ class Format(Rules):
     """Several records make one such row, in `combine`."""
     asset_table: str | None = None
     """For logs that come with assets: it has each `file_id` that a `record` refers to."""
-    is_flat = False
-    """Its records may come as the rows of a CSV file too."""
+    sheet_headings: str | None = None
+    """If its records may come as the rows of a CSV file too: the headings that those need, in words."""
     holds_gil = False
     """Loading is mostly Python, so it gains from processes and not from threads."""
 

@@ -95,6 +95,8 @@ def compare(
             "runs": runs,
             "rank_by": rank_by,
         }
+        if old.format == "lean-verdicts":
+            raise ja.UsageError("judges are compared by their scores: run score GOLD VERDICTS...")
         if old.format == "lean":
             options.refuse(old, fail_if_worse=guarded, runs=runs, rank_by=rank_by, allow=allow)
             if len(candidates or ()) > 1:

@@ -68,27 +68,32 @@ def show(
         drop_repeats=drop_repeats,
         tables=["messages", "tool_calls"],
     ) as work:
-        others: list[ja.Dataset]
         if verdicts:
             # A condition may be for the problems or for the judges, so it waits until both are read.
-            run, others = work.read_one([log], "lean", where=(), join=None), []
-        else:
-            run, others = work.read_rivals(
-                log, [against] if against else [], "lmchallenge", *_TRAFFIC, "lean"
-            )
-        if run.format == "lean":
+            run = work.read_one([log], "lean", where=(), join=None)
+            if run.format != "lean":
+                raise ja.UsageError("show takes one log, or Lean labels and then judges' answers")
             options.refuse(run, against=against, common=common, prices=prices, challenge=challenge)
+            judges = work.read_judges(verdicts, where=(), join=None)
             view = ja.lean.show(
                 run,
-                work.read_judges(verdicts, where=(), join=None) if verdicts else None,
+                judges,
                 worst=worst,
                 limit=limit or None,
-                where=(where or ()) if verdicts else (),
-                join=join if verdicts else None,
+                where=where or (),
+                join=join,
                 single_label=single_label,
             )
-        elif verdicts or single_label:
-            raise ja.UsageError("show takes one log; judges' answers and --single-label go with Lean labels")
+            work.finish()
+            emit(view.to_text(for_terminal=True))
+            return
+
+        run, others = work.read_rivals(log, [against] if against else [], "lmchallenge", *_TRAFFIC, "lean")
+        if single_label:
+            raise ja.UsageError("--single-label is for judges' answers; give them after the Lean labels")
+        if run.format == "lean":
+            options.refuse(run, against=against, common=common, prices=prices, challenge=challenge)
+            view = ja.lean.show(run, worst=worst, limit=limit or None)
         elif run.format in _TRAFFIC:
             options.refuse(run, against=against, common=common, challenge=challenge)
             view = ja.mistral.show(run, worst=worst, limit=limit or None, prices=prices)

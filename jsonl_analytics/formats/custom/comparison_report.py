@@ -23,7 +23,7 @@ from jsonl_analytics.reporting.model import Chart, Document, ReportTable, Sectio
 from jsonl_analytics.stats.grouping import Keys, resolved
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
-from jsonl_analytics.wording import counted, some_of
+from jsonl_analytics.wording import counted, once_each, some_of
 
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "pairs", "verdict")
 
@@ -41,7 +41,7 @@ def comparison(
 
     section = shared.section(standings, terms_of(baseline), has_text)
     section.notes[:0] = _notes(found, method, section.terms)
-    section.caveats += shared.by_candidate({name: _caveats(own) for name, own in found.items()})
+    section.caveats += once_each({name: _caveats(own) for name, own in found.items()})
     section.caveats += _doubts_about_columns(runs, [*standings.directions, *rules.tolerances], method)
     if len(found) == 1:
         _add_details(section, baseline, found[runs.candidates[0].name].metrics)

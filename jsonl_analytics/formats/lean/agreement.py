@@ -19,26 +19,26 @@ _SCHEMA = dict.fromkeys(("problems", "changed", "added", "removed"), INT) | {
     f"{name}{end}": FLOAT for name in ("share", "kappa") for end in ("", "_low", "_high")
 }
 
-Table = Counter[tuple[str, str]]
+_ROUNDING = 1e-20
+
+PairCounts = Counter[tuple[str, str]]
+
+
+def _labels(problems: pl.LazyFrame, side: str, more: list[str]) -> pl.DataFrame:
+    label = pl.col("error_primary").fill_null(CLEAN).alias(side)
+    why = pl.col("gold_explanation").alias(f"explanation_{side}")
+    found = eager(problems.select("id", "source", *more, label, why, code=pl.col("lean_code").hash()))
+    if found["id"].is_duplicated().any():
+        raise UsageError("an id is there twice in one set of labels; give each problem one row")
+    return found
 
 
 def matched(old: Source, new: Source, keys: Keys) -> pl.DataFrame:
     """A row for each id of either set. `before` or `after` is null if that set lacks it."""
 
-    def labels(source: Source, side: str) -> pl.DataFrame:
-        label = pl.col("error_primary").fill_null(CLEAN).alias(side)
-        why = pl.col("gold_explanation").alias(f"explanation_{side}")
-        rows = table_of(source, "problems")
-        groups = keys.names if side == "before" else []
-        rows = keys.added_to(rows) if groups else rows
-        found = eager(rows.select("id", "source", *groups, label, why, code=pl.col("lean_code").hash()))
-        if found["id"].is_duplicated().any():
-            raise UsageError("an id is there twice in one set of labels; give each problem one row")
-        return found
-
-    both = labels(old, "before").join(
-        labels(new, "after"), on="id", how="full", coalesce=True, maintain_order="left_right"
-    )
+    before = _labels(keys.added_to(table_of(old, "problems")), "before", keys.names)
+    after = _labels(table_of(new, "problems"), "after", [])
+    both = before.join(after, on="id", how="full", coalesce=True, maintain_order="left_right")
     if not both.drop_nulls(["before", "after"]).height:
         raise UsageError("the two sets of labels have no id in common")
     return both.with_columns(
@@ -72,11 +72,11 @@ def summary(pairs: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([row], _SCHEMA)
 
 
-def _share_alike(table: Table) -> float:
+def _share_alike(table: PairCounts) -> float:
     return sum(count for (old, new), count in table.items() if old == new) / table.total()
 
 
-def _kappa(table: Table, share: float | None) -> float | None:
+def _kappa(table: PairCounts, share: float | None) -> float | None:
     """Cohen's, at this share of agreement. None where chance alone would make the two agree throughout."""
     before, after = Counter[str](), Counter[str]()
     for (old, new), count in table.items():
@@ -88,17 +88,25 @@ def _kappa(table: Table, share: float | None) -> float | None:
     return (share * pairs - by_chance) / (pairs - by_chance)
 
 
-def _kappa_interval(table: Table, row: dict[str, Any]) -> tuple[float | None, float | None]:
-    """The jackknife's. Where leaving a problem out tells nothing, that of the share is carried over."""
-    kappa, problems, squares = row["kappa"], table.total(), 0.0
-    if problems < 2:
-        return None, None
+def _jackknife_error(table: PairCounts, kappa: float) -> float | None:
+    """None where leaving a problem out changes nothing, or leaves no kappa."""
+    squares = 0.0
     for cell, count in sorted(table.items()):
         rest = table - Counter([cell])
         without = _kappa(rest, _share_alike(rest))
-        squares += math.nan if without is None else count * (without - kappa) ** 2
-    if not squares > 1e-20:
+        if without is None:
+            return None
+        squares += count * (without - kappa) ** 2
+    return math.sqrt(squares * (table.total() - 1) / table.total()) if squares > _ROUNDING else None
+
+
+def _kappa_interval(table: PairCounts, row: dict[str, Any]) -> tuple[float | None, float | None]:
+    if table.total() < 2:
+        return None, None
+    error = _jackknife_error(table, row["kappa"])
+    if error is None:
+        # The interval of the share is carried over.
         low, high = _kappa(table, row["share_low"]), _kappa(table, row["share_high"])
         return None if low is None else max(low, -1), high
-    half = math.sqrt(squares * (problems - 1) / problems) * student.critical_value(problems - 1)
-    return max(kappa - half, -1), min(kappa + half, 1)
+    half = error * student.critical_value(table.total() - 1)
+    return max(row["kappa"] - half, -1), min(row["kappa"] + half, 1)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from jsonl_analytics.validation.issues import Fault, quote
@@ -25,14 +26,16 @@ CATEGORIES = tuple(_TAGS)
 CATEGORY_OF_TAG = {tag: category for category, tags in _TAGS.items() for tag in tags.split()}
 
 
-def _letters(label: str) -> str:
+@lru_cache(maxsize=1024)
+def letters_of(label: str) -> str:
+    """`Needs Review`, `NeedsReview` and `needs_review` are the same."""
     return re.sub(r"[\s_/-]", "", label).lower()
 
 
 def known_label(label: str, known: Iterable[str]) -> str | None:
     """The one that differs from `label` at most in case, spaces or hyphens."""
-    letters = _letters(label)
-    return next((option for option in known if _letters(option) == letters), None)
+    letters = letters_of(label)
+    return next((option for option in known if letters_of(option) == letters), None)
 
 
 def mend(holder: Any, key: str | int, known: Iterable[str], field: str) -> Iterator[Fault]:

@@ -3,15 +3,16 @@
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, known_label
 from jsonl_analytics.formats.lean_verdicts.judges import judges_by_model, name_of_file
-from jsonl_analytics.formats.lean_verdicts.words import answer_in, letters_of
+from jsonl_analytics.formats.lean_verdicts.words import answer_in
 from jsonl_analytics.tables.declarations import BOOL, STRING
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
 _SPELLINGS = "|".join(name.replace("_", r"[\s_/-]?") for name in CATEGORIES)
-_ID_AND_CATEGORY = rf"(?is)^(?P<start>.+[^\pL\pN])(?P<category>{_SPELLINGS})[\])]?$"
+_SIGN = r"[^\pL\pN]"
+_ID_AND_CATEGORY = rf"(?is)^(?P<before_category>.+{_SIGN})(?P<category>{_SPELLINGS})[\])]?$"
 _LONGEST_SEPARATOR = 4
 
 
@@ -20,10 +21,15 @@ def answers_of(job: Tables, known_ids: pl.Series) -> pl.DataFrame:
     rows = pl.concat(job.map(_read))
     if not rows.height:
         raise UsageError(f"{job.name}: no line of the batch job has an answer; give its output file")
-    rows = _with_questions(rows, known_ids).with_columns(
-        judge=name_of_file(job), single_label=pl.lit(None, BOOL)
+    rows = _with_questions(rows, known_ids).with_columns(file_name=name_of_file(job))
+    # Where the question names no category, the answer may. A label is no answer to a question that does.
+    is_beside_the_point = pl.col("single_label") & pl.col("category").is_not_null()
+    rows = rows.with_columns(
+        category=pl.coalesce("category", "named"),
+        verdict=pl.when(is_beside_the_point).then(None).otherwise("verdict"),
+        single_label=pl.when(pl.col("category").is_null()).then("single_label"),
     )
-    return rows.with_columns(judges_by_model(rows))
+    return rows.with_columns(judges_by_model(rows, joins_files=True), extra=pl.lit(None, STRING))
 
 
 def _read(part: Part) -> pl.DataFrame:
@@ -39,7 +45,7 @@ def _read(part: Part) -> pl.DataFrame:
         )
         .collect()
     )
-    schema = {"verdict": STRING, "explanation": STRING}
+    schema = {"verdict": STRING, "explanation": STRING, "named": STRING, "single_label": BOOL}
     found = pl.DataFrame([answer_in(text) for text in rows["text"]], schema, orient="row")
     return (
         rows.hstack(found)
@@ -49,12 +55,19 @@ def _read(part: Part) -> pl.DataFrame:
 
 
 def _with_questions(rows: pl.DataFrame, known_ids: pl.Series) -> pl.DataFrame:
-    """An id may end in a sign that looks like a separator, so the gold ids say where it ends."""
-    custom_id, start = pl.col("custom_id"), pl.col("start")
-    rows = rows.with_columns(custom_id.str.extract_groups(_ID_AND_CATEGORY).alias("parts")).unnest("parts")
-    cuts = (start.str.replace(rf"[^\pL\pN]{{{length}}}$", "") for length in range(1, _LONGEST_SEPARATOR + 1))
-    known = pl.coalesce(pl.when(own.is_in(known_ids.implode())).then(own) for own in (custom_id, *cuts))
-    categories = {letters_of(name): name for name in CATEGORIES}
-    category = pl.col("category").str.to_lowercase().str.replace_all(r"[\s_/-]", "").replace(categories)
-    rows = rows.with_columns(id=pl.coalesce(known, start.str.replace(r"[^\pL\pN]+$", ""), custom_id))
-    return rows.with_columns(category=pl.when(pl.col("id") != custom_id).then(category))
+    parts = pl.col("custom_id").str.extract_groups(_ID_AND_CATEGORY)
+    rows = rows.with_columns(parts=parts).unnest("parts").with_columns(id=_problem_id(known_ids))
+    spellings = rows["category"].drop_nulls().unique()
+    category = pl.col("category").replace({spelt: known_label(spelt, CATEGORIES) for spelt in spellings})
+    return rows.with_columns(category=pl.when(pl.col("id") != pl.col("custom_id")).then(category))
+
+
+def _problem_id(known_ids: pl.Series) -> pl.Expr:
+    """An id may end in a sign, so the gold ids say where: for `p1'::`, try `p1':`, then `p1'`, then `p1`."""
+
+    def without_signs(count: str) -> pl.Expr:
+        return pl.col("before_category").str.replace(rf"{_SIGN}{{{count}}}$", "")
+
+    tries = [pl.col("custom_id"), *(without_signs(str(count)) for count in range(1, _LONGEST_SEPARATOR + 1))]
+    known = (pl.when(text.is_in(known_ids.implode())).then(text) for text in tries)
+    return pl.coalesce(*known, without_signs("1,"), "custom_id")

@@ -35,7 +35,8 @@ class LeanVerdicts(Format):
     export_tables = {"answer_counts": Table("Answers by judge and category.", _ANSWER_COUNTS)}
     name_column = "judge"
     linked_columns = ("judge",)
-    is_flat = holds_gil = True
+    sheet_headings = "id, category and verdict, or id and error_primary"
+    holds_gil = True
 
     def is_record(self, row: Row) -> bool:
         return load.is_record(row)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, VERDICTS, known_label, mend
+from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, VERDICTS, known_label, letters_of, mend
 from jsonl_analytics.formats.lean_verdicts.tables import VERDICT_TABLE, VERDICT_TAGS
-from jsonl_analytics.formats.lean_verdicts.words import letters_of, verdict_of
+from jsonl_analytics.formats.lean_verdicts.words import category_of, is_clean, undressed, verdict_of
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.ledger import Ledger
@@ -13,8 +13,8 @@ from jsonl_analytics.validation.rules import Row
 _KEYS = ("id", "category", "verdict", "judge", "model", "explanation", "detail_tags", "needs_review")
 _KEY_BY_LETTERS = {letters_of(key): key for key in (*_KEYS, "error_primary")}
 _PLAIN_KEYS = frozenset(_KEY_BY_LETTERS.values())
-_CLEAN = ("", "none", "null", "clean", "noerror")
-_SINGLE_LABEL = "single_label"
+# A mark for `load`, spelt so that it is no key of a user's.
+_SINGLE_LABEL = "\0single_label"
 
 
 def is_record(row: Row) -> bool:
@@ -35,9 +35,9 @@ def _mend_single_label(row: Row) -> Iterator[Fault]:
     """The row names one category, or none for a clean problem."""
     label = row.pop("error_primary")
     row[_SINGLE_LABEL] = True
-    if label is None or (isinstance(label, str) and letters_of(label) in _CLEAN):
+    if is_clean(label) and not row.get("error"):  # A call that failed names no category either.
         row["verdict"] = "NO"
-    elif isinstance(label, str) and (category := known_label(label.strip("*`. "), CATEGORIES)):
+    elif category := category_of(label):
         row |= {"category": category, "verdict": "YES"}
     else:
         row["unreadable_verdict"] = label
@@ -55,6 +55,8 @@ def mend_answer(row: Row) -> Iterator[Fault]:
 
 
 def _mend_verdict(row: Row) -> Iterator[Fault]:
+    if row.get("category") not in (*CATEGORIES, None) and is_clean(row["category"]):
+        row["category"] = None
     for key, known in (("category", CATEGORIES), ("verdict", VERDICTS)):
         if key in row:
             yield from mend(row, key, known, key)
@@ -94,7 +96,7 @@ def load(ledger: Ledger) -> Frames:
     verdicts: list[tuple[object, ...]] = []
     tags: list[tuple[object, ...]] = []
     for record, line, row in ledger.rows():
-        is_single = row.pop(_SINGLE_LABEL) if row.get(_SINGLE_LABEL) is True else None
+        is_single = True if row.pop(_SINGLE_LABEL, None) else None
         verdicts.append((record, line, *map(row.get, keys), False, ledger.rules.extra(row), is_single))
         tags += [(record, *entry) for entry in enumerate(row.get("detail_tags") or ())]
     return {
@@ -108,8 +110,8 @@ def is_typical(row: Row) -> bool:
     plain = {letters_of(key): value for key, value in row.items()}
     verdict, category = plain.get("verdict"), plain.get("category", plain.get("errorprimary"))
     return (
-        (isinstance(verdict, str) and verdict.strip(" \t\r\n*_.").upper() in VERDICTS)
+        (isinstance(verdict, str) and undressed(verdict).upper() in VERDICTS)
         or (isinstance(category, str) and known_label(category, CATEGORIES) is not None)
         or not plain.keys().isdisjoint(("detailtags", "needsreview"))
-        or plain.get("errorprimary", "") is None
+        or ("errorprimary" in plain and is_clean(plain["errorprimary"]))
     )

@@ -1,26 +1,35 @@
 """What a score report says in words: how answers were read, and whether judges beat the baselines."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections import Counter
+from collections.abc import Iterator
 
 import polars as pl
 
+from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
 from jsonl_analytics.formats.lean_verdicts.analysis.baselines import Contest, outcome
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers
-from jsonl_analytics.formats.lean_verdicts.analysis.given import looks_single_label
+from jsonl_analytics.formats.lean_verdicts.analysis.single_label import has_several_labels, looks_single_label
 from jsonl_analytics.formats.lean_verdicts.tables import TERMS
+from jsonl_analytics.formats.lean_verdicts.words import category_of
 from jsonl_analytics.reporting.cells import spelt
-from jsonl_analytics.wording import counted, some_of
+from jsonl_analytics.stats.intervals import TOO_FEW
+from jsonl_analytics.wording import counted, once_each, shortened, some_of
 
 OUTCOMES = {
     "yes": "beats the baselines",
     "partly": "beats the baselines only in part",
     "not clearly": "does not clearly beat the baselines",
+    TOO_FEW: "answered too few problems to be set against the baselines",
     "no": "does not beat the baselines",
 }
+_EXAMPLES, _SAMPLED, _MANY = 2, 200, 0.25
 _COMPARISONS = {"better": "above", "worse": "below"}
 
 
 def against_baselines(judge: str, contests: list[Contest]) -> str:
+    if outcome(contests) == TOO_FEW:
+        return f"{judge} {OUTCOMES[TOO_FEW]}."
     clauses = []
     for metric, baseline, test in contests:
         own, other = (spelt(value, kind=TERMS[metric].kind) for value in (test.candidate, test.baseline))
@@ -31,47 +40,81 @@ def against_baselines(judge: str, contests: list[Contest]) -> str:
     return f"{judge} {OUTCOMES[outcome(contests)]}: {', and '.join(clauses)}."
 
 
-def caveats(answers: Answers) -> Iterator[str]:
-    def those_where(test: Callable[[str], object]) -> list[str]:
-        return [judge for judge in answers.judges if test(judge)]
-
-    if judges := those_where(
-        lambda own: not answers.is_single_label(own) and looks_single_label(answers.of(own))
-    ):
+def alerts(answers: Answers) -> Iterator[str]:
+    """Where the scores are probably not those that the user is after."""
+    undeclared = [
+        judge
+        for judge in answers.judges
+        if not answers.is_single_label(judge) and looks_single_label(answers.given_by(judge))
+    ]
+    if undeclared:
         yield (
-            f"{some_of(judges)}: the answers name about one category a problem, and the other five count as "
-            "missing and wrong. If each is the judge's one label, give --single-label."
+            f"{some_of(undeclared)}: the answers name about one category a problem, and the other five "
+            "count as missing and wrong. If each is the judge's one label, give --single-label."
         )
-    if judges := those_where(
-        lambda own: answers.is_single_label(own) and _has_several_labels(answers.of(own))
-    ):
-        yield f"{some_of(judges)}: some problems have a YES for several categories, and each of those counts."
-    yield from _of_unanswered_problems(answers)
-    unknown = answers.all.filter("is_unknown")
-    for judge in those_where(lambda own: 2 * unknown.filter(judge=own).height > answers.of(own).height):
-        example = unknown.filter(judge=judge)["id"][0]
-        yield f"{judge}: many answers are about ids that the labels lack, such as {spelt(example)}."
+    if (coverage := _coverage(answers)) and not answers.options.answered_only:
+        yield f"{coverage} The rest count as wrong; --answered-only scores just those that have an answer."
+    yield from once_each({judge: _misreadings(answers, judge) for judge in answers.judges})
 
 
-def _has_several_labels(own: pl.DataFrame) -> bool:
-    return own.filter(verdict="YES").drop_nulls("category")["id"].is_duplicated().any()
+def _misreadings(answers: Answers, judge: str) -> Iterator[str]:
+    rows = answers.all.filter(judge=judge)
+    unknown = rows.filter("is_unknown")["id"]
+    if len(unknown) > _MANY * rows.height:
+        yield f"Many answers are about ids that the labels lack, such as {spelt(unknown[0])}."
+    if rows["is_repeat"].sum() > _MANY * rows.height:
+        yield (
+            "Many answers repeat a question, and only the first counts. Judges are told apart by the key "
+            "judge or model, and questions by id and category."
+        )
+    if rows["category"].count() == 0 or answers.is_single_label(judge):
+        for key in _keys_that_hold_categories(rows["extra"]):
+            yield (
+                f"The key {spelt(key)} holds categories, and is not read. If those are the judge's, rename "
+                "it to category or, in a file without verdicts, to error_primary."
+            )
+    asked = rows["category"].drop_nulls().n_unique()
+    is_asked_each = not answers.is_single_label(judge) and not looks_single_label(rows)
+    if is_asked_each and 0 < asked < len(CATEGORIES):
+        yield f"Answers cover {asked} of the six categories, and the rest count as wrong; go by category."
 
 
-def _of_unanswered_problems(answers: Answers) -> Iterator[str]:
+def _keys_that_hold_categories(extras: pl.Series) -> list[str]:
+    rows = [json.loads(text) for text in extras.head(_SAMPLED).drop_nulls()]
+    uses = Counter(key for row in rows for key, value in row.items() if category_of(value))
+    return [key for key, count in uses.items() if count > _MANY * min(len(extras), _SAMPLED)]
+
+
+def caveats(answers: Answers, has_text: bool) -> Iterator[str]:
+    binary = [judge for judge in answers.judges if answers.natural_view(judge) == "binary"]
+    if 0 < len(binary) < len(answers.judges):
+        yield f"{some_of(binary)}: scored in the binary view, which is easier. Compare within a view only."
+    single = [judge for judge in answers.judges if answers.is_single_label(judge)]
+    if several := [judge for judge in single if has_several_labels(answers.given_by(judge))]:
+        yield f"{some_of(several)}: some problems have a YES for several categories, and each counts."
+    if (coverage := _coverage(answers)) and answers.options.answered_only:
+        yield f"{coverage} Only those are scored, which flatters a judge that skipped the hard ones."
+        if len(set(map(answers.problems_digest, answers.judges))) > 1:
+            yield "The judges are scored on different problems. A paired difference uses those of both."
+    unreadable = answers.all.filter(pl.col("verdict").is_null(), ~pl.col("is_repeat"))
+    if unreadable.height:
+        examples = (
+            unreadable["unreadable"]
+            .drop_nulls()
+            .unique(maintain_order=True)
+            .head(_EXAMPLES if has_text else 0)
+        )
+        such_as = (
+            ", such as " + " and ".join(f'"{shortened(text, 60)}"' for text in examples)
+            if len(examples)
+            else ""
+        )
+        yield f"Counted as wrong: {counted(unreadable.height, 'unreadable answer')}{such_as}."
+
+
+def _coverage(answers: Answers) -> str | None:
+    """None if every judge has some answer for every problem."""
     total = answers.problems.height
-    answered = {judge: answers.of(judge)["id"].n_unique() for judge in answers.judges}
+    answered = {judge: len(answers.answered_ids(judge)) for judge in answers.judges}
     partial = [f"{judge} answers {count:,}" for judge, count in answered.items() if count < total]
-    if not partial:
-        return
-    start = f"Of {counted(total, 'problem')}, {some_of(partial)}."
-    if not answers.reading.answered_only:
-        yield f"{start} The rest count as wrong; --answered-only scores just those that have an answer."
-        return
-    yield f"{start} Only those are scored, which flatters a judge that skipped the hard ones."
-    if len({problems_of(answers, judge) for judge in answers.judges}) > 1:
-        yield "The judges are scored on different problems. A paired difference uses those of both."
-
-
-def problems_of(answers: Answers, judge: str) -> int:
-    """A digest of those on which it is scored."""
-    return int(answers.questions("binary", [judge])["record"].hash().sum())
+    return f"Of {counted(total, 'problem')}, {some_of(partial)}." if partial else None

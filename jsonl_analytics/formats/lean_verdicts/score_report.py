@@ -34,28 +34,34 @@ _MOST_CHARTED = 6
 
 def scores(answers: Answers, inputs: Sequence[Tables], has_text: bool) -> Document:
     """`inputs` are the gold labels, and then the answers' datasets."""
-    overall = scoring.score(answers, baselines=True)
-    judges, baselines = overall.head(len(answers.judges)), overall.slice(len(answers.judges))
+    judges, baselines = _judges_and_baselines(answers, view=None)
     views = [view for view in VIEWS if view != "lenient" or has_lists(answers.gold)]
-    in_views = [scoring.score(answers, view=view, baselines=True) for view in views]
+    judges_by_view, baselines_by_view = zip(
+        *(_judges_and_baselines(answers, view) for view in views), strict=True
+    )
     details = {
-        "views": pl.concat(frame.head(len(answers.judges)) for frame in in_views),
+        "views": pl.concat(judges_by_view),
         "by_category": scoring.score(answers, "category"),
         "by_source": scoring.score(answers, "source"),
         "disagreements": scoring.disagreements(answers),
     }
     section = Section(f"Judges against {inputs[0].name}", [], _HEADLINE, TERMS)
     section.directions = dict.fromkeys(("f1", "precision", "recall", "accuracy", "macro_f1"), 1)
-    section.caveats = list(score_notes.caveats(answers))
+    section.alerts = list(score_notes.alerts(answers))
+    section.caveats = list(score_notes.caveats(answers, has_text))
     section.quality = [quality(tables, has_text) for tables in inputs]
     section.charts = list(_charts(judges, baselines, details["by_category"]))
     for row in judges.iter_rows(named=True):
         _add_judge(section, row, details, answers, has_text)
     section.notes += _NOTES
-    view_baselines = pl.concat(frame.slice(len(answers.judges)) for frame in in_views)
-    section.tables = list(_shared_tables(answers, baselines, view_baselines))
-    settings = {name: "yes" for name, is_set in answers.reading._asdict().items() if is_set}
+    section.tables = list(_shared_tables(answers, baselines, pl.concat(baselines_by_view)))
+    settings = {name: "yes" for name, is_set in answers.options._asdict().items() if is_set}
     return Document("How good are the judges?", "judges", [section], settings=settings)
+
+
+def _judges_and_baselines(answers: Answers, view: str | None) -> tuple[pl.DataFrame, pl.DataFrame]:
+    both = scoring.score(answers, view=view, baselines=True)
+    return both.head(len(answers.judges)), both.slice(len(answers.judges))
 
 
 def _add_judge(
@@ -72,10 +78,10 @@ def _add_judge(
         own = {name: frame.drop(_TEXT, strict=False) for name, frame in own.items()}
 
     entry = Entry.of_row(judge, row)
-    entry.bases = dict.fromkeys(RATES, (row["view"], score_notes.problems_of(answers, judge)))
+    entry.bases = dict.fromkeys(RATES, (row["view"], answers.problems_digest(judge)))
     entry.tables = list(_own_tables(own))
     if answers.is_single_label(judge):
-        counts = disputes.named_labels(answers, judge)
+        counts = disputes.confusion_of(answers, judge)
         entry.tables.append(confusion_table(counts, "Confusion matrix", "The label, by the judge's answer."))
         if len(answers.judges) <= _MOST_CHARTED:
             section.charts.append(confusion_chart(f"confusion_{judge}", counts, f"Confusion matrix: {judge}"))
@@ -117,10 +123,12 @@ def _shared_tables(
 
 
 def _charts(judges: pl.DataFrame, baselines: pl.DataFrame, by_category: pl.DataFrame) -> Iterator[Chart]:
-    baselines = baselines.unique("judge", keep="first", maintain_order=True)
     both = pl.concat(
         [judges.with_columns(series=pl.lit("judge")), baselines.with_columns(series=pl.lit("baseline"))]
     )
+    if both["view"].n_unique() > 1:
+        both = both.sort("view", descending=True, maintain_order=True)
+        both = both.with_columns(judge=pl.format("{} ({})", "judge", "view"))
     for name in ("f1", "accuracy"):
         label = TERMS[name].label
         bars = both.select(key="judge", value=name, low=f"{name}_low", high=f"{name}_high", series="series")

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, known_label, letters_of
 from jsonl_analytics.validation.rules import Row
 
 _MEANINGS = {"yes": "YES", "true": "YES", "1": "YES", "no": "NO", "false": "NO", "0": "NO"}
@@ -12,45 +13,83 @@ _DRESSING = " \t\r\n\xa0*_`'\"“”‘’[]()<>.!"
 _THINKING = re.compile(r"<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)", re.DOTALL | re.IGNORECASE)
 _OBJECT_START = re.compile(r'\{\s*"')
 _VERDICT_LINE = re.compile(
-    r"^[ \t>#*_-]*+(?:final )?verdict[*_ ]*+:[\s*_]*+(?P<answer>.*)$", re.IGNORECASE | re.MULTILINE
+    r"^[\d. \t>#*_-]*+(?:final )?verdict[*_ ]*+[:\n][\s*_]*+(?P<answer>.*)$", re.IGNORECASE | re.MULTILINE
 )
 _BEFORE_A_REMARK = re.compile(r"[.,;:(–—]| - ")
-_HEDGE = re.compile(
-    r"\W*+(?i:and|or|but|maybe|perhaps|possibly|probably|unsure|not sure|wait)\b|.*\b(YES|NO)\b"
+_TAKES_IT_BACK = re.compile(r"\W*+(?i:and|or|but|wait)\b|.*\b(YES|NO)\b")  # "Yes, and no"; "YES (or NO)".
+_DOUBTS = re.compile(
+    r"\b(maybe|perhaps|possibly|probably|unclear|uncertain|unsure|not( \w+)? sure)\b", re.IGNORECASE
 )
+_ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
+_CAPITAL_VERDICT = re.compile(r"\b(?:YES|NO)\b")
+_CLEAN = ("", "none", "null", "clean", "noerror")
 _MOST_OBJECTS = 100
+
+
+def undressed(text: str) -> str:
+    return text.strip(_DRESSING)
 
 
 def verdict_of(value: Any) -> str | None:
     """Of a value that is the verdict and nothing else."""
     if isinstance(value, str):
-        return _MEANINGS.get(value.strip(_DRESSING).lower().removesuffix(".0"))
+        return _MEANINGS.get(undressed(value).lower().removesuffix(".0"))
     if isinstance(value, bool | int | float) and value in (0, 1):
         return "YES" if value else "NO"
     return None
 
 
-def letters_of(key: str) -> str:
-    """`Needs Review`, `NeedsReview` and `needs_review` are one key."""
-    return key.lower().replace("_", "").replace(" ", "").replace("-", "")
+def is_clean(label: Any) -> bool:
+    """Whether this stands in place of a category, for a problem without an error."""
+    return label is None or (isinstance(label, str) and letters_of(undressed(label)) in _CLEAN)
 
 
-def answer_in(text: str) -> tuple[str | None, str]:
-    """The verdict and the explanation in a model's whole text. Verdicts that disagree give none."""
+def category_of(label: Any) -> str | None:
+    return known_label(undressed(label), CATEGORIES) if isinstance(label, str) else None
+
+
+class Answer(NamedTuple):
+    verdict: str | None
+    explanation: str
+    named: str | None
+    """A category that the answer gives of its own accord."""
+    single_label: bool | None
+
+
+def answer_in(text: str) -> Answer:
+    """From a model's whole text. Verdicts that disagree give none."""
     text = _THINKING.sub("", text).strip()
-    objects = [own for own in _objects(text) if "verdict" in own]
-    verdicts = {verdict_of(own["verdict"]) for own in objects}
+    objects = [found for found in _objects(text) if "verdict" in found or "errorprimary" in found]
+    verdicts = set(map(_verdict_of_object, objects))
     verdicts |= {_verdict_before_a_remark(line["answer"]) for line in _VERDICT_LINE.finditer(text)}
-    explanation = objects[-1].get("explanation") if objects else None
+    if objects:
+        # The object may have been an example, with the answer after it.
+        verdicts.update(_CAPITAL_VERDICT.findall(text.rpartition("}")[2]))
     if not verdicts:
         verdicts = {verdict_of(text)}
-    return verdicts.pop() if len(verdicts) == 1 else None, explanation if isinstance(
-        explanation, str
-    ) else text
+    verdict = verdicts.pop() if len(verdicts) == 1 else None
+
+    last = objects[-1] if objects else {}
+    explanation = last.get("explanation")
+    named = category_of(last.get("category") or last.get("errorprimary"))
+    is_single_label = bool(last) and "verdict" not in last
+    return Answer(
+        verdict, explanation if isinstance(explanation, str) else text, named, is_single_label or None
+    )
+
+
+def _verdict_of_object(found: Row) -> str | None:
+    if "verdict" in found:
+        return verdict_of(found["verdict"])
+    if is_clean(found["errorprimary"]):
+        return "NO"
+    return "YES" if category_of(found["errorprimary"]) else None
 
 
 def _objects(text: str) -> Iterator[Row]:
     """Fenced or not, and with any prose around them."""
+    # Models write LaTeX, such as \in, without doubling its backslash.
+    text = _ESCAPE.sub(lambda match: match[0] if match[1] else "\\\\", text)
     decoder, at = json.JSONDecoder(strict=False), 0
     for _ in range(_MOST_OBJECTS):
         start = _OBJECT_START.search(text, at)
@@ -65,7 +104,9 @@ def _objects(text: str) -> Iterator[Row]:
 
 
 def _verdict_before_a_remark(line: str) -> str | None:
-    word, *remark = _BEFORE_A_REMARK.split(line.strip(_DRESSING), maxsplit=1)
-    if remark and (_HEDGE.match(remark[0]) or remark[0][:1].isdigit()):
+    word, *rest = _BEFORE_A_REMARK.split(undressed(line), maxsplit=1)
+    remark = "".join(rest)
+    is_a_fraction = remark[:1].isdigit()  # As in "Verdict: 0.5".
+    if is_a_fraction or _TAKES_IT_BACK.match(remark) or _DOUBTS.search(remark):
         return None
     return verdict_of(word)

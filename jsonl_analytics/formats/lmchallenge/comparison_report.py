@@ -22,7 +22,7 @@ from jsonl_analytics.reporting.model import Chart, Document, Passages, ReportTab
 from jsonl_analytics.stats.grouping import Keys, resolved
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
-from jsonl_analytics.wording import counted
+from jsonl_analytics.wording import counted, once_each
 
 _EACH_WAY, _SHOWN_MESSAGES = 5, 3
 _RANKED_BY_DIFFERENCE = (
@@ -54,7 +54,7 @@ def comparison(
     section = shared.section(standings, TERMS, has_text)
     section.notes[:0] = _notes(standings.differences)
     caveats = {run.name: _caveats(found[run.name], runs.baseline, run) for run in runs.candidates}
-    section.caveats += [*shared.by_candidate(caveats), *_biases(runs.baseline, *runs.candidates)]
+    section.caveats += [*once_each(caveats), *_biases(runs.baseline, *runs.candidates)]
     if is_single:
         _add_details(section, found[runs.candidates[0].name], places, has_text)
     elif standings.differences.filter(metric=standings.lead_metric)["tokens"].n_unique() > 1:

@@ -215,4 +215,7 @@ def _refusal(name: str, head: bytes, first: Found | None, options: ReadOptions) 
         return NoJsonError(name, f"no whole JSON record in it: {first.value.message}")
     if isinstance(first.value, list):
         return NotALogError(name, not_json(first.raw))
-    return NoJsonError(name, not_json(first.raw))
+    cause, expected = not_json(first.raw), options.formats.get(options.expected_format or "")
+    if expected and expected.sheet_headings:
+        cause += f", and a table has the headings {expected.sheet_headings}"
+    return NoJsonError(name, cause)

@@ -25,18 +25,25 @@ def as_records(stream: Stream, name: str, options: ReadOptions) -> Stream:
     if repeated := [cell for cell in headings.cells if cell and headings.cells.count(cell) > 1]:
         raise InputError(f"{name}:{headings.line}: two columns are headed {repeated[0]!r}; rename one")
     text, line = bytearray(), 1
-    for number, cells in sheets.rows_below(headings, sheets.text_of(data, name), name):
+    for number, cells in sheets.rows_below(headings, sheets.text_of(data, name), name, _is_only_a_comment):
         row = {heading: cell for heading, cell in zip(headings.cells, cells, strict=True) if heading}
         text += b"\n" * (number - line) + msgspec.json.encode(row)
         line = number
     return Stream(iter([bytes(text + b"\n")]), stream)
 
 
+def _is_only_a_comment(cells: list[str]) -> bool:
+    """A record's first cell may be Markdown that starts with a heading."""
+    return sheets.is_comment(cells) and not any(cells[1:])
+
+
 def _headings(head: bytes, name: str, options: ReadOptions) -> sheets.Headings | None:
     """The first row that has a format's keys, so that a title is passed over."""
     text = head.decode("utf-8-sig", "replace")
     formats = [
-        own for own in options.formats.values() if own.is_flat and options.only_format in (None, own.name)
+        own
+        for own in options.formats.values()
+        if own.sheet_headings and options.only_format in (None, own.name)
     ]
     if not formats or text.lstrip().startswith(("{", "[")):
         return None

@@ -9,14 +9,15 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean.analysis import has_lists, labels
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
-from jsonl_analytics.formats.lean_verdicts.analysis.given import all_answers, with_implied_answers
+from jsonl_analytics.formats.lean_verdicts.analysis.given import all_answers
+from jsonl_analytics.formats.lean_verdicts.analysis.single_label import with_implied_answers
 from jsonl_analytics.stats.source import Source
 
 VIEWS = ("category", "lenient", "binary")
 BASELINES = {"always NO": "NO", "always YES": "YES"}
 
 
-class Reading(NamedTuple):
+class ScoringOptions(NamedTuple):
     single_label: bool = False
     """A category without an answer is a NO."""
     answered_only: bool = False
@@ -26,41 +27,46 @@ class Reading(NamedTuple):
 class Answers:
     """The answers that count: each judge's first to each question."""
 
-    def __init__(self, gold: Source, sources: Sequence[Source], reading: Reading) -> None:
-        self.gold, self.reading = gold, reading
+    def __init__(self, gold: Source, sources: Sequence[Source], options: ScoringOptions) -> None:
+        self.gold, self.options = gold, options
         self.problems = labels(gold, "binary")
         given = all_answers(gold, sources)
         self.judges: list[str] = given["judge"].unique(maintain_order=True).to_list()
         self.all = given.filter(~pl.col("is_left_out"))
         is_by_category = pl.col("category").is_not_null() | pl.col("single_label")
-        self._by_category = set(given.filter(is_by_category)["judge"].unique())
+        self._category_judges = set(given.filter(is_by_category)["judge"].unique())
         self._single_label = (
-            self._by_category if reading.single_label else set(given.filter("single_label")["judge"].unique())
+            self._category_judges
+            if options.single_label
+            else set(given.filter("single_label")["judge"].unique())
         )
         first = self.all.filter(~pl.col("is_repeat"), ~pl.col("is_unknown"))
         self._own = {judge: own for (judge,), own in first.partition_by("judge", as_dict=True).items()}
         self._cells: dict[tuple[str, str], pl.DataFrame] = {}
 
     def natural_view(self, judge: str) -> str:
-        return "category" if judge in self._by_category else "binary"
+        return "category" if judge in self._category_judges else "binary"
 
     def is_single_label(self, judge: str) -> bool:
         return judge in self._single_label
 
-    def of(self, judge: str) -> pl.DataFrame:
-        """As they were given."""
+    def given_by(self, judge: str) -> pl.DataFrame:
         return self._own.get(judge, self.all.clear())
+
+    def answered_ids(self, judge: str) -> pl.Series:
+        """A cell that was left blank is no answer."""
+        return self.given_by(judge).filter(pl.coalesce("verdict", "unreadable").is_not_null())["id"].unique()
 
     def cells(self, judge: str, view: str) -> pl.DataFrame:
         """With `expected`, `verdict` (null if there is none to use) and `status`."""
-        key = judge, "category" if view == "lenient" else view
-        questions = self.questions(view, [judge])
+        self._require_view(view)
+        key = judge, "category" if view == "lenient" else view  # These two differ only in what is right.
         if key not in self._cells:
-            self._cells[key] = self._answered(questions, judge, view)
+            self._cells[key] = self._answered(self.questions(view, [judge]), judge, view)
         return _judged(self._cells[key], view)
 
     def _answered(self, questions: pl.DataFrame, judge: str, view: str) -> pl.DataFrame:
-        own = self.of(judge).select("id", "category", "verdict", "explanation")
+        own = self.given_by(judge).select("id", "category", "verdict", "explanation")
         if self.is_single_label(judge):
             own = with_implied_answers(own)
         own = own.with_columns(answered=True)
@@ -80,18 +86,24 @@ class Answers:
         constant = {"verdict": pl.lit(BASELINES[name]), "status": pl.lit("answered")}
         return _judged(self.questions(view, judges).with_columns(**constant), view)
 
-    def questions(self, view: str, judges: Sequence[str]) -> pl.DataFrame:
+    def problems_digest(self, judge: str) -> int:
+        """The same for judges that are scored on the same problems."""
+        return int(self.questions("binary", [judge])["record"].hash().sum())
+
+    def _require_view(self, view: str) -> None:
         if view not in VIEWS:
             raise UsageError(f"unknown view {view!r}; use one of {', '.join(VIEWS)}")
         if view == "lenient" and not has_lists(self.gold):
             raise UsageError("the lenient view needs the secondary categories: pass the dataset, not a frame")
+
+    def questions(self, view: str, judges: Sequence[str]) -> pl.DataFrame:
         if view == "binary":
             questions = self.problems.with_columns(category=pl.lit(None, pl.String))
         else:
             questions = self._category_questions
-        if not self.reading.answered_only:
+        if not self.options.answered_only:
             return questions
-        answered = pl.concat(self.of(judge)["id"] for judge in judges)
+        answered = pl.concat(map(self.answered_ids, judges))
         return questions.filter(pl.col("id").is_in(answered.implode()))
 
     @cached_property

@@ -5,10 +5,9 @@ import polars as pl
 from jsonl_analytics.formats.lean.analysis import CLEAN, confusion, has_lists, table_of
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers
+from jsonl_analytics.formats.lean_verdicts.analysis.single_label import IS_YES
 from jsonl_analytics.frames import eager
 from jsonl_analytics.tables.declarations import INT
-
-_IS_YES = (pl.col("verdict") == "YES").fill_null(False)
 
 
 def lenient_cells(answers: Answers, judge: str) -> pl.DataFrame:
@@ -30,7 +29,7 @@ def disputed(answers: Answers) -> pl.DataFrame:
     )
     against = against.join(eager(labels), on="record").with_columns(votes=pl.len().over("record", "category"))
     # Finding a second error is a milder dispute than denying the label itself.
-    denies = ~_IS_YES | (pl.col("label") == CLEAN)
+    denies = ~IS_YES | (pl.col("label") == CLEAN)
     by_problem = (
         against.sort("votes", "category", descending=[True, False])
         .group_by("record", "id", "label")
@@ -38,22 +37,22 @@ def disputed(answers: Answers) -> pl.DataFrame:
             judges=pl.n_unique("judge").cast(INT),
             denying=pl.when(denies).then("judge").drop_nulls().n_unique(),
             votes=pl.max("votes"),
-            suggested=pl.when(_IS_YES).then("category").first(ignore_nulls=True),
+            suggested=pl.when(IS_YES).then("category").first(ignore_nulls=True),
         )
     )
     found = by_problem.sort("judges", "denying", "votes", "record", descending=[True, True, True, False])
     return found.drop("denying", "votes")
 
 
-def named_labels(answers: Answers, judge: str) -> pl.DataFrame:
+def confusion_of(answers: Answers, judge: str) -> pl.DataFrame:
     """The confusion matrix of a single-label judge."""
     counts = (
         answers.cells(judge, "category")
         .group_by("record")
         .agg(
-            yes=_IS_YES.sum(),
+            yes=IS_YES.sum(),
             no=(pl.col("verdict") == "NO").sum(),
-            named=pl.when(_IS_YES).then("category").max(),
+            named=pl.when(IS_YES).then("category").max(),
             label=pl.when(pl.col("expected") == "YES").then("category").max().fill_null(CLEAN),
         )
     )

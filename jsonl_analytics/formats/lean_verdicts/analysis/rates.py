@@ -14,6 +14,7 @@ Floats = NDArray[np.float64]
 CONFUSION = ("true_positives", "false_positives", "false_negatives", "true_negatives")
 RATES = ("precision", "recall", "f1", "accuracy", "macro_precision", "macro_recall", "macro_f1")
 
+_MACRO_AVERAGED = ("precision", "recall", "f1")
 _BASE = len(CONFUSION) + 1
 
 
@@ -66,7 +67,7 @@ def _replicates(of_patterns: pl.Series, problems: Floats) -> dict[str, Floats]:
     samples = np.concatenate([whole, whole - counts])
     with np.errstate(invalid="ignore"):
         rates, by_category = _plain_rates(samples.sum(axis=1)), _plain_rates(samples)
-        for name in RATES[:3]:
+        for name in _MACRO_AVERAGED:
             defined = ~np.isnan(by_category[name])
             rates[f"macro_{name}"] = np.nansum(by_category[name], axis=1) / defined.sum(axis=1)
     return rates
