@@ -5,9 +5,7 @@ BIN = $(VENV)/bin
 .PHONY: demo test lint notebooks benchmark
 
 demo: $(VENV)/with-core
-	$(BIN)/jsonl-analytics report data/samples/lean data/samples/lmchallenge data/samples/mistral \
-		--prices data/samples/mistral/prices.csv
-	$(BIN)/jsonl-analytics report data/samples/custom --schema data/samples/custom/schema.json --by model
+	@$(BIN)/python docs/tour.py
 
 test: $(VENV)/with-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile
@@ -26,8 +24,8 @@ benchmark: $(VENV)/with-test
 	$(BIN)/python benchmarks/run.py
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -m venv $(VENV)
 
 $(VENV)/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable "$(if $(filter core,$*),.,.[$*])"
-	touch $@
+	@touch $@

@@ -23,7 +23,7 @@ from jsonl_analytics.reporting.sheets import sheet_of
 from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import allowed_codes
 from jsonl_analytics.stats.grouping import listed, resolved
-from jsonl_analytics.stats.validation_gate import ValidationRules
+from jsonl_analytics.stats.validation_gate import ValidationRules, validation_summary
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import first_issues, quality, require_records
 
@@ -87,7 +87,11 @@ class Report:
         ending = Path(file).suffix.lower()
         if ending == ".csv":
             # The file has no room for them.
-            for caveat in (caveat for section in self._document.sections for caveat in section.warnings):
+            for caveat in (
+                caveat
+                for section in self._document.sections
+                for caveat in (*section.alerts, *section.caveats)
+            ):
                 warnings.warn(caveat, stacklevel=1)
             results.write_rows(sheet_of(self._document).frame.lazy(), Path(file), self._inputs)
             return
@@ -104,11 +108,11 @@ class Report:
         with staging.new_file(Path(file), self._inputs) as out:
             out.write(text.encode())
 
-    def to_text(self, *, for_terminal: bool = False) -> str:
-        """What `print` gives. `for_terminal` fits the width and colours of standard output."""
+    def to_text(self, *, for_terminal: bool = False, full: bool = False) -> str:
+        """What `print` gives. `full` adds every table, and `for_terminal` fits standard output."""
         from jsonl_analytics.reporting import terminal
 
-        return terminal.document(self._document, terminal.console(for_terminal))
+        return terminal.document(self._document, terminal.console(for_terminal), full)
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -197,6 +201,7 @@ def validate(
     runs = [run for tables in all_tables for run in tables.runs()]
     issues = pl.concat(first_issues(tables, _MOST_LISTED_ISSUES) for tables in all_tables)
     section = Section("Validation", quality=[quality(run) for run in runs])
+    section.summary = validation_summary(runs)
     document = Document("Is the input sound?", "validation", [section], gate=rules.judge(runs))
     document.issues = issues.head(_MOST_LISTED_ISSUES)
     return Report(document, datasets, text=True)

@@ -17,6 +17,7 @@ Output = Annotated[
         "--output", "-o", metavar="FILE", help="Write an .html, .md or .json report, or a .csv or .tex table."
     ),
 ]
+Full = Annotated[bool, Option("--full", help="Print every table, and not just the first screen.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Format = Annotated[
     str | None,

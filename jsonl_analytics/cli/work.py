@@ -126,7 +126,7 @@ class Work(ExitStack):
         while self._notes:
             tell(self._notes.pop(0))
 
-    def deliver(self, report: "ja.Report", output: Path | None, as_json: bool) -> bool:
+    def deliver(self, report: "ja.Report", output: Path | None, as_json: bool, is_full: bool = False) -> bool:
         """Gives whether the report passed its gate, if it has one."""
         if output:
             report.save(output)
@@ -135,7 +135,7 @@ class Work(ExitStack):
         if as_json:
             emit(json.dumps(report.to_dict(), indent=2, allow_nan=False) + "\n")
         elif not output:
-            emit(report.to_text(for_terminal=True))
+            emit(report.to_text(for_terminal=True, full=is_full))
         if report.outcome and (as_json or output):
             tell(report.outcome)
         return bool(report)

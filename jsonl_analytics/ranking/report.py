@@ -8,6 +8,7 @@ import polars as pl
 from jsonl_analytics.ranking import sheets
 from jsonl_analytics.ranking.leaderboard import LEAST_SHARE, column_of
 from jsonl_analytics.ranking.standings import Standings
+from jsonl_analytics.ranking.summary import Telling, figures, sentences
 from jsonl_analytics.reporting.arranging import MOST_ABREAST, MOST_ROWS, meanings
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import Chart, Document, Gate, ReportTable, Section
@@ -23,11 +24,12 @@ _MOST_CHARTED_GROUPS = 30
 _SIDE_BY_SIDE = ("baseline", "candidate", "difference", "p_adjusted", "verdict")
 
 
-def section(standings: Standings, terms: Glossary, has_text: bool) -> Section:
+def section(standings: Standings, telling: Telling, has_text: bool) -> Section:
     """A format adds its notes and, for a single candidate, its own `main_table`."""
-    runs = standings.runs
+    runs, terms = standings.runs, telling.terms
     terms = Glossary(terms | {column_of(name): terms[name] for name in standings.directions})
     found = Section("", terms=terms, quality=[quality(log, has_text) for log in runs.logs])
+    found.summary, found.figures = sentences(standings, telling), figures(standings, telling)
     found.caveats = list(_unranked(standings))
     table = ReportTable("leaderboard", "Leaderboard", standings.board)
     if len(runs.candidates) == 1:
@@ -140,7 +142,9 @@ def difference_chart(name: str, title: str, tests: pl.DataFrame, term: Term) -> 
         "intervals",
         tests.select("key", "low", "high", value="difference", series="verdict").drop_nulls("value"),
         "Candidate minus baseline, with 95% intervals. One that crosses the dashed line may be noise.",
-        value_title="percentage points" if term.kind == "rate" else term.label,
+        value_title="percentage points"
+        if term.kind == "rate"
+        else f"difference in {term.in_a_sentence}" + (f" ({term.unit})" if term.unit else ""),
         is_share=term.kind == "rate",
         reference=0,
     )

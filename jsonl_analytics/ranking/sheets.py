@@ -8,6 +8,7 @@ from jsonl_analytics.ranking.leaderboard import column_of
 from jsonl_analytics.ranking.standings import Standings
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import PaperTable, ReportTable, Section, Sheet
+from jsonl_analytics.reporting.opening import warnings_of
 from jsonl_analytics.reporting.sheets import best_of
 from jsonl_analytics.run_names import short_names
 
@@ -38,7 +39,7 @@ def of_runs(standings: Standings, section: Section) -> Sheet:
     ]
     if ties:
         sentences.append("† marks a run that cannot be told from the best.")
-    caption = " ".join([*sentences, *section.warnings])
+    caption = " ".join([*sentences, *warnings_of(section)])
     frame = board.rename(_INTERVAL).with_columns(run=pl.Series(names))
     bold = set(_best_cells(standings))
     return Sheet(board, [PaperTable(caption, frame, ["run"], metrics, _terms(section, lead), bold, ties)])
@@ -58,6 +59,6 @@ def of_groups(groups: pl.DataFrame, shown: ReportTable, section: Section, lead: 
     labels = [name for name in shown.columns or () if name == "run" or name in shown.keys]
     metrics = dict.fromkeys(("baseline", "candidate", "difference", "p_adjusted"), 0)
     method = "The p-values are adjusted for the number of rows by Holm's method."
-    caption = " ".join([f"{section.title}. {shown.title}.", method, *section.warnings])
+    caption = " ".join([f"{section.title}. {shown.title}.", method, *warnings_of(section)])
     paper = PaperTable(caption, shown.frame.rename(_INTERVAL), labels, metrics, _terms(section, lead))
     return Sheet(groups, [paper])

@@ -6,16 +6,23 @@ from typing import Any
 
 import polars as pl
 
+from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.glossary import Glossary
-from jsonl_analytics.reporting.model import Document, Entry, Quality, ReportTable, Section
+from jsonl_analytics.reporting.model import Document, Entry, Figure, Quality, ReportTable, Section
+from jsonl_analytics.reporting.opening import Opening, key_metrics, opening
 from jsonl_analytics.run_names import natural_order
 
 MOST_ABREAST = 4
 MOST_ROWS = 200
 
 
-def for_people(report: Document) -> Document:
-    return replace(report, sections=[_arranged(section, report.entry_noun) for section in report.sections])
+def for_people(report: Document) -> list[tuple[Opening, Section]]:
+    arranged = []
+    for given in report.sections:
+        section = _arranged(given, report.entry_noun)
+        # The opening counts every log, so it comes before they are condensed.
+        arranged.append((opening(section), replace(section, quality=_condensed(section.quality))))
+    return arranged
 
 
 def in_order(entries: Sequence[Entry]) -> list[Entry]:
@@ -43,12 +50,22 @@ def meanings(metrics: Sequence[str], terms: Glossary) -> str:
 
 def _arranged(section: Section, noun: str) -> Section:
     entries = in_order(section.entries)
-    section = replace(section, entries=entries, quality=_condensed(section.quality))
+    section = replace(section, entries=entries)
     if len(entries) <= MOST_ABREAST:
         return section
     first, *others = _metric_tables(section, noun)
     tables = [*section.tables, *_stacked_tables(entries, noun), *others]
-    return replace(section, entries=[], main_table=first, tables=tables)
+    return replace(section, entries=[], main_table=first, tables=tables, figures=_spans(section, noun))
+
+
+def _spans(section: Section, noun: str) -> list[Figure]:
+    """How many there are, and the range of each key metric."""
+    figures = [Figure(f"{noun.capitalize()}s", f"{len(section.entries):,}")]
+    for name in key_metrics(section)[:3]:
+        values = [entry.metrics[name] for entry in section.entries if entry.metrics.get(name) is not None]
+        ends = (spelt(end, name, section.terms[name].kind) for end in (min(values), max(values)))
+        figures.append(Figure(section.terms[name].label, " to ".join(dict.fromkeys(ends))))
+    return figures
 
 
 def _metric_tables(section: Section, noun: str) -> Iterator[ReportTable]:
@@ -79,7 +96,7 @@ def _stacked_tables(entries: list[Entry], noun: str) -> Iterator[ReportTable]:
         if any(table.frame.height > each for _, table in tables):
             note += f" The first {each} rows of each {noun}; JSON has them all."
         columns = list(dict.fromkeys([noun, *(first.columns or first.frame.columns)]))
-        yield replace(first, frame=frame, note=note, columns=columns, rows=frame.height)
+        yield replace(first, frame=frame, note=note, columns=columns, rows=frame.height, is_main=False)
 
 
 def _condensed(found: list[Quality]) -> list[Quality]:

@@ -10,6 +10,7 @@ import polars as pl
 
 from jsonl_analytics.reporting.arranging import row_of
 from jsonl_analytics.reporting.model import Document, Entry, Gate, Quality, ReportTable, Section
+from jsonl_analytics.reporting.opening import summary_of
 from jsonl_analytics.version import __version__
 
 
@@ -51,9 +52,10 @@ def _entry(entry: Entry) -> dict[str, Any]:
 
 
 def document(report: Document) -> dict[str, Any]:
+    body: dict[str, Any] = {"summary": [line for section in report.sections for line in summary_of(section)]}
     if report.kind == "validation":
-        return dict(_plain(_validation(report)))
-    body = _results(report)
+        return dict(_plain(body | _validation(report)))
+    body |= _results(report)
     body |= {
         "notes": [note for section in report.sections for note in _notes(section)],
         "inputs": report.inputs,
@@ -91,7 +93,7 @@ def _candidates(report: Document) -> dict[str, Any]:
 
 def _notes(section: Section) -> list[str]:
     of_logs = (f"{own.name}: {note}" for own in section.quality for note in own.notes)
-    return [*section.warnings, *section.notes, *of_logs]
+    return [*section.alerts, *section.caveats, *section.notes, *of_logs]
 
 
 def _outcome(gate: Gate | None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from jsonl_analytics.reporting.glossary import P_VALUES, Glossary
 from jsonl_analytics.reporting.model import Document, Entry, Quality, ReportTable, Section
+from jsonl_analytics.reporting.prose import amount
 from jsonl_analytics.version import __version__
 from jsonl_analytics.wording import counted, shortened, visible
 
@@ -38,7 +39,9 @@ def spelt(value: Any, name: str = "", kind: str = "", signed: bool = False) -> s
         return "<0.001" if value < 0.001 else f"{value:.3f}"
     if kind == "rate":
         return f"{value * 100:{sign}.2f}" + ("" if signed else "%")
-    if abs(value) >= 1e9 or (0 < abs(value) < 0.001 and kind in ("money", "mean")):
+    if kind == "money":
+        return amount(value)
+    if abs(value) >= 1e9 or (0 < abs(value) < 0.001 and kind == "mean"):
         return f"{value:{sign}.3g}"
     return f"{value:{sign},.{2 if abs(value) >= 10 else 4}f}"
 
@@ -49,7 +52,7 @@ class Cell(NamedTuple):
     """An interval."""
 
 
-def _cell(value: Any, name: str, terms: Glossary, ends: Sequence[Any] = (), signed: bool = False) -> Cell:
+def cell(value: Any, name: str, terms: Glossary, ends: Sequence[Any] = (), signed: bool = False) -> Cell:
     kind = terms[name].kind
     text = spelt(value, name, kind, signed)
     if signed and value is not None and kind == "rate":
@@ -69,6 +72,7 @@ class Grid(NamedTuple):
     meanings: list[str] | None = None
     """One for each row, where the rows are metrics."""
     is_detail: bool = False
+    is_main: bool = False
 
 
 def grid(table: ReportTable, terms: Glossary | None = None) -> Grid:
@@ -88,9 +92,9 @@ def grid(table: ReportTable, terms: Glossary | None = None) -> Grid:
             [_cell_of(values, name, terms) if name in values else _label(row[name]) for name in names]
         )
     is_number = [frame.schema[name].is_numeric() for name in names]
-    return Grid(
-        visible(table.title), visible(note.strip()), headings, is_number, rows, is_detail=table.is_detail
-    )
+    is_main = table.is_main or bool(table.keys)
+    title, note = visible(table.title), visible(note.strip())
+    return Grid(title, note, headings, is_number, rows, is_detail=table.is_detail, is_main=is_main)
 
 
 def _label(value: Any) -> Cell:
@@ -103,11 +107,11 @@ def _cell_of(row: dict[str, Any], name: str, terms: Glossary) -> Cell:
         return Cell(terms[row[name]].label)
     if name in _OF_THE_METRIC and "metric" in row:
         ends = (row.get("low"), row.get("high")) if name == "difference" else ()
-        return _cell(row[name], row["metric"], terms, ends, signed=name in _OF_THE_METRIC[2:])
-    return _cell(row[name], name, terms, (row.get(f"{name}_low"), row.get(f"{name}_high")))
+        return cell(row[name], row["metric"], terms, ends, signed=name in _OF_THE_METRIC[2:])
+    return cell(row[name], name, terms, (row.get(f"{name}_low"), row.get(f"{name}_high")))
 
 
-def headline(section: Section, entries: list[Entry] | None = None) -> Grid:
+def headline(section: Section, entries: list[Entry] | None = None, metrics: Sequence[str] = ()) -> Grid:
     terms = section.terms
     if section.main_table:
         lead = section.main_table
@@ -117,9 +121,9 @@ def headline(section: Section, entries: list[Entry] | None = None) -> Grid:
         return grid(lead, terms)._replace(meanings=meanings)
     entries = entries or section.entries
     rows, meanings = [], []
-    for name in section.headline:
+    for name in metrics or section.headline:
         if any(entry.metrics.get(name) is not None for entry in entries):
-            values = (_cell(e.metrics.get(name), name, terms, e.intervals.get(name, ())) for e in entries)
+            values = (cell(e.metrics.get(name), name, terms, e.intervals.get(name, ())) for e in entries)
             rows.append([Cell(terms[name].label), *values])
             meanings.append(terms[name].meaning)
     headings = ["", *(visible(entry.name) for entry in entries)]
@@ -128,20 +132,24 @@ def headline(section: Section, entries: list[Entry] | None = None) -> Grid:
 
 def grids_of(section: Section) -> list[Grid]:
     """Those with something to show. An entry's own are named for it where there are several entries."""
-    tables = list(section.tables)
+    pieces = [piece for table in section.tables for piece in table.pieces or [table]]
     for entry in section.entries:
         suffix = f": {entry.name}" if len(section.entries) > 1 else ""
-        tables += [replace(table, title=table.title + suffix) for table in entry.tables]
-    grids = (grid(piece, section.terms) for table in tables for piece in table.pieces or [table])
+        for table in entry.tables:
+            pieces += (replace(piece, title=piece.title + suffix) for piece in table.pieces or [table])
+    grids = (grid(piece, section.terms) for piece in pieces)
     return [own for own in grids if own.rows]
 
 
-def quality_line(quality: Quality) -> str:
-    rejected = f"{quality.rejected:,} rejected and left out" if quality.rejected else "0 rejected"
-    counts = f"{quality.accepted:,} accepted, {rejected}, {counted(quality.warnings, 'warning')}"
-    return visible(
-        "; ".join([f"{quality.name}: {counted(quality.records, 'record')}, {counts}", *quality.notes])
-    )
+def counts_line(name: str, records: int, accepted: int, rejected: int, warnings: int) -> str:
+    lost = f"{rejected:,} rejected and left out" if rejected else "0 rejected"
+    counts = f"{counted(records, 'record')}, {accepted:,} accepted, {lost}, {counted(warnings, 'warning')}"
+    return visible(f"{name}: {counts}")
+
+
+def quality_line(own: Quality) -> str:
+    counts = counts_line(own.name, own.records, own.accepted, own.rejected, own.warnings)
+    return "; ".join([counts, *map(visible, own.notes)])
 
 
 def issue_lines(issues: pl.DataFrame) -> list[tuple[str, str, str, str]]:

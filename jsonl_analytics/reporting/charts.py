@@ -11,8 +11,8 @@ from jsonl_analytics.reporting.model import Chart
 from jsonl_analytics.wording import visible
 
 WIDTH, _LONGEST_LABEL = 400, 30
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#000000"]
+# Okabe and Ito's palette, which colour-blind readers can tell apart. Dark and light alternate, for print.
+PALETTE = ["#0072b2", "#e69f00", "#222222", "#56b4e9", "#009e73", "#cc79a7", "#d55e00", "#999999"]
 _VERDICTS = {
     "better": "#0072b2",
     "worse": "#d55e00",
@@ -81,11 +81,25 @@ def _colour(frame: pl.DataFrame, always: bool = False) -> Any:
     return alt.Color("series:N", title=None, scale=alt.Scale(domain=series, range=colours))
 
 
+def _marks(frame: pl.DataFrame, channel: str) -> dict[str, Any]:
+    """A `shape` or a `strokeDash` for each series, so that they stay apart in print."""
+    if "series" not in frame or frame["series"].n_unique() == 1:
+        return {}
+    return {
+        channel: {
+            "field": "series",
+            "type": "nominal",
+            "title": None,
+            "scale": {"domain": _order(frame, "series")},
+        }
+    }
+
+
 def _value_axis(chart: Chart, frame: pl.DataFrame) -> Any:
     if chart.is_share:
         return alt.Axis(format="~%", tickCount=5)
     if frame["value"].dtype.is_integer():
-        return alt.Axis(format="~s" if (frame["value"] > 9999).any() else ",d", tickCount=5, tickMinStep=1)
+        return alt.Axis(format=",d", tickCount=5, tickMinStep=1, labelOverlap=True)
     largest = max(frame["value"].drop_nulls().abs(), default=1)
     is_ordinary = largest == 0 or 1e-6 < largest < 1e9
     return alt.Axis(format=",~f" if is_ordinary else "~g", tickCount=5, labelOverlap=True)
@@ -127,7 +141,9 @@ def _intervals(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
         axis=_value_axis(chart, frame),
         scale=alt.Scale(zero=False, padding=8),
     )
-    drawn = base.mark_point(filled=True, size=55, opacity=1).encode(x=value, **channels)
+    drawn = base.mark_point(filled=True, size=55, opacity=1).encode(
+        x=value, **channels, **_marks(frame, "shape")
+    )
     if "low" in frame:
         drawn += base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q", **channels)
     if chart.reference is not None:
@@ -137,10 +153,12 @@ def _intervals(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
 
 def _lines(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
     axis = alt.Axis(grid=False, tickMinStep=1)
-    return base.mark_line(point=frame["key"].n_unique() <= 25).encode(
+    marks = _marks(frame, "strokeDash")
+    return base.mark_line(point=frame["key"].n_unique() <= 25 and not marks).encode(
         x=alt.X("key:Q", title=chart.key_title, scale=alt.Scale(zero=False, nice=False), axis=axis),
         y=alt.Y("value:Q", title=chart.value_title, axis=_value_axis(chart, frame)),
         color=_colour(frame),
+        **marks,
     ).properties(height=200)  # fmt: skip
 
 
@@ -154,7 +172,8 @@ def _curve(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
     value = alt.Y(
         "value:Q", title=chart.value_title, axis=_value_axis(chart, frame), scale=alt.Scale(zero=False)
     )
-    drawn = base.mark_line(point=frame["key"].n_unique() <= 25).encode(y=value)
+    marks = _marks(frame, "strokeDash")
+    drawn = base.mark_line(point=frame["key"].n_unique() <= 25 and not marks).encode(y=value, **marks)
     if "low" in frame:
         drawn += base.mark_errorband(opacity=0.15).encode(
             y=alt.Y("low:Q", title=chart.value_title), y2="high:Q"
@@ -174,7 +193,7 @@ def _stacks(base: Any, chart: Chart, frame: pl.DataFrame) -> Any:
     axis = alt.Axis(
         format=pattern, tickCount=5, grid=False, labelAngle=0, labelOverlap=True, labelSeparation=8
     )
-    return base.mark_bar().encode(
+    return base.mark_bar(stroke="white", strokeWidth=0.5).encode(
         x=alt.X("key:T", timeUnit=unit, title=chart.key_title, axis=axis),
         y=alt.Y("value:Q", title=chart.value_title, axis=_value_axis(chart, frame)),
         color=_colour(frame, always=True),

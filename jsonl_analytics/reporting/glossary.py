@@ -1,5 +1,6 @@
 """What each number means. Reports, export manifests and the manual all read a format's `glossary.tsv`."""
 
+import re
 from importlib import resources
 from typing import NamedTuple
 
@@ -13,6 +14,17 @@ class Term(NamedTuple):
     """`count`, `rate`, `points`, `number`, `mean` (of any size), `money`, `label`, `time` or `day`."""
     label: str
     meaning: str
+    unit: str = ""
+
+    @property
+    def with_unit(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
+
+    @property
+    def in_a_sentence(self) -> str:
+        """`Mean logp` loses its capital, and `MRR` or a key of the user's does not."""
+        is_plain_word = self.kind != "mean" and re.match(r"[A-Z][a-z]+( |-|$)", self.label)
+        return self.label[0].lower() + self.label[1:] if is_plain_word else self.label
 
 
 class Glossary(dict[str, Term]):

@@ -40,12 +40,12 @@ def _render(template: str, **values: Any) -> str:
 
 
 def page(report: Document) -> str:
-    return _render("page", report=for_people(report))
+    return _render("page", report=report, sections=for_people(report), is_page=True)
 
 
 def fragment(report: Document) -> str:
-    """For a notebook cell. Its styles reach no further than itself."""
-    return _render("report", report=for_people(report))
+    """For a notebook cell, with all but the first screen folded. Its styles reach no further than itself."""
+    return _render("report", report=report, sections=for_people(report), is_page=False)
 
 
 def dataset(title: str, found: Sequence[Quality], tables: Grid) -> str:

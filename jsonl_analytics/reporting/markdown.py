@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.arranging import for_people
-from jsonl_analytics.reporting.cells import Grid
+from jsonl_analytics.reporting.cells import Cell, Grid
 from jsonl_analytics.reporting.model import Document, Section
+from jsonl_analytics.reporting.opening import Opening
 from jsonl_analytics.wording import visible
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -34,10 +35,24 @@ def _table(grid: Grid) -> Iterator[str]:
         yield _text(grid.note)
 
 
-def _section(section: Section) -> Iterator[str]:
+def _opening(opening: Opening) -> Iterator[str]:
+    yield from (f"> **{_text(alert)}**" for alert in opening.alerts)
+    yield f"**{_text(' '.join(opening.summary))}**"
+    if opening.grid:
+        yield from _table(opening.grid)
+    elif opening.figures:
+        row = [Cell(figure.value, figure.interval) for figure in opening.figures]
+        yield from _table(
+            Grid("", "", [figure.label for figure in opening.figures], [True] * len(row), [row])
+        )
+    yield "\n".join(f"- {_text(line)}" for line in (f"{opening.quality}.", *opening.caveats))
+
+
+def _section(opening: Opening, section: Section) -> Iterator[str]:
     yield f"## {_text(section.title)}"
-    yield from (f"**{_text(caveat)}**" for caveat in section.warnings)
+    yield from _opening(opening)
     if section.entries or section.main_table:
+        yield "### All the figures"
         yield from _table(cells.headline(section))
     yield from map(_text, section.notes)
     yield "### Data quality"
@@ -56,7 +71,7 @@ def document(report: Document) -> str:
     blocks = [f"# {_text(report.title)}"]
     if report.gate:
         blocks.append(f"**{_text(report.gate.sentence)}**")
-    for section in for_people(report).sections:
-        blocks += _section(section)
+    for opening, section in for_people(report):
+        blocks += _section(opening, section)
     facts = [f"- {name}: {_text(value)}" for name, value in cells.provenance(report)]
     return "\n\n".join([*blocks, "## About this report", "\n".join(facts)]) + "\n"

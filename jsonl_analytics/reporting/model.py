@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from jsonl_analytics.reporting.glossary import Glossary
+from jsonl_analytics.reporting.prose import Estimate
 
 
 class Gate(NamedTuple):
@@ -36,7 +37,9 @@ class ReportTable:
     rows: int = 20
     """How many a person is shown."""
     is_detail: bool = False
-    """Left out of the terminal, and folded in a page."""
+    """Folded in a page."""
+    is_main: bool = False
+    """The terminal shows it even in brief, as it does any table by the user's `keys`."""
     shown: pl.DataFrame | None = None
     """The same numbers in a shape that reads better, such as a cross table."""
     keys: Sequence[str] = ()
@@ -85,6 +88,14 @@ class Sheet(NamedTuple):
     papers: list[PaperTable]
 
 
+class Figure(NamedTuple):
+    """A headline figure, as text."""
+
+    label: str
+    value: str
+    interval: str = ""
+
+
 class MarkedWord(NamedTuple):
     gap: str
     text: str
@@ -123,6 +134,8 @@ class Quality:
     codes: pl.DataFrame
     examples: pl.DataFrame
     notes: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    """The issues that change the numbers without rejecting a record, in words."""
 
 
 @dataclass
@@ -139,6 +152,9 @@ class Entry:
     """By metric, what it was measured on. Only values with the same basis can be ranked."""
     model: str = ""
     """Entries of other sections with the same name here are other logs of one model."""
+
+    def estimate(self, metric: str) -> Estimate:
+        return Estimate(self.metrics[metric], *self.intervals.get(metric, ()))
 
     @classmethod
     def of_row(cls, name: str, row: dict[str, Any]) -> "Entry":
@@ -162,6 +178,12 @@ class Section:
     """In place of the entries' metrics."""
     directions: Mapping[str, int] = field(default_factory=dict)
     """The main metrics, the most telling first. Each has 1 if more is better, and -1 if less is."""
+    summary: list[str] = field(default_factory=list)
+    """One to three sentences that say what was found, and no more than the intervals allow."""
+    key_metrics: Sequence[str] = ()
+    """The three to five that open the section. By default, the first of `headline`."""
+    figures: list[Figure] = field(default_factory=list)
+    """In their place, for a section without entries."""
     notes: list[str] = field(default_factory=list)
     """On the method."""
     alerts: list[str] = field(default_factory=list)
@@ -170,12 +192,9 @@ class Section:
     """Whatever changes how the numbers must be read."""
     quality: list[Quality] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
+    """The main one first."""
     tables: list[ReportTable] = field(default_factory=list)
     passages: Passages | None = None
-
-    @property
-    def warnings(self) -> list[str]:
-        return [*self.alerts, *self.caveats]
 
 
 @dataclass

@@ -42,7 +42,7 @@ def _interval_plot(name: str, term: Term, points: pl.DataFrame) -> Chart:
         "intervals",
         points.drop("run").with_columns(key=pl.Series(short_names(points["run"].to_list()), dtype=pl.String)),
         "With 95% intervals. Runs whose intervals overlap may still differ, in a paired test.",
-        value_title=term.label,
+        value_title=term.with_unit,
         is_share=term.kind == "rate",
     )
 
@@ -57,6 +57,6 @@ def _curve(name: str, term: Term, points: pl.DataFrame, steps: pl.DataFrame) -> 
         frame.drop("run"),
         "The band is the 95% interval.",
         key_title=word,
-        value_title=term.label,
+        value_title=term.with_unit,
         is_share=term.kind == "rate",
     )

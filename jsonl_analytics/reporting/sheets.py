@@ -9,6 +9,7 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.reporting.arranging import in_order, row_of
 from jsonl_analytics.reporting.model import Document, Entry, PaperTable, ReportTable, Section, Sheet
+from jsonl_analytics.reporting.opening import warnings_of
 from jsonl_analytics.run_names import natural_order, short_names, without_endings
 
 MOST_PAPER_METRICS = 5
@@ -45,7 +46,7 @@ def _of_entries(sections: list[Section], noun: str) -> Sheet:
         )
         among = "" if is_one_basis else f", among the {noun}s that were measured on the same data"
         sentences.append(f"The best value of a column is in bold{among}.")
-    sentences += (caveat for section in sections for caveat in section.warnings)
+    sentences += (caveat for section in sections for caveat in warnings_of(section))
     names = frame.with_columns(pl.Series(noun, short_names(list(by_row))))
     return Sheet(frame, [PaperTable(" ".join(sentences), names, [noun], metrics, sections[0].terms, bold)])
 
@@ -122,5 +123,5 @@ def _of_groups(sections: list[Section], noun: str) -> Sheet | None:
 
 def _paper_of_groups(table: ReportTable, entry: Entry, section: Section) -> PaperTable:
     metrics = [name for name in table.columns or table.frame.columns if name not in table.keys]
-    caption = " ".join([f"{without_endings(entry.name)}: {table.title}.", *section.warnings])
+    caption = " ".join([f"{without_endings(entry.name)}: {table.title}.", *warnings_of(section)])
     return PaperTable(caption, table.frame, table.keys, dict.fromkeys(metrics, 0), section.terms)

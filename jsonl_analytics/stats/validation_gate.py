@@ -55,3 +55,16 @@ class ValidationRules:
         elif warnings:
             grounds += f"; {counted(warnings.total(), 'warning')} would count only under --strict"
         return Gate(reasons, grounds)
+
+
+def validation_summary(runs: Sequence[Tables]) -> list[str]:
+    records, rejected = sum(run.counts.records for run in runs), sum(run.counts.rejected for run in runs)
+    errors = sum((run.counts.errors for run in runs), Counter[str]())
+    warnings = sum((run.counts.warnings for run in runs), Counter[str]())
+    sentences = [f"Accepted: {records - rejected:,} of {counted(records, 'record')}."]
+    for noun, codes in (("error", errors), ("warning", warnings)):
+        if codes:
+            kinds = [f"{count:,} {code}" for code, count in codes.most_common()]
+            more = f", and {counted(len(kinds) - 3, 'more kind')}" if len(kinds) > 3 else ""
+            sentences.append(f"Found {counted(codes.total(), noun)}: {', '.join(kinds[:3])}{more}.")
+    return sentences

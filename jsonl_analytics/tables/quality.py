@@ -41,7 +41,18 @@ def quality(tables: Tables, has_text: bool = True) -> Quality:
         examples = privacy.issues_without_text(examples, format)
     codes = codes.sort("severity", -pl.col("issues"), "code")
     counts = records, accepted, rejected, warnings.total()
-    return Quality(tables.name, format.name, *counts, codes, examples, notes_of(tables))
+    return Quality(
+        tables.name, format.name, *counts, codes, examples, notes_of(tables), list(_doubts(tables))
+    )
+
+
+def _doubts(run: Tables) -> Iterator[str]:
+    format, counts = run.format, run.counts
+    if unread := sum(counts.errors[code] for code in FILE_ERRORS):
+        yield f"{counted(unread, 'file')} could not be read to the end, so records are missing"
+    for code in ("skipped_log", *format.nulling_warnings):
+        if counts.warnings[code]:
+            yield f"{format.warnings[code]} ({counted(counts.warnings[code], f'{code} warning')})"
 
 
 def notes_of(run: Tables) -> list[str]:

@@ -7,6 +7,7 @@ from typer import Option
 
 import jsonl_analytics as ja
 from jsonl_analytics.cli.commands import compare, export, report, schema, score, show, sql, validate
+from jsonl_analytics.cli.help_groups import GroupedCommand
 
 app = typer.Typer(
     add_completion=False,
@@ -41,11 +42,11 @@ def program(
     """
 
 
-app.command()(report.report)
-app.command()(validate.validate)
-app.command()(export.export)
-app.command()(compare.compare)
-app.command()(show.show)
-app.command()(score.score)
-app.command()(sql.sql)
-app.command()(schema.schema)
+app.command(cls=GroupedCommand)(report.report)
+app.command(cls=GroupedCommand)(validate.validate)
+app.command(cls=GroupedCommand)(export.export)
+app.command(cls=GroupedCommand)(compare.compare)
+app.command(cls=GroupedCommand)(show.show)
+app.command(cls=GroupedCommand)(score.score)
+app.command(cls=GroupedCommand)(sql.sql)
+app.command(cls=GroupedCommand)(schema.schema)

@@ -18,6 +18,7 @@ def compare(
     ] = None,
     output: options.Output = None,
     json: options.Json = False,
+    full: options.Full = False,
     fail_if_worse: Annotated[
         list[str] | None,
         Option(
@@ -108,5 +109,5 @@ def compare(
             )
         else:
             result = ja.lmchallenge.compare_report(old, new, **shared)
-        passed = work.deliver(result, output, json)
+        passed = work.deliver(result, output, json, full)
     raise typer.Exit(0 if passed else 1)

@@ -13,6 +13,7 @@ def report(
     paths: options.Paths,
     output: options.Output = None,
     json: options.Json = False,
+    full: options.Full = False,
     by: options.By = None,
     where: options.Where = None,
     join: options.Join = None,
@@ -72,4 +73,5 @@ def report(
             ),
             output,
             json,
+            full,
         )

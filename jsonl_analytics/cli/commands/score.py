@@ -17,6 +17,7 @@ def score(
     ],
     output: options.Output = None,
     json: options.Json = False,
+    full: options.Full = False,
     single_label: options.SingleLabel = False,
     answered_only: Annotated[
         bool, Option("--answered-only", help="Score each judge on the problems that it has an answer for.")
@@ -47,4 +48,4 @@ def score(
             single_label=single_label,
             answered_only=answered_only,
         )
-        work.deliver(result, output, json)
+        work.deliver(result, output, json, full)

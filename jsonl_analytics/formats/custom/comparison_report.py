@@ -18,6 +18,7 @@ from jsonl_analytics.formats.custom.report import MOST_SHOWN_MEANS
 from jsonl_analytics.ranking import report as shared
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import all_groups, each_candidate
+from jsonl_analytics.ranking.summary import Telling
 from jsonl_analytics.reporting.glossary import Glossary
 from jsonl_analytics.reporting.model import Chart, Document, ReportTable, Section
 from jsonl_analytics.stats.grouping import Keys, resolved
@@ -39,12 +40,13 @@ def comparison(
     # From here on, the verdicts are those that stand after Holm's correction.
     found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
 
-    section = shared.section(standings, terms_of(baseline), has_text)
+    costs = {name for name in standings.directions if sounds_like_a_cost(name)} - method.lower_is_better
+    section = shared.section(standings, Telling(terms_of(baseline), standings.lead_metric, costs), has_text)
     section.notes[:0] = _notes(found, method, section.terms)
     section.caveats += once_each({name: _caveats(own) for name, own in found.items()})
     section.caveats += _doubts_about_columns(runs, [*standings.directions, *rules.tolerances], method)
     if len(found) == 1:
-        _add_details(section, baseline, found[runs.candidates[0].name].metrics)
+        _add_details(section, baseline, found[runs.candidates[0].name].metrics, standings.lead_metric)
     elif lead is None and len(standings.directions) > 1:
         section.notes.append(
             f"The runs are ranked by {section.terms[standings.lead_metric].label}; --rank-by picks another."
@@ -58,12 +60,13 @@ def comparison(
     return shared.with_groups(report, standings, by, all_groups(found, keys), has_text=True)
 
 
-def _add_details(section: Section, baseline: Tables, metrics: pl.DataFrame) -> None:
+def _add_details(section: Section, baseline: Tables, metrics: pl.DataFrame, lead: str) -> None:
     """Every metric of a single candidate."""
     identifiers = [name for name, column in main_columns(baseline).items() if is_identifier(name, column)]
     shown = metrics.filter(~pl.col("metric").is_in(identifiers))
     section.main_table = ReportTable("metrics", "", shown, columns=_SHOWN, rows=shown.height)
-    section.charts += [_chart(row, section.terms) for row in shown.head(MOST_SHOWN_MEANS).iter_slices(1)]
+    lead_first = shown.sort(pl.col("metric") != lead, maintain_order=True).head(MOST_SHOWN_MEANS)
+    section.charts += [_chart(row, section.terms) for row in lead_first.iter_slices(1)]
 
 
 def _notes(found: Mapping[str, Comparison], method: Method, terms: Glossary) -> Iterator[str]:
@@ -104,4 +107,6 @@ def _chart(row: pl.DataFrame, terms: Glossary) -> Chart:
     """Each has its own unit, so each gets its own axis."""
     name = row["metric"].item()
     frame = row.with_columns(key=pl.lit("difference"))
-    return shared.difference_chart(name, terms[name].label, frame, terms[name])
+    return shared.difference_chart(
+        name, f"{terms[name].label}: difference from the baseline", frame, terms[name]
+    )

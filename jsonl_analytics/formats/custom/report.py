@@ -6,9 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.formats.custom import charts
+from jsonl_analytics.formats.custom import charts, summary
 from jsonl_analytics.formats.custom.analysis import profile
-from jsonl_analytics.formats.custom.analysis.columns import is_identifier, label_of, main_columns, terms_of
+from jsonl_analytics.formats.custom.analysis.columns import (
+    in_order_of_interest,
+    is_identifier,
+    label_of,
+    main_columns,
+    terms_of,
+)
 from jsonl_analytics.formats.custom.analysis.means import bound_names, means
 from jsonl_analytics.formats.custom.analysis.summaries import Summary
 from jsonl_analytics.formats.custom.layout import MAIN, OUR_NAMES
@@ -22,7 +28,7 @@ from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import shortened
 
 MOST_SHOWN_MEANS, _MOST_SHOWN_COLUMNS = 30, 100
-_MEANS_ABREAST, _MOST_CHARTED_GROUPS = 3, 30
+_MEANS_ABREAST, _MOST_CHARTED_GROUPS, _MOST_IN_BRIEF = 3, 30, 20
 _INTERVALS = (
     "Means leave out nulls. In brackets: 95% intervals (Student's t, or Wilson's for true and false), "
     "which take the rows as independent."
@@ -43,12 +49,35 @@ def section(tables: Tables, by: By, has_text: bool) -> Section:
     shown, summaries = telling[:MOST_SHOWN_MEANS], profile.all_summaries(tables, has_text)
     found = Section(tables.format.title, [entry], ["records", *shown], terms)
     found.quality = [entry.quality] if entry.quality else []
-    found.notes = list(_notes(tables, telling, summaries))
+    interesting = in_order_of_interest(shown)
+    found.summary = [summary.of_records(entry, interesting, terms, summaries)]
+    found.key_metrics = ["records", *interesting]
+    found.notes, found.caveats = list(_notes(tables, telling, summaries)), list(_caveats(summaries))
     if by is not None:
-        _add_groups(found, tables, by, shown)
-    entry.tables.append(_profile_table(summaries))
-    found.charts += [charts.column_chart(own) for own in summaries[:_MOST_SHOWN_COLUMNS] if own.present]
+        _add_groups(found, tables, by, interesting)
+    entry.tables.append(
+        replace(_profile_table(summaries), is_main=by is None and len(summaries) <= _MOST_IN_BRIEF)
+    )
+    charted = [own for own in summaries[:_MOST_SHOWN_COLUMNS] if own.present]
+    found.charts += map(
+        charts.column_chart, sorted(charted, key=lambda own: _is_no_main_chart(own, interesting))
+    )
     return found
+
+
+def _is_no_main_chart(own: Summary, metrics: list[str]) -> bool:
+    """That of the first metric comes first or, failing one, those of columns whose values recur."""
+    return own.name != metrics[0] if metrics else own.distinct > own.present / 2
+
+
+def _caveats(summaries: list[Summary]) -> Iterator[str]:
+    for own in summaries[:_MOST_SHOWN_COLUMNS]:
+        if own.table == MAIN and 2 * own.measurable > own.present:
+            yield (
+                f"{label_of(own.name, own.column)} has no mean, as it is kept as JSON text; "
+                f"{own.measurable:,} of its {own.present:,} values are numbers or booleans. "
+                "Under a schema that gives it one type, validate names the others."
+            )
 
 
 def _notes(tables: Tables, metrics: list[str], summaries: list[Summary]) -> Iterator[str]:
@@ -58,13 +87,6 @@ def _notes(tables: Tables, metrics: list[str], summaries: list[Summary]) -> Iter
         yield f"These are the first {MOST_SHOWN_MEANS} of {len(metrics):,} means; JSON has them all."
     if len(summaries) > _MOST_SHOWN_COLUMNS:
         yield f"Only the first {_MOST_SHOWN_COLUMNS} of {len(summaries):,} columns are shown and charted."
-    for own in summaries[:_MOST_SHOWN_COLUMNS]:
-        if own.table == MAIN and 2 * own.measurable > own.present:
-            yield (
-                f"{label_of(own.name, own.column)} has no mean, as it is kept as JSON text; "
-                f"{own.measurable:,} of its {own.present:,} values are numbers or booleans. "
-                "Under a schema that gives it one type, validate names the others."
-            )
     for name, column in main_columns(tables).items():
         if column.path in OUR_NAMES:
             yield f'The key "{column.path}" is the column {name} in SQL and in JSON, as that name is taken.'
@@ -84,6 +106,10 @@ def _add_groups(found: Section, tables: Tables, by: By, shown: list[str]) -> Non
         values |= {f"mean {at}": name, f"mean {at}_low": low, f"mean {at}_high": high}
     found.terms.update(terms)
     numbered = groups.select(*keys, "records", **values)
+
+    if terms:
+        lead = values["mean 0"]
+        found.summary += summary.of_groups(groups, keys, lead, bound_names(lead, columns), terms["mean 0"])
 
     pieces = []
     for at in range(0, max(len(terms), 1), _MEANS_ABREAST):

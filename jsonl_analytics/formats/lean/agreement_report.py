@@ -9,6 +9,7 @@ from jsonl_analytics.formats.lean.analysis import confusion
 from jsonl_analytics.formats.lean.report import confusion_chart, confusion_table
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import Document, Entry, ReportTable, Section
+from jsonl_analytics.reporting.prose import level
 from jsonl_analytics.stats.grouped_table import grouped_table
 from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.format import By
@@ -41,17 +42,42 @@ def document(old: Tables, new: Tables, by: By, has_text: bool) -> Document:
     )
     entry.tables += _listings(pairs, has_text)
     section = Section(f"{new.name} against {old.name}", [entry], list(_TERMS), _TERMS, notes=[_NOTE])
+    section.summary = _summary(entry, counts)
+    section.key_metrics = ("share", "kappa", "changed", "added", "removed")
     section.caveats = list(_caveats(pairs, old, new))
     section.quality = [quality(side, has_text) for side in (old, new)]
     section.charts = [confusion_chart("confusion", counts, "Labels before and after")]
     return Document("How far do the labels agree?", "agreement", [section])
 
 
+def _summary(entry: Entry, counts: pl.DataFrame) -> list[str]:
+    metrics = entry.metrics
+    same = f"{metrics['problems'] - metrics['changed']:,} of the {counted(metrics['problems'], 'problem')}"
+    kappa = (
+        ""
+        if metrics["kappa"] is None
+        else f"; Cohen's kappa is {level(entry.estimate('kappa'), _TERMS['kappa'])}"
+    )
+    sentences = [f"The two sets give the same label to {same} that both have{kappa}."]
+    moves = counts.filter(pl.col("before") != pl.col("after")).sort("problems", descending=True)
+    (before, after, most), (_, _, next_most) = moves.head(2).rows()
+    if most > next_most:
+        sentences.append(f"The commonest change is from {before} to {after} ({most:,}).".replace("_", " "))
+    return sentences
+
+
 def _listings(pairs: pl.DataFrame, has_text: bool) -> Iterator[ReportTable]:
     before, after = pl.col("before"), pl.col("after")
     reasons = ["explanation_before", "explanation_after"] if has_text else []
     changed = pairs.filter(before != after).select("id", "source", before, after, "same_code", *reasons)
-    yield ReportTable("changed", "Changed labels", changed, columns=["id", "before", "after", *reasons[1:]])
+    yield ReportTable(
+        "changed",
+        "Changed labels",
+        changed,
+        columns=["id", "before", "after", *reasons[1:]],
+        rows=10,
+        is_main=True,
+    )
     yield ReportTable("added", "Added problems", pairs.filter(before.is_null()).select("id", "source", after))
     yield ReportTable(
         "removed", "Removed problems", pairs.filter(after.is_null()).select("id", "source", before)

@@ -11,6 +11,7 @@ from jsonl_analytics.stats.grouped_table import grouped_table
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import quality
 from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted
 
 _MOST_SOURCES, _MOST_TAGS = 10, 12
 _NOTE = "In brackets: 95% Wilson intervals. A set chosen for its errors gives no benchmark's error rate."
@@ -36,7 +37,7 @@ def _crossed(frame: pl.DataFrame, down: str, across: pl.Expr) -> pl.DataFrame:
 def confusion_table(counts: pl.DataFrame, title: str, note: str) -> ReportTable:
     down, across, _ = counts.columns
     grid = _crossed(counts, down, short(across).str.extract(r"^(\w+)"))
-    return ReportTable("confusion", title, counts, note, shown=grid)
+    return ReportTable("confusion", title, counts, note, shown=grid, is_main=True)
 
 
 def confusion_chart(name: str, counts: pl.DataFrame, title: str) -> Chart:
@@ -64,9 +65,23 @@ def section(gold: Tables, by: By, has_text: bool) -> Section:
         tables.insert(0, grouped_table(gold, by, has_text, breakdown(gold, by), shown))
     found = quality(gold, has_text)
     entry = Entry(gold.name, counts(gold), tables=tables, quality=found)
-    return Section(
-        gold.format.title, [entry], list(entry.metrics), TERMS, notes=[_NOTE], quality=[found], charts=charts
-    )
+    section = Section(gold.format.title, [entry], list(entry.metrics), TERMS, quality=[found], charts=charts)
+    section.summary, section.notes = _summary(entry, breakdown(gold)), [_NOTE]
+    return section
+
+
+def _summary(entry: Entry, primary: pl.DataFrame) -> list[str]:
+    problems, errors = counted(entry.metrics["problems"], "problem"), entry.metrics["errors"]
+    sentences = [f"Of {problems}, {errors:,} {'has' if errors == 1 else 'have'} a semantic error."]
+    ranked = primary.filter(pl.col("problems") > 0).sort("problems", descending=True, maintain_order=True)
+    counts = [
+        f"{name.replace('_', ' ')} ({count:,})" for name, count in ranked["category", "problems"].rows()
+    ]
+    if counts:
+        is_tie = len(counts) > 1 and ranked["problems"][0] == ranked["problems"][1]
+        rest = "" if len(counts) == 1 else f", {'level with' if is_tie else 'then'} {counts[1]}"
+        sentences.append(f"The commonest kind in this set is {counts[0]}{rest}.")
+    return sentences
 
 
 def _of_primary_labels(gold: Tables) -> tuple[list[ReportTable], list[Chart]]:
@@ -80,7 +95,7 @@ def _of_primary_labels(gold: Tables) -> tuple[list[ReportTable], list[Chart]]:
     grid = _crossed(largest, "category", pl.col("source").replace("category", "category "))
     tables = [
         _shares("verdicts", "Verdicts", breakdown(gold, of="verdict")),
-        _shares("primary_categories", "Primary category", primary),
+        replace(_shares("primary_categories", "Primary category", primary), is_main=True),
         ReportTable("sources", "Sources", sources),
         ReportTable("source_by_category", "Primary category by source", by_source, "Problems.", shown=grid),
     ]
@@ -88,7 +103,9 @@ def _of_primary_labels(gold: Tables) -> tuple[list[ReportTable], list[Chart]]:
     note = "Share of the problems with an error, with 95% Wilson intervals."
     shares = Chart("categories", "Primary category", "bars", bars.drop_nulls("value"), note, is_share=True)
     cells = largest.select(key=short("category"), series="source", value="problems")
-    heat = Chart("source_by_category", "Source by category", "heat", cells, "Problems, by primary category.")
+    heat = Chart(
+        "source_by_category", "Primary category by source", "heat", cells, "Problems, by primary category."
+    )
     return tables, [replace(shares, value_title="share of errors"), heat]
 
 

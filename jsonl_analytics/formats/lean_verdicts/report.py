@@ -7,10 +7,12 @@ import polars as pl
 from jsonl_analytics.formats.lean_verdicts.analysis.answers import COUNTS, answer_counts
 from jsonl_analytics.formats.lean_verdicts.tables import TERMS
 from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
+from jsonl_analytics.reporting.prose import percent
 from jsonl_analytics.stats.grouped_table import grouped_table
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import quality
 from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.wording import counted
 
 _MOST_CHARTED = 12
 
@@ -19,7 +21,7 @@ def section(answers: Tables, by: By, has_text: bool) -> Section:
     by_judge, by_both = answer_counts(answers, "judge"), answer_counts(answers, ["judge", "category"])
     note = "No category is the binary view."
     tables = [
-        ReportTable("judges", "Answers by judge", by_judge),
+        ReportTable("judges", "Answers by judge", by_judge, is_main=True),
         ReportTable("judge_by_category", "Answers by judge and category", by_both, note, rows=50),
     ]
     if by is not None:
@@ -29,7 +31,11 @@ def section(answers: Tables, by: By, has_text: bool) -> Section:
     bars = by_judge.head(_MOST_CHARTED).select(key="judge", value=pl.col("yes_answers") / pl.col("answers"))
     chart = Chart("yes_share", "How often each judge says YES", "bars", bars, "Share of its answers.")
     charts = [replace(chart, value_title="share of answers", is_share=True)]
-    notes = ["The score command sets these answers against gold labels."]
-    return Section(
-        answers.format.title, [entry], list(COUNTS), TERMS, notes=notes, quality=[found], charts=charts
-    )
+    section = Section(answers.format.title, [entry], list(COUNTS), TERMS, quality=[found], charts=charts)
+    total = entry.metrics["answers"]
+    section.summary = [
+        f"{counted(by_judge.height, 'judge')} gave {counted(total, 'answer')}, and "
+        f"{percent(entry.metrics['yes_answers'], total)} of those are YES.",
+        "The score command sets them against gold labels.",
+    ]
+    return section

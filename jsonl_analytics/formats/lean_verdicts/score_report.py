@@ -51,10 +51,14 @@ def scores(answers: Answers, inputs: Sequence[Tables], has_text: bool) -> Docume
     section.caveats = list(score_notes.caveats(answers, has_text))
     section.quality = [quality(tables, has_text) for tables in inputs]
     section.charts = list(_charts(judges, baselines, details["by_category"]))
+    by_judge = {judge: contests(answers, judge, answers.natural_view(judge)) for judge in answers.judges}
     for row in judges.iter_rows(named=True):
         _add_judge(section, row, details, answers, has_text)
-    section.notes += _NOTES
-    section.tables = list(_shared_tables(answers, baselines, pl.concat(baselines_by_view)))
+    differences = scoring.differences(answers)
+    section.summary = score_notes.summary(section.entries, by_judge, differences)
+    section.key_metrics = ("f1", "precision", "recall", "accuracy", "missing")
+    section.notes = [*(score_notes.against_baselines(*item) for item in by_judge.items()), *_NOTES]
+    section.tables = list(_shared_tables(answers, differences, baselines, pl.concat(baselines_by_view)))
     settings = {name: "yes" for name, is_set in answers.options._asdict().items() if is_set}
     return Document("How good are the judges?", "judges", [section], settings=settings)
 
@@ -86,7 +90,6 @@ def _add_judge(
         if len(answers.judges) <= _MOST_CHARTED:
             section.charts.append(confusion_chart(f"confusion_{judge}", counts, f"Confusion matrix: {judge}"))
     section.entries.append(entry)
-    section.notes.append(score_notes.against_baselines(judge, by_view[row["view"]]))
 
 
 def _own_tables(own: Frames) -> Iterator[ReportTable]:
@@ -107,14 +110,15 @@ def _own_tables(own: Frames) -> Iterator[ReportTable]:
 
 
 def _shared_tables(
-    answers: Answers, baselines: pl.DataFrame, in_views: pl.DataFrame
+    answers: Answers, differences: pl.DataFrame, baselines: pl.DataFrame, in_views: pl.DataFrame
 ) -> Iterator[ReportTable]:
     note = "A judge is worth having only if it beats both."
-    yield ReportTable("view_baselines", "Baselines", in_views, note, ("view", "judge", "f1", "accuracy"))
+    yield ReportTable(
+        "view_baselines", "Baselines", in_views, note, ("view", "judge", "f1", "accuracy"), is_main=True
+    )
     yield ReportTable("baselines", "", baselines, rows=0)  # People see them among those of every view.
     note = "The candidate judge minus the baseline judge, on the same problems."
     shown = ("candidate_judge", "baseline_judge", "metric", "difference", "p_value", "verdict")
-    differences = scoring.differences(answers)
     yield ReportTable("differences", "Paired differences between judges", differences, note, shown, rows=30)
     note = "How many judges contradict each, and the category that most name instead. See show --worst."
     yield ReportTable(

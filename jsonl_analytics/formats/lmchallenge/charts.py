@@ -26,11 +26,23 @@ def profile_charts(runs: dict[str, Frames], lead: str) -> Iterator[Chart]:
     if "logp_bins" in first:
         frame = _series(runs, "logp_bins", pl.col("bin") + 0.25, share)
         note = "Scored tokens in bins of half a nat. Further right is better."
-        yield of_shares("logp_distribution", "Distribution of logp", "lines", frame, note, key_title="logp")
+        yield of_shares(
+            "logp_distribution",
+            "How likely each token was found",
+            "lines",
+            frame,
+            note,
+            key_title="log probability (nats)",
+        )
     if "ranks" in first:
         note = "How often the next word is among the first N predictions."
         yield of_shares(
-            "hit_curve", "Hit@N", "lines", _series(runs, "ranks", "n", "hit"), note, key_title="N"
+            "hit_curve",
+            "Next words found, by predictions shown",
+            "lines",
+            _series(runs, "ranks", "n", "hit"),
+            note,
+            key_title="predictions shown (N)",
         )
         frame = _series(runs, "lengths", "target_length", "completion_hit_rate")
         note = "How often the rest of a word is on offer."
@@ -50,14 +62,14 @@ def _words_chart(runs: dict[str, Frames], hardest: pl.DataFrame, lead: str) -> C
     frame = hardest.join(_series(runs, "words", "target", value), on="key", maintain_order="left_right")
     chart = partial(Chart, f"hardest_words_{lead}", "Hardest words")
     if RATIOS[lead].is_rate:
-        note = "The words that cost the score most, over all their tokens."
-        return chart("bars", frame, note, value_title="tokens' worth lost")
+        note = "How often a word occurs, times what its score falls short of 1."
+        return chart("bars", frame, note, value_title="misses, in tokens")
     note = "The lowest means, among words seen five times if enough are."
-    return chart("intervals", frame, note, value_title=TERMS[lead].label)
+    return chart("intervals", frame, note, value_title=TERMS[lead].with_unit)
 
 
 def _users_chart(users: pl.DataFrame, lead: str) -> Chart:
-    label, is_share = TERMS[lead].label, TERMS[lead].kind == "rate"
+    label, is_share = TERMS[lead].with_unit, TERMS[lead].kind == "rate"
     chart = partial(Chart, f"users_{lead}", "Spread across users", value_title=label, is_share=is_share)
     if users["key"].n_unique() <= _MOST_CHARTED_USERS:
         return chart("intervals", users, "One point a user.")

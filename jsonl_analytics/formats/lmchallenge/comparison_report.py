@@ -18,11 +18,12 @@ from jsonl_analytics.formats.lmchallenge.tables import TERMS
 from jsonl_analytics.ranking import report as shared
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import all_groups, each_candidate
+from jsonl_analytics.ranking.summary import Telling
 from jsonl_analytics.reporting.model import Chart, Document, Passages, ReportTable, Section
 from jsonl_analytics.stats.grouping import Keys, resolved
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.tables import Tables
-from jsonl_analytics.wording import counted, once_each
+from jsonl_analytics.wording import counted, once_each, some_of
 
 _EACH_WAY, _SHOWN_MESSAGES = 5, 3
 _RANKED_BY_DIFFERENCE = (
@@ -51,7 +52,13 @@ def comparison(
     # From here on, the verdicts are those that stand after Holm's correction.
     found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
 
-    section = shared.section(standings, TERMS, has_text)
+    told = "entropy" if is_single and standings.lead_metric == "mean_logp" else standings.lead_metric
+    section = shared.section(standings, Telling(TERMS, told), has_text)
+    if mismatched := [name for name, own in found.items() if own.is_other_text]:
+        section.summary = [
+            f"No verdict can be trusted: the baseline and {some_of(mismatched)} are of different text, "
+            "and agree on a few tokens by chance."
+        ]
     section.notes[:0] = _notes(standings.differences)
     caveats = {run.name: _caveats(found[run.name], runs.baseline, run) for run in runs.candidates}
     section.caveats += [*once_each(caveats), *_biases(runs.baseline, *runs.candidates)]
@@ -96,15 +103,14 @@ def _notes(differences: pl.DataFrame) -> Iterator[str]:
 def _caveats(found: Comparison, baseline: Tables, candidate: Tables) -> Iterator[str]:
     rows = {row["metric"]: row for row in found.metrics.iter_rows(named=True)}
     coverage, scored = rows.get("logp_coverage"), rows.get("entropy", {}).get("tokens", 0)
-    if coverage and scored < coverage["tokens"]:
+    # Where both leave out the same tokens, the comparison is a fair one.
+    if coverage and scored < round(max(coverage["baseline"], coverage["candidate"]) * coverage["tokens"]):
         yield (
             f"Entropy is compared on the {counted(scored, 'token')} that both scored. Coverage is "
             f"{coverage['baseline']:.2%} for the baseline and {coverage['candidate']:.2%} for the candidate."
         )
     if found.unpaired:
         yield f"Only the common part is compared: {counted(found.unpaired, 'position')} had no partner."
-    if found.is_other_text:
-        yield "Do not trust any verdict: the runs are of different text, and agree on a few tokens by chance."
     if coverage:
         for doubt in more_logp_warnings(baseline.counts, candidate.counts).values():
             yield f"Do not trust the verdicts on logp: {doubt}."
@@ -151,7 +157,7 @@ def _change_chart(place: str, frame: pl.DataFrame) -> Chart:
     )
     note = "Each bar is its part of the overall difference. These are not tested for noise."
     chart = Chart(f"changes_by_{place}", f"Where it changed, by {place}", "bars", bars, note)
-    return replace(chart, value_title=TERMS[name].label, is_share=TERMS[name].kind == "rate")
+    return replace(chart, value_title=TERMS[name].with_unit, is_share=TERMS[name].kind == "rate")
 
 
 def _difference_charts(metrics: pl.DataFrame) -> Iterator[Chart]:
@@ -160,13 +166,18 @@ def _difference_charts(metrics: pl.DataFrame) -> Iterator[Chart]:
     frame = metrics.select("metric", "low", "high", value="difference", series="verdict", key=labels)
     note = "Candidate minus baseline, with 95% intervals. One that crosses the dashed line may be noise."
     chart = partial(Chart, kind="intervals", note=note, reference=0)
-    scores = frame.filter(pl.col("metric").is_in(["mean_logp", "bits_per_character"]))
-    yield chart("score_differences", "Differences in log scores", frame=scores, value_title="nats, or bits")
+    scores = frame.filter(pl.col("metric").is_in(["entropy", "bits_per_character"]))
+    yield chart(
+        "score_differences",
+        "Differences in entropy: left is better",
+        frame=scores,
+        value_title="nats a token, or bits a character",
+    )
     rates = frame.filter(~pl.col("metric").is_in(LOGP_METRICS))
     if rates["value"].abs().sum():
         yield chart(
             "rate_differences",
-            "Differences in rates",
+            "Differences in rates: right is better",
             frame=rates,
             value_title="percentage points",
             is_share=True,

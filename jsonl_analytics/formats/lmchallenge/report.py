@@ -22,6 +22,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.shards import files_of_same_te
 from jsonl_analytics.formats.lmchallenge.analysis.tally import tally
 from jsonl_analytics.formats.lmchallenge.charts import profile_charts
 from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
+from jsonl_analytics.formats.lmchallenge.summary import sentences
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.arranging import MOST_ABREAST, frame_of
@@ -50,6 +51,7 @@ _BY_GROUP = (
     *("tokens", "mean_logp", "logp_coverage", "mrr", "completion_hit_rate", "keystroke_savings"),
     *("reranking_base_accuracy", "reranking_accuracy"),
 )
+_OF_COMPLETIONS = ("keystroke_savings", "completion_hit_rate")
 _MOST_USERS, _MOST_PROFILES = 100, 6
 _CHALLENGE_IN_NAME = re.compile(r"[._/-]w[ecr](?![^\W_])|^w[ecr][._/-]", re.IGNORECASE)
 
@@ -110,6 +112,10 @@ def _section(challenges: tuple[str, ...], runs: list[_Run]) -> Section:
     entries = [run.entry for run in runs]
     title = f"LM Challenge: {', '.join(challenges) or 'tokens without results'}"
     section = Section(title, entries, _HEADLINE, TERMS, directions=main_metrics(challenges))
+    completes_words = all(run.completes_midway for run in runs)
+    section.summary = sentences(entries, challenges, completes_words)
+    telling = [name for name in section.directions if completes_words or name not in _OF_COMPLETIONS]
+    section.key_metrics = [*telling[:4], "tokens", "users", "messages"]
     section.notes = list(_interval_notes(entries))
     section.caveats = [*_text_caveats(entries), *_log_caveats(runs)]
     section.quality = [entry.quality for entry in entries if entry.quality]
@@ -165,7 +171,7 @@ def _text_caveats(entries: list[Entry]) -> Iterator[str]:
     for entry in entries:
         by_text.setdefault(entry.metrics["fingerprint"], []).append(entry)
     if len(by_text) > 1:
-        groups = " | ".join(some_of([entry.name for entry in same]) for same in by_text.values())
+        groups = some_of([f"[{some_of([entry.name for entry in same])}]" for same in by_text.values()])
         yield f"The fingerprints differ: these are different texts, and cannot be compared: {groups}."
     for same in by_text.values():
         if len({entry.metrics.get("entropy_fingerprint") for entry in same}) > 1:

@@ -7,8 +7,10 @@ from datetime import timedelta
 import polars as pl
 
 from jsonl_analytics.formats.mistral.analysis import usage
-from jsonl_analytics.formats.mistral.analysis.cost import MODEL, TIER
+from jsonl_analytics.formats.mistral.analysis.cost import MODEL, TIER, currency_of
+from jsonl_analytics.formats.mistral.summary import sentences
 from jsonl_analytics.formats.mistral.tables import TERMS
+from jsonl_analytics.reporting.glossary import Glossary
 from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
 from jsonl_analytics.stats import sums
 from jsonl_analytics.stats.grouped_table import grouped_table
@@ -25,6 +27,10 @@ _COST_METRICS = ("cost", "cost_coverage", "unpriced_requests", "partly_priced_re
 
 def section(logs: Tables, by: By, has_text: bool) -> Section:
     prices, zone = logs.facts.get("prices"), logs.facts.get("zone", "UTC")
+    currency = currency_of(prices)
+    terms = Glossary(
+        TERMS | {"cost": TERMS["cost"]._replace(label=f"Cost ({currency})")} if currency else TERMS
+    )
     cost = [] if prices is None else ["cost"]
     shown = ("requests", "prompt_tokens", "completion_tokens", "failed_requests", *cost)
     keys: list[str | pl.Expr] = ["hour", "model", "endpoint", MODEL.alias("priced_as"), TIER.alias("tier")]
@@ -39,7 +45,7 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     )
     percentiles, largest = usage.percentiles(logs), usage.largest(logs, 10, prices)
     tables = [
-        ReportTable("by_model", "By model", models, columns=("model", *shown)),
+        ReportTable("by_model", "By model", models, columns=("model", *shown), is_main=by is None),
         ReportTable("by_endpoint", "By endpoint", endpoints, columns=("endpoint", *shown)),
         ReportTable("by_day", "By day", by_day, f"In {zone}.", ("day", *shown), rows=31),
         ReportTable("by_hour", "By hour", by_hour, f"In {zone}.", ("hour", *shown), rows=24, is_detail=True),
@@ -61,7 +67,7 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
         own = grouped_table(logs, by, has_text, groups, shown)
         tables = [own, *(table for table in tables if table.name != own.name)]
     charts = [
-        *_time_charts(hours, models, ["requests", "total_tokens", *cost], zone),
+        *_time_charts(hours, models, [*cost, "requests", "total_tokens"], zone, terms),
         _bars("finish_reasons", "Finish reasons", reasons),
         _bars("tools", "Tools called", tools),
     ]
@@ -72,8 +78,15 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     if not totals["unanswered_requests"]:
         hidden.append("unanswered_requests")
     headline = [name for name in dict.fromkeys(("requests", "threads", *usage.METRICS)) if name not in hidden]
-    notes = list(_notes(entry, hours, prices))
-    return Section(logs.format.title, [entry], headline, TERMS, notes=notes, quality=[found], charts=charts)
+    section = Section(logs.format.title, [entry], headline, terms, quality=[found], charts=charts)
+    section.summary = sentences(totals, models, failures, currency)
+    key_metrics = ("requests", "cost", "total_tokens", "failed_requests", "unanswered_requests", "threads")
+    section.key_metrics = [name for name in key_metrics if name not in hidden]
+    section.caveats = list(_caveats(entry, hours, prices))
+    if prices is None:
+        section.summary.append("For the cost, give a price table with --prices.")
+        section.notes = section.summary[-1:]
+    return section
 
 
 def _shares(name: str, title: str, counts: pl.DataFrame) -> ReportTable:
@@ -113,16 +126,16 @@ def _cost_notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame) -> Iter
         yield f"Cached tokens are priced at the full input rate for {models}; give a cached_input price."
 
 
-def _notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame | None) -> Iterator[str]:
-    if prices is None:
-        yield "For cost, give a price table with --prices."
-    else:
+def _caveats(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame | None) -> Iterator[str]:
+    if prices is not None:
         yield from _cost_notes(entry, hours, prices)
     if repeats := entry.metrics["repeated_requests"]:
         yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
 
 
-def _time_charts(hours: pl.DataFrame, models: pl.DataFrame, metrics: list[str], zone: str) -> Iterator[Chart]:
+def _time_charts(
+    hours: pl.DataFrame, models: pl.DataFrame, metrics: list[str], zone: str, terms: Glossary
+) -> Iterator[Chart]:
     dated = hours.drop_nulls("hour").with_columns(pl.col("hour").dt.replace_time_zone(None))
     if not dated.height:
         return
@@ -137,6 +150,6 @@ def _time_charts(hours: pl.DataFrame, models: pl.DataFrame, metrics: list[str], 
     )
     totals = totals.sort(pl.col("series").replace_strict(named, range(len(named)), default=len(named)), "key")
     for name in metrics:
-        frame, label = totals.select("key", "series", value=pl.col(name).fill_null(0)), TERMS[name].label
+        frame, label = totals.select("key", "series", value=pl.col(name).fill_null(0)), terms[name].label
         chart = Chart(f"{name}_over_time", f"{label} over time", "stacks", frame, f"By {unit} and model.")
-        yield replace(chart, key_title=f"{unit} ({zone})", value_title=label.lower())
+        yield replace(chart, key_title=f"{unit} ({zone})", value_title=terms[name].in_a_sentence)

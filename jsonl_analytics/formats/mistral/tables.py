@@ -139,5 +139,6 @@ PRICES = Table(
         "output": Column(FLOAT, "For a million completion tokens."),
         "cached_input": Column(FLOAT, "For a million cached prompt tokens."),
         "page": Column(FLOAT, "For one page of OCR."),
+        "currency": Column(STRING, "The sign or code that the table gives, if any."),
     },
 )

@@ -1,7 +1,7 @@
 """Which columns are measured, and what people call them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 
 import polars as pl
@@ -17,6 +17,7 @@ _IDENTIFIER = re.compile(r"(?i:(^|[^a-z])(id|uid|idx|index|seed|hash))$|[a-z](Id
 _COST = re.compile(
     r"(^|_)(loss|nll|perplexity|ppl|latency|cost|error|errors|wer|cer|seconds|ms|duration)($|_)"
 )
+_NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match")
 _MEASURABLE = r"^(true|false|-?\d[\d.eE+-]*)$"
 
 
@@ -40,6 +41,18 @@ def is_identifier(name: str, column: Column) -> bool:
 
 def sounds_like_a_cost(name: str) -> bool:
     return _COST.search(name) is not None
+
+
+def in_order_of_interest(names: list[str], lower_is_better: Collection[str] = ()) -> list[str]:
+    """Those that are named like a result first, and costs of unknown direction last."""
+
+    def place(name: str) -> int:
+        for at, words in enumerate(_NAMES_OF_RESULTS):
+            if re.search(f"(^|_)({words})($|_)", name):
+                return at
+        return len(_NAMES_OF_RESULTS) + (sounds_like_a_cost(name) and name not in lower_is_better)
+
+    return sorted(names, key=place)
 
 
 def of_mixed_types(tables: Tables) -> list[str]:

@@ -1,16 +1,15 @@
 """Ranks runs of any records against a baseline."""
 
-import re
 from collections.abc import Mapping
 
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.analysis.columns import (
+    in_order_of_interest,
     is_identifier,
     label_of,
     main_columns,
-    sounds_like_a_cost,
 )
 from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, p_value
 from jsonl_analytics.ranking.leaderboard import Lead, leaderboard
@@ -18,18 +17,6 @@ from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import Standings, all_differences, shared_metrics
 
 _MOST_RANKED = 30
-
-# In order of preference.
-_NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match")
-
-
-def _likely_lead(names: list[str], lower_is_better: set[str]) -> str:
-    for words in _NAMES_OF_RESULTS:
-        for name in names:
-            if re.search(f"(^|_)({words})($|_)", name):
-                return name
-    sound = (name for name in names if name in lower_is_better or not sounds_like_a_cost(name))
-    return next(sound, names[0])
 
 
 def standings_of(runs: Runs, found: Mapping[str, Comparison], method: Method, lead: str | None) -> Standings:
@@ -41,7 +28,7 @@ def standings_of(runs: Runs, found: Mapping[str, Comparison], method: Method, le
     # What is the same in every run, such as the length of the prompt, ranks nothing.
     differing = differences.filter(pl.col("difference") != 0)["metric"]
     telling = [name for name in telling if name in differing] or telling
-    lead = lead or _likely_lead(telling, method.lower_is_better)
+    lead = lead or in_order_of_interest(telling, method.lower_is_better)[0]
     directions = {
         name: -1 if name in method.lower_is_better else 1 for name in [lead, *telling][:_MOST_RANKED]
     }

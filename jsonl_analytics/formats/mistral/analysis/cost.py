@@ -29,6 +29,10 @@ IS_PARTLY_PRICED = pl.col("cost").is_not_null() & (
 )
 
 
+def currency_of(prices: pl.DataFrame | None) -> str | None:
+    return None if prices is None or "currency" not in prices else prices["currency"][0]
+
+
 def _charge(amount: pl.Expr, rate: pl.Expr) -> pl.Expr:
     """A rate is needed only where there is something to charge for."""
     return pl.when(amount == 0).then(0.0).otherwise(amount * rate)

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +52,8 @@ class Sheet:
     rows_of_units: list[PriceRow] = field(default_factory=list)
     mentions: list[Mention] = field(default_factory=list)
     """Of units, in titles, comments and footnotes."""
+    text: str = ""
+    """All of a file."""
 
     def add(self, row: PriceRow) -> None:
         model = row.cells["model"].text.lower().strip(":()") if "model" in row.cells else None
@@ -88,9 +90,10 @@ def of_frame(frame: pl.DataFrame) -> Sheet:
 def of_file(path: Path) -> Sheet:
     text = text_of(read_table(path, "price table", MAX_BYTES), str(path))
     try:
-        return _of_toml(text, str(path)) if path.suffix.lower() == ".toml" else _of_csv(text, str(path))
+        sheet = _of_toml(text, str(path)) if path.suffix.lower() == ".toml" else _of_csv(text, str(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not a readable price table: {error}") from None
+    return replace(sheet, text=text)
 
 
 def _of_csv(text: str, name: str) -> Sheet:

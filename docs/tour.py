@@ -1,0 +1,48 @@
+"""A short tour of the samples, which `make demo` runs: python docs/tour.py [REPORT.html]"""
+
+import sys
+from pathlib import Path
+
+import jsonl_analytics as ja
+
+SAMPLES = Path("data/samples")
+
+
+def show(title: str, command: str, report: ja.Report, paragraphs: int) -> None:
+    """The start of what the command prints."""
+    print(f"== {title} ==\n$ jsonl-analytics {command}")
+    shown = report.to_text(for_terminal=True).split("\n\n")[:paragraphs]
+    print(*shown, sep="\n", end="\n\n")
+
+
+def main(page: Path) -> None:
+    logs = [SAMPLES / "lmchallenge" / f"{model}.we.jsonl.gz" for model in ("2gram", "3gram")]
+    comparison = ja.lmchallenge.compare_report(*map(ja.read, logs))
+    show("Is the new model better?", f"compare {logs[0]} {logs[1]}", comparison, 3)
+
+    labels = SAMPLES / "lean" / "problems.jsonl"
+    gold = ja.read(labels)
+    show("What is wrong with these Lean statements?", f"report {labels}", ja.report(gold), 4)
+
+    extract, prices = SAMPLES / "mistral" / "extract.zip", SAMPLES / "mistral" / "prices.csv"
+    traffic = ja.read(extract)
+    show(
+        "What did the traffic cost?",
+        f"report {extract} --prices {prices}",
+        ja.report(traffic, prices=prices),
+        2,
+    )
+
+    results, schema = SAMPLES / "custom" / "large.jsonl", SAMPLES / "custom" / "schema.json"
+    own = ja.read(results, schema=schema)
+    show("A file with a schema of its own", f"report {results} --schema {schema}", ja.report(own), 3)
+
+    damaged = SAMPLES / "lmchallenge" / "bad-rows.we.jsonl"
+    show("Bad rows are left out, and named", f"report {damaged}", ja.report(ja.read(damaged)), 2)
+
+    ja.report(ja.read(*logs), gold, traffic, own, prices=prices).save(page)
+    print(f"The full report, with charts, is in {page.resolve()}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "demo.html"))

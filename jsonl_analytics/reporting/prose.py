@@ -1,0 +1,88 @@
+"""Numbers for a sentence, with no more digits than their intervals bear."""
+
+import math
+from typing import NamedTuple
+
+from jsonl_analytics.reporting.glossary import Term
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def overlaps(self, other: "Estimate") -> bool:
+        """Without intervals nothing can be told apart."""
+        if self.low is None or self.high is None or other.low is None or other.high is None:
+            return True
+        return self.low <= other.high and other.low <= self.high
+
+
+def _decimals(size: float, digits: int) -> int:
+    """Those that show this many digits of a number of this size."""
+    return max(digits - 1 - math.floor(math.log10(abs(size))), 0) if size else 0
+
+
+def _numbers(estimate: Estimate, factor: int, sign: str = "") -> tuple[str, str]:
+    """The value, and its interval in brackets after a space."""
+    value, low, high = estimate
+    half = 0 if low is None or high is None else (high - low) / 2 * factor
+    decimals = (
+        min(_decimals(half, 2), _decimals(value * factor, 5) or 4) if half else _decimals(value * factor, 3)
+    )
+    style = f"{sign},.{decimals}f" if decimals <= 9 and abs(value) < 1e12 else f"{sign}.3g"
+    text = format(value * factor, style)
+    if low is None or high is None:
+        return text, ""
+    return text, f" ({format(low * factor, style)} to {format(high * factor, style)})"
+
+
+def level(estimate: Estimate, term: Term) -> str:
+    """Such as `10.5% (9.2 to 11.8)`."""
+    if term.kind == "rate":
+        return "%".join(_numbers(estimate, 100))
+    return f" {term.unit}".rstrip().join(_numbers(estimate, 1))
+
+
+def change(difference: Estimate, term: Term, is_clear: bool) -> str:
+    """Such as `falls by 0.093 nats (0.070 to 0.115)`. An unclear one keeps its signs."""
+    value, low, high = difference
+    factor, unit = (100, " points") if term.kind == "rate" else (1, f" {term.unit}".rstrip())
+    if not value and not low and not high:
+        return "is the same"
+    if not is_clear:
+        return f"changes by {unit.join(_numbers(difference, factor, '+'))}"
+    if value < 0 and low is not None and high is not None:
+        return f"falls by {unit.join(_numbers(Estimate(-value, -high, -low), factor))}"
+    return f"rises by {unit.join(_numbers(difference, factor))}"
+
+
+def percent(some: float, whole: float) -> str:
+    """Never rounded to none or all."""
+    text = f"{some / whole:.1%}" if 0 < some < whole / 10 else f"{some / whole:.0%}"
+    if text == "100%" and some < whole:
+        return "over 99%"
+    return "under 0.1%" if text == "0.0%" else text
+
+
+def amount(money: float, currency: str | None = None) -> str:
+    """To the cent, or to three digits below one."""
+    text = f"{money:,.{2 if abs(money) >= 1 or not money else min(_decimals(money, 3), 12)}f}"
+    if currency is None:
+        return text
+    return f"{text} {currency}" if currency.isalpha() else currency + text
+
+
+def leader(by_name: dict[str, Estimate], term: Term, direction: int = 1) -> str:
+    """Who is ahead, and whether the intervals bear that out. It takes at least two."""
+    (first, best), *others = sorted(by_name.items(), key=lambda item: -direction * item[1].value)
+    if all(other.value == best.value for _, other in others):
+        return f"All {len(by_name)} have the same {term.in_a_sentence}, {level(best, term)}."
+    most = "highest" if direction > 0 else "lowest"
+    start = f"{first} has the {most} {term.in_a_sentence}, {level(best, term)}"
+    close = [name for name, other in others if best.overlaps(other)]
+    second, runner_up = others[0]
+    if not close:
+        return f"{start}, clear of {second} at {level(runner_up, term)}."
+    rivals = second if close == [second] else f"{len(close)} of the other {len(others)}"
+    return f"{start}, but the intervals do not tell it from {rivals}."
