@@ -1,12 +1,16 @@
 """Writes the manual's reference pages from the definitions in the code: python docs/reference.py"""
 
 import inspect
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import typer
 
 import jsonl_analytics as ja
 from jsonl_analytics.cli.commands import app
+from jsonl_analytics.cli.help_groups import GROUPS, group_of
 from jsonl_analytics.exports.inputs import INPUTS
 from jsonl_analytics.exports.manifest import TYPE_NAMES
 from jsonl_analytics.exports.shaping import declared_tables
@@ -22,17 +26,36 @@ def _mark(column: Column) -> str:
     return " ‡" if column.is_identity else ""
 
 
-def _table(name: str, table: Table, export_only: bool = False) -> str:
-    rows = (
-        f"| `{column}`{_mark(own)} | {TYPE_NAMES[own.dtype]} | {own.description} |"
-        for column, own in table.columns.items()
-    )
+def _table(name: str, table: Table, export_only: bool = False, like: tuple[str, Table] | None = None) -> str:
+    """`like` is an earlier table, whose columns are not listed again."""
+    columns = table.columns
     about = table.description
     if export_only:
         about += " In exports only."
     if table.is_optional:
         about += " Optional: built unless `tables=` leaves it out."
+    if like:
+        about += f" It has the columns of `{like[0]}`, and:"
+        columns = {column: own for column, own in columns.items() if column not in like[1].columns}
+    with_interval = [column for column in columns if f"{column}_low" in columns]
+    ends = {f"{column}_{end}" for column in with_interval for end in ("low", "high")}
+    rows = (
+        f"| `{column}`{' ±' if column in with_interval else _mark(own)} | {TYPE_NAMES[own.dtype]} | "
+        f"{own.description} |"
+        for column, own in columns.items()
+        if column not in ends
+    )
     return f"### `{name}`\n\n{about}\n\n| Column | Type | Meaning |\n|---|---|---|\n" + "\n".join(rows)
+
+
+def _tables(own: dict[str, Table], read: Collection[str]) -> Iterator[str]:
+    earlier: dict[str, Table] = {}
+    for name, table in own.items():
+        within = (item for item in earlier.items() if item[1].columns.keys() < table.columns.keys())
+        yield _table(
+            name, table, name not in read, next((item for item in within if len(item[1].columns) > 10), None)
+        )
+        earlier[name] = table
 
 
 def columns() -> str:
@@ -41,7 +64,10 @@ def columns() -> str:
         "# Tables and columns",
         "Frames and exports have the same names and types. Timestamps are in UTC.",
     ]
-    blocks += ["`--no-text` leaves out the columns marked †, and puts pseudonyms in those marked ‡."]
+    blocks += [
+        "`--no-text` leaves out the columns marked †, and puts pseudonyms in those marked ‡.\n"
+        "One marked ± comes with `NAME_low` and `NAME_high`, the ends of its 95% interval."
+    ]
     blocks += [
         "## Every format",
         _table("issues", ISSUES),
@@ -58,7 +84,7 @@ def columns() -> str:
             continue
         blocks += [
             f"## {format.title}",
-            *(_table(name, t, name not in format.tables) for name, t in own.items()),
+            *_tables(own, format.tables),
         ]
     return "\n\n".join(blocks) + "\n"
 
@@ -79,7 +105,8 @@ def api() -> str:
     blocks += [
         "With `import jsonl_analytics as ja`, this page is the whole public API. It stays compatible.\n"
         "Other modules, and the constructors of these classes, are internal.",
-        "`dataset[name]` is a `pl.LazyFrame` of a [table](columns.md). Analyses return a `pl.DataFrame`.",
+        "`dataset[name]` is a `pl.LazyFrame` of a [table](columns.md). Analyses return a `pl.DataFrame`.\n"
+        "For pandas, call `.to_pandas()` on that, after `.collect()` on a lazy one.",
     ]
     functions = (
         ja.read,
@@ -110,20 +137,31 @@ def api() -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def _options(parameters: Iterable[Any]) -> str:
+    rows = []
+    for parameter in parameters:
+        words = ", ".join(option for option in parameter.opts if option.startswith("-"))
+        spelt = f"{words} {parameter.metavar or ''}".strip().replace("|", "\\|")
+        default = f" Default: {parameter.default}." if parameter.default and not parameter.required else ""
+        rows.append(f"| `{spelt}` | {parameter.help}{default} |")
+    return "| Argument | Meaning |\n|---|---|\n" + "\n".join(rows)
+
+
 def commands() -> str:
-    blocks = [GENERATED, "# Commands", "[Reports](reports.md) has the exit codes and the shape of the JSON."]
-    for name, command in typer.main.get_command(app).commands.items():
+    blocks = [GENERATED, "# Commands", "Scripts can rely on the [JSON and the exit codes](json.md)."]
+    all_commands = typer.main.get_command(app).commands
+    parameters = [parameter for command in all_commands.values() for parameter in command.params]
+    uses = Counter(own.help for own in parameters if group_of(own) in GROUPS)
+    shared = {own.help: own for own in parameters if uses[own.help] > 1}
+    for name, command in all_commands.items():
         about, _, examples = inspect.cleandoc(command.help).partition("\n\n\b\nExamples:\n")
-        rows = []
-        for parameter in command.params:
-            words = ", ".join(option for option in parameter.opts if option.startswith("-"))
-            spelt = f"{words} {parameter.metavar or ''}".strip().replace("|", "\\|")
-            default = (
-                f" Default: {parameter.default}." if parameter.default and not parameter.required else ""
-            )
-            rows.append(f"| `{spelt}` | {parameter.help}{default} |")
         blocks += [f"## `{name}`", about, f"```sh\n{inspect.cleandoc(chr(10) + examples)}\n```"]
-        blocks.append("| Argument | Meaning |\n|---|---|\n" + "\n".join(rows))
+        blocks.append(_options(own for own in command.params if own.help not in shared))
+        also = ", ".join(f"`{own.opts[0]}`" for own in command.params if own.help in shared)
+        blocks.append(f"It takes these [shared options](#shared-options): {also}.")
+    blocks.append("## Shared options")
+    for group in GROUPS:
+        blocks += [f"### {group}", _options(own for own in shared.values() if group_of(own) == group)]
     return "\n\n".join(blocks) + "\n"
 
 

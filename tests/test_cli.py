@@ -50,7 +50,7 @@ def test_outputs_never_replace_an_input(cli, tmp_path):
         (["report", GOLD, "--select", "a"], "does not apply"),
         (["report", GOLD, "--format", "mistral"], "no record was accepted"),
         (["report", GOLD, "-o", "report.pdf"], ".html, .md, .json, .csv or .tex"),
-        (["compare", GOLD, log("3gram.we")], "has the format lean"),
+        (["compare", GOLD, log("3gram.we")], "where lean is needed"),
     ],
 )
 def test_misuse_gives_one_line(cli, words, message):

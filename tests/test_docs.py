@@ -49,7 +49,7 @@ def test_examples_run_and_links_resolve(cli, path, tmp_path, monkeypatch):
 
 
 def test_every_issue_code_has_a_cause_and_a_remedy():
-    listed = re.findall(r"^\| `(\w+)` \| (error|warning) \| .+ \| .+ \|$", page("validation.md"), re.M)
+    listed = re.findall(r"^\| `(\w+)` \| (error|warning) \| .+ \| .+ \|$", page("issue-codes.md"), re.M)
     declared = {}
     for format in FORMATS.values():
         declared |= dict.fromkeys(format.errors, "error") | dict.fromkeys(format.warnings, "warning")

@@ -1,6 +1,7 @@
 """Many candidates against one baseline."""
 
 import random
+import re
 import shutil
 from itertools import combinations
 
@@ -326,7 +327,7 @@ def test_show_chooses_the_challenge_of_a_mixed_log(cli, tmp_path, is_one_row):
 
 def test_many_runs_get_a_row_each_and_a_curve():
     report = ja.report(ja.read(SAMPLES / "checkpoints"))
-    starts = [line.split()[0] for line in str(report).splitlines() if line.startswith("step-")]
+    starts = [line.split()[0] for line in str(report).splitlines() if re.match(r"step-\d+\.", line)]
     assert starts[:5] == [f"step-{n}.jsonl.gz" for n in (200, 500, 1000, 2000, 4000)]
     curve = report.charts["curve_mean_logp"].to_dict()
     points = curve["data"]["values"]

@@ -70,14 +70,14 @@ def test_names_of_the_users_are_never_taken_for_ours(cli, tmp_path):
     assert dataset["metrics"] == pytest.approx(means)
     assert dataset["intervals"]["x"] == pytest.approx(list(t_interval(range(4))))
     assert dataset["tables"]["by_metric"][0]["x_low"] == 50
-    printed = str(ja.report(read(rows), by="metric"))
+    printed = ja.report(read(rows), by="metric").to_text(full=True)
     assert printed.count("(-0.5543 to 3.5543)") == 4 and "3e-06" in printed and "column file_" in printed
 
 
 def test_people_are_not_shown_the_mean_of_an_identifier():
     report = ja.report(read([{"doc_id": 1, "gini_index": 0.5}]))
     assert report.to_dict()["datasets"][0]["metrics"]["doc_id"] == 1
-    headline = str(report).partition("Columns")[0]
+    headline = report.to_text(full=True).partition("Columns")[0]
     assert "doc_id" not in headline and "gini_index" in headline and "independent" in headline
     assert list(report.charts) == ["records.doc_id", "records.gini_index"]
 

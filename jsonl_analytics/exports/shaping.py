@@ -40,7 +40,7 @@ class SingleTable(NamedTuple):
 
 def single_tables(all_tables: Sequence[Tables], entries: list[InputEntry]) -> dict[str, SingleTable]:
     found = {
-        name: SingleTable(table, tables.facts[name])
+        name: SingleTable(table, as_declared(tables.facts[name].lazy(), table).collect())
         for tables in all_tables
         for name, table in tables.format.fact_tables.items()
         if tables.facts.get(name) is not None

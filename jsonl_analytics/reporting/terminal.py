@@ -145,5 +145,5 @@ def marked_text(shown: MarkedText, out: Console) -> str:
     for heading, spans in shown.messages:
         # A word that opens a line of its own needs no line end before it.
         first = [span._replace(gap=span.gap.removeprefix("\n")) for span in spans[:1]]
-        items += [Text(heading, "bold"), line(first + spans[1:]), Text()]
+        items += [Text(heading, "bold", no_wrap=True), line(first + spans[1:]), Text()]
     return rendered(items, out)

@@ -1,6 +1,6 @@
 """What a program can see of the public surface, as JSON values.
 
-`python tests/released/observations.py` rewrites `pins/`. Run it only on a release.
+Each release has a folder of pins. `python tests/released/observations.py FOLDER` writes that of a new one.
 """
 
 import contextlib
@@ -22,13 +22,14 @@ import polars as pl
 import jsonl_analytics as ja
 
 ROOT = Path(__file__).parent.parent.parent
-PINS = Path(__file__).with_name("pins")
+PINS = sorted(Path(__file__).parent.glob("pins*"))
 
 LM = "data/samples/lmchallenge"
 GOLD, JUDGES = "data/samples/lean/problems.jsonl", "data/samples/lean/judge-*.jsonl"
 EXTRACT, PRICES = "data/samples/mistral/extract.zip", "data/samples/mistral/prices.csv"
+LATER, CASES = "all-samples", "tests/data/cases"
 FORMATS = ("lmchallenge", "lean", "lean-verdicts", "mistral")
-COMMANDS = ("report", "validate", "export", "compare", "show", "score")
+COMMANDS = ("report", "validate", "export", "compare", "show", "score", "sql", "schema")
 
 JSON_COMMANDS = {
     "report": f"report data/samples --prices {PRICES}",
@@ -44,9 +45,20 @@ JSON_COMMANDS = {
     "compare-wc": f"compare {LM}/2gram.wc.jsonl.gz {LM}/3gram.wc.jsonl.gz --common --no-text",
     "compare-wr": f"compare {LM}/2gram.wr.jsonl.gz {LM}/3gram.wr.jsonl.gz --select $alpha",
     "score": f"score {GOLD} {JUDGES}",
+    "score-batch": f"score {GOLD} {LATER}/judges --answered-only",
+    "score-single-label": f"score {CASES}/judges/gold.jsonl {CASES}/judges/once.jsonl --single-label",
+    "compare-labels": f"compare {CASES}/judges/gold.jsonl {CASES}/judges/relabelled.jsonl --by source",
+    "compare-many": f"compare {LATER}/checkpoints/step-200.jsonl.gz {LATER}/checkpoints --by user",
+    "compare-custom": f"compare {CASES}/runs/evals.jsonl --schema infer --on id --runs model=small --by task",
+    "report-custom": f"report {LATER}/custom --schema {LATER}/custom/schema.json --by model",
+    "report-batch": f"report {LATER}/batch --prices {LATER}/batch/prices.csv",
+    "report-threads": f"report {LATER}/threads --prices {PRICES} --by system_prompt --tz Europe/Paris",
+    "report-question": f"report {LM}/3gram.we.jsonl.gz --join {LM}/books.csv --where year<1900 --by author",
+    "report-export-v2": "report tests/data/export-v2",
+    "sql": f"sql 'SELECT run, mrr FROM run_metrics' {LM}/3gram.wc.jsonl.gz",
 }
 # Prose and the version may change. Their keys may not.
-FREE_KEYS = ("notes", "version")
+FREE_KEYS = ("notes", "summary", "version")
 LONGEST_LISTED = 12
 
 
@@ -152,7 +164,7 @@ def described(member):
 
 def public_members():
     found = {}
-    for module in (ja, ja.lmchallenge, ja.lean, ja.mistral):
+    for module in (ja, ja.lmchallenge, ja.lean, ja.mistral, ja.custom):
         found |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
     special = ("__getitem__", "__iter__", "__enter__", "__exit__", "_repr_html_")
     for kind in (ja.Dataset, ja.Report, ja.TokenView):
@@ -199,6 +211,30 @@ def analyses():
     return {name: frame(found) for name, found in frames.items()}
 
 
+def later_analyses():
+    steps, first = ja.read(f"{LATER}/checkpoints"), ja.read(f"{LATER}/checkpoints/step-200.jsonl.gz")
+    small, large = (ja.read(f"{LATER}/custom/{name}.jsonl", schema="infer") for name in ("small", "large"))
+    old, new = ja.read(f"{LM}/2gram.wc.jsonl.gz"), ja.read(f"{LM}/3gram.wc.jsonl.gz")
+    with tempfile.TemporaryDirectory() as scratch:
+        appended = ja.append(EXTRACT, folder=Path(scratch, "export"), prices=PRICES)
+    frames = {
+        "lmchallenge.leaderboard": ja.lmchallenge.leaderboard(first, steps),
+        "lmchallenge.compare by": ja.lmchallenge.compare(old, new, by="user").filter(
+            metric="keystroke_savings"
+        ),
+        "custom.metrics": ja.custom.metrics(small, by="task"),
+        "custom.profile": ja.custom.profile(small),
+        "custom.compare": ja.custom.compare(small, large, "id"),
+        "custom.leaderboard": ja.custom.leaderboard(small, large, on="id"),
+        "custom records": small["records"].collect(),
+        "lean.agreement": ja.lean.agreement(ja.read(GOLD), ja.read(GOLD)),
+        "mistral.threads": ja.mistral.threads(ja.read(f"{LATER}/threads"), prices=PRICES),
+        "batch requests": ja.read(f"{LATER}/batch")["requests"].collect(),
+        "append": appended.logs,
+    }
+    return {name: frame(found) for name, found in frames.items()}
+
+
 def chart_names():
     reports = {format: ja.report(ja.read("data/samples", format=format)) for format in FORMATS}
     reports["score"] = ja.lean.score_report(ja.read(GOLD), ja.read(JUDGES))
@@ -221,10 +257,11 @@ def exports():
                 for name, table in manifest["tables"].items()
             },
             "parquet": {
-                name: frame(pl.read_parquet(parquet / name / "*.parquet")) for name in manifest["tables"]
+                name: frame(pl.read_parquet(parquet / name / "*.parquet").drop("added_at", strict=False))
+                for name in manifest["tables"]
             },
             "csv": {
-                path.relative_to(sheets).as_posix(): frame(pl.read_csv(path))
+                path.relative_to(sheets).as_posix(): frame(pl.read_csv(path).drop("added_at", strict=False))
                 for path in sorted(sheets.glob("*/*.csv"))
             },
             "rejects": rejects.read_text("latin-1"),
@@ -232,22 +269,23 @@ def exports():
 
 
 def fixture_files():
-    files = sorted(path for path in Path("tests/data/export-v1").rglob("*") if path.is_file())
+    files = sorted(path for path in Path("tests/data").glob("export-v*/**/*") if path.is_file())
     return {path.as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
 
 OBSERVERS = {name: lambda name=name: printed_json(name) for name in JSON_COMMANDS} | {
     observer.__name__: observer
-    for observer in (flags, signatures, tables, analyses, chart_names, exports, fixture_files)
+    for observer in (flags, signatures, tables, analyses, later_analyses, chart_names, exports, fixture_files)
 }
 
 
 def observe(name):
-    """In a folder that has only the samples of the release."""
+    """In a folder that has only the first release's samples under their own path."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("data/samples").mkdir(parents=True)
         for path in ("tests", *(f"data/samples/{own}" for own in ("lean", "lmchallenge", "mistral"))):
             Path(path).symlink_to(ROOT / path)
+        Path(LATER).symlink_to(ROOT / "data" / "samples")
         return OBSERVERS[name]()
 
 
@@ -265,5 +303,7 @@ def laid_out(value, indent=""):
 
 
 if __name__ == "__main__":
+    folder = Path(sys.argv[1]).resolve()
+    folder.mkdir()
     for name in OBSERVERS:
-        (PINS / f"{name}.json").write_text(laid_out(observe(name)) + "\n", "utf-8")
+        (folder / f"{name}.json").write_text(laid_out(observe(name)) + "\n", "utf-8")

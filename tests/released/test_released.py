@@ -11,7 +11,9 @@ from observations import OBSERVERS, PINS, observe, public_members
 
 
 def pinned(name):
-    return json.loads((PINS / f"{name}.json").read_bytes())
+    """By each release that had it."""
+    paths = [folder / f"{name}.json" for folder in PINS]
+    return [json.loads(path.read_bytes()) for path in paths if path.exists()]
 
 
 def losses(old, new, path=""):
@@ -30,12 +32,13 @@ def losses(old, new, path=""):
 
 @pytest.mark.parametrize("name", OBSERVERS)
 def test_nothing_released_is_lost(name):
-    assert list(losses(pinned(name), observe(name))) == []
+    releases, now = pinned(name), observe(name)
+    assert releases and [loss for release in releases for loss in losses(release, now)] == []
 
 
 def test_a_new_parameter_is_optional():
     members = public_members()
-    for name, released in pinned("signatures").items():
+    for name, released in (item for release in pinned("signatures") for item in release.items()):
         if inspect.isfunction(members[name]):
             for own in inspect.signature(members[name]).parameters.values():
                 assert own.name in released or own.default is not own.empty, f"{name}: {own.name}"
