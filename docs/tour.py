@@ -18,11 +18,11 @@ def show(title: str, command: str, report: ja.Report, paragraphs: int) -> None:
 def main(page: Path) -> None:
     logs = [SAMPLES / "lmchallenge" / f"{model}.we.jsonl.gz" for model in ("2gram", "3gram")]
     comparison = ja.lmchallenge.compare_report(*map(ja.read, logs))
-    show("Is the new model better?", f"compare {logs[0]} {logs[1]}", comparison, 3)
+    show("Is the new model better?", f"compare {logs[0]} {logs[1]}", comparison, paragraphs=3)
 
     labels = SAMPLES / "lean" / "problems.jsonl"
     gold = ja.read(labels)
-    show("What is wrong with these Lean statements?", f"report {labels}", ja.report(gold), 4)
+    show("What is wrong with these Lean statements?", f"report {labels}", ja.report(gold), paragraphs=4)
 
     extract, prices = SAMPLES / "mistral" / "extract.zip", SAMPLES / "mistral" / "prices.csv"
     traffic = ja.read(extract)
@@ -35,10 +35,12 @@ def main(page: Path) -> None:
 
     results, schema = SAMPLES / "custom" / "large.jsonl", SAMPLES / "custom" / "schema.json"
     own = ja.read(results, schema=schema)
-    show("A file with a schema of its own", f"report {results} --schema {schema}", ja.report(own), 3)
+    show(
+        "A file with a schema of its own", f"report {results} --schema {schema}", ja.report(own), paragraphs=3
+    )
 
     damaged = SAMPLES / "lmchallenge" / "bad-rows.we.jsonl"
-    show("Bad rows are left out, and named", f"report {damaged}", ja.report(ja.read(damaged)), 2)
+    show("Bad rows are left out, and named", f"report {damaged}", ja.report(ja.read(damaged)), paragraphs=2)
 
     ja.report(ja.read(*logs), gold, traffic, own, prices=prices).save(page)
     print(f"The full report, with charts, is in {page.resolve()}")

@@ -79,7 +79,7 @@ def test_people_are_not_shown_the_mean_of_an_identifier():
     assert report.to_dict()["datasets"][0]["metrics"]["doc_id"] == 1
     headline = report.to_text(full=True).partition("Columns")[0]
     assert "doc_id" not in headline and "gini_index" in headline and "independent" in headline
-    assert list(report.charts) == ["records.doc_id", "records.gini_index"]
+    assert list(report.charts) == ["records.gini_index", "records.doc_id"]
 
 
 def test_the_profile_of_a_short_table_is_exact(chunk_size):

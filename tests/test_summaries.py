@@ -109,6 +109,24 @@ def test_a_cost_has_its_currency_also_from_an_export(tmp_path, table, cost):
     assert f"3 requests cost {cost}; all of that went to m." in summary(ja.report(ja.read(tmp_path / "out")))
 
 
+def test_a_mean_of_a_few_values_and_a_condition_are_named():
+    results = ja.read([{"id": n, "score": n if n < 3 else None} for n in range(50)], schema="infer")
+    assert "score averages 1.0 (-1.5 to 3.5) over the 3 that have it" in summary(ja.report(results))
+    assert "--where: id > 0" in str(ja.report(results.where("id > 0")))
+    assert "id > 0" not in str(ja.report(results.where("id > 0"), text=False))
+
+
+def test_a_cost_of_few_requests_says_so():
+    logs = ja.read([chat(n, model="other" if n else "mistral-small-latest") for n in range(20)])
+    assert summary(ja.report(logs, prices=PRICES)).startswith("Only 5.0% of 20 requests could be priced")
+
+
+def test_impossible_scores_are_named_before_the_verdict():
+    old, new = run_of([-1.0, -2.0, -1.0]), run_of([4.0, 5.0, 4.0])
+    assert str(ja.lmchallenge.compare_report(old, new)).splitlines()[1].startswith("Do not trust")
+    assert "a log probability is above zero" in str(ja.report(new))
+
+
 def test_an_unreadable_log_stands_in_the_opening(cli, tmp_path):
     write(tmp_path / "a.jsonl", [token()])
     (tmp_path / "b.jsonl").write_text("<html>")

@@ -8,7 +8,7 @@ import polars as pl
 from jsonl_analytics.ranking import sheets
 from jsonl_analytics.ranking.leaderboard import LEAST_SHARE, column_of
 from jsonl_analytics.ranking.standings import Standings
-from jsonl_analytics.ranking.summary import Telling, figures, sentences
+from jsonl_analytics.ranking.summary import Wording, figures, sentences
 from jsonl_analytics.reporting.arranging import MOST_ABREAST, MOST_ROWS, meanings
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import Chart, Document, Gate, ReportTable, Section
@@ -24,12 +24,12 @@ _MOST_CHARTED_GROUPS = 30
 _SIDE_BY_SIDE = ("baseline", "candidate", "difference", "p_adjusted", "verdict")
 
 
-def section(standings: Standings, telling: Telling, has_text: bool) -> Section:
+def section(standings: Standings, wording: Wording, has_text: bool) -> Section:
     """A format adds its notes and, for a single candidate, its own `main_table`."""
-    runs, terms = standings.runs, telling.terms
+    runs, terms = standings.runs, wording.terms
     terms = Glossary(terms | {column_of(name): terms[name] for name in standings.directions})
     found = Section("", terms=terms, quality=[quality(log, has_text) for log in runs.logs])
-    found.summary, found.figures = sentences(standings, telling), figures(standings, telling)
+    found.summary, found.figures = sentences(standings, wording), figures(standings, wording)
     found.caveats = list(_unranked(standings))
     table = ReportTable("leaderboard", "Leaderboard", standings.board)
     if len(runs.candidates) == 1:

@@ -20,8 +20,14 @@ def for_people(report: Document) -> list[tuple[Opening, Section]]:
     arranged = []
     for given in report.sections:
         section = _arranged(given, report.entry_noun)
+        notes = [note for note in section.notes if note not in section.summary]
         # The opening counts every log, so it comes before they are condensed.
-        arranged.append((opening(section), replace(section, quality=_condensed(section.quality))))
+        arranged.append(
+            (
+                opening(section, report.settings),
+                replace(section, quality=_condensed(section.quality), notes=notes),
+            )
+        )
     return arranged
 
 

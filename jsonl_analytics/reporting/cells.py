@@ -9,7 +9,7 @@ import polars as pl
 
 from jsonl_analytics.reporting.glossary import P_VALUES, Glossary
 from jsonl_analytics.reporting.model import Document, Entry, Quality, ReportTable, Section
-from jsonl_analytics.reporting.prose import amount
+from jsonl_analytics.reporting.prose import money
 from jsonl_analytics.version import __version__
 from jsonl_analytics.wording import counted, shortened, visible
 
@@ -40,7 +40,7 @@ def spelt(value: Any, name: str = "", kind: str = "", signed: bool = False) -> s
     if kind == "rate":
         return f"{value * 100:{sign}.2f}" + ("" if signed else "%")
     if kind == "money":
-        return amount(value)
+        return money(value)
     if abs(value) >= 1e9 or (0 < abs(value) < 0.001 and kind == "mean"):
         return f"{value:{sign}.3g}"
     return f"{value:{sign},.{2 if abs(value) >= 10 else 4}f}"

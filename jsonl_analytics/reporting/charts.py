@@ -1,5 +1,6 @@
 """Draws the model's charts with Altair."""
 
+import os
 import re
 from typing import Any
 
@@ -55,17 +56,23 @@ def to_svg(chart: Chart, prefix: str) -> str:
 def _labels(texts: pl.Series) -> pl.Series:
     """Short and visible, and still distinct."""
     labels: dict[str | None, str] = {}
+    long_texts = [text for text in texts.drop_nulls().unique() if len(text) > _LONGEST_LABEL]
+    alike = len(os.path.commonprefix(long_texts)) if len(long_texts) > 1 else 0  # noqa: RUF071
     for text in texts.unique(maintain_order=True):
-        label = "(none)" if text is None else _short(text if text.strip() else f'"{text}"')
+        label = "(none)" if text is None else _short(text if text.strip() else f'"{text}"', alike)
         while label in labels.values():
             label += "′"
         labels[text] = label
     return pl.Series(texts.name, [labels[text] for text in texts], pl.String)
 
 
-def _short(text: str) -> str:
-    """Names that start alike often differ at their end, so the middle goes."""
+def _short(text: str, alike: int) -> str:
+    """Long names often start alike, for `alike` characters, and differ at their end. So the middle goes."""
     half = _LONGEST_LABEL // 2
+    if len(text) <= _LONGEST_LABEL:
+        return visible(text)
+    if alike > half:
+        text = "…" + text[min(alike - 4, len(text) - _LONGEST_LABEL + 1) :]
     return visible(text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}")
 
 

@@ -165,6 +165,15 @@ class Entry:
         return cls(name, metrics, {key: ends for key, ends in intervals.items() if None not in ends})
 
 
+def most_alike(entries: Sequence[Entry], metric: str) -> list[Entry]:
+    """The largest group that can be ranked by this metric."""
+    by_basis: dict[object, list[Entry]] = {}
+    for entry in entries:
+        if entry.metrics.get(metric) is not None:
+            by_basis.setdefault(entry.bases.get(metric), []).append(entry)
+    return max(by_basis.values(), key=len, default=[])
+
+
 @dataclass
 class Section:
     """Entries that belong side by side."""

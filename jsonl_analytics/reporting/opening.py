@@ -1,12 +1,12 @@
 """The first screen of a section: what it found, its headline figures, and whether to trust them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.cells import Grid
 from jsonl_analytics.reporting.model import Chart, Figure, Quality, Section
-from jsonl_analytics.wording import counted, once_each, visible
+from jsonl_analytics.wording import counted, once_each, shortened, visible
 
 _MOST_FIGURES, _MOST_CHART_ROWS, _MOST_REMARKS = 5, 20, 4
 
@@ -37,7 +37,7 @@ def key_metrics(section: Section) -> list[str]:
     return list(present)[:_MOST_FIGURES]
 
 
-def opening(section: Section) -> Opening:
+def opening(section: Section, settings: Mapping[str, str]) -> Opening:
     figures, grid = section.figures, None
     if len(section.entries) == 1:
         (entry,), terms = section.entries, section.terms
@@ -57,33 +57,44 @@ def opening(section: Section) -> Opening:
         summary=list(map(visible, summary_of(section))),
         figures=figures,
         grid=grid,
-        quality=quality_line(section.quality),
+        quality=_totals_line(section.quality),
         is_flawed=any(own.rejected or own.doubts for own in section.quality),
-        caveats=list(map(visible, caveats_of(section))),
+        caveats=list(map(visible, [*_conditions(settings), *_caveats(section)])),
         chart=main_chart,
         later_charts=[chart for chart in charts if chart is not main_chart],
     )
 
 
-def quality_line(found: Sequence[Quality]) -> str:
+def _totals_line(found: Sequence[Quality]) -> str:
     first, *others = found
     totals = (
         sum(getattr(own, count) for own in found) for count in ("records", "accepted", "rejected", "warnings")
     )
-    return cells.counts_line(counted(len(found), "log") if others else first.name, *totals)
+    return cells.counts_line(counted(len(found), "input") if others else first.name, *totals)
 
 
-def caveats_of(section: Section) -> list[str]:
-    """The section's own, and then those of its logs."""
-    of_logs = list(once_each({own.name: [*own.doubts, *own.notes] for own in section.quality}))
-    if len(of_logs) > _MOST_REMARKS + 1:
-        more = len(of_logs) - _MOST_REMARKS
-        of_logs[_MOST_REMARKS:] = [f"the full report has {more} more remarks on data quality"]
-    return [*section.caveats, *(f"Data: {remark}." for remark in of_logs)]
+def _remarks_on_logs(section: Section) -> list[str]:
+    remarks = once_each({own.name: [*own.doubts, *own.notes] for own in section.quality})
+    return [f"Data: {remark}." for remark in remarks]
 
 
 def warnings_of(section: Section) -> list[str]:
-    return [*section.alerts, *caveats_of(section)]
+    """All that a reader of the numbers must know."""
+    return [*section.alerts, *section.caveats, *_remarks_on_logs(section)]
+
+
+def _conditions(settings: Mapping[str, str]) -> list[str]:
+    given = (name for name in ("where", "select") if name in settings)
+    return [f"Narrowed by --{name}: {shortened(settings[name], 200)}" for name in given]
+
+
+def _caveats(section: Section) -> list[str]:
+    remarks = _remarks_on_logs(section)
+    if len(remarks) > _MOST_REMARKS + 1:
+        remarks[_MOST_REMARKS:] = [
+            f"The full report has {len(remarks) - _MOST_REMARKS} more remarks on the data."
+        ]
+    return [*section.caveats, *remarks]
 
 
 def _main_chart(charts: list[Chart]) -> Chart | None:

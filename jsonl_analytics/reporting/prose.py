@@ -23,38 +23,46 @@ def _decimals(size: float, digits: int) -> int:
     return max(digits - 1 - math.floor(math.log10(abs(size))), 0) if size else 0
 
 
-def _numbers(estimate: Estimate, factor: int, sign: str = "") -> tuple[str, str]:
-    """The value, and its interval in brackets after a space."""
+def _number_format(estimate: Estimate, factor: int) -> str:
     value, low, high = estimate
-    half = 0 if low is None or high is None else (high - low) / 2 * factor
-    decimals = (
-        min(_decimals(half, 2), _decimals(value * factor, 5) or 4) if half else _decimals(value * factor, 3)
-    )
-    style = f"{sign},.{decimals}f" if decimals <= 9 and abs(value) < 1e12 else f"{sign}.3g"
-    text = format(value * factor, style)
+    decimals = _decimals(value * factor, 3)
+    if low is not None and high is not None and low != high:
+        # Two digits of the interval's half width, unless that takes more than five of the value.
+        decimals = _decimals((high - low) / 2 * factor, 2)
+        if value:
+            decimals = min(decimals, _decimals(value * factor, 5))
+    return f",.{decimals}f" if decimals <= 9 and abs(value) < 1e12 else ".3g"
+
+
+def _spelt(estimate: Estimate, factor: int, unit: str, sign: str = "") -> str:
+    style = sign + _number_format(estimate, factor)
+    value, low, high = estimate
+    text = format(value * factor, style) + unit
     if low is None or high is None:
-        return text, ""
-    return text, f" ({format(low * factor, style)} to {format(high * factor, style)})"
+        return text
+    return f"{text} ({format(low * factor, style)} to {format(high * factor, style)})"
 
 
-def level(estimate: Estimate, term: Term) -> str:
+def _unit_of(term: Term) -> str:
+    return f" {term.unit}" if term.unit else ""
+
+
+def with_interval(estimate: Estimate, term: Term) -> str:
     """Such as `10.5% (9.2 to 11.8)`."""
-    if term.kind == "rate":
-        return "%".join(_numbers(estimate, 100))
-    return f" {term.unit}".rstrip().join(_numbers(estimate, 1))
+    return _spelt(estimate, 100, "%") if term.kind == "rate" else _spelt(estimate, 1, _unit_of(term))
 
 
 def change(difference: Estimate, term: Term, is_clear: bool) -> str:
     """Such as `falls by 0.093 nats (0.070 to 0.115)`. An unclear one keeps its signs."""
     value, low, high = difference
-    factor, unit = (100, " points") if term.kind == "rate" else (1, f" {term.unit}".rstrip())
+    factor, unit = (100, " points") if term.kind == "rate" else (1, _unit_of(term))
     if not value and not low and not high:
         return "is the same"
     if not is_clear:
-        return f"changes by {unit.join(_numbers(difference, factor, '+'))}"
+        return f"changes by {_spelt(difference, factor, unit, '+')}"
     if value < 0 and low is not None and high is not None:
-        return f"falls by {unit.join(_numbers(Estimate(-value, -high, -low), factor))}"
-    return f"rises by {unit.join(_numbers(difference, factor))}"
+        return f"falls by {_spelt(Estimate(-value, -high, -low), factor, unit)}"
+    return f"rises by {_spelt(difference, factor, unit)}"
 
 
 def percent(some: float, whole: float) -> str:
@@ -65,9 +73,10 @@ def percent(some: float, whole: float) -> str:
     return "under 0.1%" if text == "0.0%" else text
 
 
-def amount(money: float, currency: str | None = None) -> str:
+def money(cost: float, currency: str | None = None) -> str:
     """To the cent, or to three digits below one."""
-    text = f"{money:,.{2 if abs(money) >= 1 or not money else min(_decimals(money, 3), 12)}f}"
+    decimals = min(_decimals(cost, 3), 12) if 0 < abs(cost) < 1 else 2
+    text = f"{cost:,.{decimals}f}"
     if currency is None:
         return text
     return f"{text} {currency}" if currency.isalpha() else currency + text
@@ -77,12 +86,12 @@ def leader(by_name: dict[str, Estimate], term: Term, direction: int = 1) -> str:
     """Who is ahead, and whether the intervals bear that out. It takes at least two."""
     (first, best), *others = sorted(by_name.items(), key=lambda item: -direction * item[1].value)
     if all(other.value == best.value for _, other in others):
-        return f"All {len(by_name)} have the same {term.in_a_sentence}, {level(best, term)}."
+        return f"All {len(by_name)} have the same {term.in_a_sentence}, {with_interval(best, term)}."
     most = "highest" if direction > 0 else "lowest"
-    start = f"{first} has the {most} {term.in_a_sentence}, {level(best, term)}"
+    start = f"{first} has the {most} {term.in_a_sentence}, {with_interval(best, term)}"
     close = [name for name, other in others if best.overlaps(other)]
     second, runner_up = others[0]
     if not close:
-        return f"{start}, clear of {second} at {level(runner_up, term)}."
+        return f"{start}, clear of {second} at {with_interval(runner_up, term)}."
     rivals = second if close == [second] else f"{len(close)} of the other {len(others)}"
     return f"{start}, but the intervals do not tell it from {rivals}."

@@ -36,6 +36,7 @@ _MARKS = {
     "label": "{}",
     "speaker": "{}",
 }
+_LABEL_WIDTH, _VALUE_WIDTH = 26, 27
 _PIPE_WIDTH, _BRIEF_EXAMPLES = 120, 3
 
 
@@ -83,7 +84,8 @@ def _figures(opening: Opening, section: Section, width: int, is_full: bool) -> I
         rows = [[Cell(label), Cell(value, interval)] for label, value, interval in opening.figures]
         yield from table(Grid("", "", ["", ""], [False, True], rows), width)
     else:
-        abreast, metrics = max((width - 26) // 27, 1), () if is_full else key_metrics(section)
+        abreast = max((width - _LABEL_WIDTH) // _VALUE_WIDTH, 1)
+        metrics = () if is_full else key_metrics(section)
         for at in range(0, len(section.entries), abreast):
             yield from table(cells.headline(section, section.entries[at : at + abreast], metrics), width)
 

@@ -12,7 +12,7 @@ from jsonl_analytics.tables import privacy
 from jsonl_analytics.tables.declarations import INT, ISSUES, STRING
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import FILE_ERRORS
-from jsonl_analytics.wording import counted
+from jsonl_analytics.wording import counted, some_of
 
 MOST_EXAMPLES = 20
 
@@ -42,15 +42,20 @@ def quality(tables: Tables, has_text: bool = True) -> Quality:
     codes = codes.sort("severity", -pl.col("issues"), "code")
     counts = records, accepted, rejected, warnings.total()
     return Quality(
-        tables.name, format.name, *counts, codes, examples, notes_of(tables), list(_doubts(tables))
+        tables.name, format.name, *counts, codes, examples, notes_of(tables), list(_doubts(tables, examples))
     )
 
 
-def _doubts(run: Tables) -> Iterator[str]:
+def _doubts(run: Tables, examples: pl.DataFrame) -> Iterator[str]:
+    def such_as(*codes: str) -> str:
+        return some_of(examples.filter(pl.col("code").is_in(codes))["file"].to_list(), 2)
+
     format, counts = run.format, run.counts
     if unread := sum(counts.errors[code] for code in FILE_ERRORS):
-        yield f"{counted(unread, 'file')} could not be read to the end, so records are missing"
-    for code in ("skipped_log", *format.nulling_warnings):
+        yield f"{counted(unread, 'file')} could not be read to the end ({such_as(*FILE_ERRORS)})"
+    if skipped := counts.warnings["skipped_log"]:
+        yield f"skipped {counted(skipped, 'log')} as empty or of no known format ({such_as('skipped_log')})"
+    for code in (*format.nulling_warnings, *format.doubtful_warnings):
         if counts.warnings[code]:
             yield f"{format.warnings[code]} ({counted(counts.warnings[code], f'{code} warning')})"
 
@@ -68,7 +73,9 @@ def require_records(*all_tables: Tables) -> None:
     for run in (run for tables in all_tables for run in tables.runs()):
         if not run.counts.accepted:
             message = f"{run.name}: no record was accepted ({run.counts.rejected:,} rejected)"
-            for place, _, _, cause in issue_lines(first_issues(run, 1)):
+            for place, _, _, cause in issue_lines(
+                first_issues(run, MOST_EXAMPLES).sort("severity", maintain_order=True).head(1)
+            ):
                 message += f"; the first fault is at {place}: {cause}"
             raise InputError(message)
 

@@ -23,6 +23,8 @@ class Rules:
     warnings: Mapping[str, str] = WARNINGS
     nulling_warnings: Collection[str] = ("non_finite_as_null",)
     """Those that leave a null in place of a value, and so change the numbers."""
+    doubtful_warnings: Collection[str] = ()
+    """Others that a reader of the numbers must hear of."""
     stores_floats = True
     """If so, a whole number beyond their range counts as infinite."""
 

@@ -18,7 +18,7 @@ from jsonl_analytics.formats.custom.report import MOST_SHOWN_MEANS
 from jsonl_analytics.ranking import report as shared
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import all_groups, each_candidate
-from jsonl_analytics.ranking.summary import Telling
+from jsonl_analytics.ranking.summary import Wording
 from jsonl_analytics.reporting.glossary import Glossary
 from jsonl_analytics.reporting.model import Chart, Document, ReportTable, Section
 from jsonl_analytics.stats.grouping import Keys, resolved
@@ -41,10 +41,16 @@ def comparison(
     found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
 
     costs = {name for name in standings.directions if sounds_like_a_cost(name)} - method.lower_is_better
-    section = shared.section(standings, Telling(terms_of(baseline), standings.lead_metric, costs), has_text)
+    section = shared.section(standings, Wording(terms_of(baseline), standings.lead_metric, costs), has_text)
     section.notes[:0] = _notes(found, method, section.terms)
     section.caveats += once_each({name: _caveats(own) for name, own in found.items()})
-    section.caveats += _doubts_about_columns(runs, [*standings.directions, *rules.tolerances], method)
+    section.caveats += _mixed_columns(runs)
+    # A gate or a ranking on such a metric is probably the wrong way round.
+    deciding = [standings.lead_metric, *rules.tolerances]
+    section.alerts += _undeclared_costs(deciding, method)
+    section.caveats += _undeclared_costs(
+        [name for name in standings.directions if name not in deciding], method
+    )
     if len(found) == 1:
         _add_details(section, baseline, found[runs.candidates[0].name].metrics, standings.lead_metric)
     elif lead is None and len(standings.directions) > 1:
@@ -81,9 +87,12 @@ def _notes(found: Mapping[str, Comparison], method: Method, terms: Glossary) -> 
         yield "Higher counts as better; --lower-is-better turns that round for a loss, a cost or a time."
 
 
-def _doubts_about_columns(runs: Runs, metrics: list[str], method: Method) -> Iterator[str]:
+def _mixed_columns(runs: Runs) -> Iterator[str]:
     for path in dict.fromkeys(path for log in runs.logs for path in of_mixed_types(log)):
         yield f"{path} is not compared where it {MIXED_TYPES}."
+
+
+def _undeclared_costs(metrics: list[str], method: Method) -> Iterator[str]:
     costs = [name for name in dict.fromkeys(metrics) if sounds_like_a_cost(name)]
     if undeclared := [name for name in costs if name not in method.lower_is_better]:
         yield f"A higher {some_of(undeclared)} counts as better here; if it is not, give --lower-is-better."

@@ -28,6 +28,7 @@ from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import shortened
 
 MOST_SHOWN_MEANS, _MOST_SHOWN_COLUMNS = 30, 100
+_MOST_FIGURES = 4
 _MEANS_ABREAST, _MOST_CHARTED_GROUPS, _MOST_IN_BRIEF = 3, 30, 20
 _INTERVALS = (
     "Means leave out nulls. In brackets: 95% intervals (Student's t, or Wilson's for true and false), "
@@ -52,25 +53,37 @@ def section(tables: Tables, by: By, has_text: bool) -> Section:
     interesting = in_order_of_interest(shown)
     found.summary = [summary.of_records(entry, interesting, terms, summaries)]
     found.key_metrics = ["records", *interesting]
-    found.notes, found.caveats = list(_notes(tables, telling, summaries)), list(_caveats(summaries))
+    found.notes, found.caveats = (
+        list(_notes(tables, telling, summaries)),
+        list(_caveats(summaries, interesting[:_MOST_FIGURES])),
+    )
     if by is not None:
         _add_groups(found, tables, by, interesting)
     entry.tables.append(
         replace(_profile_table(summaries), is_main=by is None and len(summaries) <= _MOST_IN_BRIEF)
     )
     charted = [own for own in summaries[:_MOST_SHOWN_COLUMNS] if own.present]
-    found.charts += map(
-        charts.column_chart, sorted(charted, key=lambda own: _is_no_main_chart(own, interesting))
-    )
+    found.charts += map(charts.column_chart, _main_chart_first(charted, interesting))
     return found
 
 
-def _is_no_main_chart(own: Summary, metrics: list[str]) -> bool:
-    """That of the first metric comes first or, failing one, those of columns whose values recur."""
-    return own.name != metrics[0] if metrics else own.distinct > own.present / 2
+def _main_chart_first(summaries: list[Summary], metrics: list[str]) -> list[Summary]:
+    if metrics:
+        first = [own for own in summaries if own.table == MAIN and own.name == metrics[0]]
+    else:
+        first = [own for own in summaries if own.distinct <= own.present / 2][:1]  # Its values recur.
+    return first + [own for own in summaries if not any(own is main for main in first)]
 
 
-def _caveats(summaries: list[Summary]) -> Iterator[str]:
+def _caveats(summaries: list[Summary], metrics: list[str]) -> Iterator[str]:
+    sparse = [
+        own for own in summaries if own.table == MAIN and own.name in metrics and own.present < own.rows
+    ]
+    if sparse:
+        counts = ", ".join(
+            f"{label_of(own.name, own.column)} in {own.rows - own.present:,}" for own in sparse
+        )
+        yield f"Means leave out nulls, which may fall unevenly in groups: {counts} of {sparse[0].rows:,}."
     for own in summaries[:_MOST_SHOWN_COLUMNS]:
         if own.table == MAIN and 2 * own.measurable > own.present:
             yield (

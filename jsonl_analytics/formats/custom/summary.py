@@ -8,18 +8,22 @@ from jsonl_analytics.formats.custom.layout import MAIN
 from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import Entry
-from jsonl_analytics.reporting.prose import Estimate, leader, level, percent
+from jsonl_analytics.reporting.prose import Estimate, leader, percent, with_interval
 from jsonl_analytics.wording import counted, shortened
 
 
 def of_records(entry: Entry, metrics: list[str], terms: Glossary, summaries: list[Summary]) -> str:
     """`metrics` come in order of interest."""
     records = counted(entry.metrics["records"], "record")
+    present = {own.name: own.present for own in summaries if own.table == MAIN}
     clauses = []
     for name in metrics[:2]:
         term = terms[name]
         verb = "is true in" if term.kind == "rate" else "averages"
-        clauses.append(f"{term.label} {verb} {level(entry.estimate(name), term)}")
+        clause = f"{term.label} {verb} {with_interval(entry.estimate(name), term)}"
+        if present[name] < entry.metrics["records"]:
+            clause += f" {'of' if term.kind == 'rate' else 'over'} the {present[name]:,} that have it"
+        clauses.append(clause)
     if clauses:
         return f"In {records}, {' and '.join(clauses)}."
     start = f"There is no number or boolean to average in {records} of {counted(len(summaries), 'column')}"
@@ -34,13 +38,10 @@ def of_records(entry: Entry, metrics: list[str], terms: Glossary, summaries: lis
 def of_groups(
     groups: pl.DataFrame, keys: list[str], metric: str, bounds: tuple[str, str], term: Term
 ) -> list[str]:
-    rows = groups.drop_nulls(metric).select(*keys, metric, *bounds).rows()
-    by_name = {
-        " and ".join("(none)" if key is None else spelt(key) for key in row[: len(keys)]): Estimate(
-            *row[len(keys) :]
-        )
-        for row in rows
-    }
+    by_name = {}
+    for *labels, value, low, high in groups.drop_nulls(metric).select(*keys, metric, *bounds).rows():
+        name = " and ".join("(none)" if label is None else spelt(label) for label in labels)
+        by_name[name] = Estimate(value, low, high)
     if len(by_name) < 2:
         return []
     return [f"By {' and '.join(keys)}: {leader(by_name, term, -1 if sounds_like_a_cost(metric) else 1)}"]

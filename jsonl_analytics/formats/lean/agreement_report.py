@@ -9,7 +9,7 @@ from jsonl_analytics.formats.lean.analysis import confusion
 from jsonl_analytics.formats.lean.report import confusion_chart, confusion_table
 from jsonl_analytics.reporting.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import Document, Entry, ReportTable, Section
-from jsonl_analytics.reporting.prose import level
+from jsonl_analytics.reporting.prose import with_interval
 from jsonl_analytics.stats.grouped_table import grouped_table
 from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.format import By
@@ -56,7 +56,7 @@ def _summary(entry: Entry, counts: pl.DataFrame) -> list[str]:
     kappa = (
         ""
         if metrics["kappa"] is None
-        else f"; Cohen's kappa is {level(entry.estimate('kappa'), _TERMS['kappa'])}"
+        else f"; Cohen's kappa is {with_interval(entry.estimate('kappa'), _TERMS['kappa'])}"
     )
     sentences = [f"The two sets give the same label to {same} that both have{kappa}."]
     moves = counts.filter(pl.col("before") != pl.col("after")).sort("problems", descending=True)

@@ -42,6 +42,7 @@ class Lean(Format):
     name, title = "lean", "Lean errors"
     schema = schema_in(__package__)
     errors, warnings = ERRORS | _ERRORS, WARNINGS | _WARNINGS
+    doubtful_warnings = ("repeated_code",)
     tables = {"problems": PROBLEMS, "secondary_categories": SECONDARY, "tags": TAGS, "_source": SOURCE}
     export_tables = {
         "category_counts": _counts("primary category", _CATEGORY),

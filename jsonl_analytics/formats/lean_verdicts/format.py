@@ -31,6 +31,7 @@ class LeanVerdicts(Format):
     schema = schema_in(__package__)
     errors, warnings = Lean.errors, Lean.warnings | _WARNINGS
     nulling_warnings = (*Format.nulling_warnings, "unreadable_verdict", "unusable_value")
+    doubtful_warnings = ("repeated_answer",)
     tables = {"verdicts": VERDICT_TABLE, "verdict_tags": VERDICT_TAGS}
     export_tables = {"answer_counts": Table("Answers by judge and category.", _ANSWER_COUNTS)}
     name_column = "judge"

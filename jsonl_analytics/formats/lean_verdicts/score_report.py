@@ -13,6 +13,7 @@ from jsonl_analytics.formats.lean_verdicts.analysis import disputes, scoring
 from jsonl_analytics.formats.lean_verdicts.analysis.baselines import contests, outcome
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import VIEWS, Answers
 from jsonl_analytics.formats.lean_verdicts.analysis.rates import CONFUSION, RATES
+from jsonl_analytics.formats.lean_verdicts.summary import against_baselines, sentences
 from jsonl_analytics.formats.lean_verdicts.tables import TERMS
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.reporting.model import Chart, Document, Entry, ReportTable, Section
@@ -55,9 +56,9 @@ def scores(answers: Answers, inputs: Sequence[Tables], has_text: bool) -> Docume
     for row in judges.iter_rows(named=True):
         _add_judge(section, row, details, answers, has_text)
     differences = scoring.differences(answers)
-    section.summary = score_notes.summary(section.entries, by_judge, differences)
+    section.summary = sentences(section.entries, by_judge, differences)
     section.key_metrics = ("f1", "precision", "recall", "accuracy", "missing")
-    section.notes = [*(score_notes.against_baselines(*item) for item in by_judge.items()), *_NOTES]
+    section.notes = [*(against_baselines(*item) for item in by_judge.items()), *_NOTES]
     section.tables = list(_shared_tables(answers, differences, baselines, pl.concat(baselines_by_view)))
     settings = {name: "yes" for name, is_set in answers.options._asdict().items() if is_set}
     return Document("How good are the judges?", "judges", [section], settings=settings)

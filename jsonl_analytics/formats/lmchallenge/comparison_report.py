@@ -18,7 +18,7 @@ from jsonl_analytics.formats.lmchallenge.tables import TERMS
 from jsonl_analytics.ranking import report as shared
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import all_groups, each_candidate
-from jsonl_analytics.ranking.summary import Telling
+from jsonl_analytics.ranking.summary import Wording
 from jsonl_analytics.reporting.model import Chart, Document, Passages, ReportTable, Section
 from jsonl_analytics.stats.grouping import Keys, resolved
 from jsonl_analytics.tables.format import By
@@ -53,14 +53,17 @@ def comparison(
     found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
 
     told = "entropy" if is_single and standings.lead_metric == "mean_logp" else standings.lead_metric
-    section = shared.section(standings, Telling(TERMS, told), has_text)
+    section = shared.section(standings, Wording(TERMS, told), has_text)
     if mismatched := [name for name, own in found.items() if own.is_other_text]:
-        section.summary = [
-            f"No verdict can be trusted: the baseline and {some_of(mismatched)} are of different text, "
-            "and agree on a few tokens by chance."
+        section.alerts = [
+            f"{some_of(mismatched)}: the text is not the baseline's, and agrees on a few tokens by chance."
         ]
+        section.summary = ["No verdict can be trusted."]
+    section.alerts += once_each(
+        {run.name: _doubts_about_logp(found[run.name], runs.baseline, run) for run in runs.candidates}
+    )
     section.notes[:0] = _notes(standings.differences)
-    caveats = {run.name: _caveats(found[run.name], runs.baseline, run) for run in runs.candidates}
+    caveats = {run.name: _caveats(found[run.name]) for run in runs.candidates}
     section.caveats += [*once_each(caveats), *_biases(runs.baseline, *runs.candidates)]
     if is_single:
         _add_details(section, found[runs.candidates[0].name], places, has_text)
@@ -100,7 +103,7 @@ def _notes(differences: pl.DataFrame) -> Iterator[str]:
     yield interval_note(first["clustered_by"], first["clusters"])
 
 
-def _caveats(found: Comparison, baseline: Tables, candidate: Tables) -> Iterator[str]:
+def _caveats(found: Comparison) -> Iterator[str]:
     rows = {row["metric"]: row for row in found.metrics.iter_rows(named=True)}
     coverage, scored = rows.get("logp_coverage"), rows.get("entropy", {}).get("tokens", 0)
     # Where both leave out the same tokens, the comparison is a fair one.
@@ -111,14 +114,17 @@ def _caveats(found: Comparison, baseline: Tables, candidate: Tables) -> Iterator
         )
     if found.unpaired:
         yield f"Only the common part is compared: {counted(found.unpaired, 'position')} had no partner."
-    if coverage:
-        for doubt in more_logp_warnings(baseline.counts, candidate.counts).values():
-            yield f"Do not trust the verdicts on logp: {doubt}."
     for challenge, tokens in found.dropped.items():
         some = counted(tokens, "token")
         yield f"Not compared: {some} where the candidate is unselected or has no {challenge} result."
     if "mrr" in rows and not found.completes_midway:
         yield f"At least one of the two runs completes {NEXT_WORDS_ONLY}"
+
+
+def _doubts_about_logp(found: Comparison, baseline: Tables, candidate: Tables) -> Iterator[str]:
+    if "logp_coverage" in found.metrics["metric"]:
+        for doubt in more_logp_warnings(baseline.counts, candidate.counts).values():
+            yield f"Do not trust the verdicts on logp: {doubt}."
 
 
 def _biases(*runs: Tables) -> Iterator[str]:

@@ -49,6 +49,7 @@ class LmChallenge(Format):
     name, title = "lmchallenge", "LM Challenge"
     schema = schema_in(__package__)
     warnings = WARNINGS | _WARNINGS
+    doubtful_warnings = ("positive_logp",)
     tables = {
         "tokens": TOKENS,
         "completions": COMPLETIONS,

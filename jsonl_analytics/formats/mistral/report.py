@@ -7,7 +7,7 @@ from datetime import timedelta
 import polars as pl
 
 from jsonl_analytics.formats.mistral.analysis import usage
-from jsonl_analytics.formats.mistral.analysis.cost import MODEL, TIER, currency_of
+from jsonl_analytics.formats.mistral.analysis.cost import MODEL, TIER, table_currency
 from jsonl_analytics.formats.mistral.summary import sentences
 from jsonl_analytics.formats.mistral.tables import TERMS
 from jsonl_analytics.reporting.glossary import Glossary
@@ -27,7 +27,7 @@ _COST_METRICS = ("cost", "cost_coverage", "unpriced_requests", "partly_priced_re
 
 def section(logs: Tables, by: By, has_text: bool) -> Section:
     prices, zone = logs.facts.get("prices"), logs.facts.get("zone", "UTC")
-    currency = currency_of(prices)
+    currency = table_currency(prices)
     terms = Glossary(
         TERMS | {"cost": TERMS["cost"]._replace(label=f"Cost ({currency})")} if currency else TERMS
     )

@@ -8,11 +8,11 @@ import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.mistral.analysis import usage
-from jsonl_analytics.formats.mistral.analysis.cost import currency_of, with_cost
+from jsonl_analytics.formats.mistral.analysis.cost import table_currency, with_cost
 from jsonl_analytics.formats.mistral.bodies import transcripts
 from jsonl_analytics.formats.mistral.periods import zone_of
 from jsonl_analytics.reporting.model import MarkedText, MarkedWord
-from jsonl_analytics.reporting.prose import amount
+from jsonl_analytics.reporting.prose import money
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.rules import Row
 from jsonl_analytics.wording import counted, shortened, visible
@@ -41,7 +41,10 @@ def laid_out(logs: Tables, prices: pl.DataFrame | None, worst: bool, limit: int 
     calls = calls.sort("request_date", pl.col("history_hashes").str.len_bytes(), "record")
     by_thread = calls.partition_by("thread", as_dict=True)
     shown = [
-        (_heading(thread, currency_of(prices)), list(_words(logs, by_thread[(thread["thread"],)], messages)))
+        (
+            _heading(thread, table_currency(prices)),
+            list(_words(logs, by_thread[(thread["thread"],)], messages)),
+        )
         for thread in threads.iter_rows(named=True)
     ]
     return MarkedText([], shown)
@@ -69,7 +72,7 @@ def _size_and_cost(row: dict[str, Any], currency: str | None = None) -> Iterator
     if row["total_tokens"] is not None:
         yield counted(row["total_tokens"], "token")
     if row["cost"] is not None:
-        yield f"cost {amount(row['cost'], currency)}"
+        yield f"cost {money(row['cost'], currency)}"
 
 
 def _words(logs: Tables, calls: pl.DataFrame, messages: dict[int, list[Row]]) -> Iterator[MarkedWord]:

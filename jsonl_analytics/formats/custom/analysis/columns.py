@@ -50,7 +50,8 @@ def in_order_of_interest(names: list[str], lower_is_better: Collection[str] = ()
         for at, words in enumerate(_NAMES_OF_RESULTS):
             if re.search(f"(^|_)({words})($|_)", name):
                 return at
-        return len(_NAMES_OF_RESULTS) + (sounds_like_a_cost(name) and name not in lower_is_better)
+        last = len(_NAMES_OF_RESULTS)
+        return last + 1 if sounds_like_a_cost(name) and name not in lower_is_better else last
 
     return sorted(names, key=place)
 

@@ -29,7 +29,7 @@ IS_PARTLY_PRICED = pl.col("cost").is_not_null() & (
 )
 
 
-def currency_of(prices: pl.DataFrame | None) -> str | None:
+def table_currency(prices: pl.DataFrame | None) -> str | None:
     return None if prices is None or "currency" not in prices else prices["currency"][0]
 
 

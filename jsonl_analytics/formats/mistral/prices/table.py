@@ -1,7 +1,6 @@
 """Turns a sheet into a frame with a row for each model, tier and start date."""
 
 import os
-import re
 import unicodedata
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -11,18 +10,17 @@ import polars as pl
 
 from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.formats.mistral.prices import sheets, values
+from jsonl_analytics.formats.mistral.prices.currency import currency_of, require_one_currency
 from jsonl_analytics.formats.mistral.prices.rates import RateReader
 from jsonl_analytics.formats.mistral.prices.sheets import PriceRow, Sheet
-from jsonl_analytics.formats.mistral.tables import PRICES, RATES, STANDARD_TIERS
+from jsonl_analytics.formats.mistral.tables import PRICES, STANDARD_TIERS
 from jsonl_analytics.tables.declarations import STRING
-
-_SIGN = re.compile(r"[$€£¥]|(?<![a-z])(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|CNY|INR)(?![a-z])", re.IGNORECASE)
 
 
 def table_of(sheet: Sheet) -> pl.DataFrame:
     if not sheet.rows:
         raise InputError(f"{sheet.name}: the price table has no rows")
-    _require_one_currency(sheet)
+    require_one_currency(sheet)
     reader = RateReader(sheet)
     periods: dict[tuple[str, str | None], dict[datetime | None, dict[str, Any]]] = {}
     for row in sheet.rows:
@@ -35,26 +33,7 @@ def table_of(sheet: Sheet) -> pl.DataFrame:
     for (model, tier), by_start in periods.items():
         for start, rates in (by_start | _gaps(by_start)).items():
             rows.append({"model": model, "tier": tier, "start": start} | rates)
-    return pl.DataFrame(rows, schema=PRICES.schema).with_columns(currency=pl.lit(_currency(sheet), STRING))
-
-
-def _currency(sheet: Sheet) -> str | None:
-    """A column of currencies comes first, then the prices and their headings, then any title or comment."""
-    cells = [row.cells for row in (*sheet.rows, *sheet.rows_of_units)]
-    codes = {own["currency"].text.upper() for own in cells if "currency" in own}
-    if len(codes) == 1 and re.fullmatch("[A-Z]{3}", min(codes)):
-        return min(codes)
-    of_prices = (own[name] for own in cells for name in (*RATES, "currency", "unit") if name in own)
-    for text in (" ".join(f"{cell.heading} {cell.text}" for cell in of_prices), sheet.text):
-        signs = [sign.upper() for sign in _SIGN.findall(text)]
-        if signs:
-            # Of `$` and `USD` together, the code says more.
-            return (
-                max(signs, key=len)
-                if len({values.currency_of(sign) or sign for sign in signs}) == 1
-                else None
-            )
-    return None
+    return pl.DataFrame(rows, schema=PRICES.schema).with_columns(currency=pl.lit(currency_of(sheet), STRING))
 
 
 def _tier(row: PriceRow) -> str | None:
@@ -77,16 +56,6 @@ def _gaps(by_start: dict[datetime | None, dict[str, Any]]) -> dict[datetime | No
             if not any(other <= day_after for other in later_starts):
                 gaps[day_after] = {}
     return gaps
-
-
-def _require_one_currency(sheet: Sheet) -> None:
-    first = None
-    for row in sheet.rows:
-        for column in row.cells.keys() & {*RATES, "currency"}:
-            currency = values.currency_of(row.cells[column].text)
-            first = first or currency
-            if currency and currency != first:
-                raise InputError(f"{row.where}: the table mixes {first} and {currency}; convert it to one")
 
 
 def price_table(prices: object) -> pl.DataFrame | None:

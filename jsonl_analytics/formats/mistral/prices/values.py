@@ -42,11 +42,6 @@ def decimal_marks(texts: Iterable[str]) -> set[str]:
     return {marks[0] for marks in fits if len(marks) == 1}
 
 
-def currency_of(text: str) -> str | None:
-    sign = re.search(r"[$€£]|USD|EUR|GBP", text, re.IGNORECASE)
-    return {"$": "USD", "€": "EUR", "£": "GBP"}.get(sign[0], sign[0].upper()) if sign else None
-
-
 def price_of(text: str, marks: set[str], presumes_a_point: bool, where: str) -> tuple[float, str]:
     """The number, and the text of its unit. `marks` are the decimal marks of the table's other prices."""
     price = split_price(text)
