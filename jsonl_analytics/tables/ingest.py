@@ -16,7 +16,7 @@ from jsonl_analytics.validation.ledger import Ledger
 
 def ingest(chunk: Chunk, format: Format, wanted: Collection[str]) -> Part:
     """Records and lines count from 0, so a chunk needs nothing from its neighbours."""
-    ledger = Ledger(chunk, format)
+    ledger = Ledger(chunk, format, keeps_text="_lines" in wanted)
     frames = format.load(ledger, wanted)
     issues = pl.concat([ledger.issues(), frames.pop("issues", ledger.issues().clear())])
     if issues.height:

@@ -35,7 +35,7 @@ def _in_batches(lines: list[NumberedLine], size: int) -> Iterator[list[NumberedL
 class Ledger:
     """Records and lines count from 0 at the start of the chunk."""
 
-    def __init__(self, chunk: Chunk, rules: Rules) -> None:
+    def __init__(self, chunk: Chunk, rules: Rules, keeps_text: bool) -> None:
         self.chunk = chunk
         self.rules = rules
         self.checker = rules.checker()
@@ -45,8 +45,8 @@ class Ledger:
         self.is_one_line = False
         self.line_ends = chunk.dropped_line_ends
         self.rejected: list[int] = []
-        self.proven = pl.LazyFrame(schema={"record": pl.Int64, "text": pl.String})
-        """`record` and `text` of the lines that the fast path accepted."""
+        self._keeps_text = keeps_text
+        self._proven = pl.LazyFrame(schema={"record": pl.Int64, "text": pl.String})
         self._issues: list[tuple[int, str, str | None, str, int]] = []
         self._sources: dict[int, tuple[int, bytes]] = {}
 
@@ -97,13 +97,18 @@ class Ledger:
     def issues(self) -> pl.DataFrame:
         return issue_frame(self._issues)
 
+    def enter_proven(self, lines: pl.LazyFrame) -> None:
+        """`record` and `text` of what the fast path accepted. Holding them raises the peak of memory."""
+        if self._keeps_text:
+            self._proven = lines
+
     def accepted_lines(self) -> pl.DataFrame:
         """`record` and `text`. No line end can stand inside a string, so each record goes on one line."""
         rejected = set(self.rejected)
         rows = [(record, raw) for record, (_, raw) in self._sources.items() if record not in rejected]
         general = pl.DataFrame(rows, {"record": pl.Int64, "text": pl.Binary}, orient="row")
         on_one_line = pl.col("text").cast(pl.String).str.replace_all(r"[ \t\r]*\n[ \t\r\n]*", " ")
-        lines = pl.concat([general.with_columns(on_one_line), eager(self.proven)]).sort("record")
+        lines = pl.concat([general.with_columns(on_one_line), eager(self._proven)]).sort("record")
         return lines.with_columns(pl.col("text").str.strip_chars(" \t\r,"))
 
     def source_text(self, records: Collection[int]) -> Iterator[tuple[int, int, bytes]]:

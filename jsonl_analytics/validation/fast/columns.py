@@ -55,7 +55,7 @@ def _of_lines(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
     if proven and sum(part.scalars.height for part in proven) == lines.height:
         # The usual chunk, in which each line is one record.
         ledger.records = lines.height
-        ledger.proven = lines.lazy().rename({"line": "record"})
+        ledger.enter_proven(lines.lazy().rename({"line": "record"}))
         return _merged(decode.of_no_rows(ledger.rules), proven, pl.col("line")), lines.height
     proven_lines = pl.concat([lines["line"].clear(), *(part.scalars["line"] for part in proven)]).sort()
     rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
@@ -64,7 +64,7 @@ def _of_lines(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
     # A record's number is the count of proven and other records before it.
     records = pl.int_range(len(proven_lines), eager=True) + other_lines.search_sorted(proven_lines)
     record_of_line = lines["line"].clone().scatter(proven_lines, records)
-    ledger.proven = lines.lazy().select(record=records, text=pl.col("text").gather(proven_lines))
+    ledger.enter_proven(lines.lazy().select(record=records, text=pl.col("text").gather(proven_lines)))
     return _merged(general, proven, pl.lit(record_of_line).gather(pl.col("line"))), lines.height
 
 
