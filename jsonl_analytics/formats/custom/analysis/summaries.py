@@ -140,12 +140,16 @@ def _count_candidates(
     if not counted:
         return
 
-    def counts(name: str) -> pl.Expr:
-        value = pl.col(name)
-        matches = value.filter(value.is_not_null() & value.hash().is_in(candidates[name].implode()))
-        return matches.alias("value").value_counts(name="count").implode().alias(name)
+    def counts(own: Summary) -> pl.Expr:
+        value = pl.col(own.name)
+        matches = value.filter(value.is_not_null() & value.hash().is_in(candidates[own.name].implode()))
+        pairs = matches.alias("value").value_counts(name="count")
+        if own.is_string:
+            # Copied, as a few strings would keep all the text of their part in memory.
+            pairs = pairs.struct.with_fields(pl.field("value") + "")
+        return pairs.implode().alias(own.name)
 
-    of_parts = tables.gather(lambda part: part[table].select(counts(own.name) for own in counted))
+    of_parts = tables.gather(lambda part: part[table].select(map(counts, counted)))
     for own in counted:
         rows = of_parts[own.name].explode().drop_nulls().struct.unnest()
         rows = rows.group_by("value").sum().sort(-pl.col("count").cast(INT), "value")
