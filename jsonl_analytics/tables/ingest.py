@@ -23,7 +23,7 @@ def ingest(chunk: Chunk, format: Format, wanted: Collection[str]) -> Part:
         frames["issues"] = issues.sort("record", maintain_order=True).with_columns(format.severity())
     if "rejects" in wanted and ledger.rejected:
         frames["rejects"] = source_table(ledger, ledger.rejected)
-    if "_lines" in wanted:
+    if ledger.keeps_text:
         frames["_lines"] = ledger.accepted_lines()
     asset_ids = frozenset(frames[format.asset_table]["file_id"]) if format.asset_table else frozenset()
     frames = trimmed(frames, format)

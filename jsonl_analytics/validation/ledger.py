@@ -45,7 +45,7 @@ class Ledger:
         self.is_one_line = False
         self.line_ends = chunk.dropped_line_ends
         self.rejected: list[int] = []
-        self._keeps_text = keeps_text
+        self.keeps_text = keeps_text
         self._proven = pl.LazyFrame(schema={"record": pl.Int64, "text": pl.String})
         self._issues: list[tuple[int, str, str | None, str, int]] = []
         self._sources: dict[int, tuple[int, bytes]] = {}
@@ -99,7 +99,7 @@ class Ledger:
 
     def enter_proven(self, lines: pl.LazyFrame) -> None:
         """`record` and `text` of what the fast path accepted. Holding them raises the peak of memory."""
-        if self._keeps_text:
+        if self.keeps_text:
             self._proven = lines
 
     def accepted_lines(self) -> pl.DataFrame:
