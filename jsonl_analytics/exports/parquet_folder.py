@@ -98,11 +98,8 @@ def _changed_tables(shaper: Shaper, parts: list[Part]) -> set[str]:
     columns = [*format.prepared_columns, *format.linked_columns, *format.added_columns]
     if not columns:
         return set()
-    columns += ["record", format.selection_column] if format.selection_column else ["record"]
     now = eager(pl.concat(part[format.main].select(columns) for part in parts))
     before = eager(pl.concat(replace(part, views=())[format.main].select(columns) for part in parts))
-    if now.height != before.height:  # New facts have moved rows out of a condition.
-        return set(shaper.declared)
     return set() if now.equals(before) else {format.main}
 
 

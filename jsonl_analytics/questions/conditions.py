@@ -13,6 +13,7 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import eager
 from jsonl_analytics.questions import sql_text
 from jsonl_analytics.questions.narrowing import narrowed
+from jsonl_analytics.questions.sql_casts import MisleadingSqlError, with_casts
 from jsonl_analytics.stats.fields import UnknownKeyError, declared_field, field, is_hidden
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.tables import Tables
@@ -22,15 +23,17 @@ _ONE_ROW_AT_A_TIME = "a condition looks at one row at a time; the sql command ha
 
 class _Condition(NamedTuple):
     text: str
+    sql: str
+    """As Polars gets it."""
     fields: dict[str, pl.Expr]
     """What its names stand for, where they are no columns."""
 
-    def applied_to(self, rows: pl.LazyFrame, *others: str) -> pl.LazyFrame:
-        """`is_met`, which is null where the condition cannot tell, after these other columns."""
+    def applied_to(self, rows: pl.LazyFrame) -> pl.Series:
+        """Null where the condition cannot tell."""
         # On a line of its own, a comment at its end swallows nothing of ours.
-        columns = [*others, f"({sql_text.with_paths_quoted(self.text)}\n) AS is_met"]
-        context = pl.SQLContext(records=self.named(rows), eager=False)
-        return context.execute(f"SELECT {', '.join(columns)} FROM records")
+        # Beside a column, a constant has a value for each row, and an aggregate is refused.
+        query = f'SELECT ({self.sql}\n) AS ":is_met", record FROM records'
+        return eager(pl.SQLContext(records=self.named(rows), eager=False).execute(query)).to_series()
 
     def named(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.with_columns(value.alias(name) for name, value in self.fields.items())
@@ -54,37 +57,37 @@ class _Condition(NamedTuple):
 
 def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Condition:
     hiding = (name for name in sql_text.names_in(text) if is_hidden(name, format.aliases))
-    condition = _Condition(text, {name: format.aliases[name] for name in hiding})
+    sql = sql_text.with_names_quoted(text, format.aliases)
+    condition = _Condition(text, sql, {name: format.aliases[name] for name in hiding})
     if not text.strip():
         raise UsageError('--where needs a condition, such as "line > 10"')
     if sql_text.closes_an_unopened_bracket(text):
         raise condition.refusal("a closing bracket has no opening one")
-    if sql_text.bare_words(text) & {"select", "over"}:
+    if sql_text.looks_across_rows(text):
         raise condition.refusal(_ONE_ROW_AT_A_TIME)
-    trial = _with_names_looked_up(condition, format, look_up)
-    columns = condition.named(format.tables[format.main].frame([]).lazy()).collect_schema()
-    if slip := sql_text.slip_in(text, [name for name in columns if columns[name].is_temporal()]):
-        raise condition.refusal(slip)
-    if trial.height:
-        raise condition.refusal(_ONE_ROW_AT_A_TIME)
-    if trial["is_met"].dtype != pl.Boolean:
+
+    no_rows = format.tables[format.main].frame([]).lazy()
+    if _trial_with_names_looked_up(condition, no_rows, look_up).dtype != pl.Boolean:
         raise condition.refusal("it is neither true nor false; compare it with something")
     if prepared := condition.names().intersection(format.prepared_columns):
         raise condition.refusal(
             f"{min(prepared)} is worked out from the rows that are left, so it cannot choose them; "
             "use the sql command, or filter the frame"
         )
-    return condition
+    try:
+        exact = with_casts(sql, lambda variant: condition._replace(sql=variant).applied_to(no_rows))
+    except MisleadingSqlError as error:
+        raise condition.refusal(str(error)) from None
+    return condition._replace(sql=exact)
 
 
-def _with_names_looked_up(
-    condition: _Condition, format: Format, look_up: Callable[[str], pl.Expr]
-) -> pl.DataFrame:
-    """Tries it on no rows, and adds each name that Polars misses to its fields. Gives the last trial."""
-    no_rows = format.tables[format.main].frame([]).lazy()
+def _trial_with_names_looked_up(
+    condition: _Condition, no_rows: pl.LazyFrame, look_up: Callable[[str], pl.Expr]
+) -> pl.Series:
+    """Adds each name that Polars misses to the condition's fields."""
     while True:
         try:
-            return eager(condition.applied_to(no_rows))
+            return condition.applied_to(no_rows)
         except sql_text.SQL_FAULTS as error:
             name = sql_text.unknown_column(error)
             if name is None or name in condition.fields:
@@ -115,12 +118,13 @@ def where(tables: Tables, text: str) -> Tables:
         return field(name, tables, format.aliases, refusal)
 
     condition = _parsed(text, format, look_up)
-    found = narrowed(tables, partial(_judged, condition), "the condition", f"--where {text}")
-    return replace(found, condition_names=tables.condition_names | condition.names())
+    judge = partial(_judged, condition)
+    kept = narrowed(tables, judge, "the condition", f"--where {text}", "a null where it needs a value")
+    return replace(kept, condition_names=tables.condition_names | condition.names())
 
 
-def _judged(condition: _Condition, rows: pl.LazyFrame) -> pl.DataFrame:
+def _judged(condition: _Condition, rows: pl.LazyFrame) -> pl.Series:
     try:
-        return eager(condition.applied_to(rows, '":record"', '":selected"'))
+        return condition.applied_to(rows)
     except sql_text.SQL_FAULTS as error:
         raise condition.fault(error) from None

@@ -11,6 +11,7 @@ from jsonl_analytics.exports import inputs
 from jsonl_analytics.exports.manifest import TYPE_NAMES
 from jsonl_analytics.exports.shaping import as_declared, declared_tables, single_tables
 from jsonl_analytics.questions import sql_text
+from jsonl_analytics.questions.sql_casts import MisleadingSqlError, with_casts
 from jsonl_analytics.tables.declarations import STRING, Column, Table
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.part import Part
@@ -37,15 +38,13 @@ def listing(formats: Iterable[Format]) -> pl.DataFrame:
 def check_ahead(query: str, formats: Sequence[Format]) -> None:
     """Run it on no rows, which shows any wrong name and most wrong types."""
     formats = [format.with_optional_columns() for format in formats]
-    _refuse_slips(query, formats)
-    empty = {name: table.frame([]).lazy() for name, table in _declared(formats).items()}
     with explained(query, formats):
-        _planned(query, empty).collect()
+        _exact(query, formats)
 
 
 def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
     """Call it, and run the result, inside `explained`."""
-    _refuse_slips(query, [tables.format for tables in all_tables])
+    query = _exact(query, [tables.format for tables in all_tables])
     entries = [entry for tables in all_tables for entry in inputs.entries_of(tables, {}, None)]
     named = {
         name: [table.frame([]).lazy()]
@@ -66,10 +65,12 @@ def _columns_in_reach(query: str, formats: Sequence[Format]) -> dict[str, Column
     return {name: column for table in tables for name, column in table.columns.items()}
 
 
-def _refuse_slips(query: str, formats: Sequence[Format]) -> None:
-    times = [name for name, own in _columns_in_reach(query, formats).items() if own.dtype.is_temporal()]
-    if slip := sql_text.slip_in(query, times):
-        raise UsageError(f"the query would mislead: {slip}")
+def _exact(query: str, formats: Sequence[Format]) -> str:
+    empty = {name: table.frame([]).lazy() for name, table in _declared(formats).items()}
+    try:
+        return with_casts(query, lambda variant: _planned(variant, empty).collect())
+    except MisleadingSqlError as error:
+        raise UsageError(f"the query would mislead: {error}") from None
 
 
 def _planned(query: str, frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:

@@ -1,29 +1,42 @@
 """The little that we need to know of SQL text, and of Polars' complaints about it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import accumulate
 
 import polars as pl
 
 SQL_FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
-_HOW_TO_WRITE_A_TIME = "compare it with '2026-03-01' or '2026-03-01 12:00:00'"
-
+HOW_TO_WRITE_A_TIME = "compare it with '2026-03-01' or '2026-03-01 12:00:00'"
 _TOKEN = re.compile(
-    r"""'(?:[^']|'')*+' | --[^\n]* | /\*.*?\*/ | \d[\w.]*
+    r"""(?P<comment>--[^\n]* | /\*.*?\*/)
+    | (?P<text>'(?:[^']|'')*+' | E'(?:[^'\\]|''|\\.)*+' | \$\$.*?\$\$)
+    | \.?\d (?:e[-+]\d|[\w.])*
+    | (?:NOT\s+(?:IN|BETWEEN) | IS\s+(?:NOT\s+)?DISTINCT\s+FROM | WITHIN\s+GROUP)\b
     | (?P<quoted>"(?:[^"]|"")*+" | `[^`]*`)
-    | (?P<bare>[^\W\d]\w*(?:\.\w+)*)""",
-    re.VERBOSE | re.DOTALL,
+    | (?P<bare>[^\W\d]\w*(?:\.\w+)*)
+    | [-\#]>>? | <=> | [<>!=]= | <> | :: | // | \|\| | \S""",
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+# SQL has a use for these words too, but never without a bracket or a value after them.
+_NAME_UNLESS_APPLIED = re.compile(
+    r"(?i)(?:all|any|exists|interval|select|some|struct|trim|user|with)\b(?!\s*[('\d])"
+)
+_SUBQUERY_OR_WINDOW = re.compile(
+    r"(?i)\(\s*select\s+(?!(?:is|in|not|between|like|and|or)\b)[\w*(]|\)\s*over\b"
 )
 _UNKNOWN_COLUMN = re.compile(
     r"""unable to find column "(.*?)"; valid columns|no column named '(.*?)' found"""
     r"|unsupported function '(user)'"
 )
-_COMPARES = r"\s*(?:[<>]=?|<>|!=|=)\s*"
 _BARE_DATE = re.compile(r"\b(?:(?:19|20)\d\d[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/(?:19|20)\d\d)\b")
 _CHAINED = re.compile(r"(?<![-#>])[<>]=?\s*+-?[\w.]+\s*+[<>]")
 _UNKNOWN_TABLE = re.compile(r"relation '(.*?)' was not found")
+
+
+def tokens(sql: str) -> Iterator[re.Match[str]]:
+    return (token for token in _TOKEN.finditer(sql) if not token["comment"])
 
 
 def bare_words(sql: str) -> set[str]:
@@ -43,41 +56,40 @@ def names_in(sql: str) -> set[str]:
 
 
 def closes_an_unopened_bracket(sql: str) -> bool:
-    steps = (1 if sign == "(" else -1 for sign in _TOKEN.sub("", sql) if sign in "()")
+    steps = (1 if token[0] == "(" else -1 for token in tokens(sql) if token[0] in ("(", ")"))
     return any(depth < 0 for depth in accumulate(steps))
 
 
-def slip_in(sql: str, time_columns: Collection[str]) -> str | None:
+def looks_across_rows(condition: str) -> bool:
+    return _SUBQUERY_OR_WINDOW.search(_TOKEN.sub(_as_plain_word, condition)) is not None
+
+
+def slip_in(sql: str) -> str | None:
     """A mistake that Polars would run without a word, to give a wrong answer."""
     code = _TOKEN.sub(_as_plain_word, sql)
     if date := _BARE_DATE.search(code):
         return f"without quotes {date[0]} is arithmetic; write a date as '2026-03-01'"
     if _CHAINED.search(code):
         return "comparisons cannot be chained; write x > 1 AND x < 9, or x BETWEEN 2 AND 8"
-    for column in time_columns:
-        name = rf"\b{re.escape(column)}\b"
-        is_redefined = re.search(rf"(?i)\bAS\s+{name}", code)
-        before_a_number = rf"{name}(?:{_COMPARES}|\s+(?:NOT\s+)?(?:BETWEEN\s+|IN\s*\(\s*))\d"
-        after_a_number = rf"\b\d+{_COMPARES}{name}(?!\s*[(:])"
-        if not is_redefined and re.search(f"(?i){before_a_number}|{after_a_number}", code):
-            return f"{column} is a time, not a number; {_HOW_TO_WRITE_A_TIME}"
     return None
 
 
 def _as_plain_word(token: re.Match[str]) -> str:
     if token["quoted"]:
         return re.sub(r"\W", "_", token["quoted"][1:-1])
-    if token[0].startswith(("--", "/*")):
+    if token["comment"]:
         return " "
-    return "TEXT" if token[0].startswith("'") else token[0]
+    return "TEXT" if token["text"] else token[0]
 
 
-def with_paths_quoted(condition: str) -> str:
-    """SQL would take `meta.width` for a table's column, and `user` for a function."""
+def with_names_quoted(condition: str, known_names: Collection[str]) -> str:
+    """SQL would take `meta.width` for a table's column, and `user` or `interval` for a word of its own."""
 
     def quoted(token: re.Match[str]) -> str:
         name = token["bare"] or ""
-        return f'"{name}"' if "." in name or name.lower() == "user" else token[0]
+        hides_a_function = name.startswith("current_") and name in known_names
+        is_a_name = "." in name or hides_a_function or _NAME_UNLESS_APPLIED.match(condition, token.start())
+        return f'"{name}"' if is_a_name else token[0]
 
     return _TOKEN.sub(quoted, condition)
 
@@ -100,6 +112,8 @@ def cause_of(error: BaseException) -> str:
             "it compares text with a number; only a column of text takes a value in quotes, "
             "and CAST(column AS DOUBLE) makes numbers of one"
         )
+    if re.search(r"conversion from `(i128|decimal\[38,0\]|f64)` to `i64`|overflow in decimal", cause):
+        return "a whole number is too large for 64 bits; write CAST(column AS DOUBLE) in place of the column"
     if "'date/datetime/time' to a string" in cause or "datetime(" in cause.lower() or "datetime[" in cause:
-        return f"it takes a time for something else; {_HOW_TO_WRITE_A_TIME}, or use CAST(column AS DATE)"
+        return f"it takes a time for something else; {HOW_TO_WRITE_A_TIME}, or use CAST(column AS DATE)"
     return cause[:300]

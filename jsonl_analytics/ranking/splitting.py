@@ -96,9 +96,7 @@ def _portions(name: str, key: pl.Expr, part: Part) -> dict[str, _Portion]:
     portions = {}
     for (value,), own in rows.partition_by("run", as_dict=True).items():
         codes = issues.filter(pl.col("run").fill_null(value) == value)["code"].value_counts()
-        portions[value] = _Portion(
-            Matches.of(rows["record"], own["record"], rows.height), Counter(dict(codes.rows()))
-        )
+        portions[value] = _Portion(Matches.of(rows["record"], own["record"]), Counter(dict(codes.rows())))
     return portions
 
 

@@ -46,6 +46,8 @@ class Tables:
     """What the conditions looked at."""
     is_prepared: bool = False
     """The rows came with the columns that `Format.prepare` fills, as a user's frame does."""
+    is_appending: bool = False
+    """The parts from an export are those of the append's target, so no filter may take a row out of them."""
 
     @cached_property
     def counts(self) -> Counts:

@@ -29,6 +29,7 @@ class Settings:
     """What is new that holds for the stored rows too, in words."""
 
     def applied(self, all_tables: list[Tables]) -> list[Tables]:
+        all_tables = [replace(tables, is_appending=True) for tables in all_tables]
         for name, value in self._steps():
             if not self._is_for_other_formats(name, all_tables):
                 all_tables = [tables for tables, _ in apply_where_it_fits(all_tables, name, value)]

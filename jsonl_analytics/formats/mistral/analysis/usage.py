@@ -1,5 +1,6 @@
 """Requests, tokens and cost, and the breakdowns beside them."""
 
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -205,10 +206,14 @@ def _without_repeats(table: str, part: Part) -> pl.LazyFrame:
 
 
 def drop_repeats(tables: Tables) -> Tables:
-    # The requests come last, as the other tables' views look for the repeats among them.
-    for table in reversed(list(tables.format.tables)):
-        tables = tables.with_view(table, partial(_without_repeats, table))
-    return tables
+    def without_repeats(part: Part) -> Part:
+        # The requests come last, as the other tables' views look for the repeats among them.
+        for table in reversed(list(tables.format.tables)):
+            part = part.with_view(table, partial(_without_repeats, table))
+        return part
+
+    parts = [part if tables.is_appending and part.export else without_repeats(part) for part in tables.parts]
+    return replace(tables, parts=parts)
 
 
 def repeat_count(tables: Tables) -> int:
