@@ -22,7 +22,10 @@ class Breach(Struct, frozen=True):
 
 def breaches_of(errors: Iterable[Any], record: Any) -> list[Breach]:
     """In the order of the record's own keys."""
-    found = [breach for error in errors for breach in _of_error(error, record)]
+    return in_order([breach for error in errors for breach in of_error(error, record)], record)
+
+
+def in_order(found: list[Breach], record: Any) -> list[Breach]:
     if len(found) < 2:
         return found
     by_path: dict[Path, list[Breach]] = {}
@@ -35,17 +38,17 @@ def breaches_of(errors: Iterable[Any], record: Any) -> list[Breach]:
     return ordered
 
 
-def _of_error(error: Any, record: Any) -> list[Breach]:
+def of_error(error: Any, record: Any) -> list[Breach]:
     kind, path = error.kind, _path_in(record, error.instance_path)
     keyword, rule = kind.name, next(iter(kind.as_dict().values()), None)
-    if keyword in ("anyOf", "oneOf") and rule and all(rule):
-        return _of_nearest_branch(path, [breaches_of(branch, record) for branch in rule])
+    if keyword in ("anyOf", "oneOf") and isinstance(rule, list) and rule and all(rule):
+        return of_nearest_branch(path, [breaches_of(branch, record) for branch in rule])
     if keyword == "const":
         keyword, rule = "enum", [rule]
     return [Breach(path, error.instance, keyword, rule, tuple(error.schema_path), error.message)]
 
 
-def _of_nearest_branch(path: Path, branches: list[list[Breach]]) -> list[Breach]:
+def of_nearest_branch(path: Path, branches: list[list[Breach]]) -> list[Breach]:
     """A value fits no branch of a union. Its type, and then a key such as `kind`, say which one was meant."""
     for keyword, depth in (("type", len(path)), ("enum", len(path)), ("enum", len(path) + 1)):
         misses = [_miss(branch, keyword, depth) for branch in branches]
@@ -73,7 +76,7 @@ def _merged(misses: list[Breach]) -> Breach | None:
 
 
 def _path_in(value: Any, steps: list[str | int]) -> Path:
-    """The library gives the key "7" as a number, and leaves an empty key out."""
+    """The library gives the key "7" as a number."""
     path: list[str | int] = []
     for step in steps:
         if isinstance(value, dict) and isinstance(step, int):

@@ -17,7 +17,7 @@ ERRORS = {
     "too_deep": "the record is nested beyond the limit",
     "cut_file": "the file ends early",
     "nested_archive": "an archive within an archive is not read",
-    "unreadable_log": "a file named as a log or an archive holds no JSON records",
+    "unreadable_log": "a file is corrupt, or is named as a log or an archive and holds no JSON records",
     "missing_field": "a required field is absent",
     "unknown_field": "the schema does not allow a key",
     "wrong_type": "a value has the wrong type",
@@ -66,7 +66,7 @@ def flag(rows: pl.DataFrame, code: str, field: str | None, message: pl.Expr) -> 
 @lru_cache(maxsize=1024)
 def field_name(path: tuple[str | int, ...]) -> str | None:
     """`results[2][1]`, or `usage.total_tokens`."""
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in path)
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in path if step != "")
     return "".join(steps).removeprefix(".") or None
 
 

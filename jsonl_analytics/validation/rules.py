@@ -1,6 +1,6 @@
 """What validation needs to know of a format."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -71,3 +71,15 @@ def has_most(row: Row, keys: Collection[str]) -> bool:
 def pluck(rows: list[Row], key: str) -> list[Any]:
     """The key's value in each row, or None. It loops in C."""
     return list(map(dict.get, rows, repeat(key)))
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is no object or list, after its dotted path."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from leaves(inner, f"{path}.{key}" if path else key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item, path)
+    else:
+        yield path, value

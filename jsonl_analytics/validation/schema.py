@@ -43,12 +43,15 @@ class Checker:
         if self._last_was_valid and self.validator.is_valid(row):
             return []
         faults: list[Fault] = []
-        for breach in breaches_of(self.validator.iter_errors(row), row):
+        for breach in self.breaches(row):
             if breach.place not in self._subschemas:
                 self._subschemas[breach.place] = self.subschema(row, breach)
             faults += explained(breach, self._subschemas[breach.place])
         self._last_was_valid = not faults
         return list(dict.fromkeys(faults))
+
+    def breaches(self, row: dict[str, Any]) -> list[Breach]:
+        return breaches_of(self.validator.iter_errors(row), row)
 
     def subschema(self, row: dict[str, Any], breach: Breach) -> Schema:
         """The part of the schema that holds the keyword. This is slow, so it is done once for each."""

@@ -22,6 +22,7 @@ from jsonl_analytics.tables.declarations import (
 )
 
 MAIN = "records"
+MAX_COLUMNS = 1000
 OUR_NAMES = ("record", "records", "file", "line", "extra")
 """No key gets these in the main table. `records` is the metric that counts them."""
 AS_JSON = {"x-column": "json"}

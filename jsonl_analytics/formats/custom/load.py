@@ -65,6 +65,7 @@ def _typed_columns(table: Gathered) -> tuple[list[pl.Series], list[Misfit]]:
         column, misses = typed(own.values, own.types - {type(None)}, own.node)
         columns.append(column)
         misfits += [Misfit(at, keys, own.values[at], miss) for at, miss in misses.items()]
+        own.values.clear()  # In a wide table, the lists take as much memory as the columns.
     return columns, misfits
 
 

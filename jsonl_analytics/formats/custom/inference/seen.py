@@ -13,6 +13,7 @@ from jsonl_analytics.formats.custom.values import DAY, LARGEST_EXACT_FLOAT, LARG
 from jsonl_analytics.validation.rules import Row, pluck
 
 MOST_KEYS_OF_A_RECORD, MOST_KEYS_OF_AN_OBJECT, MAX_DEPTH = 1000, 250, 12
+MOST_OPTIONAL_PATHS = 10_000
 _DAY = re.compile(DAY)
 _DATE_FORMATS = ("date", "date-time")
 
@@ -98,7 +99,12 @@ def _look_into(objects: list[Row], seen: Seen, depth: int) -> None:
             seen.keys[key] = seen_in(pluck(objects, key) if key in steady else occasional[key], depth + 1)
 
 
-def add(total: Seen, more: Seen, depth: int = 0) -> None:
+def add(total: Seen, more: Seen) -> None:
+    _add(total, more)
+    _drop_keys_that_are_data(total, 0, MOST_OPTIONAL_PATHS)
+
+
+def _add(total: Seen, more: Seen) -> None:
     for name, count in more.types.items():
         total.types[name] = total.types.get(name, 0) + count
     total.formats &= more.formats
@@ -107,9 +113,20 @@ def add(total: Seen, more: Seen, depth: int = 0) -> None:
     total.entries += more.entries
     if more.items:
         total.items = total.items or Seen()
-        add(total.items, more.items, depth + 1)
+        _add(total.items, more.items)
     for key, inner in more.keys.items():
-        add(total.keys.setdefault(key, Seen()), inner, depth + 1)
-    total.has_too_many_keys |= more.has_too_many_keys or len(total.keys) > _most_keys(depth)
-    if total.has_too_many_keys:
-        total.keys = {key: inner for key, inner in total.keys.items() if inner.values == total.objects}
+        _add(total.keys.setdefault(key, Seen()), inner)
+    total.has_too_many_keys |= more.has_too_many_keys
+
+
+def _drop_keys_that_are_data(seen: Seen, depth: int, room: int) -> None:
+    """An object divides its room among its optional keys, so keys that vary at every level use it up."""
+    objects = seen.objects
+    optional = {key for key, inner in seen.keys.items() if inner.values < objects}
+    seen.has_too_many_keys |= len(seen.keys) > _most_keys(depth) or len(optional) > room
+    if seen.has_too_many_keys:
+        seen.keys = {key: inner for key, inner in seen.keys.items() if key not in optional}
+    for key, inner in seen.keys.items():
+        _drop_keys_that_are_data(inner, depth + 1, room // len(optional) if key in optional else room)
+    if seen.items:
+        _drop_keys_that_are_data(seen.items, depth + 1, room)

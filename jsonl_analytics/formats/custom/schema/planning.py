@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple, cast
 
 from jsonl_analytics.errors import InputError
-from jsonl_analytics.formats.custom.layout import AS_JSON, MAIN, Holds, Node, path_to
+from jsonl_analytics.formats.custom.layout import AS_JSON, MAIN, MAX_COLUMNS, Holds, Node, path_to
 from jsonl_analytics.formats.custom.schema.documents import Documents
 from jsonl_analytics.formats.custom.schema.kinds import (
     ANYTHING,
@@ -18,7 +18,7 @@ from jsonl_analytics.formats.custom.schema.kinds import (
 from jsonl_analytics.formats.custom.schema.names import name_columns
 from jsonl_analytics.formats.custom.schema.slips import require_a_check, slips_in
 
-MAX_COLUMNS, MAX_CHILD_TABLES, MAX_DEPTH = 1000, 50, 32
+MAX_CHILD_TABLES, MAX_DEPTH = 50, 32
 _MOST_SLIPS = 3
 _ITEM_KEYWORDS = ("prefixItems", "items", "additionalItems")
 
