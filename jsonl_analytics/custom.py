@@ -25,6 +25,7 @@ from jsonl_analytics.tables.tables import Tables
 __all__ = ["compare", "compare_report", "leaderboard", "metrics", "profile", "show"]
 
 _FORMAT = "custom"
+Names = str | Sequence[str]
 
 
 def __dir__() -> list[str]:
@@ -55,11 +56,9 @@ def metrics(records: Data, by: By = None) -> pl.DataFrame:
     return means(tables, by, tables.format.aliases)
 
 
-def _method(
-    baseline: Tables, on: str | Sequence[str], lower_is_better: str | Sequence[str], common: bool
-) -> comparison.Method:
-    keys, lower = strings_of("on", on), strings_of("lower_is_better", lower_is_better)
-    return comparison.method_of(baseline, keys, lower, common)
+def _method(baseline: Tables, on: Names, lower: Names, higher: Names, common: bool) -> comparison.Method:
+    directions = strings_of("lower_is_better", lower), strings_of("higher_is_better", higher)
+    return comparison.method_of(baseline, strings_of("on", on), *directions, common)
 
 
 def _lead(rank_by: str | None, baseline: Tables) -> str | None:
@@ -72,6 +71,7 @@ def compare(
     on: str | Sequence[str],
     *,
     lower_is_better: str | Sequence[str] = (),
+    higher_is_better: str | Sequence[str] = (),
     common: bool = False,
     by: By = None,
 ) -> pl.DataFrame:
@@ -82,7 +82,7 @@ def compare(
     """
     old, new = _tables(baseline), _tables(candidate)
     keys = Keys.of(by, old, old.format.aliases)
-    found = comparison.compare(old, new, _method(old, on, lower_is_better, common), keys)
+    found = comparison.compare(old, new, _method(old, on, lower_is_better, higher_is_better, common), keys)
     return found.metrics.drop(*OWN_INTERVALS) if found.groups is None else adjusted_groups(found.groups, keys)
 
 
@@ -93,6 +93,7 @@ def leaderboard(
     runs: str | None = None,
     rank_by: str | None = None,
     lower_is_better: str | Sequence[str] = (),
+    higher_is_better: str | Sequence[str] = (),
     common: bool = False,
 ) -> pl.DataFrame:
     """One row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
@@ -101,7 +102,8 @@ def leaderboard(
     `rank_by` is the lead metric. By default it is one named like a score, or the first that differs.
     """
     compared = runs_of(datasets_of(baseline, candidates, _FORMAT), runs)
-    method, lead = _method(compared.baseline, on, lower_is_better, common), _lead(rank_by, compared.baseline)
+    method = _method(compared.baseline, on, lower_is_better, higher_is_better, common)
+    lead = _lead(rank_by, compared.baseline)
     found = each_candidate(compared, lambda run: comparison.compare(compared.baseline, run, method))
     return standings_of(compared, found, method, lead).board
 
@@ -112,6 +114,7 @@ def compare_report(
     on: str | Sequence[str] = (),
     *,
     lower_is_better: str | Sequence[str] = (),
+    higher_is_better: str | Sequence[str] = (),
     common: bool = False,
     text: bool = True,
     fail_if_worse: str | Sequence[str] = (),
@@ -123,17 +126,19 @@ def compare_report(
     """`compare` and `leaderboard` as a report. `candidate` may be a list, or hold many files.
 
     `fail_if_worse` takes `KEY` or `KEY:TOLERANCE`, and sets `passed`. `allow` names warnings that do not
-    fail it.
+    fail it. A key that reads like a cost must be in `lower_is_better` or `higher_is_better` to be guarded.
     """
     datasets = datasets_of(baseline, [candidate], _FORMAT)
     compared = runs_of(datasets, runs)
-    method, lead = _method(compared.baseline, on, lower_is_better, common), _lead(rank_by, compared.baseline)
-    tolerances = gate.tolerances_of(strings_of("fail_if_worse", fail_if_worse), compared.baseline)
+    method = _method(compared.baseline, on, lower_is_better, higher_is_better, common)
+    lead = _lead(rank_by, compared.baseline)
+    tolerances = gate.tolerances_of(strings_of("fail_if_worse", fail_if_worse), compared.baseline, method)
     rules = gate.Rules(tolerances, allowed_codes(allow, FORMATS.values()))
     document = comparison_report.comparison(compared, method, rules, text, by, lead)
     settings = {
         "on": ", ".join(method.on),
         "lower_is_better": ", ".join(strings_of("lower_is_better", lower_is_better)),
+        "higher_is_better": ", ".join(strings_of("higher_is_better", higher_is_better)),
         "common": "yes" if common else None,
         "runs": runs,
         "rank_by": rank_by,

@@ -3,8 +3,8 @@
 `verdicts` may also be a batch job, a frame of answers as they came, or a list of any of those.
 """
 
+import warnings
 from collections.abc import Sequence
-from typing import TypeGuard
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from jsonl_analytics.api.arguments import (
     Data,
     dataset_of,
     flattened,
-    format_of_table,
+    is_a_built_in_table,
     require_format,
     source_of,
 )
@@ -38,6 +38,7 @@ from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import require_records
+from jsonl_analytics.wording import counted
 
 __all__ = [
     "agreement",
@@ -83,8 +84,15 @@ def answers(verdicts: Data, by: By = ("judge", "category")) -> pl.DataFrame:
 def _judges(verdicts: Verdicts) -> list[Dataset]:
     datasets = []
     for data in flattened([verdicts]):
-        if is_frame(data) and not _is_our_table(data):
+        if is_frame(data) and not is_a_built_in_table(data):
             datasets.append(read(data, format=_VERDICTS))
+            # The caller never sees this dataset, nor its issues.
+            if datasets[-1].rejected:
+                line, cause = datasets[-1].issues.filter(severity="error").select("line", "message").row(0)
+                rows = counted(datasets[-1].rejected, "rejected row")
+                warnings.warn(
+                    f"the frame of answers has {rows}, the first in row {line}: {cause}", stacklevel=1
+                )
         else:
             datasets.append(dataset_of(data, _VERDICTS))
         if datasets[-1].format != "batch":
@@ -94,14 +102,10 @@ def _judges(verdicts: Verdicts) -> list[Dataset]:
     return datasets
 
 
-def _is_our_table(frame: object) -> TypeGuard[pl.DataFrame | pl.LazyFrame]:
-    return isinstance(frame, pl.DataFrame | pl.LazyFrame) and format_of_table(frame) is not None
-
-
 def _answers(gold: Data, verdicts: Verdicts, single_label: bool, answered_only: bool) -> Answers:
     sources = (
         [source_of(verdicts, _VERDICTS)]
-        if _is_our_table(verdicts)
+        if is_a_built_in_table(verdicts)
         else [own._prepared for own in _judges(verdicts)]
     )
     return Answers(source_of(gold, _GOLD), sources, ScoringOptions(single_label, answered_only))

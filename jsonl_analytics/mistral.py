@@ -12,6 +12,7 @@ from jsonl_analytics.api.provenance import PathLike, PriceTable
 from jsonl_analytics.api.reports import TokenView, require_limit
 from jsonl_analytics.formats.mistral import finetune, periods
 from jsonl_analytics.formats.mistral.analysis import usage as measures
+from jsonl_analytics.formats.mistral.analysis.cost import prices_of_frame
 from jsonl_analytics.formats.mistral.examples import Wanted
 from jsonl_analytics.formats.mistral.prices.table import price_table
 from jsonl_analytics.formats.mistral.thread_layout import laid_out
@@ -30,6 +31,8 @@ def __dir__() -> list[str]:
 def _prices(logs: Data, given: PriceTable) -> pl.DataFrame | None:
     if given is None and isinstance(logs, Dataset):
         return logs._as_read.facts.get("prices")
+    if given is None and isinstance(logs, pl.DataFrame | pl.LazyFrame):
+        return prices_of_frame(logs.collect_schema())
     return price_table(given)
 
 

@@ -1,9 +1,10 @@
 """Applies options, conditions and joins to the datasets that they fit."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from jsonl_analytics.api.provenance import FactTable
+from jsonl_analytics.api.provenance import FactTable, Provenance
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.registry import all_options, options_of
 from jsonl_analytics.questions.facts import Facts, read_facts
@@ -21,10 +22,32 @@ def with_options(datasets: "list[Dataset]", **options: Any) -> "list[Dataset]":
         if value is not None:
             results = apply_where_it_fits([dataset._as_read for dataset in datasets], name, value)
             datasets = [
-                own._with(tables, own._provenance.with_setting(name, value) if fits else own._provenance)
+                own._with(
+                    tables,
+                    _with_option_noted(own._provenance, tables, name, value) if fits else own._provenance,
+                )
                 for own, (tables, fits) in zip(datasets, results, strict=True)
             ]
     return datasets
+
+
+def _with_option_noted(provenance: Provenance, tables: Tables, name: str, value: Any) -> Provenance:
+    """An export has its own filter built in, which an append to an export of that export must keep too."""
+    option = options_of(tables.format)[name]
+    if option.changes_rows and name in provenance.settings and name not in provenance.options:
+        # The earlier value is known only in words, so an append is refused, with or without this one.
+        later = Provenance([], {}, {}).with_setting(name, value).settings[name]
+        return replace(
+            provenance, settings=provenance.settings | {name: f"{provenance.settings[name]} and {later}"}
+        )
+    if option.narrower and name in provenance.options:
+        value = option.narrower(tables, provenance.options[name], value)
+        provenance = provenance.without_settings([name])
+    if name == "tz" and str(value).lower() != str(provenance.options.get(name, "UTC")).lower():
+        # The stored dates are of another zone. With only their words left, an append is refused.
+        options = {key: stored for key, stored in provenance.options.items() if key not in ("since", "until")}
+        provenance = replace(provenance, options=options)
+    return provenance.with_setting(name, value)
 
 
 def require_option(all_tables: Sequence[Tables], name: str) -> None:

@@ -1,6 +1,7 @@
 """Checks what is passed to an analysis, and gives what it works on."""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 from weakref import WeakSet
 
 import polars as pl
@@ -37,15 +38,32 @@ def source_of(data: Data, format: str) -> Source:
 
 def _completed(data: pl.DataFrame | pl.LazyFrame, format: str) -> pl.LazyFrame:
     main = FORMATS[format].main
-    declared, given = FORMATS[format].tables[main], data.collect_schema()
-    absent = {name: column for name, column in declared.columns.items() if name not in given}
-    # Analyses can do without text that they only pass on, but never without a column that they count.
-    needed = [name for name, c in absent.items() if c.is_counted or not (c.is_text or c.is_recent)]
-    if needed:
+    if needed := _needed_columns(data, format):
         raise UsageError(
             f"the frame lacks {', '.join(needed)}; filter the {main} table, but keep its columns"
         )
-    return data.lazy().with_columns(pl.lit(None, column.dtype).alias(name) for name, column in absent.items())
+    schema, given = FORMATS[format].tables[main].schema, data.collect_schema()
+    return data.lazy().with_columns(
+        pl.lit(None, schema[name]).alias(name) for name in schema if name not in given
+    )
+
+
+def _needed_columns(frame: pl.DataFrame | pl.LazyFrame, format: str) -> list[str]:
+    """Analyses can do without text that they only pass on, but never without a column that they count."""
+    declared, given = FORMATS[format].tables[FORMATS[format].main], frame.collect_schema()
+    absent = {name: column for name, column in declared.columns.items() if name not in given}
+    return [
+        name
+        for name, column in absent.items()
+        if column.is_counted or not (column.is_text or column.is_recent)
+    ]
+
+
+def is_a_built_in_table(frame: object) -> TypeGuard[pl.DataFrame | pl.LazyFrame]:
+    """A user's own records may have some of its columns, such as `record`, `file` and `line`."""
+    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return False
+    return any(format.is_detected and not _needed_columns(frame, name) for name, format in FORMATS.items())
 
 
 def format_of_table(frame: pl.DataFrame | pl.LazyFrame) -> str | None:

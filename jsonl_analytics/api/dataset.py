@@ -1,6 +1,7 @@
 """A validated dataset of one format."""
 
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations, pairwise
@@ -101,7 +102,8 @@ class Dataset:
             raise UnknownTableError(
                 f"no table {table!r}; this {self.format} dataset has {', '.join(self.tables)}"
             )
-        return (self._prepared if table == self._as_read.format.main else self._as_read).scan(table)
+        format = self._as_read.format
+        return format.as_frame(self._prepared) if table == format.main else self._as_read.scan(table)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.tables)
@@ -130,7 +132,8 @@ class Dataset:
     def join(self, table: FactTable) -> "Dataset":
         """With more columns in the first table, from a CSV, JSONL or Parquet file or from a frame.
 
-        Its first column names the key, which is matched as text. A record without a row gets nulls.
+        Its first column names the key, which is matched as text or as an equal number. A record without
+        a row gets nulls.
         """
         return with_questions([self], facts_given([table], [self._as_read.format]), [])[0]
 
@@ -243,6 +246,13 @@ def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
         )
 
 
+def _warn_of_gaps(all_tables: list[Tables]) -> None:
+    """Neither rows nor files have room for a note."""
+    for tables in all_tables:
+        for note in tables.format.notes_on_added_columns(tables):
+            warnings.warn(note, stacklevel=1)
+
+
 def _written(file: PathLike, count: int) -> pl.DataFrame:
     return pl.DataFrame({"file": [printable_name(str(file))], "rows": [count]})
 
@@ -271,6 +281,8 @@ def sql(
             rows = queries.listing(formats).lazy()
         else:
             rows = queries.plan(query, [dataset._exported for dataset in priced])
+        if query is not None and queries.may_show(query, "cost"):
+            _warn_of_gaps([dataset._exported for dataset in priced])
         if limit is not None:
             rows = rows.head(limit)
         if output is None:
@@ -299,6 +311,7 @@ def export(
     provenance = joint([dataset._provenance for dataset in priced], text)
     all_tables = [dataset._exported for dataset in priced]
     require_records(*all_tables)
+    _warn_of_gaps(all_tables)
     options = stored_settings.as_json(provenance.options)
     plan = write.Export(Path(folder), provenance.settings, options, provenance.skipped, to, overwrite, text)
     with staging.sole_writer(plan.target):

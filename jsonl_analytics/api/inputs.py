@@ -6,9 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from jsonl_analytics.api.arguments import format_of_table
+from jsonl_analytics.api.arguments import is_a_built_in_table
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import manifest
 from jsonl_analytics.sources import records
@@ -19,7 +17,7 @@ Readable = Any
 """A path, a frame of Polars or pandas, or a list of paths or of dicts."""
 
 
-def inputs_of(given: Iterable[Readable], formats: Collection[Format]) -> list[Input]:
+def inputs_of(given: Iterable[Readable], formats: Collection[Format], has_schema: bool) -> list[Input]:
     found: list[str | os.PathLike[str] | Input] = []
     in_memory = 0
     for item in _flattened(given):
@@ -28,7 +26,7 @@ def inputs_of(given: Iterable[Readable], formats: Collection[Format]) -> list[In
             continue
         in_memory += 1
         name = "records" if in_memory == 1 else f"records {in_memory}"
-        data = records.json_lines(_records(item, formats), name)
+        data = records.json_lines(_records(item, formats, has_schema), name)
         found.append(Input(None, name, size=len(data), data=data))
     return expand(found, manifest.is_export)
 
@@ -51,10 +49,10 @@ def _flattened(given: Iterable[Readable]) -> Iterator[Readable]:
             yield from [items] if are_records else _flattened(items)
 
 
-def _records(item: Readable, formats: Collection[Format]) -> Iterable[Any]:
+def _records(item: Readable, formats: Collection[Format], has_schema: bool) -> Iterable[Any]:
     if isinstance(item, list):
         return item
-    if isinstance(item, pl.DataFrame | pl.LazyFrame) and format_of_table(item):
+    if is_a_built_in_table(item) and not has_schema:
         raise UsageError(
             "the frame is a dataset's table, not records; pass it straight to report() or an analysis"
         )

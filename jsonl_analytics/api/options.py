@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jsonl_analytics.api.provenance import PathLike
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports import log_copy, results
+from jsonl_analytics.exports import log_copy, results, staging
 from jsonl_analytics.exports.write import check_target
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.ranking.runs import key_and_baseline
@@ -39,6 +39,8 @@ def check_options(
     `output` is the file for `Report.save`, `folder` the one for `export`, `copy` the file for
     `Dataset.write_jsonl`, and `rows` the one for `sql`.
     """
+    for target in filter(None, (output, rows)):
+        staging.refuse_an_address(Path(target))
     if output is not None:
         check_report_name(Path(output))
     if copy is not None:

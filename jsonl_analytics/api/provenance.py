@@ -1,7 +1,7 @@
 """Where a dataset came from and how it was read, for the foot of a report and for a manifest."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,6 +53,11 @@ class Provenance:
             self, settings=self.settings | {name: "yes" if value is True else str(value)}, options=options
         )
 
+    def without_settings(self, names: Collection[str]) -> "Provenance":
+        settings = {name: words for name, words in self.settings.items() if name not in names}
+        options = {name: value for name, value in self.options.items() if name not in names}
+        return replace(self, settings=settings, options=options)
+
     def with_path(self, path: Path | None) -> "Provenance":
         return self if path is None else replace(self, paths=[*self.paths, path])
 
@@ -92,4 +97,8 @@ def joint(owns: Sequence[Provenance], has_text: bool = True) -> Provenance:
         {name: value for own in owns for name, value in own.settings.items()},
         {name: value for own in owns for name, value in own.options.items()},
     )
+    for name in ("join", "where"):  # Each of them may have fitted only some of the formats.
+        for value in (value for own in owns for value in own.options.get(name, ())):
+            if name in found.options and str(value) not in map(str, found.options[name]):
+                found = found.with_setting(name, [value])
     return found if has_text else found.shareable()

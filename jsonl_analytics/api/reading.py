@@ -136,7 +136,7 @@ def read_all(
     )
     if own_format:
         options = schemas.with_format(options, own_format)
-    inputs = inputs_of(paths, [own_format] if own_format else FORMATS.values())
+    inputs = inputs_of(paths, [own_format] if own_format else FORMATS.values(), schema is not None)
     if apart_from is not None:
         inputs = without_files(inputs, apart_from._provenance.paths) or inputs
     schemas.check_format(schema, format, inputs)
@@ -210,7 +210,7 @@ def infer_schema(
     """
     if bool(paths) == bool(format):
         raise UsageError("give the logs to infer a schema from, or else --format NAME")
-    inputs = inputs_of(paths, ())
+    inputs = inputs_of(paths, (), has_schema=True)
     if format:
         known_format(format)
         if not FORMATS[format].is_detected:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from jsonl_analytics.api.provenance import Provenance
+from jsonl_analytics.formats.registry import all_options, options_of
 from jsonl_analytics.questions.facts import Facts
 from jsonl_analytics.tables.tables import Tables
 
@@ -26,6 +27,7 @@ def _plain(value: Any) -> Any:
 
 def with_stored_facts(tables: Tables, origin: Provenance) -> tuple[Tables, Provenance]:
     """Gives tables the prices and the time zone of the exports that they come from, if those agree."""
+    origin = origin.without_settings(all_options().keys() - options_of(tables.format).keys())
     names = {part.export for part in tables.parts}
     exports = [export for export in origin.exports if export.name in names]
     for name in tables.format.fact_tables:

@@ -1,7 +1,6 @@
 """The rows that a query gives: in plain types, and as one file."""
 
 import codecs
-from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import IO
@@ -62,12 +61,12 @@ def write_rows(rows: pl.LazyFrame, target: Path, inputs: Collection[Path]) -> in
 def _write_csv(rows: pl.LazyFrame, file: IO[bytes]) -> int:
     headings = pl.DataFrame([rows.collect_schema().names()], orient="row")
     file.write(codecs.BOM_UTF8 + spreadsheet.csv_lines(headings))
-    count, long_cells = 0, Counter[str]()
+    count, losses = 0, spreadsheet.Losses()
     for batch in flat(rows).collect_batches(chunk_size=_BATCH_ROWS):
         file.write(spreadsheet.csv_lines(batch))
         count += batch.height
-        long_cells += spreadsheet.long_cells(batch)
-    spreadsheet.warn_of_long_cells("the result", long_cells)
+        losses += spreadsheet.losses_in(batch)
+    spreadsheet.warn_of_losses("the result", losses)
     return count
 
 

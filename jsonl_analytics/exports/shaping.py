@@ -58,7 +58,7 @@ def as_declared(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
 class Shaper:
     format: Format
     salt: bytes | None
-    """For pseudonyms. Set only where text is left out."""
+    """For pseudonyms and digests. Set only where text is left out."""
 
     @cached_property
     def declared(self) -> dict[str, Table]:
@@ -89,5 +89,9 @@ class Shaper:
             return frame
         if name == "issues":
             frame = privacy.issues_without_text(frame, self.format)
-        identities = (column for column, declaration in table.columns.items() if declaration.is_identity)
-        return frame.with_columns(privacy.pseudonyms(frame[column], self.salt) for column in identities)
+        for column, declaration in table.columns.items():
+            if declaration.is_identity:
+                frame = frame.with_columns(privacy.pseudonyms(frame[column], self.salt))
+            elif declaration.is_digest:
+                frame = frame.with_columns(privacy.salted(frame[column], self.salt))
+        return frame

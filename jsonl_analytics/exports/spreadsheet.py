@@ -17,6 +17,7 @@ from jsonl_analytics.wording import counted
 
 MAX_ROWS = 1_048_575
 MAX_CELL_CHARACTERS = 32_767
+MAX_DIGITS = 15
 
 _FORMULA = r"^(?:'|[\t\r\n]|\s*[=+\-@＝＋－＠])"
 _NUMBER_OR_DATE = r"^\s*[$€£(.]?\d[\d\s.,:/%)eE+\-]*$"
@@ -37,26 +38,37 @@ def csv_lines(frame: pl.DataFrame) -> bytes:
     return text.encode()
 
 
-def long_cells(frame: pl.DataFrame) -> Counter[str]:
-    """By column, how many Excel cannot hold. It counts a character beyond U+FFFF as two."""
-    found = Counter[str]()
+Losses = Counter[tuple[str, str]]
+"""By what Excel will do and by column, the cells that it cannot hold."""
+
+_CUT = f"holds {MAX_CELL_CHARACTERS:,} characters in a cell, and will cut or split"
+_ROUNDED = f"keeps {MAX_DIGITS} digits of a number, so unless they are imported as text it will round"
+
+
+def losses_in(frame: pl.DataFrame) -> Losses:
+    losses = Losses()
     for column in frame.select(pl.col(pl.String)):
         suspects = column.filter(column.str.len_bytes() >= MAX_CELL_CHARACTERS)
         if len(suspects):
             texts = guarded(suspects.to_frame("text"))["text"]
+            # Excel counts a character beyond U+FFFF as two.
             lengths = texts.str.len_chars() + texts.str.count_matches(r"[^\x00-\uffff]")
-            found[column.name] = int((lengths > MAX_CELL_CHARACTERS).sum())
-    return +found
+            losses[_CUT, column.name] = int((lengths > MAX_CELL_CHARACTERS).sum())
+    for column in frame.select(pl.col(pl.Int64)):
+        fits = column.is_between(-(10**MAX_DIGITS), 10**MAX_DIGITS)
+        losses[_ROUNDED, column.name] = int((~fits).sum())
+    return +losses
 
 
-def warn_of_long_cells(name: str, by_column: Counter[str]) -> None:
-    if by_column:
-        cells = ", ".join(f"{counted(count, 'cell')} of {column}" for column, count in by_column.items())
-        warnings.warn(
-            f"{name}: Excel holds {MAX_CELL_CHARACTERS:,} characters in a cell, and will cut or split "
-            f"{cells}; the file has all the text",
-            stacklevel=1,
-        )
+def warn_of_losses(name: str, losses: Losses) -> None:
+    for loss in (_CUT, _ROUNDED):
+        cells = [
+            f"{counted(count, 'cell')} of {column}"
+            for (kind, column), count in losses.items()
+            if kind == loss
+        ]
+        if cells:
+            warnings.warn(f"{name}: Excel {loss} {', '.join(cells)}; the file has them whole", stacklevel=1)
 
 
 class CsvTable:
@@ -65,7 +77,7 @@ class CsvTable:
     def __init__(self, folder: Path, table: str, schema: pl.Schema) -> None:
         self._folder, self._table, self._schema = folder, table, schema
         self._rows: dict[str, int] = {}
-        self._long_cells = Counter[str]()
+        self._losses = Losses()
         (folder / table).mkdir()
         self._start_file()
 
@@ -76,7 +88,7 @@ class CsvTable:
         (self._folder / self._path).write_bytes(codecs.BOM_UTF8 + ",".join(self._schema).encode() + b"\r\n")
 
     def write(self, frame: pl.DataFrame) -> None:
-        self._long_cells += long_cells(frame)
+        self._losses += losses_in(frame)
         while frame.height:
             if self._rows[self._path] == MAX_ROWS:
                 self._start_file()
@@ -88,7 +100,7 @@ class CsvTable:
             frame = frame.slice(some.height)
 
     def finish(self) -> list[StoredFile]:
-        warn_of_long_cells(self._table, self._long_cells)
+        warn_of_losses(self._table, self._losses)
         return [StoredFile.of(self._folder, path, rows) for path, rows in self._rows.items()]
 
 

@@ -14,9 +14,16 @@ from typing import IO
 
 from jsonl_analytics.errors import OutputError
 from jsonl_analytics.exports import locks, manifest
-from jsonl_analytics.sources.paths import real_path, reason
+from jsonl_analytics.sources.paths import address_in, real_path, reason
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def refuse_an_address(target: Path) -> None:
+    if address := address_in(target):
+        raise OutputError(
+            f"{address}: only a local path can be written to; write there, and upload the result"
+        )
 
 
 def _refuse_inputs(target: Path, inputs: Collection[Path]) -> None:
@@ -82,6 +89,7 @@ def flush(file: IO[bytes]) -> None:
 
 
 def check_file(target: Path, overwrite: bool) -> None:
+    refuse_an_address(target)
     if target.is_dir():
         raise OutputError(f"{target}: is a folder; name a file")
     if target.is_file() and not overwrite:
@@ -106,6 +114,7 @@ def new_file(target: Path, inputs: Collection[Path], overwrite: bool = True) -> 
 @contextmanager
 def sole_writer(target: Path) -> Iterator[None]:
     """Waits for any other writer of this folder, and then clears up after killed ones."""
+    refuse_an_address(target)
     real = real_path(target)
     with ExitStack() as stack:
         try:

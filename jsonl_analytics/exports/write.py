@@ -1,7 +1,6 @@
 """Writes an export: one folder a table, and a manifest."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -52,6 +51,7 @@ def is_free(target: Path) -> bool:
 
 
 def check_target(target: Path, overwrite: bool) -> None:
+    staging.refuse_an_address(target)
     if is_free(target):
         return
     if not manifest.is_export(target):
@@ -103,7 +103,7 @@ def _folder_for(export: Export, folder: Path) -> _Folder:
 
 
 def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export) -> Manifest:
-    salt = None if export.has_text else secrets.token_bytes(16)
+    salt = None if export.has_text else privacy.new_salt()
     earlier = export.earlier.listing if export.earlier else None
     now = datetime.now(UTC)
     declared: dict[str, Table] = {}

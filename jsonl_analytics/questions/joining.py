@@ -1,11 +1,12 @@
 """`join`: gives each record the facts that its key has in a table."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
 import polars as pl
 
-from jsonl_analytics.errors import UsageError
+from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.questions.facts import Facts, as_text
 from jsonl_analytics.stats.fields import field
 from jsonl_analytics.tables.declarations import added_column
@@ -13,6 +14,9 @@ from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted
+
+# A leading zero marks a code, so 007 is not 7.
+_NUMBER = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,3})?$"
 
 
 def widened(format: Format, facts: Facts) -> Format:
@@ -35,7 +39,7 @@ def join(tables: Tables, facts: Facts) -> Tables:
     if prepared := set(key.meta.root_names()).intersection(format.prepared_columns):
         raise UsageError(f"{facts}: {min(prepared)} is worked out after any join, so it cannot be the key")
     (dtype,) = format.tables[format.main].frame([]).select(key).dtypes
-    key = as_text(key, dtype)
+    key, facts = _matching_equal_numbers(as_text(key, dtype), dtype.is_numeric(), facts)
     wider = widened(format, facts)
 
     def unmatched(part: Part) -> pl.LazyFrame:
@@ -53,10 +57,39 @@ def join(tables: Tables, facts: Facts) -> Tables:
     return tables.with_format(wider).with_view(format.main, partial(_with_facts, key, facts))
 
 
+def _matching_equal_numbers(key: pl.Expr, is_numeric: bool, facts: Facts) -> tuple[pl.Expr, Facts]:
+    """Both sides' keys, with one spelling for each number."""
+    typed = pl.col("typed")
+    if is_numeric:  # A decimal comma, unless it could mark thousands.
+        typed = typed.str.replace(r"^(-?[0-9]+),([0-9]{1,2}|[0-9]{4,})$", "${1}.${2}")
+    elif not facts.keys.str.contains(_NUMBER).any():
+        return key, facts
+    spelt = facts.keys.to_frame("typed").with_columns(key=_one_spelling(typed))
+    clashes = spelt.filter(pl.col("key").is_duplicated()).sort("key", "typed")["typed"]
+    if len(clashes) and is_numeric:
+        raise InputError(
+            f"{facts}: the keys {clashes[0]} and {clashes[1]} are one number; "
+            "a join would count its records twice"
+        )
+    if len(clashes):
+        return key, facts  # Versions such as 1.1 and 1.10, which only their text tells apart.
+    order = spelt["key"].arg_sort()
+    return _one_spelling(key), replace(facts, keys=spelt["key"].gather(order), columns=facts.columns[order])
+
+
+def _one_spelling(text: pl.Expr) -> pl.Expr:
+    number = pl.when(text.str.contains(_NUMBER)).then(text.cast(pl.Float64, strict=False))
+    # From the digits, as a float cannot tell long ids apart.
+    whole_as_typed = text.str.extract(r"^(-?[1-9][0-9]*)(?:\.0*)?$")
+    whole = pl.when(number == number.floor()).then(number.cast(pl.Int64, strict=False))
+    finite = pl.when(number.is_finite()).then(number)
+    return pl.coalesce(whole_as_typed, whole.cast(pl.String), finite.cast(pl.String), text)
+
+
 def _unmatched_note(facts: Facts, missing: int, rows: int) -> str:
     note = f"{facts} has no row for {missing:,} of {counted(rows, 'record')}, so their facts are null"
     if missing == rows:
-        note += " (keys match as text: 7.0 is not 7, Ann is not ann, and a day is written 2026-03-01)"
+        note += " (007 is not 7, Ann is not ann, and a day is written 2026-03-01)"
     return note
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 
 import polars as pl
 
@@ -56,6 +57,14 @@ def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
         for name in declared_tables(tables.format).keys() & sql_text.names_in(query):
             named.setdefault(name, []).append(_scan(tables, name))
     return _planned(query, {name: pl.concat(frames) for name, frames in named.items()})
+
+
+def may_show(query: str, column: str) -> bool:
+    words = [token[0].strip('"').rpartition(".")[2].lower() for token in sql_text.tokens(query)]
+    takes_all = any(
+        word == "*" and before in ("select", "distinct", ",", "") for before, word in pairwise(words)
+    )
+    return takes_all or column in words
 
 
 def _columns_in_reach(query: str, formats: Sequence[Format]) -> dict[str, Column]:

@@ -1,6 +1,6 @@
 """What a comparison found, in a few sentences and figures. They follow the adjusted verdicts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -24,6 +24,8 @@ class Wording(NamedTuple):
     """The lead metric, or one with the same test that reads better."""
     without_direction: Collection[str] = ()
     """Metrics of which a sentence must not say better or worse."""
+    left_out: Sequence[str] = ()
+    """Fields with numbers that were not compared. While there are any, no sentence calls two runs alike."""
 
 
 def sentences(standings: Standings, wording: Wording) -> list[str]:
@@ -52,6 +54,8 @@ def _one_candidate(standings: Standings, wording: Wording, short: dict[str, str]
     row = _row(standings, candidate.name, wording.metric)
     if row["verdict"] == TOO_FEW:
         claim = f"There is too little data to tell {new} from {old}"
+    elif row["verdict"] not in _CLEAR and wording.left_out:
+        claim = f"{new} is compared with {old} without {some_of(wording.left_out, 3)}, which may differ"
     elif row["verdict"] not in _CLEAR:
         claim = f"There is no clear difference between {new} and {old}"
     elif wording.metric in wording.without_direction:
@@ -89,7 +93,12 @@ def _leaderboard(standings: Standings, wording: Wording, short: dict[str, str]) 
         found = [f"{first}: against {baseline}, {_change(row, wording.terms)}{doubt}."]
 
     ties = [short[name] for name in board.slice(1).filter("tied_with_best")["run"]]
-    if ties:
+    if ties and wording.left_out:
+        found.append(
+            f"It ties with {some_of(ties, 3)} in {term.in_a_sentence}, but they may differ in "
+            f"{some_of(wording.left_out, 3)}."
+        )
+    elif ties:
         found.append(f"It cannot be told from {some_of(ties, 3)}.")
     elif board["rank"].count() > 1:
         found.append("It is clearly ahead of every other ranked run.")

@@ -16,6 +16,7 @@ _AFTER_THE_NAME = r"(?:[.-]\d+|\.(?:gz|gzip|bz2|xz|zst|zstd))*$"
 _LOG_NAME = re.compile(r"\.(?:jsonl|ndjson|jsonlines)" + _AFTER_THE_NAME, re.IGNORECASE)
 _JSON_NAME = re.compile(r"\.json" + _AFTER_THE_NAME, re.IGNORECASE)
 _ARCHIVE_NAME = re.compile(r"\.(?:zip|tar|tgz|tbz2|txz|tzst)" + _AFTER_THE_NAME, re.IGNORECASE)
+_SCHEME = re.compile(r"[a-z][a-z0-9+.:-]+:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,12 @@ def expand(paths: Iterable[str | os.PathLike[str] | Input], is_whole: Callable[[
     return list(found.values())
 
 
+def address_in(path: Path) -> str | None:
+    """`s3://bucket/logs`, of which `Path` has made `s3:/bucket/logs`. A drive has only one letter."""
+    scheme, *rest = path.parts or ("",)
+    return f"{scheme}//{'/'.join(rest)}" if _SCHEME.fullmatch(scheme) else None
+
+
 def real_path(path: Path) -> Path:
     """As `resolve`, which raises on a link that leads back to itself."""
     return Path(os.path.realpath(path))
@@ -106,6 +113,8 @@ def _expand(given: str, is_whole: Callable[[Path], bool]) -> Iterator[tuple[str,
         # pathlib cannot match an absolute pattern.
         matches = sorted(map(Path, glob.glob(str(path), recursive=True))) if given else []  # noqa: PTH207
         matches = [match for match in matches if not is_litter(match.name)]
+    if not matches and address_in(path):
+        raise InputError(f"{given}: only local files can be read; download it first")
     if not matches:
         raise InputError(f"{given}: " + ("no file matches" if "*" in given else "no such file or folder"))
     for match in matches:

@@ -45,7 +45,7 @@ class Keys:
 
     @property
     def names(self) -> list[str]:
-        return [f"_key{at}" for at in range(len(self.labels))]
+        return [f":key {at}" for at in range(len(self.labels))]
 
     @property
     def columns(self) -> set[str]:
@@ -60,7 +60,9 @@ class Keys:
         return rows.with_columns(e.alias(name) for e, name in zip(self.expressions, self.names, strict=True))
 
     def labelled(self, frame: pl.DataFrame) -> pl.DataFrame:
-        labels = [f"{label}_key" if label in frame.columns else label for label in self.labels]
+        """A key gives way to a result or to the end of its interval, and must not read as a pattern."""
+        taken = {name + end for name in frame.columns for end in ("", "_low", "_high")}
+        labels = [f"{label}_key" if label in taken or label.endswith("$") else label for label in self.labels]
         return frame.rename(dict(zip(self.names, labels, strict=True)))
 
 

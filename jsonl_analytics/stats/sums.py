@@ -9,7 +9,8 @@ import polars as pl
 
 from jsonl_analytics.frames import detached
 
-_FINE = ":fine"
+# A column of the user's has only letters, digits and `_` in its name, so it can never have these.
+_FINE, _ALL = " (fine)", ":all"
 _GRID = 2.0**16
 _MERGE_AT_ROWS = 200_000
 
@@ -33,7 +34,7 @@ def of_part(
     last digit would then change from one call to the next.
     """
     if not keys:
-        rows, keys = rows.with_columns(_all=True), ["_all"]
+        rows, keys = rows.with_columns(pl.lit(True).alias(_ALL)), [_ALL]
     frame = rows.select(*keys, **values).lazy()
     schema = frame.collect_schema()
     # Floats on a coarse grid add exactly, and what is left of each is too small for its rounding to show.
@@ -51,7 +52,7 @@ class Total:
     """Adds partial sums up as they come, in memory that grows only with the number of keys."""
 
     def __init__(self, keys: Sequence[str]) -> None:
-        self._keys = keys or ["_all"]
+        self._keys = keys or [_ALL]
         self._frames: list[pl.DataFrame] = []
 
     def add(self, *frames: pl.DataFrame) -> None:
@@ -67,7 +68,7 @@ class Total:
         frame = self._merged().sort(self._keys, nulls_last=True)
         fine = [name for name in frame.columns if name.endswith(_FINE)]
         whole = (pl.col(name.removesuffix(_FINE)) + pl.col(name) for name in fine)
-        return frame.with_columns(whole).drop(*fine, "_all", strict=False)
+        return frame.with_columns(whole).drop(*fine, _ALL, strict=False)
 
 
 def total(frames: Iterable[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:

@@ -20,6 +20,8 @@ class Column(NamedTuple):
     """Users' own words, which an output for sharing leaves out."""
     is_identity: bool = False
     """Names a person. An output for sharing keeps who is the same as whom, and no more."""
+    is_digest: bool = False
+    """Of users' text, so a guess at that text could be confirmed. An output for sharing salts it."""
     is_counted: bool = False
     """Text that analyses look at, and do not only pass on."""
     is_recent: bool = False

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import polars as pl
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 By = str | pl.Expr | Sequence[str | pl.Expr] | None
 Summaries = dict[str, Callable[[], pl.DataFrame]]
 """By table, what works it out. A query needs only those that it names."""
+Whereabouts = Literal["same folder", "another folder", "perhaps moved"]
+"""Of a copy of a log, seen from the original. It has perhaps moved if the original is not given too."""
 
 
 class Option(NamedTuple):
@@ -34,6 +36,8 @@ class Option(NamedTuple):
     """Then it is built into an export."""
     is_text: bool = False
     """Its value can spell out users' text."""
+    narrower: Callable[["Tables", Any, Any], Any] | None = None
+    """Gives the one value that keeps what both an earlier and a later one keep, if that is not their list."""
 
 
 class Format(Rules):
@@ -96,6 +100,10 @@ class Format(Rules):
         """Bring together the records that make one row. It runs before `reconcile`."""
         return tables
 
+    def was_sent_again(self, copied: "Tables", beside: "Tables", whereabouts: Whereabouts) -> bool:
+        """Whether the new logs beside a copy need its records once more, to be combined with."""
+        return False
+
     def reconcile(self, tables: "Tables", assets: Mapping[str, str]) -> Findings:
         """Apply the rules that span rows. `assets` gives each one's full name by its path in the input."""
         return Findings()
@@ -103,6 +111,14 @@ class Format(Rules):
     def restore(self, part: "Part") -> Frames:
         """Work out, from the tables of an export, those that it does not hold."""
         return {}
+
+    def as_frame(self, tables: "Tables") -> pl.LazyFrame:
+        """The first table, as a user gets it."""
+        return tables.scan(self.main)
+
+    def with_facts_of_frame(self, tables: "Tables", schema: pl.Schema) -> "Tables":
+        """For a user's frame of the first table, whose columns may show how it was read."""
+        return tables
 
     def definition(self) -> Any:
         """For a format that is made at run time: what an export stores to make it again, as plain JSON."""
@@ -127,6 +143,10 @@ class Format(Rules):
     def as_exported(self, tables: "Tables") -> "Tables":
         """With the columns that options add to an export, and to a query."""
         return tables
+
+    def notes_on_added_columns(self, tables: "Tables") -> list[str]:
+        """Where the columns of `as_exported` have gaps, which a sum of them would hide."""
+        return []
 
     def with_optional_columns(self) -> "Format":
         """With all that `as_exported` can add."""
@@ -173,7 +193,10 @@ class Format(Rules):
     def private_columns(self) -> set[str]:
         """Those of the first table that a report for sharing cannot be grouped by."""
         columns = self.tables[self.main].columns.items()
-        return {name for name, own in columns if own.is_text or own.is_identity} - self.added_columns.keys()
+        private = {
+            name for name, column in columns if column.is_text or column.is_identity or column.is_digest
+        }
+        return private - self.added_columns.keys()
 
     @property
     def main(self) -> str:

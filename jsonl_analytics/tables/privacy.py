@@ -1,6 +1,7 @@
 """Takes users' text out of a table, for an output that is to be shared."""
 
 import hashlib
+import secrets
 
 import polars as pl
 
@@ -23,12 +24,24 @@ def issues_without_text(issues: pl.DataFrame, format: Format) -> pl.DataFrame:
     )
 
 
+def new_salt() -> bytes:
+    """It is never stored, so a guess at a name or a text cannot be confirmed."""
+    return secrets.token_bytes(16)
+
+
 def pseudonyms(names: pl.Series, salt: bytes) -> pl.Series:
-    """Equal for equal names. Without the salt, which is never stored, guessing a name cannot confirm it."""
-    distinct = names.unique().drop_nulls()
-    digests = [
-        f"user-{hashlib.blake2b(name.encode(), digest_size=6, key=salt).hexdigest()}" for name in distinct
-    ]
-    return names.replace_strict(
+    return ("user-" + _keyed_digests(names, salt).str.head(12)).alias(names.name)
+
+
+def salted(digests: pl.Series, salt: bytes) -> pl.Series:
+    """Each keeps its length."""
+    return _keyed_digests(digests, salt).str.head(digests.str.len_bytes())
+
+
+def _keyed_digests(texts: pl.Series, salt: bytes) -> pl.Series:
+    """Equal for equal texts."""
+    distinct = texts.unique().drop_nulls()
+    digests = [hashlib.blake2b(text.encode(), digest_size=16, key=salt).hexdigest() for text in distinct]
+    return texts.replace_strict(
         distinct, pl.Series(digests, dtype=pl.String), default=None, return_dtype=pl.String
     )

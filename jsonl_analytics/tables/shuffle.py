@@ -65,8 +65,8 @@ def _split(
     rows = pl.concat([eager(query(part)) for part in parts])
     if not rows.height:
         return [0], [{"rows": rows}]
-    placed = rows.with_columns(_bucket=key.hash().replace_strict(buckets["key"], buckets["bucket"]))
-    found = placed.partition_by("_bucket", as_dict=True, include_key=False)
+    placed = rows.with_columns(key.hash().replace_strict(buckets["key"], buckets["bucket"]).alias(":bucket"))
+    found = placed.partition_by(":bucket", as_dict=True, include_key=False)
     return [bucket for (bucket,) in found], [{"rows": frame} for frame in found.values()]
 
 
@@ -92,8 +92,8 @@ class Buckets:
         return bool(self._held)
 
     def add(self, rows: pl.DataFrame) -> None:
-        rows = rows.with_columns(_bucket=rows.select(self._columns).hash_rows() % self._count)
-        for bucket, frame in rows.partition_by("_bucket", as_dict=True, include_key=False).items():
+        rows = rows.with_columns((rows.select(self._columns).hash_rows() % self._count).alias(":bucket"))
+        for bucket, frame in rows.partition_by(":bucket", as_dict=True, include_key=False).items():
             self._held[bucket].append(self._spill.hold(frame))
 
     def __iter__(self) -> Iterator[list[pl.DataFrame]]:

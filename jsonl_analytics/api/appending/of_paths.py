@@ -59,7 +59,9 @@ def append(
     given = {name: value for name, value in options.items() if value}
     if own_format or schema:
         given["schema"] = schemas.in_words(schema)
-    reading = Reading(inputs_of(paths, formats), known_format(format), own_format or schema)
+    reading = Reading(
+        inputs_of(paths, formats, schema is not None), known_format(format), own_format or schema
+    )
     with ExitStack() as while_reading:
         runner = runner_for(executor, processes, list(reading.inputs), while_reading)
         with closing(runner):

@@ -1,5 +1,6 @@
 """An append, step by step."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -35,8 +36,9 @@ from jsonl_analytics.tables.running.runners import Runner
 class Appended(NamedTuple):
     """What an append did.
 
-    `logs` has a row for each `file`: its `outcome` (`added`, `grown` or `skipped`), its new `records`, how
-    many of them were `rejected`, and a `detail` in words. `tables` has the rows that each table has now.
+    `logs` has a row for each `file`: its `outcome` (`added`, `grown`, `skipped` or `failed`), its new
+    `records`, how many of them were `rejected`, and a `detail` in words. A file that failed could not be
+    read: it leaves nothing in the export, and Python gets a warning. `tables` has each table's rows now.
     `notes` are as from `Dataset.notes`, about what was added. `changed` is false if nothing was written.
     """
 
@@ -77,6 +79,8 @@ def append_logs(
         while_reading.close()
         if not new.logs and not plan.skipped:
             raise no_log_error(new)
+        for name in new.unreadable:
+            warnings.warn(f"{name} could not be read, so nothing of it is added", stacklevel=1)
         if stored and not new.logs and not settings.changes:
             return Appended(outcomes.of_files(new, plan, []), stored.listing.row_counts(), [], changed=False)
 
@@ -87,9 +91,10 @@ def append_logs(
         all_tables = [tables.format.prepare(tables) for tables in all_tables]
         all_tables = [tables.format.as_exported(tables) for tables in all_tables]
         require_records(*all_tables)
+        # The stored parts cannot be read once the new export has taken their place.
+        notes = [*settings.changes, *outcomes.notes(all_tables)]
         to_write = _export_of(target, stored, settings, new, plan)
         written = write.write(all_tables, to_write, [source.path for source in inputs if source.path])
-        notes = [*settings.changes, *outcomes.notes(all_tables)]
         return Appended(outcomes.of_files(new, plan, all_tables), written.row_counts(), notes, changed=True)
 
 
@@ -119,7 +124,9 @@ def _read_options(
 ) -> ReadOptions:
     formats = formats_as_stored(stored, FORMATS) if stored else FORMATS
     wanted = {VALUES, *(name for format in FORMATS.values() for name in format.public_tables)}
-    options = ReadOptions(formats, wanted, chunks.CHUNK_BYTES, only_format=reading.format)
+    options = ReadOptions(
+        formats, wanted, chunks.CHUNK_BYTES, only_format=reading.format, is_for_an_append=True
+    )
     if all(FORMATS[name].is_detected for name in names):  # Datasets that were read without a schema.
         return options
     return schemas.for_append(options, reading.schema, inputs, stored, workers.runner, workers.progress)
@@ -141,13 +148,13 @@ def _needs_all(stored: Snapshot | None, settings: Settings, new: ClassifiedFiles
 def _export_of(
     target: Path, stored: Snapshot | None, settings: Settings, new: ClassifiedFiles, plan: AppendPlan
 ) -> write.Export:
-    logs = {*plan.skipped, *(log.name for log in new.logs)}
+    unlisted = {*plan.skipped, *new.unreadable, *new.read_names}
     skipped = (stored.listing.skipped_files if stored else {}) | new.skipped
     return write.Export(
         target,
         settings.in_words,
         stored_settings.as_json(settings.options),
-        {name: why for name, why in skipped.items() if name not in logs},
+        {name: why for name, why in skipped.items() if name not in unlisted},
         more_tables=tables_of_facts(settings.options.get("join", ())),
         covered_logs=[*(stored.listing.covered_logs if stored else ()), *plan.covered],
         earlier=stored,

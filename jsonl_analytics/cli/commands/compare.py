@@ -39,6 +39,10 @@ def compare(
     lower_is_better: Annotated[
         list[str] | None, Option(metavar="KEY", help="With --on: a loss, a cost or a time. May be repeated.")
     ] = None,
+    higher_is_better: Annotated[
+        list[str] | None,
+        Option(metavar="KEY", help="With --on: a key that only reads like a cost. May be repeated."),
+    ] = None,
     allow: options.Allow = None,
     where: options.Where = None,
     join: options.Join = None,
@@ -60,7 +64,7 @@ def compare(
       jsonl-analytics compare old.jsonl new.jsonl --schema infer --on id --fail-if-worse score
     """
     guarded, allow = fail_if_worse or [], allow or []
-    if (schema or lower_is_better) and not on:
+    if (schema or lower_is_better or higher_is_better) and not on:
         raise ja.UsageError("name the key that pairs the rows, such as --on id")
     if not candidates and not runs:
         raise ja.UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
@@ -105,7 +109,12 @@ def compare(
             result = ja.lean.agreement_report(old, new[0], by=options.keys_of(by), text=not no_text)
         elif on or old.format == "custom":
             result = ja.custom.compare_report(
-                old, new, on or (), lower_is_better=lower_is_better or (), **shared
+                old,
+                new,
+                on or (),
+                lower_is_better=lower_is_better or (),
+                higher_is_better=higher_is_better or (),
+                **shared,
             )
         else:
             result = ja.lmchallenge.compare_report(old, new, **shared)

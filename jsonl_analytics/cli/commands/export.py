@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
 from typer import Option
 
 import jsonl_analytics as ja
@@ -102,7 +103,7 @@ def export(
         with work_on(prices=prices, **calls) as work:
             appended = work.append(paths, output)
         _tell_of_logs(appended, output)
-        return
+        raise typer.Exit(1 if "failed" in appended.logs["outcome"] else 0)
     if to is Target.FINETUNE:
         ja.check_options(since=since, until=until, holdout=holdout)
         with work_on(tables=["bodies"]) as work:
@@ -137,6 +138,8 @@ def _tell_of_logs(appended: "ja.Appended", output: Path) -> None:
         counts += f", {rejected:,} of them rejected" if rejected else ""
         if outcome == "skipped":
             line = f"skipped {file}: {detail}"
+        elif outcome == "failed":
+            line = f"failed on {file}: {detail}"
         elif outcome == "grown":
             line = f"added the rest of {file}: {counts} ({detail})"
         else:

@@ -31,12 +31,13 @@ def match_with_export(texts: Texts, export: Snapshot, only_format: str | None) -
     covered = [log for log in export.listing.covered_logs if only_format in (None, log.format)]
     known: list[InputEntry | CoveredLog] = [*covered, *entries]
     by_whole = {own.signature.whole: own for own in known if own.signature}
+    by_name = {(entry.file, entry.signature.whole): entry for entry in entries if entry.signature}
     latest = {entry.log: entry for entry in entries}
 
     plan = AppendPlan()
     sizes = sizes_by_opening(own.signature for own in known if own.signature)
     for name, found in texts.each(partial(probe, sizes=sizes)).items():
-        if same := by_whole.get(found.signature.whole):
+        if same := by_name.get((name, found.signature.whole)) or by_whole.get(found.signature.whole):
             plan.skip(name, same.format, same.file)
             if isinstance(same, InputEntry):
                 plan.log_key_by_file[name] = same.log

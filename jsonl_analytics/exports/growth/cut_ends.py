@@ -1,4 +1,4 @@
-"""Takes back what an export says of a log's cut end, once the log has gone on."""
+"""Takes back what an export says of a log's cut end or of a file that was not read, once that is mended."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,15 @@ from jsonl_analytics.exports.growth.plan import Growth
 from jsonl_analytics.exports.manifest import InputEntry
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.reading.files import File
+
+IS_OF_AN_UNREAD_FILE = pl.col("code").is_in(["unreadable_log", "skipped_log"])
+
+
+def remove_issues_of_unread(names: set[str], stored: File) -> None:
+    is_outdated = IS_OF_AN_UNREAD_FILE & pl.col("file").is_in(list(names))
+    for index, part in enumerate(stored.parts):
+        if names and (part.issue_counts["unreadable_log"] or part.issue_counts["skipped_log"]):
+            stored.parts[index] = _without(part, "issues", is_outdated)
 
 
 def remove_cut_end(growth: Growth, stored: list[File]) -> None:

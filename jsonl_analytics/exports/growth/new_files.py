@@ -1,10 +1,11 @@
 """Reads what is new in some logs, and joins it to those stored parts that it has to do with."""
 
+import secrets
 from collections.abc import Callable, Collection, Mapping
 
 import polars as pl
 
-from jsonl_analytics.exports.growth import by_rows, by_text, cut_ends
+from jsonl_analytics.exports.growth import by_rows, by_text, cut_ends, resubmitted
 from jsonl_analytics.exports.growth.plan import AppendPlan
 from jsonl_analytics.exports.growth.texts import Texts
 from jsonl_analytics.exports.manifest import InputEntry
@@ -48,10 +49,16 @@ def read_new(
     by_text.match_with_each_other(found.logs, texts, plan)
     if export:
         by_rows.match_by_rows(found.logs, export, options.formats, texts, plan)
+    sent_again = resubmitted.names_of(found.logs, export, options.formats, texts, plan)
+    for name in sent_again:
+        plan.add_whole(name)
     plan.let_one_log_continue_each()
     if plan.decisions() != read_under:
         asset_ids = asset_ids.union(*(share.asset_ids for file in found.files for share in file.shares))
         found = read_by_plan(asset_ids)  # A part may hold several files, so none can be cut out of it.
+    for log in (log for log in found.logs if log.name in sent_again):
+        # Under a key of its own, it is not taken for the stored log that has grown.
+        log.addition = log.addition._replace(log=secrets.token_hex(8))
     return found, plan
 
 
@@ -75,10 +82,15 @@ def with_stored(
 ) -> list[Tables]:
     """A run or a format that gains nothing is not read, unless all are needed."""
     entries = export.listing.inputs if export else []
+    # Whatever could not be read leaves nothing behind, so fetching it again mends all.
+    new = new._replace(files=[file for file in new.files if not file.is_unreadable])
     _name_runs(new.logs, plan, entries, options.merge)
     if not export:
         return assembly.assemble(new, runner, options.merge)
 
+    file_issues = export.rows("issues", lambda rows: rows.filter(pl.col("record").is_null()))
+    read_at_last = new.read_names.intersection(file_issues.filter(cut_ends.IS_OF_AN_UNREAD_FILE)["file"])
+    needs_all = needs_all or bool(read_at_last)
     growing = {(log.format.name, log.run) for log in new.logs if log.format}
     pooled = {log.format.main for log in new.logs if log.format and not log.format.has_separate_runs}
 
@@ -92,12 +104,13 @@ def with_stored(
         if log.name in plan.grown:
             cut_ends.remove_cut_end(plan.grown[log.name], stored)
     for file in stored:
+        cut_ends.remove_issues_of_unread(read_at_last, file)
         file.addition = file.addition._replace(path_now=plan.path_now(file))
     next_records: dict[str, int] = {}
     for entry in (entry for entry in entries if not is_needed(entry)):
         main = options.formats[entry.format].main
         next_records[main] = max(next_records.get(main, 1), entry.end_record)
-    _drop_listed_faults(new.files, export)
+    _drop_listed_faults(new.files, file_issues)
     return assembly.assemble(new._replace(files=stored + new.files), runner, options.merge, next_records)
 
 
@@ -114,11 +127,8 @@ def _name_runs(logs: list[File], plan: AppendPlan, entries: list[InputEntry], me
         name_new_runs(own, [entry.name for entry in entries if entry.format == format])
 
 
-def _drop_listed_faults(files: list[File], export: Snapshot) -> None:
-    """A file that cannot be read is met again each time that its folder is appended."""
-    unread = [file for file in files if file.faults and not file.format]
-    if unread:
-        issues = export.rows("issues", lambda rows: rows.filter(pl.col("record").is_null()))
-        listed = set(issues.select("file", "code", "message").rows())
-        for file in unread:
-            file.faults = [own for own in file.faults if (file.name, own.code, own.message) not in listed]
+def _drop_listed_faults(files: list[File], file_issues: pl.DataFrame) -> None:
+    """A file that is skipped is met again each time that its folder is appended."""
+    listed = set(file_issues.select("file", "code", "message").rows())
+    for file in (file for file in files if not file.format):
+        file.faults = [fault for fault in file.faults if (file.name, fault.code, fault.message) not in listed]

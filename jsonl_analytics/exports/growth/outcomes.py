@@ -19,7 +19,10 @@ def of_files(new: ClassifiedFiles, plan: AppendPlan, all_tables: list[Tables]) -
     for share in (own for tables in all_tables for part in tables.new_only().parts for own in part.shares):
         records[share.file] += share.records
         rejected[share.file] += share.rejected
-    rows = [(name, "skipped", 0, 0, why) for name, why in new.skipped.items()]
+    unreadable = set(new.unreadable)
+    rows = [
+        (name, "failed" if name in unreadable else "skipped", 0, 0, why) for name, why in new.skipped.items()
+    ]
     for log in new.logs:
         outcome = "grown" if log.name in plan.grown else "added"
         rows.append((log.name, outcome, records[log.name], rejected[log.name], _detail(log, plan)))
@@ -40,4 +43,5 @@ def notes(all_tables: list[Tables]) -> list[str]:
         if (added := tables.new_only()).parts:
             found += (note for run in added.runs() for note in losses(run, has_text=True))
             found += tables.format.export_notes(tables)
+        found += tables.format.notes_on_added_columns(tables)
     return found

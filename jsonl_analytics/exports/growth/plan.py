@@ -22,6 +22,8 @@ class Skip(NamedTuple):
 
     format: str
     reason: str
+    copy_of: str
+    """The file that has its records."""
 
 
 @dataclass
@@ -36,13 +38,17 @@ class AppendPlan:
 
     def skip(self, name: str, format: str, stored_file: str) -> None:
         source = "" if stored_file == name else f", from {stored_file}"
-        self.skipped[name] = Skip(format, f"the export has it already{source}")
+        self.skipped[name] = Skip(format, f"the export has it already{source}", stored_file)
 
     def skip_and_remember(self, log: File, other_file: str, reason: str) -> None:
         if log.format and log.addition.signature:
             self.grown.pop(log.name, None)
-            self.skipped[log.name] = Skip(log.format.name, reason)
+            self.skipped[log.name] = Skip(log.format.name, reason, other_file)
             self.covered.append(CoveredLog(log.addition.signature, log.format.name, other_file))
+
+    def add_whole(self, name: str) -> None:
+        for decisions in (self.skipped, self.grown, self.log_key_by_file):
+            decisions.pop(name, None)
 
     def log_key_of_twin(self, name: str) -> str | None:
         """For an X.json: the stored log that the X.jsonl beside it was found to be."""

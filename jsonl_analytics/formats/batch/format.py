@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from jsonl_analytics.formats.batch import copying, halves, pairing
+from jsonl_analytics.formats.batch import copying, halves, pairing, stored
 from jsonl_analytics.formats.mistral.format import Mistral
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.tables.declarations import SOURCE
 from jsonl_analytics.tables.findings import Findings
+from jsonl_analytics.tables.format import Whereabouts
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
@@ -46,6 +47,9 @@ class Batch(Mistral):
 
     def combine(self, tables: Tables) -> Tables:
         return pairing.paired(tables)
+
+    def was_sent_again(self, copied: Tables, beside: Tables, whereabouts: Whereabouts) -> bool:
+        return stored.was_sent_again(copied, beside, whereabouts)
 
     def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
         found = super().reconcile(tables, {})

@@ -17,7 +17,7 @@ HALVES = Table(
     | {
         "custom_id": Column(STRING, "Its id."),
         "is_input": Column(BOOL, "It has no result of its own."),
-        "has_failed": Column(BOOL, "It has an error, or a status from 400."),
+        "has_failed": Column(BOOL, "It has an error, a bad status or an empty body."),
         "json": text("The line."),
         "call_hash": Column(
             STRING, "That of a result from an export, whose line is not the same to the byte."
@@ -43,8 +43,22 @@ def status_of(line: Row) -> int | None:
     return None if status is None else int(status)
 
 
+def has_a_bad_status(line: Row) -> bool:
+    """A status of 0 is that of a call that never reached the server."""
+    status = status_of(line)
+    return status is not None and not 200 <= status < 300
+
+
 def has_failed(line: Row) -> bool:
-    return bool(line.get("error")) or (status_of(line) or 0) >= 400
+    return bool(line.get("error")) or has_a_bad_status(line) or _has_an_empty_body(line)
+
+
+def _has_an_empty_body(line: Row) -> bool:
+    response = line.get("response")
+    if not isinstance(response, dict) or (response and response.keys().isdisjoint(("status_code", "body"))):
+        return False
+    body = response.get("body")
+    return body.strip() in ("", "{}", "null") if isinstance(body, str) else not body
 
 
 def _id_of(line: Row) -> str:

@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 from xxhash import xxh3_128_hexdigest
 
-from jsonl_analytics.formats.batch.halves import BODY_ISSUES, has_failed, status_of
+from jsonl_analytics.formats.batch.halves import BODY_ISSUES, has_a_bad_status, has_failed, status_of
 from jsonl_analytics.formats.mistral.bodies import calls
 from jsonl_analytics.formats.mistral.bodies.body import json_text, read_body
 from jsonl_analytics.formats.mistral.bodies.shapes import mapping, string
@@ -79,7 +79,10 @@ class _Request:
         if has_failed(self.received):
             found = {"failed": True} | calls.failure_of(self.fields)
             if found.get("error_type") in (None, "unspecified"):
-                found["error_type"] = f"http_{status_of(self.received)}"
+                status = status_of(self.received)
+                found["error_type"] = (
+                    f"http_{status}" if has_a_bad_status(self.received) else "empty_response"
+                )
             return found
         return {}
 

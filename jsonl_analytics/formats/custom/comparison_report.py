@@ -7,13 +7,12 @@ import polars as pl
 from jsonl_analytics.formats.custom.analysis.columns import (
     is_identifier,
     main_columns,
-    of_mixed_types,
-    sounds_like_a_cost,
     terms_of,
 )
-from jsonl_analytics.formats.custom.analysis.comparison import MIXED_TYPES, Comparison, Method, compare
+from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, compare
 from jsonl_analytics.formats.custom.analysis.gate import Rules, judge
 from jsonl_analytics.formats.custom.analysis.ranking import standings_of
+from jsonl_analytics.formats.custom.analysis.unmeasured import caveats_on, fields_without_a_mean
 from jsonl_analytics.formats.custom.report import MOST_SHOWN_MEANS
 from jsonl_analytics.ranking import report as shared
 from jsonl_analytics.ranking.runs import Runs
@@ -40,17 +39,22 @@ def comparison(
     # From here on, the verdicts are those that stand after Holm's correction.
     found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
 
-    costs = {name for name in standings.directions if sounds_like_a_cost(name)} - method.lower_is_better
-    section = shared.section(standings, Wording(terms_of(baseline), standings.lead_metric, costs), has_text)
+    without_a_mean = {
+        path: cause for log in runs.logs for path, cause in fields_without_a_mean(log, has_text).items()
+    }
+    left_out = sorted({*without_a_mean, *(path for one in found.values() for path in one.one_sided)})
+    costs = [name for name in standings.directions if method.lacks_direction(name, baseline)]
+    wording = Wording(terms_of(baseline), standings.lead_metric, costs, left_out)
+    section = shared.section(standings, wording, has_text)
     section.notes[:0] = _notes(found, method, section.terms)
     section.caveats += once_each({name: _caveats(own) for name, own in found.items()})
-    section.caveats += _mixed_columns(runs)
-    # A gate or a ranking on such a metric is probably the wrong way round.
-    deciding = [standings.lead_metric, *rules.tolerances]
-    section.alerts += _undeclared_costs(deciding, method)
-    section.caveats += _undeclared_costs(
-        [name for name in standings.directions if name not in deciding], method
-    )
+    section.caveats += caveats_on(without_a_mean)
+    if costs:
+        # A ranking on such a metric is probably the wrong way round.
+        remarks = section.alerts if standings.lead_metric in costs else section.caveats
+        remarks.append(
+            f"A higher {some_of(costs)} counts as better here; if it is not, give --lower-is-better."
+        )
     if len(found) == 1:
         _add_details(section, baseline, found[runs.candidates[0].name].metrics, standings.lead_metric)
     elif lead is None and len(standings.directions) > 1:
@@ -85,17 +89,6 @@ def _notes(found: Mapping[str, Comparison], method: Method, terms: Glossary) -> 
         yield f"Higher counts as better, apart from {lower}."
     else:
         yield "Higher counts as better; --lower-is-better turns that round for a loss, a cost or a time."
-
-
-def _mixed_columns(runs: Runs) -> Iterator[str]:
-    for path in dict.fromkeys(path for log in runs.logs for path in of_mixed_types(log)):
-        yield f"{path} is not compared where it {MIXED_TYPES}."
-
-
-def _undeclared_costs(metrics: list[str], method: Method) -> Iterator[str]:
-    costs = [name for name in dict.fromkeys(metrics) if sounds_like_a_cost(name)]
-    if undeclared := [name for name in costs if name not in method.lower_is_better]:
-        yield f"A higher {some_of(undeclared)} counts as better here; if it is not, give --lower-is-better."
 
 
 def _caveats(found: Comparison) -> Iterator[str]:

@@ -17,6 +17,7 @@ from jsonl_analytics.formats.custom.analysis.columns import (
 )
 from jsonl_analytics.formats.custom.analysis.means import bound_names, means
 from jsonl_analytics.formats.custom.analysis.summaries import Summary
+from jsonl_analytics.formats.custom.analysis.unmeasured import caveats_on, fields_without_a_mean
 from jsonl_analytics.formats.custom.layout import MAIN, OUR_NAMES
 from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.glossary import Term
@@ -48,6 +49,7 @@ def section(tables: Tables, by: By, has_text: bool) -> Section:
 
     telling = [name for name in names if overall[name] is not None and not is_identifier(name, columns[name])]
     shown, summaries = telling[:MOST_SHOWN_MEANS], profile.all_summaries(tables, has_text)
+    without_a_mean = fields_without_a_mean(tables, has_text)
     found = Section(tables.format.title, [entry], ["records", *shown], terms)
     found.quality = [entry.quality] if entry.quality else []
     interesting = in_order_of_interest(shown)
@@ -55,7 +57,7 @@ def section(tables: Tables, by: By, has_text: bool) -> Section:
     found.key_metrics = ["records", *interesting]
     found.notes, found.caveats = (
         list(_notes(tables, telling, summaries)),
-        list(_caveats(summaries, interesting[:_MOST_FIGURES])),
+        [*_caveats(summaries, interesting[:_MOST_FIGURES]), *caveats_on(without_a_mean)],
     )
     if by is not None:
         _add_groups(found, tables, by, interesting)
@@ -84,13 +86,6 @@ def _caveats(summaries: list[Summary], metrics: list[str]) -> Iterator[str]:
             f"{label_of(own.name, own.column)} in {own.rows - own.present:,}" for own in sparse
         )
         yield f"Means leave out nulls, which may fall unevenly in groups: {counts} of {sparse[0].rows:,}."
-    for own in summaries[:_MOST_SHOWN_COLUMNS]:
-        if own.table == MAIN and 2 * own.measurable > own.present:
-            yield (
-                f"{label_of(own.name, own.column)} has no mean, as it is kept as JSON text; "
-                f"{own.measurable:,} of its {own.present:,} values are numbers or booleans. "
-                "Under a schema that gives it one type, validate names the others."
-            )
 
 
 def _notes(tables: Tables, metrics: list[str], summaries: list[Summary]) -> Iterator[str]:

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, VERDICTS, known_label, letters_of, mend
 from jsonl_analytics.formats.lean_verdicts.tables import VERDICT_TABLE, VERDICT_TAGS
-from jsonl_analytics.formats.lean_verdicts.words import category_of, is_clean, undressed, verdict_of
+from jsonl_analytics.formats.lean_verdicts.words import (
+    category_of,
+    is_clean,
+    undressed,
+    verdict_of,
+    without_thinking,
+)
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.ledger import Ledger
@@ -47,6 +53,10 @@ def _mend_single_label(row: Row) -> Iterator[Fault]:
 
 def mend_answer(row: Row) -> Iterator[Fault]:
     _with_plain_keys(row)
+    if "custom_id" in row and "response" in row and "verdict" not in row and "error_primary" not in row:
+        message = "it is a line of a batch job; leave out --format, and score will read the answer in it"
+        yield Fault("missing_field", "verdict", message)
+        return
     if "error_primary" in row and "verdict" not in row and "category" not in row:
         yield from _mend_single_label(row)
     else:
@@ -60,7 +70,8 @@ def _mend_verdict(row: Row) -> Iterator[Fault]:
     for key, known in (("category", CATEGORIES), ("verdict", VERDICTS)):
         if key in row:
             yield from mend(row, key, known, key)
-    if verdict := verdict_of(row.get("verdict")):
+    answer = row.get("verdict")
+    if verdict := verdict_of(without_thinking(answer) if isinstance(answer, str) else answer):
         row["verdict"] = verdict
     else:
         message = f"{quote(row.get('verdict'))} is neither YES nor NO, so it counts as wrong"

@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from jsonl_analytics.formats.lean_verdicts.analysis.answers import COUNTS, answer_counts
+from jsonl_analytics.formats.lean_verdicts.analysis.copies import doubts_about_labels
 from jsonl_analytics.formats.lean_verdicts.tables import TERMS
 from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
 from jsonl_analytics.reporting.prose import percent
@@ -32,6 +33,8 @@ def section(answers: Tables, by: By, has_text: bool) -> Section:
     chart = Chart("yes_share", "How often each judge says YES", "bars", bars, "Share of its answers.")
     charts = [replace(chart, value_title="share of answers", is_share=True)]
     section = Section(answers.format.title, [entry], list(COUNTS), TERMS, quality=[found], charts=charts)
+    labelled = answers.scan("verdicts").filter("single_label").select("single_label", "category", "extra")
+    section.alerts = doubts_about_labels(labelled.collect())
     total = entry.metrics["answers"]
     section.summary = [
         f"{counted(by_judge.height, 'judge')} gave {counted(total, 'answer')}, and "

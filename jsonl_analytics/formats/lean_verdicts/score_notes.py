@@ -8,6 +8,7 @@ import polars as pl
 
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers
+from jsonl_analytics.formats.lean_verdicts.analysis.copies import doubts_about_labels
 from jsonl_analytics.formats.lean_verdicts.analysis.single_label import has_several_labels, looks_single_label
 from jsonl_analytics.formats.lean_verdicts.words import category_of
 from jsonl_analytics.reporting.cells import spelt
@@ -43,7 +44,9 @@ def _misreadings(answers: Answers, judge: str) -> Iterator[str]:
             "Many answers repeat a question, and only the first counts. Judges are told apart by the key "
             "judge or model, and questions by id and category."
         )
-    if rows["category"].count() == 0 or answers.is_single_label(judge):
+    if doubts := doubts_about_labels(rows):
+        yield from doubts
+    elif rows["category"].count() == 0 or answers.is_single_label(judge):
         for key in _keys_that_hold_categories(rows["extra"]):
             yield (
                 f"The key {spelt(key)} holds categories, and is not read. If those are the judge's, rename "

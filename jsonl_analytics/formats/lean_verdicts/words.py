@@ -10,7 +10,8 @@ from jsonl_analytics.validation.rules import Row
 
 _MEANINGS = {"yes": "YES", "true": "YES", "1": "YES", "no": "NO", "false": "NO", "0": "NO"}
 _DRESSING = " \t\r\n\xa0*_`'\"“”‘’[]()<>.!"
-_THINKING = re.compile(r"<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)", re.DOTALL | re.IGNORECASE)
+_OPENS_THINKING = re.compile(r"<think(?:ing)?>|\[think\]", re.IGNORECASE)
+_CLOSES_THINKING = re.compile(r"</think(?:ing)?>|\[/think\]", re.IGNORECASE)
 _OBJECT_START = re.compile(r'\{\s*"')
 _VERDICT_LINE = re.compile(
     r"^[\d. \t>#*_-]*+(?:final )?verdict[*_ ]*+[:\n][\s*_]*+(?P<answer>.*)$", re.IGNORECASE | re.MULTILINE
@@ -28,6 +29,13 @@ _MOST_OBJECTS = 100
 
 def undressed(text: str) -> str:
     return text.strip(_DRESSING)
+
+
+def without_thinking(text: str) -> str:
+    """A chat template may put the opening tag in the prompt, so that the reply has only the closing one."""
+    *closed, rest = _CLOSES_THINKING.split(text)
+    said = [before for before, *thinking in map(_OPENS_THINKING.split, closed) if thinking]
+    return "".join([*said, _OPENS_THINKING.split(rest)[0]]).strip()
 
 
 def verdict_of(value: Any) -> str | None:
@@ -58,7 +66,7 @@ class Answer(NamedTuple):
 
 def answer_in(text: str) -> Answer:
     """From a model's whole text. Verdicts that disagree give none."""
-    text = _THINKING.sub("", text).strip()
+    text = without_thinking(text)
     objects = [found for found in _objects(text) if "verdict" in found or "errorprimary" in found]
     verdicts = set(map(_verdict_of_object, objects))
     verdicts |= {_verdict_before_a_remark(line["answer"]) for line in _VERDICT_LINE.finditer(text)}

@@ -43,6 +43,9 @@ _WARNINGS = {
     "out_of_order": "the row does not come after its user's previous row",
 }
 _METRICS = columns_of(TERMS, *metrics.METRICS)
+_METRICS_OF_A_USER = _METRICS | {
+    name: _METRICS[name]._replace(is_digest=True) for name in metrics.FINGERPRINTS
+}
 
 
 class LmChallenge(Format):
@@ -63,7 +66,7 @@ class LmChallenge(Format):
         "run_metrics": Table(
             "One row a run. Null where it lacks the challenge.", TOKENS.some("run") | _METRICS
         ),
-        "user_metrics": Table("One row a user of a run.", TOKENS.some("run", "user_id") | _METRICS),
+        "user_metrics": Table("One row a user of a run.", TOKENS.some("run", "user_id") | _METRICS_OF_A_USER),
     }
     options = {
         "select": Option("selection", selection.select, is_text=True),

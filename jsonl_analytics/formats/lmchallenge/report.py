@@ -17,7 +17,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
     MIN_USERS,
     main_metrics,
 )
-from jsonl_analytics.formats.lmchallenge.analysis.metrics import metrics, metrics_of
+from jsonl_analytics.formats.lmchallenge.analysis.metrics import FINGERPRINTS, metrics, metrics_of
 from jsonl_analytics.formats.lmchallenge.analysis.shards import files_of_same_text
 from jsonl_analytics.formats.lmchallenge.analysis.tally import tally
 from jsonl_analytics.formats.lmchallenge.charts import profile_charts
@@ -31,6 +31,7 @@ from jsonl_analytics.reporting.run_charts import run_charts
 from jsonl_analytics.run_names import natural_order, without_endings
 from jsonl_analytics.stats.grouped_table import grouped_table
 from jsonl_analytics.stats.grouping import Keys
+from jsonl_analytics.tables import privacy
 from jsonl_analytics.tables.format import By
 from jsonl_analytics.tables.quality import quality
 from jsonl_analytics.tables.tables import Tables
@@ -66,13 +67,14 @@ class _Run(NamedTuple):
 
 def sections(tables: Tables, by: By, has_text: bool) -> list[Section]:
     together: dict[tuple[str, ...], list[_Run]] = {}
+    salt = privacy.new_salt()
     for run in tables.runs():
-        measured = _measured(run, by, has_text)
+        measured = _measured(run, by, has_text, salt)
         together.setdefault(measured.challenges, []).append(measured)
     return [_section(challenges, runs) for challenges, runs in together.items()]
 
 
-def _measured(run: Tables, by: By, has_text: bool) -> _Run:
+def _measured(run: Tables, by: By, has_text: bool, salt: bytes) -> _Run:
     found = tally(run, with_spreads=True)
     entry = Entry.of_row(run.name, metrics_of(found, run).drop("run").row(0, named=True))
     entry.quality = quality(run, has_text)
@@ -83,7 +85,7 @@ def _measured(run: Tables, by: By, has_text: bool) -> _Run:
     }
     entry.model = _CHALLENGE_IN_NAME.sub("", without_endings(run.name))
     if by is not None:
-        entry.tables.append(_by_group(run, by, has_text))
+        entry.tables.append(_by_group(run, by, has_text, salt))
     challenges = tuple(name for name, challenge in CHALLENGES.items() if challenge.lead in entry.metrics)
     frames = profile.profile(found, list(challenges)) if challenges else {}
     if frames and has_text:
@@ -98,8 +100,12 @@ def _measured(run: Tables, by: By, has_text: bool) -> _Run:
     return _Run(entry, challenges, frames, completes_midway, files_of_same_text(run))
 
 
-def _by_group(run: Tables, by: By, has_text: bool) -> ReportTable:
+def _by_group(run: Tables, by: By, has_text: bool, salt: bytes) -> ReportTable:
     groups = metrics(run, by)
+    if not has_text:  # A group may be one message, or one word.
+        groups = groups.with_columns(
+            privacy.salted(groups[name], salt) for name in FINGERPRINTS if name in groups
+        )
     is_by_run = "run" in Keys.of(by, run, ALIASES).labels
     return grouped_table(run, by, has_text, groups if is_by_run else groups.drop("run"), _BY_GROUP)
 

@@ -9,7 +9,12 @@ from typing import Any
 
 from jsonl_analytics.formats.mistral.bodies import transcripts
 from jsonl_analytics.formats.mistral.bodies.body import Body, json_text
-from jsonl_analytics.formats.mistral.bodies.messages import function_of, response_messages, split_content
+from jsonl_analytics.formats.mistral.bodies.messages import (
+    function_of,
+    response_messages,
+    role_of,
+    split_content,
+)
 from jsonl_analytics.formats.mistral.bodies.shapes import chunks, mapping, objects, string
 from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json
 from jsonl_analytics.validation.rules import Row
@@ -54,7 +59,7 @@ class Example:
         return any(call["function"]["name"] not in defined for call in calls)
 
     def _add(self, message: Row) -> None:
-        role = message.get("role")
+        role = role_of(message)
         if self._unanswered and role != "tool":
             raise UnusableError("unmatched_tool_call")
         said, thought, others = split_content(message.get("content"))

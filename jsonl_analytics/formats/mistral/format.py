@@ -88,9 +88,9 @@ class Mistral(Format):
         "drop_repeats": Option("dropping repeats", lambda tables, _: usage.drop_repeats(tables)),
         "prices": Option("a price table", _with_prices, changes_rows=False),
         "tz": Option("a time zone", periods.in_zone, changes_rows=False),
-        "since": Option("a range of dates", periods.since),
-        "until": Option("a range of dates", periods.until),
-        "model": Option("choosing a model", periods.of_models),
+        "since": Option("a range of dates", periods.since, narrower=periods.later_start),
+        "until": Option("a range of dates", periods.until, narrower=periods.earlier_end),
+        "model": Option("choosing a model", periods.of_models, narrower=periods.models_of_both),
     }
     option_checks = {
         "tz": periods.zone_named,
@@ -129,6 +129,12 @@ class Mistral(Format):
     def restore(self, part: Part) -> Frames:
         return load.restore(part)
 
+    def as_frame(self, tables: Tables) -> pl.LazyFrame:
+        return periods.with_local_times(super().as_frame(tables), tables)
+
+    def with_facts_of_frame(self, tables: Tables, schema: pl.Schema) -> Tables:
+        return periods.in_zone_of_frame(tables, schema).with_fact("prices", cost.prices_of_frame(schema))
+
     def content_columns(self) -> dict[str, list[str]]:
         return {"requests": ["request_date", "model", "extra"], "bodies": ["raw_request", "raw_response"]}
 
@@ -138,6 +144,12 @@ class Mistral(Format):
         if self.added_columns.get("cost", COST).description != COST.description:
             raise UsageError("a joined column is named cost, as the prices' own is; give it another heading")
         return cost.in_requests(tables.with_format(self.with_optional_columns()))
+
+    def notes_on_added_columns(self, tables: Tables) -> list[str]:
+        prices = tables.facts.get("prices")
+        return (
+            [] if prices is None else [f"{tables.name}: {note}" for note in report.cost_notes(tables, prices)]
+        )
 
     def with_optional_columns(self) -> Format:
         return self if "cost" in self.added_columns else self.with_columns({"cost": COST})

@@ -15,6 +15,7 @@ from jsonl_analytics.formats.mistral.bodies.messages import (
     function_of,
     request_messages,
     response_messages,
+    role_of,
     split_content,
 )
 from jsonl_analytics.formats.mistral.bodies.shapes import objects, string
@@ -106,7 +107,7 @@ def _add_messages(
     for at, (side, choice, message) in enumerate(turns):
         content, thinking, others = split_content(message.get("content"))
         kinds = ",".join(string(chunk.get("type")) or "unknown" for chunk in others) or None
-        role, answers = string(message.get("role")), string(message.get("tool_call_id"))
+        role, answers = role_of(message), string(message.get("tool_call_id"))
         rows.append((record, at, side, choice, role, content, thinking, kinds, answers))
         for position, call in enumerate(objects(message.get("tool_calls"))):
             name, arguments = string(function_of(call).get("name")), function_of(call).get("arguments")

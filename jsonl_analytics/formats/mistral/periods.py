@@ -87,3 +87,29 @@ def _require_models(tables: Tables, models: Sequence[str]) -> None:
 def of_models(tables: Tables, models: Sequence[str]) -> Tables:
     _require_models(tables, models)
     return filtered(tables, MODEL.is_in(models), f"--model {', '.join(models)}", "no model")
+
+
+def later_start(tables: Tables, *starts: Moment) -> Moment:
+    return max(starts, key=lambda start: start_of(start, zone_of(tables)))
+
+
+def earlier_end(tables: Tables, *ends: Moment) -> Moment:
+    return min(ends, key=lambda end: end_of(end, zone_of(tables)))
+
+
+def models_of_both(_: Tables, earlier: Sequence[str], later: Sequence[str]) -> list[str]:
+    return [model for model in later if model in earlier]
+
+
+def in_zone_of_frame(tables: Tables, schema: pl.Schema) -> Tables:
+    zone = getattr(schema["request_date"], "time_zone", None)
+    return tables if zone in (None, "UTC") else in_zone(tables, zone)
+
+
+def with_local_times(requests: pl.LazyFrame, tables: Tables) -> pl.LazyFrame:
+    """The same instants. In its type, a frame takes the zone with it."""
+    return (
+        requests.with_columns(_DATE.dt.convert_time_zone(tables.facts["zone"]))
+        if "zone" in tables.facts
+        else requests
+    )

@@ -22,6 +22,7 @@ from jsonl_analytics.wording import counted
 _MOST_MODELS, _MOST_BARS = 6, 12
 _PERCENTILES = ("measure", "mean", "p50", "p90", "p99", "maximum")
 _OF_A_CALL = ("request_date", "model", "total_tokens")
+_PRICE_KEYS = [MODEL.alias("priced_as"), TIER.alias("tier")]
 _COST_METRICS = ("cost", "cost_coverage", "unpriced_requests", "partly_priced_requests")
 
 
@@ -33,8 +34,9 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     )
     cost = [] if prices is None else ["cost"]
     shown = ("requests", "prompt_tokens", "completion_tokens", "failed_requests", *cost)
-    keys: list[str | pl.Expr] = ["hour", "model", "endpoint", MODEL.alias("priced_as"), TIER.alias("tier")]
-    hours = usage.usage_sums(logs, keys, prices).with_columns(day=pl.col("hour").dt.date())
+    hours = usage.usage_sums(logs, ["hour", "model", "endpoint", *_PRICE_KEYS], prices).with_columns(
+        day=pl.col("hour").dt.date()
+    )
     models, endpoints = (
         usage.rolled_up(hours, [key]).sort("requests", descending=True, maintain_order=True)
         for key in ("model", "endpoint")
@@ -99,17 +101,24 @@ def _bars(name: str, title: str, counts: pl.DataFrame) -> Chart:
     return Chart(name, title, "bars", counts.head(_MOST_BARS).select(key=label, value=unit), value_title=unit)
 
 
-def _cost_notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
+def cost_notes(logs: Tables, prices: pl.DataFrame) -> Iterator[str]:
+    return _cost_notes(usage.usage_sums(logs, _PRICE_KEYS, prices), prices)
+
+
+def _cost_notes(groups: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
+    """`groups` has the usage sums by `_PRICE_KEYS`, and perhaps by more."""
+    totals = usage.rolled_up(groups, []).row(0, named=True)
+
     def models_with(rows: pl.DataFrame) -> str:
         return ", ".join(rows["priced_as"].drop_nulls().unique().sort().head(_MOST_BARS))
 
-    if unpriced := entry.metrics["unpriced_requests"]:
+    if unpriced := totals["unpriced_requests"]:
         note = f"The cost leaves out {counted(unpriced, 'request')} without a price or a count."
-        standard = usage.rolled_up(hours.filter(pl.col("tier").is_null()), ["priced_as"])
+        standard = usage.rolled_up(groups.filter(pl.col("tier").is_null()), ["priced_as"])
         if models := models_with(standard.filter(pl.col("cost_coverage") == 0)):
             note += f" Nothing is priced for {models}."
         yield note
-    in_tiers = usage.rolled_up(hours.drop_nulls(["priced_as", "tier"]), ["priced_as", "tier"])
+    in_tiers = usage.rolled_up(groups.drop_nulls(["priced_as", "tier"]), ["priced_as", "tier"])
     unlisted = in_tiers.join(prices, left_on=["priced_as", "tier"], right_on=["model", "tier"], how="anti")
     unlisted = unlisted.select("priced_as", "tier", "unpriced_requests").filter(
         pl.col("unpriced_requests") > 0
@@ -119,16 +128,16 @@ def _cost_notes(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame) -> Iter
             f"The {tier} tier of {model} has no price ({counted(requests, 'request')}). "
             f"Under the headings model,tier,input,output add the row {model},{tier},PRICE,PRICE"
         )
-    if partly := entry.metrics["partly_priced_requests"]:
+    if partly := totals["partly_priced_requests"]:
         requests = counted(partly, "request")
         yield f"The cost leaves out the audio, built-in tools or OCR annotations of {requests}."
-    if models := models_with(hours.filter(pl.col("lacks_cached_rate") > 0)):
+    if models := models_with(groups.filter(pl.col("lacks_cached_rate") > 0)):
         yield f"Cached tokens are priced at the full input rate for {models}; give a cached_input price."
 
 
 def _caveats(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame | None) -> Iterator[str]:
     if prices is not None:
-        yield from _cost_notes(entry, hours, prices)
+        yield from _cost_notes(hours, prices)
     if repeats := entry.metrics["repeated_requests"]:
         yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
 

@@ -37,7 +37,9 @@ _RECENT = {
     "answered": Column(BOOL, "False for an input line of a batch job that has no result."),
     "result_file": Column(STRING, "In a batch job, the file of the result."),
     "result_line": Column(INT, "Its line there."),
-    "call_hash": Column(STRING, "Digest of the request and any response id; in a job, of the result."),
+    "call_hash": Column(
+        STRING, "Digest of the request and any response id; in a job, of the result.", is_digest=True
+    ),
     "history_hashes": text("Digests of the conversation after each answer that the request sends back."),
     "answer_hashes": text("Digests of the conversation after each choice of the response."),
 }
@@ -73,7 +75,7 @@ REQUESTS = Table(
         "agent_id": Column(STRING, "The agent that was called."),
         "metadata": text("The request's `metadata`, as JSON."),
         "is_repeat": Column(BOOL, "An earlier row has the same `call_hash`, or else `content_hash`."),
-        "content_hash": Column(STRING, "Digest of the date, request and response."),
+        "content_hash": Column(STRING, "Digest of the date, request and response.", is_digest=True),
         "extra": EXTRA,
     }
     | {name: column._replace(is_recent=True) for name, column in _RECENT.items()},

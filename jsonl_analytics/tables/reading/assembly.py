@@ -21,11 +21,11 @@ _IS_AN_ASSET = "it is taken for an uploaded asset, as it or a file beside it is 
 
 def needs_files_apart(files: list[File]) -> bool:
     """Whether a small file shares its part with others, and may have to be left out without them."""
-    assets = {file.name for file in find_assets(files)}
+    left_out = {file.name for file in find_assets(files)} | {file.name for file in files if not file.format}
     twins = {file.name for pair in possible_twins(files) for file in pair}
     for part in (part for file in files for part in file.parts if len(part.shares) > 1):
         names = {share.file for share in part.shares}
-        if names & twins or (names & assets and names - assets):
+        if names & twins or (names & left_out and names - left_out):
             return True
     return False
 
@@ -42,12 +42,19 @@ class ClassifiedFiles(NamedTuple):
     def logs(self) -> list[File]:
         return [file for file in self.files if file.format]
 
+    @property
+    def read_names(self) -> set[str]:
+        """Of the logs, and of the archives that held them."""
+        return {name for log in self.logs for name in (log.name, log.origin)}
+
+    @property
+    def unreadable(self) -> list[str]:
+        return [file.name for file in self.files if file.is_unreadable]
+
 
 def classify_files(files: list[File], runner: Runner) -> ClassifiedFiles:
     assets = {file.name: file for file in find_assets(files)}
     files = [file for file in files if file.name not in assets]
-    if error := next((file.error for file in files if file.error), None):
-        raise InputError(error)
     skip_twins(possible_twins(files), runner)
     skipped = {file.name: file.skipped for file in files if file.skipped}
     skipped |= {name: _IS_AN_ASSET for name, file in assets.items() if looks_like_a_log(file)}

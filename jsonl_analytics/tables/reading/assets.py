@@ -38,4 +38,4 @@ def find_assets(files: list[File]) -> list[File]:
 
 
 def looks_like_a_log(file: File) -> bool:
-    return bool(file.format or file.faults or file.error) or is_named_as_log(file.name)
+    return bool(file.format or file.faults) or is_named_as_log(file.name)

@@ -148,6 +148,8 @@ def _detect(
 ) -> tuple[Format, Iterator[Chunk]]:
     """The format of most of the first records, and all the chunks, those that were looked at included."""
     forced = _forced_format(member, head, options)
+    if forced and (member.within or options.is_for_an_append) and _holds_no_record(head):
+        forced = None  # A failed download is no log of bad rows.
     seen: list[Chunk] = []
     poll, searched = _Poll(options), 0
     for chunk in chunks:
@@ -164,6 +166,10 @@ def _detect(
     if winner is None:
         raise _refusal(member.name, head, poll.first, options)
     return winner, chain(drained(seen), chunks)
+
+
+def _holds_no_record(head: bytes) -> bool:
+    return foreign_content(head) is not None or (len(head) < HEAD_BYTES and b"{" not in head)
 
 
 def _forced_format(member: Member, head: bytes, options: ReadOptions) -> Format | None:

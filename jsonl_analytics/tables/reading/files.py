@@ -6,13 +6,13 @@ from pathlib import PurePath
 from xxhash import xxh3_64_hexdigest
 
 from jsonl_analytics.errors import InputError
-from jsonl_analytics.sources.members import ArchiveCutError, CutShortError, NestedArchiveError
+from jsonl_analytics.sources.members import ArchiveCutError, NestedArchiveError
 from jsonl_analytics.sources.paths import is_named_as_archive, is_named_as_json, is_named_as_log
 from jsonl_analytics.sources.signatures import Signature
 from jsonl_analytics.tables.format import Format
 from jsonl_analytics.tables.part import Addition, Part, Share
 from jsonl_analytics.tables.reading.detection import NoJsonError, NotALogError, OtherFormatError
-from jsonl_analytics.validation.issues import Fault
+from jsonl_analytics.validation.issues import FILE_ERRORS, Fault
 
 
 @dataclass
@@ -29,8 +29,6 @@ class File:
     faults: list[Fault] = field(default_factory=list)
     """About the file as a whole."""
     skipped: str | None = None
-    error: str | None = None
-    """Why it cannot be read. That stops everything, unless it turns out to be an asset."""
     export: str | None = None
     """The export that holds its rows."""
     run: str | None = None
@@ -54,32 +52,30 @@ class File:
     def shares(self) -> list[Share]:
         return [share for part in self.parts for share in part.shares]
 
+    @property
+    def is_unreadable(self) -> bool:
+        return not self.format and any(fault.code in FILE_ERRORS for fault in self.faults)
+
     def give_up(self, error: InputError) -> None:
-        self.format, cause = None, str(error).removeprefix(f"{self.name}: ")
+        self.format, self.skipped = None, str(error).removeprefix(f"{self.name}: ")
         if code := self._issue_code(error):
-            self.faults = [Fault(code, None, cause)]
-        if code or isinstance(error, NotALogError):
-            self.skipped = cause
-        else:
-            self.error = str(error)
+            self.faults = [Fault(code, None, self.skipped)]
 
     def _issue_code(self, error: InputError) -> str | None:
-        """A file whose name promises records does not go without an issue."""
-        for kind, code in _CODES:
-            if isinstance(error, kind):
-                return code
-        if not isinstance(error, NotALogError) or isinstance(error, OtherFormatError):
+        """A file that is damaged, or whose name promises records, does not go without an issue."""
+        if isinstance(error, NestedArchiveError):
+            return "nested_archive"
+        if isinstance(error, ArchiveCutError):
+            return "cut_file"
+        if not isinstance(error, NotALogError):
+            return "unreadable_log"
+        if isinstance(error, OtherFormatError):
             return None
         holds_no_json = isinstance(error, NoJsonError)
-        if is_named_as_archive(self.name) or (holds_no_json and is_named_as_log(self.name)):
+        if is_named_as_archive(self.name) or (
+            holds_no_json and (is_named_as_log(self.name) or not self.within)
+        ):
             return "unreadable_log"
         if is_named_as_log(self.name) or (holds_no_json and is_named_as_json(self.name)):
             return "skipped_log"
         return None
-
-
-_CODES = (
-    (NestedArchiveError, "nested_archive"),
-    (ArchiveCutError, "cut_file"),
-    (CutShortError, "unreadable_log"),
-)

@@ -28,6 +28,8 @@ class ReadOptions:
     fallback_format: str | None = None
     """For records that have no format that can be detected."""
     merge: bool = False
+    is_for_an_append: bool = False
+    """A named file that cannot be read does not keep the others from being read."""
     shares_chunks: bool = True
     """Small files may be decoded together."""
     skipped: Mapping[str, str] = field(default_factory=dict)

@@ -80,13 +80,21 @@ class Reader:
             if len(self._files) == first:
                 raise NotALogError(source.name, "the archive is empty")
         except InputError as error:
-            if not source.within and not isinstance(error, ArchiveCutError):
-                raise
+            if not isinstance(error, ArchiveCutError):
+                for member_file in self._files[first:]:  # An archive's checksum covers them all.
+                    member_file.format, member_file.faults, member_file.skipped = None, [], None
             self._new_file(source.name, source, source.within).give_up(error)
-        own = self._files[first:]
-        is_named = not source.within and source.name not in self._options.skipped
-        if is_named and not any(file.format or file.within for file in own):
-            raise InputError(own[0].error or f"{source.name}: {own[0].skipped}")
+        self._refuse_a_named_file_without_logs(source, self._files[first:])
+
+    def _refuse_a_named_file_without_logs(self, source: Input, files: list[File]) -> None:
+        if source.within or source.name in self._options.skipped:
+            return
+        last = files[-1]
+        if last.name != source.name or last.format or (self._options.is_for_an_append and last.is_unreadable):
+            return
+        is_cut_after_some_members = len(files) > 1 and any(fault.code == "cut_file" for fault in last.faults)
+        if not is_cut_after_some_members:
+            raise InputError(f"{source.name}: {last.skipped}")
 
     def _tasks_of_ranges(self, source: Input, plan: ranges.Plan) -> Iterator[Work]:
         yield from self._task_of_small_files()
@@ -122,6 +130,8 @@ class Reader:
                 ingest_chunk = partial(_ingest_chunk, chunk, log.format, options.wanted_tables)
                 yield self._task(ingest_chunk, [file], len(chunk.data))
         except InputError as error:
+            if not str(error).startswith(member.name):
+                raise  # The fault lies in the archive around it.
             file.give_up(error)
             return
         file.sign(log.signer.signature())

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Mapping
-from functools import partial
 
 import polars as pl
 
@@ -15,10 +14,11 @@ from jsonl_analytics.wording import visible
 
 _IDENTIFIER = re.compile(r"(?i:(^|[^a-z])(id|uid|idx|index|seed|hash))$|[a-z](Id|ID|Idx|Index)$")
 _COST = re.compile(
-    r"(^|_)(loss|nll|perplexity|ppl|latency|cost|error|errors|wer|cer|seconds|ms|duration)($|_)"
+    r"(?<![a-z])(?<!per_)(loss|losses|nll|perplexity|ppl|entropy|bpb|mse|rmse|mae|errors?|wer|cer|costs?"
+    r"|price|usd|latency|latencies|ttft|duration|elapsed|runtime|time|minutes|seconds|secs?|millis"
+    r"|milliseconds|ms)(?![a-z])"
 )
 _NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match")
-_MEASURABLE = r"^(true|false|-?\d[\d.eE+-]*)$"
 
 
 def measured(schema: pl.Schema) -> list[str]:
@@ -36,11 +36,16 @@ def label_of(name: str, column: Column) -> str:
 
 
 def is_identifier(name: str, column: Column) -> bool:
-    return column.dtype.is_integer() and _IDENTIFIER.search(label_of(name, column)) is not None
+    return column.dtype.is_integer() and sounds_like_an_identifier(label_of(name, column))
+
+
+def sounds_like_an_identifier(path: str) -> bool:
+    return _IDENTIFIER.search(path) is not None
 
 
 def sounds_like_a_cost(name: str) -> bool:
-    return _COST.search(name) is not None
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return _COST.search(words) is not None
 
 
 def in_order_of_interest(names: list[str], lower_is_better: Collection[str] = ()) -> list[str]:
@@ -54,17 +59,6 @@ def in_order_of_interest(names: list[str], lower_is_better: Collection[str] = ()
         return last + 1 if sounds_like_a_cost(name) and name not in lower_is_better else last
 
     return sorted(names, key=place)
-
-
-def of_mixed_types(tables: Tables) -> list[str]:
-    """The paths that hold mostly numbers or booleans, and have no mean as they are kept as JSON text."""
-    columns = main_columns(tables)
-    names = [name for name, column in columns.items() if column.is_json and name != "extra"]
-    if not names:
-        return []
-    surplus = (pl.col(name).str.contains(_MEASURABLE).sum() - pl.count(name) / 2 for name in names)
-    totals = tables.gather(partial(selected, list(surplus))).sum()
-    return [label_of(name, columns[name]) for name in names if totals[name].item() > 0]
 
 
 def selected(columns: list[pl.Expr], part: Part) -> pl.LazyFrame:

@@ -7,8 +7,14 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.custom.analysis.columns import label_of, main_columns, measured, of_mixed_types
+from jsonl_analytics.formats.custom.analysis.columns import (
+    label_of,
+    main_columns,
+    measured,
+    sounds_like_a_cost,
+)
 from jsonl_analytics.formats.custom.analysis.pairing import key_columns, paired_buckets, require_partners
+from jsonl_analytics.formats.custom.analysis.unmeasured import caveats_on, fields_without_a_mean
 from jsonl_analytics.stats import intervals
 from jsonl_analytics.stats.differences import DIFFERENCE, OWN_INTERVALS
 from jsonl_analytics.stats.grouping import Keys
@@ -20,7 +26,6 @@ from jsonl_analytics.wording import suggestion
 
 _COUNTS = ("pairs", "only_in_baseline", "only_in_candidate")
 _SCHEMA = dict(DIFFERENCE) | dict.fromkeys(_COUNTS, INT) | OWN_INTERVALS
-MIXED_TYPES = "has values of several types. Under a schema that gives it one, validate names the others"
 _NO_GROUPS = Keys((), ())
 
 
@@ -28,7 +33,13 @@ class Method(NamedTuple):
     on: Sequence[str]
     lower_is_better: set[str]
     """Columns of the baseline."""
+    higher_is_better: set[str]
+    """Those of which the user has said so. It is also the default."""
     common: bool
+
+    def lacks_direction(self, metric: str, baseline: Tables) -> bool:
+        is_stated = metric in self.lower_is_better or metric in self.higher_is_better
+        return not is_stated and sounds_like_a_cost(label_of(metric, main_columns(baseline)[metric]))
 
 
 class Comparison(NamedTuple):
@@ -37,6 +48,7 @@ class Comparison(NamedTuple):
     """The same within each group, if that was asked for."""
     pairs: int
     unpaired: int
+    unpaired_in_baseline: int
     one_sided: list[str]
     """The paths that hold a number or a boolean in one run only."""
 
@@ -59,15 +71,21 @@ def metric_named(given: str, baseline: Tables, option: str) -> str:
     for name in spellings:
         if name in by_path.values():
             return name
-    if given in of_mixed_types(baseline):
-        raise UsageError(f"{option} {given}: it {MIXED_TYPES}")
+    if cause := fields_without_a_mean(baseline).get(given):
+        raise UsageError(f"{option} {given}: it has no mean, as it {cause}")
     if not by_path:
         raise UsageError(f"{option} {given}: {baseline.name} has no number or boolean")
     raise UsageError(f"{option} {given}: no such number or boolean; {suggestion(given, by_path)}")
 
 
-def method_of(baseline: Tables, on: Sequence[str], lower_is_better: Sequence[str], common: bool) -> Method:
-    return Method(on, {metric_named(name, baseline, "--lower-is-better") for name in lower_is_better}, common)
+def method_of(
+    baseline: Tables, on: Sequence[str], lower: Sequence[str], higher: Sequence[str], common: bool
+) -> Method:
+    lower_is_better = {metric_named(name, baseline, "--lower-is-better") for name in lower}
+    higher_is_better = {metric_named(name, baseline, "--higher-is-better") for name in higher}
+    if both := lower_is_better & higher_is_better:
+        raise UsageError(f"{min(both)} has both --lower-is-better and --higher-is-better; give one")
+    return Method(on, lower_is_better, higher_is_better, common)
 
 
 def compare(baseline: Tables, candidate: Tables, method: Method, groups: Keys = _NO_GROUPS) -> Comparison:
@@ -76,7 +94,8 @@ def compare(baseline: Tables, candidate: Tables, method: Method, groups: Keys = 
     old, new = (_measured_by_path(run, key_columns(run, method.on)) for run in (baseline, candidate))
     paths = [path for path in old if path in new]
     if not paths:
-        raise UsageError("the runs have no number or boolean in common, so nothing can be compared")
+        causes = caveats_on(fields_without_a_mean(baseline) | fields_without_a_mean(candidate))
+        raise UsageError(" ".join(["the runs have no number or boolean in common to compare.", *causes]))
     values = [[side[path] for path in paths] for side in (old, new)]
     buckets = paired_buckets((baseline, candidate), method.on, values, groups)
     require_partners((baseline, candidate), buckets, method.common)
@@ -89,6 +108,7 @@ def compare(baseline: Tables, candidate: Tables, method: Method, groups: Keys = 
         tested(pl.concat(group_sums), groups.names) if group_sums else None,
         sum(bucket.pairs for bucket in buckets),
         sum(bucket.only_old + bucket.only_new for bucket in buckets),
+        sum(bucket.only_old for bucket in buckets),
         sorted(old.keys() ^ new.keys()),
     )
 

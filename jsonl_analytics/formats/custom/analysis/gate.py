@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.analysis.columns import main_columns
-from jsonl_analytics.formats.custom.analysis.comparison import Comparison, metric_named
+from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, metric_named
 from jsonl_analytics.reporting.model import Gate
 from jsonl_analytics.stats.comparison_gate import (
     Difference,
     tolerance_in,
+    too_little_paired,
     unread_sides,
     why_it_is_worse,
     why_it_passes,
@@ -26,12 +28,17 @@ class Rules(NamedTuple):
     allowed: set[str]
 
 
-def tolerances_of(fail_if_worse: Sequence[str], baseline: Tables) -> dict[str, float]:
+def tolerances_of(fail_if_worse: Sequence[str], baseline: Tables, method: Method) -> dict[str, float]:
     tolerances: dict[str, float] = {}
     for given in fail_if_worse:
         has_tolerance = ":" in given and given not in baseline.format.aliases
         name, number = given.rsplit(":", 1) if has_tolerance else (given, None)
         metric = metric_named(name.strip(), baseline, "--fail-if-worse")
+        if method.lacks_direction(metric, baseline):
+            raise UsageError(
+                f"--fail-if-worse {name}: it reads like a cost, so say which way is good, with "
+                f"--lower-is-better {name} or --higher-is-better {name}"
+            )
         tolerance = tolerance_in(given, name, number, main_columns(baseline)[metric].dtype == pl.Boolean)
         tolerances[metric] = min(tolerance, tolerances.get(metric, math.inf))
     return tolerances
@@ -51,6 +58,7 @@ def judge(
             continue
         reasons += _why_it_fails(rows[metric], tolerance)
         grounds.append(why_it_passes(rows[metric], tolerance))
+    reasons += too_little_paired(found.pairs, found.unpaired_in_baseline, baseline.counts, "row")
     reasons += unread_sides(baseline.counts, candidate.counts)
     left_out = (
         f", leaving out {counted(found.unpaired, 'row')} that only one run has" if found.unpaired else ""

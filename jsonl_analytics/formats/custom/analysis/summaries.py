@@ -20,6 +20,7 @@ SAMPLED_ROWS, SAMPLED_CELLS = 100_000, 5_000_000
 SKETCH_HASHES = 4096
 MOST_COMMON = 10
 _LONGEST_VALUE = 80
+_COLUMNS_IN_A_PASS = 100  # Polars sets memory aside for each, however few rows it has.
 
 
 @dataclass
@@ -30,8 +31,6 @@ class Summary:
     rows: int
     is_sampled: bool
     present: int = 0
-    measurable: int = 0
-    """In a column of JSON, the values that are numbers or booleans."""
     least: Any = None
     most: Any = None
     distinct: int = 0
@@ -55,6 +54,12 @@ def summaries(tables: Tables, table: str) -> list[Summary]:
     ]
     is_in_sample = _row_hash(table == tables.format.main) % max(rows, 1) < sampled_rows
 
+    for at in range(0, len(found), _COLUMNS_IN_A_PASS):
+        _summarise(tables, table, found[at : at + _COLUMNS_IN_A_PASS], is_in_sample)
+    return found
+
+
+def _summarise(tables: Tables, table: str, found: list[Summary], is_in_sample: pl.Expr) -> None:
     extremes, samples, sketch = [], [], None
     for own_extremes, sample, own_sketch in tables.map(partial(_first_pass, table, found, is_in_sample)):
         extremes.append(own_extremes)
@@ -63,7 +68,6 @@ def summaries(tables: Tables, table: str) -> list[Summary]:
     assert sketch is not None
     candidates = _fill_in(found, pl.concat(extremes), pl.concat(samples), sketch)
     _count_candidates(tables, table, found, candidates)
-    return found
 
 
 def _row_hash(is_main: bool) -> pl.Expr:
@@ -84,9 +88,6 @@ def _first_pass(
             value.min().alias(f"least:{name}"),
             value.max().alias(f"most:{name}"),
         ]
-        if own.column.is_json:
-            values.append(value.str.contains("^[-0-9tf]").alias(f"measurable:{name}"))
-            extremes.append(pl.col(f"measurable:{name}").sum().cast(INT))
         hashes = pl.col(f"hash:{name}")
         sketches.append(_smallest(hashes if own.is_sampled else hashes.head(0)))
     rows = eager(part[table].select(*values, is_in_sample.alias(":sampled")))
@@ -116,8 +117,6 @@ def _fill_in(
     for own in found:
         own.present = int(extremes[f"count:{own.name}"].sum())
         own.least, own.most = extremes[f"least:{own.name}"].min(), extremes[f"most:{own.name}"].max()
-        if own.column.is_json:
-            own.measurable = int(extremes[f"measurable:{own.name}"].sum())
         own.sample = sample[own.name].drop_nulls()
         hashes = sample.select(hash=f"hash:{own.name}").drop_nulls()
         counts = hashes.group_by("hash", maintain_order=True).len()

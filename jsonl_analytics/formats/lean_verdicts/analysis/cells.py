@@ -7,10 +7,12 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.analysis import has_lists, labels
+from jsonl_analytics.formats.lean.analysis import has_lists, labels, table_of
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean_verdicts.analysis.copies import refuse_copied_labels
 from jsonl_analytics.formats.lean_verdicts.analysis.given import all_answers
 from jsonl_analytics.formats.lean_verdicts.analysis.single_label import with_implied_answers
+from jsonl_analytics.frames import eager
 from jsonl_analytics.stats.source import Source
 
 VIEWS = ("category", "lenient", "binary")
@@ -43,6 +45,9 @@ class Answers:
         first = self.all.filter(~pl.col("is_repeat"), ~pl.col("is_unknown"))
         self._own = {judge: own for (judge,), own in first.partition_by("judge", as_dict=True).items()}
         self._cells: dict[tuple[str, str], pl.DataFrame] = {}
+        primary_labels = eager(table_of(gold, "problems").select("id", "error_primary"))
+        for of_one_judge in self._own.values():
+            refuse_copied_labels(of_one_judge, primary_labels)
 
     def natural_view(self, judge: str) -> str:
         return "category" if judge in self._category_judges else "binary"

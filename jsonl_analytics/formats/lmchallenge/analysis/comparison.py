@@ -45,6 +45,9 @@ class Comparison(NamedTuple):
     completes_midway: bool
     """Both runs complete some word after its first letter."""
     unpaired: int
+    paired_in_baseline: int
+    """Of its selected tokens."""
+    unpaired_in_baseline: int
     is_other_text: bool
     passages: list[Any]
     """What `find_passages` gave for each bucket."""
@@ -115,7 +118,7 @@ def _bucket_sums(plan: _Plan, pairs: Pairs) -> _BucketSums:
 def _dropped(pairs: Pairs) -> Counter[str]:
     dropped = Counter[str]()
     for name, challenge in CHALLENGES.items():
-        old, new = (side.select(challenge.carried & pl.col("selected_alone")).to_series() for side in pairs)
+        old, new = (side.select(challenge.carried & pl.col(":selected_alone")).to_series() for side in pairs)
         dropped[name] = int((old & ~new).sum())
     return dropped
 
@@ -167,6 +170,8 @@ def compare(
         new_stand_ins=sum(bucket.new_stand_ins for bucket in buckets),
         completes_midway=all(map(any, each_run)),
         unpaired=pairing.unpaired,
+        paired_in_baseline=pairing.selected_and_paired,
+        unpaired_in_baseline=pairing.selected - pairing.selected_and_paired,
         is_other_text=pairing.is_other_text,
         passages=[bucket.passages for bucket in buckets],
     )

@@ -11,6 +11,7 @@ from jsonl_analytics.stats import intervals, sums
 from jsonl_analytics.stats.source import Source
 from jsonl_analytics.tables.format import By
 
+FINGERPRINTS = ("fingerprint", "entropy_fingerprint")
 METRICS = (
     *("tokens", "characters", "users", "messages", "skipped", "fingerprint"),
     *ESTIMATES,

@@ -41,6 +41,9 @@ class _Bucket(NamedTuple, Generic[T]):
     other_targets: int
     """Positions that both runs have, with different words."""
     first_difference: dict[str, Any] | None
+    selected: int
+    """The baseline's selected tokens, with a partner or not."""
+    selected_and_paired: int
 
 
 class Side:
@@ -58,7 +61,7 @@ class Pairing:
     def __init__(self, baseline: Side, candidate: Side, common: bool) -> None:
         self._sides, self._common = (baseline, candidate), common
         self.baseline, self.names = baseline.source, (baseline.name, candidate.name)
-        self.paired = self.unpaired = self._other_targets = 0
+        self.paired = self.unpaired = self._other_targets = self.selected = self.selected_and_paired = 0
 
     @property
     def is_other_text(self) -> bool:
@@ -76,12 +79,14 @@ class Pairing:
         """Use every result before trusting any: different text is refused at the end."""
         more = {name: schema_of(self.baseline)[name] for name in more_columns if name not in _COLUMNS}
         buckets = self._buckets(function, partial(_with_columns, more), whole_messages)
-        self.paired = self.unpaired = self._other_targets = 0
+        self.paired = self.unpaired = self._other_targets = self.selected = self.selected_and_paired = 0
         differences = []
         for bucket in buckets:
             self.paired += bucket.paired
             self.unpaired += bucket.unpaired
             self._other_targets += bucket.other_targets
+            self.selected += bucket.selected
+            self.selected_and_paired += bucket.selected_and_paired
             differences += [bucket.first_difference] if bucket.first_difference else []
             yield bucket.result
         if differences and not (self._common and (self.paired or may_share_nothing)):
@@ -173,6 +178,7 @@ def _pair(function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.
     both = both.filter(same).sort("row")
     return _pair_in_step(function, baseline[both["row"]], candidate[both["row_right"]])._replace(
         unpaired=odd.height,
+        selected=int(baseline["selected"].sum()),
         other_targets=odd.drop_nulls(["record", "record_right"]).height,
         first_difference=odd.sort("order", pl.col("record").is_null()).row(0, named=True)
         if odd.height
@@ -185,8 +191,9 @@ def _pair_in_step(
 ) -> _Bucket[T]:
     shared: dict[str, pl.Series | pl.Expr] = {
         "selected": baseline["selected"] & candidate["selected"],
-        "selected_alone": pl.col("selected"),
+        ":selected_alone": pl.col("selected"),
         "target_length": baseline["target"].str.len_chars(),
     }
     pairs = Pairs(baseline.with_columns(**shared), candidate.with_columns(**shared))
-    return _Bucket(function(pairs), baseline.height, 0, 0, None)
+    selected = int(baseline["selected"].sum())
+    return _Bucket(function(pairs), baseline.height, 0, 0, None, selected, selected)

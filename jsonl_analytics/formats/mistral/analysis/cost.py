@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.formats.mistral.tables import RATES, STANDARD_TIERS
+from jsonl_analytics.formats.mistral.tables import PRICES, RATES, STANDARD_TIERS
 from jsonl_analytics.tables.declarations import FLOAT, TIME
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
@@ -29,8 +29,16 @@ IS_PARTLY_PRICED = pl.col("cost").is_not_null() & (
 )
 
 
+AS_IN_THE_FRAME = PRICES.frame([])
+"""In place of the prices, for a frame that has its costs already."""
+
+
+def prices_of_frame(schema: pl.Schema) -> pl.DataFrame | None:
+    return AS_IN_THE_FRAME if schema.get("cost") == FLOAT else None
+
+
 def table_currency(prices: pl.DataFrame | None) -> str | None:
-    return None if prices is None or "currency" not in prices else prices["currency"][0]
+    return None if prices is None or "currency" not in prices else next(iter(prices["currency"]), None)
 
 
 def _charge(amount: pl.Expr, rate: pl.Expr) -> pl.Expr:
@@ -45,41 +53,46 @@ def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFra
     """
     if prices is None:
         return requests.with_columns(cost=pl.lit(None, FLOAT), lacks_cached_rate=False)
+    if prices.is_empty():  # AS_IN_THE_FRAME
+        return requests.with_columns(lacks_cached_rate=False)
+    is_only = pl.col("start").count().over("model", "tier") == 0
     periods = prices.select(
-        pl.col(RATES).name.prefix("_"),
-        _model="model",
-        _tier=pl.col("tier").fill_null(""),
-        _start=pl.col("start").fill_null(_ALWAYS),
-        _is_only=pl.col("start").count().over("model", "tier") == 0,
+        *RATES, "model", pl.col("tier").fill_null(""), pl.col("start").fill_null(_ALWAYS), is_only=is_only
     )
     priced = (
-        requests.with_row_index("_row")
-        # A user's frame may show its dates in another time zone.
+        requests.with_row_index(":row")
         .with_columns(
-            _model=MODEL,
-            _tier=TIER.fill_null(""),
-            _start=pl.col("request_date").cast(TIME).fill_null(_ALWAYS),
+            MODEL.alias(":model"),
+            TIER.fill_null("").alias(":tier"),
+            # A user's frame may show its dates in another time zone.
+            pl.col("request_date").cast(TIME).fill_null(_ALWAYS).alias(":start"),
         )
-        .sort("_start")
-        .join_asof(periods.lazy().sort("_start"), on="_start", by=["_model", "_tier"], check_sortedness=False)
-        .sort("_row")
+        .sort(":start")
+        .join_asof(
+            periods.lazy().sort("start").select(pl.all().name.prefix(":")),
+            on=":start",
+            by=[":model", ":tier"],
+            check_sortedness=False,
+        )
+        .sort(":row")
     )
+
     prompt, pages = pl.col("prompt_tokens"), pl.col("pages")
     cached = pl.col("cached_tokens").fill_null(0).clip(upper_bound=prompt)
     output = pl.coalesce("completion_tokens", pl.when(pl.col("endpoint").is_in(_WITHOUT_OUTPUT)).then(0))
     for_tokens = (
-        _charge(prompt - cached, pl.col("_input"))
-        + _charge(cached, pl.coalesce("_cached_input", "_input"))
-        + _charge(output, pl.col("_output"))
+        _charge(prompt - cached, pl.col(":input"))
+        + _charge(cached, pl.coalesce(":cached_input", ":input"))
+        + _charge(output, pl.col(":output"))
     ) / 1e6
-    cost = pl.when(pages.is_not_null()).then(_charge(pages, pl.col("_page"))).otherwise(for_tokens)
+    cost = pl.when(pages.is_not_null()).then(_charge(pages, pl.col(":page"))).otherwise(for_tokens)
     # A call without a date has a price only if its model's price never changes.
-    known = pl.col("_is_only").is_not_null() & (pl.col("request_date").is_not_null() | pl.col("_is_only"))
-    lacks_cached_rate = pl.col("cost").is_not_null() & (cached > 0) & pl.col("_cached_input").is_null()
+    known = pl.col(":is_only").is_not_null() & (pl.col("request_date").is_not_null() | pl.col(":is_only"))
+    lacks_cached_rate = pl.col("cost").is_not_null() & (cached > 0) & pl.col(":cached_input").is_null()
     return (
         priced.with_columns(cost=pl.when(known).then(cost))
         .with_columns(lacks_cached_rate=lacks_cached_rate)
-        .drop("_row", "_model", "_tier", "_start", "_is_only", *(f"_{rate}" for rate in RATES))
+        .drop(":row", *(f":{name}" for name in periods.columns))
     )
 
 

@@ -167,9 +167,8 @@ def percentiles(source: Source, by: By = None) -> pl.DataFrame:
     group = [*keys.names, "measure"]
 
     def part_counts(requests: pl.LazyFrame) -> pl.DataFrame:
-        rows = requests.unpivot(list(TOKEN_COUNTS), index=keys.names, variable_name="measure").drop_nulls(
-            "value"
-        )
+        counts = requests.select(*keys.names, *TOKEN_COUNTS)
+        rows = counts.unpivot(index=keys.names, variable_name="measure").drop_nulls("value")
         return sums.of_part(eager(rows), [*group, "value"], {"requests": sums.one()})
 
     value, count = pl.col("value"), pl.col("requests")

@@ -78,3 +78,9 @@ def split_content(content: Any) -> tuple[str | None, str | None, list[Row]]:
 
 def function_of(call: Row) -> Row:
     return mapping(call.get("function"))
+
+
+def role_of(message: Row) -> str | None:
+    """`developer` is OpenAI's newer name for `system`."""
+    role = string(message.get("role"))
+    return "system" if role == "developer" else role

@@ -13,6 +13,7 @@ from jsonl_analytics.formats.mistral.bodies.messages import (
     function_of,
     request_messages,
     response_messages,
+    role_of,
     split_content,
 )
 from jsonl_analytics.formats.mistral.bodies.shapes import objects
@@ -74,7 +75,7 @@ def _spelt(states: list[int]) -> str | None:
 def system_prompt(history: list[Row]) -> str | None:
     prompts = []
     for message in history:
-        if message.get("role") not in ("system", "developer"):
+        if role_of(message) != "system":
             break
         prompts.append(split_content(message.get("content"))[0] or "")
     return "\n\n".join(prompts) or None

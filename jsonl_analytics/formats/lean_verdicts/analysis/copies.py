@@ -1,0 +1,67 @@
+"""Notices answers that carry a copy of the gold labels, with the judge's own answer under another key."""
+
+import json
+import re
+from typing import Any
+
+import polars as pl
+
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.lean_verdicts.words import answer_in, category_of, is_clean, verdict_of
+from jsonl_analytics.validation.rules import leaves
+from jsonl_analytics.wording import some_of
+
+_SAMPLED = 500
+_NAMED_AS_AN_ANSWER = re.compile(
+    "pred|answer|output|response|reply|completion|generat|guess|judge?ment|decision|verdict", re.IGNORECASE
+)
+_NAMED_AS_NO_ANSWER = re.compile(r"gold|expected|error_secondary|_tags|needs_review|[_.]id$", re.IGNORECASE)
+# A copy of an earlier version of the labels may differ in a few.
+_AGREEMENT_OF_A_COPY = 0.9
+
+
+def refuse_copied_labels(answers: pl.DataFrame, problems: pl.DataFrame) -> None:
+    """`answers` are one judge's. `problems` has each `id` with its `error_primary`."""
+    rows = answers.join(problems, on="id", maintain_order="left")
+    category, label, is_yes = pl.col("category"), pl.col("error_primary"), pl.col("verdict") == "YES"
+    if rows["single_label"].any():
+        key, is_a_copy = "error_primary", category.eq_missing(label).mean() >= _AGREEMENT_OF_A_COPY
+    else:
+        expected = pl.when(category.is_null()).then(label.is_not_null()).otherwise(category.eq_missing(label))
+        key, is_a_copy = "verdict", is_yes.eq_missing(expected).all()
+    if rows.select(is_a_copy).item() and (others := other_answer_keys(rows)):
+        raise UsageError(
+            f"{rows['file'][0]}: its {key} agrees with the gold labels, so it may be a copy of them, and "
+            f"{some_of(others)} could be the answer. Remove the copy and name the answer verdict (YES or NO) "
+            f"or error_primary (a category); if {key} is the answer, remove {some_of(others)}"
+        )
+
+
+def other_answer_keys(answers: pl.DataFrame) -> list[str]:
+    """The unread keys that could hold the answer, and do not give the one that was read."""
+    sample = answers.drop_nulls("extra").gather_every(answers.height // _SAMPLED + 1)
+    keys = (
+        key
+        for answer in sample.iter_rows(named=True)
+        for key, value in leaves(json.loads(answer["extra"]))
+        if not _NAMED_AS_NO_ANSWER.search(key) and _could_be_another_answer(key, value, answer)
+    )
+    return list(dict.fromkeys(keys))
+
+
+def _could_be_another_answer(key: str, value: Any, answer: dict[str, Any]) -> bool:
+    is_named = _NAMED_AS_AN_ANSWER.search(key) is not None
+    verdict = answer_in(value).verdict if isinstance(value, str) else verdict_of(value)
+    if not answer["single_label"]:
+        return is_named and verdict not in (None, answer["verdict"])
+    if not isinstance(value, str):
+        return verdict is not None and (is_named or isinstance(value, bool))
+    if category_of(value) or (is_named and is_clean(value)):
+        return bool(category_of(value) != answer["category"])
+    return is_named or verdict is not None
+
+
+def doubts_about_labels(answers: pl.DataFrame) -> list[str]:
+    """For answers that are not known to be a copy."""
+    others = other_answer_keys(answers.filter("single_label"))
+    return [f"The answer is read from error_primary, and not from {some_of(others)}."] if others else []
