@@ -20,9 +20,18 @@ def main(page: Path) -> None:
     comparison = ja.lmchallenge.compare_report(*map(ja.read, logs))
     show("Is the new model better?", f"compare {logs[0]} {logs[1]}", comparison, paragraphs=3)
 
+    steps = SAMPLES / "checkpoints"
+    first = steps / "step-200.jsonl.gz"
+    ranking = ja.lmchallenge.compare_report(ja.read(first), ja.read(steps))
+    show("Which checkpoint is best?", f"compare {first} {steps}", ranking, paragraphs=1)
+
     labels = SAMPLES / "lean" / "problems.jsonl"
     gold = ja.read(labels)
     show("What is wrong with these Lean statements?", f"report {labels}", ja.report(gold), paragraphs=4)
+
+    judges = SAMPLES / "judges"
+    scores = ja.lean.score_report(gold, ja.read(judges), answered_only=True)
+    show("Which judge finds those errors?", f"score {labels} {judges} --answered-only", scores, paragraphs=1)
 
     extract, prices = SAMPLES / "mistral" / "extract.zip", SAMPLES / "mistral" / "prices.csv"
     traffic = ja.read(extract)
@@ -42,8 +51,8 @@ def main(page: Path) -> None:
     damaged = SAMPLES / "lmchallenge" / "bad-rows.we.jsonl"
     show("Bad rows are left out, and named", f"report {damaged}", ja.report(ja.read(damaged)), paragraphs=2)
 
-    ja.report(ja.read(*logs), gold, traffic, own, prices=prices).save(page)
-    print(f"The full report, with charts, is in {page.resolve()}")
+    ja.report(*ja.read_all(SAMPLES), own, prices=prices).save(page)
+    print(f"The report on all the samples, with charts, is in {page.resolve()}")
 
 
 if __name__ == "__main__":

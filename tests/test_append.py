@@ -277,9 +277,13 @@ def test_stored_conditions_and_facts_are_used_and_newer_facts_hold_for_all(store
     assert stored(store, "requests").select("record", "team").rows() == list(
         zip([1, 2, 4, 6, 7], "abaab", strict=True)
     )
-    ja.append(CALLS[6:], folder=store, join=teams("c", None))
-    assert stored(store, "requests").select("record", "team").rows() == [(1, "c"), (4, "c"), (6, "c")]
-    assert set(stored(store, "bodies")["record"]) == {1, 4, 6}
+    notes = ja.append(CALLS[6:], folder=store, join=teams("c", None)).notes
+    teams_now = ["c", None, "c", "c", None]
+    assert stored(store, "requests").select("record", "team").rows() == list(
+        zip([1, 2, 4, 6, 7], teams_now, strict=True)
+    )
+    assert set(stored(store, "bodies")["record"]) == {1, 2, 4, 6, 7}
+    assert any("no longer holds for 2 stored records" in note for note in notes)
 
 
 def test_a_stored_schema_governs(store):
@@ -309,13 +313,13 @@ def test_the_assets_of_a_skipped_extract_stay_assets(store, tmp_path):
         archive.writestr("calls.jsonl", text_of([CALLS[0] | {"file_mapping": {"url": "id1"}}]))
         archive.writestr("up/id1.jsonl", text_of(CALLS[4:]))
         archive.writestr("up/spare.png", "png")
-    (logs / "failed.jsonl").write_text("<html>")
+    write(logs / "other.jsonl", [{"of": "no known format"}])
     for name, call in {"b": CALLS[1], "c": CALLS[2]}.items():
         write(logs / f"{name}.jsonl", [call])
         ja.append(logs, folder=store)
     assert stored(store, "requests").height == 3
     assert sorted(stored(store, "files")["status"]) == ["present", "unreferenced"]
-    assert stored(store, "issues")["code"].to_list() == ["unreadable_log"]
+    assert stored(store, "issues")["code"].to_list() == ["skipped_log"]
 
 
 def test_a_json_twin_stays_skipped_as_both_grow(store, tmp_path):

@@ -12,6 +12,11 @@ CASES = [
     for path in sorted((DATA / "cases").glob("*/cases.json"))
     for case in json.loads(path.read_bytes())
 ]
+REFUSED = (
+    "a number in JSON against a decimal",
+    "a mixed column against a decimal",
+    "answers that carry a copy of the labels",
+)
 
 
 def value_at(value, path):
@@ -32,10 +37,20 @@ def value_at(value, path):
 @pytest.mark.parametrize(("folder", "case"), CASES)
 def test_case(cli, tmp_path, monkeypatch, folder, case):
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "case"))
-    *earlier, last = (cli(*shlex.split(command)) for command in case["run"])
-    assert [result.err for result in earlier if result.code] == []
-    said = (last.out + last.err).lower()
-    # A case may allow a refusal too. Ours give the result.
+    *earlier, last_command = case["run"]
+    for command in earlier:
+        words = shlex.split(command.removeprefix("!"))
+        if words[0] == "cp":
+            shutil.copy(*words[1:])
+        else:
+            result = cli(*words)
+            assert result.code == 0 or command.startswith("!"), result.err
+    last = cli(*shlex.split(last_command))
+    said = " ".join((last.out + last.err).lower().split())
+    # Many cases allow a refusal too. Ours give the result, apart from these.
+    if case["about"] in REFUSED:
+        assert last.code == 2 and any(word in said for word in case["or_refused"])
+        return
     assert last.code == case.get("exit", 0), last.err
     for path, expected in case.get("json", {}).items():
         assert value_at(last.json, path) == (pytest.approx(expected) if type(expected) is float else expected)

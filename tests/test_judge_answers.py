@@ -210,7 +210,7 @@ def test_a_job_and_its_retry_are_one_judge_and_two_frames_are_two(tmp_path):
     [
         (
             [{"id": p["id"], "error_primary": None, "guess": CATEGORIES[0]} for p in PROBLEMS],
-            "The key guess holds",
+            "and not from guess",
         ),
         ([row | {"who": name} for name in "ab" for row in answers()], "Many answers repeat"),
         (answers()[::6], "Answers cover 1 of the six"),

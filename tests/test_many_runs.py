@@ -168,9 +168,9 @@ def test_own_results_that_could_mislead_are_named(cli, tmp_path):
     )
     found = cli("compare", *words, "--json").json
     assert [row["rank"] for row in found["tables"]["leaderboard"]] == [1, 2, None]
-    for said in ("correct on 5 of 20 pairs", "passed is not compared", "A higher loss counts as better"):
+    for said in ("correct on 5 of 20 pairs", "No mean for passed", "A higher loss counts as better"):
         assert said in " ".join(found["notes"])
-    assert "several types" in cli("compare", *words, "--fail-if-worse", "passed").err
+    assert "mixed types" in cli("compare", *words, "--fail-if-worse", "passed").err
 
 
 def test_any_order_and_any_chunks_give_the_same_board(folder, chunk_size):

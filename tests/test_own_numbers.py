@@ -163,9 +163,20 @@ def compared(cli, tmp_path):
         (run(2, -1), "--on id --fail-if-worse loss --lower-is-better loss", 1, "significantly worse"),
         (run(1), "--on id --fail-if-worse result.score", 0, "not significantly worse"),
         (run(1)[:1], "--on id --common --fail-if-worse result.score", 1, "too few"),
-        (run(1)[:150], "--on id --common --fail-if-worse result.score", 0, "leaving out 50 rows"),
-        ([*run(1)[:-1], {"id": 199}], "--on id --fail-if-worse loss", 1, "has no loss in 1 row"),
-        ([own | {"loss": "x"} for own in run(1)], "--on id --fail-if-worse loss", 1, "cannot be compared"),
+        (run(1)[:160], "--on id --common --fail-if-worse result.score", 0, "leaving out 40 rows"),
+        (run(1)[:159], "--on id --common --fail-if-worse result.score", 1, "41 had no partner"),
+        (
+            [*run(1)[:-1], {"id": 199}],
+            "--on id --fail-if-worse loss --lower-is-better loss",
+            1,
+            "has no loss in 1 row",
+        ),
+        (
+            [own | {"loss": "x"} for own in run(1)],
+            "--on id --fail-if-worse loss --lower-is-better loss",
+            1,
+            "cannot be compared",
+        ),
         (run(1)[:150], "--on id", 2, "50 rows of the baseline"),
         (run(1), "--on task", 2, "does not tell the rows apart"),
         (run(1), "--on loss", 2, "has no loss to be paired by"),
@@ -196,7 +207,7 @@ def test_in_an_option_the_users_key_comes_before_our_column():
 
 
 def test_a_stray_string_does_not_remove_a_mean_in_silence():
-    assert "2 of its 3 values are numbers" in " ".join(
+    assert "No mean for s: it holds numbers" in " ".join(
         str(ja.report(read([{"s": 1}, {"s": 2}, {"s": "N/A"}]))).split()
     )
 

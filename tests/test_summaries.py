@@ -141,7 +141,7 @@ def test_the_tour_is_short_and_says_where_its_page_is(tmp_path, monkeypatch, cap
     runpy.run_path("docs/tour.py", run_name="__main__")
     lines = capsys.readouterr().out.splitlines()
     assert (
-        len(lines) < 78 and lines[-1].endswith("demo.html") and "<svg" in (tmp_path / "demo.html").read_text()
+        len(lines) < 95 and lines[-1].endswith("demo.html") and "<svg" in (tmp_path / "demo.html").read_text()
     )
 
 

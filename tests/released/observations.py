@@ -1,6 +1,7 @@
 """What a program can see of the public surface, as JSON values.
 
-Each release has a folder of pins. `python tests/released/observations.py FOLDER` writes that of a new one.
+Each release has a folder of pins, named for its commit. This writes that of a new one:
+python tests/released/observations.py tests/released/pins-COMMIT
 """
 
 import contextlib
