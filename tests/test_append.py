@@ -133,7 +133,8 @@ def test_a_line_that_was_never_finished_stays_rejected(store, tmp_path, is_kept_
 def test_a_download_that_broke_off_is_made_whole(store, tmp_path):
     packed = gzip.compress(text_of(CALLS), compresslevel=0)
     (tmp_path / "a.jsonl.gz").write_bytes(packed[: len(packed) // 2 + 100])
-    ja.append("a.jsonl.gz", folder=store)
+    with pytest.warns(UserWarning, match="could not be read to its end"):
+        ja.append("a.jsonl.gz", folder=store)
     assert not ja.validate(ja.read(store))
     (tmp_path / "a.jsonl.gz").write_bytes(packed)
     ja.append("a.jsonl.gz", folder=store)

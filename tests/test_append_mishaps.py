@@ -34,6 +34,7 @@ def tar_of(*texts):
 DOWNLOADS = {
     "b.jsonl": (b"<html>503</html>", text_of(2, 3)),
     "b.ndjson": (b"Service Unavailable\n", text_of(2, 3)),
+    "b.json": (b"<html>503</html>", text_of(2, 3)),
     "b.jsonl.gz": (with_a_bad_checksum(text_of(2, 3)), gzip.compress(text_of(2, 3))),
     "b.tgz": (with_a_bad_checksum(tar_of(text_of(2), text_of(3)) + bytes(3 << 20)), tar_of(text_of(2, 3))),
 }
@@ -63,7 +64,7 @@ def test_a_failed_download_fails_an_append_and_leaves_nothing(cli, logs, tmp_pat
     assert ja.read("store").accepted == 4
 
 
-@pytest.mark.parametrize("name", DOWNLOADS)
+@pytest.mark.parametrize("name", sorted(DOWNLOADS.keys() - {"b.json"}))
 def test_other_commands_name_it_and_read_the_rest(logs, name):
     (logs / name).write_bytes(DOWNLOADS[name][0])
     dataset = ja.read(logs)
@@ -87,6 +88,14 @@ def test_a_corrupt_member_costs_only_itself(tmp_path):
     assert dataset.records == 1 and dataset.issues["code"].to_list() == ["unreadable_log"]
 
 
+def test_half_a_download_fails_an_append_until_the_rest_comes(cli, logs):
+    whole = gzip.compress(text_of(*range(2, 2000)))
+    for data, code in ((whole[: len(whole) // 2], 1), (whole, 0)):
+        (logs / "b.jsonl.gz").write_bytes(data)
+        assert cli("export", logs, "-o", "store", "--append").code == code
+    assert ja.validate(ja.read("store")) and ja.read("store").records == 2000
+
+
 def test_python_hears_of_a_failed_download(logs):
     (logs / "b.jsonl").write_text("<html>")
     with pytest.warns(UserWarning, match="b.jsonl could not be read"):
@@ -106,6 +115,38 @@ def test_a_job_that_was_submitted_again_keeps_its_prompts(tmp_path, nights, ids_
         ja.append([tmp_path / folder for folder in folders], folder=tmp_path / "store")
     assert exchanges(ja.read(tmp_path / "store")) == exchanges(ja.read(tmp_path / "1", tmp_path / "2"))
     assert not ja.append(tmp_path / "1", tmp_path / "2", folder=tmp_path / "store").changed
+
+
+@pytest.mark.parametrize(
+    "nights",
+    [
+        "1/input 1/errors; 2/output; 2/input",
+        "1/input 1/errors; 2/input; 2/output",
+        "a_input a_errors; a_input a_errors b_input b_output",
+        "a_input a_errors b_input b_output",
+    ],
+)
+def test_the_files_of_a_second_job_may_come_in_any_order(tmp_path, nights):
+    rows = {"input": [line(id, f"{id}?") for id in "ab"], "errors": [result(id, status=500) for id in "ab"]}
+    rows["output"] = [result(id, f"{id}!") for id in "ab"]
+    for night in nights.split(";"):
+        paths = [tmp_path / f"{name}.jsonl" for name in night.split()]
+        for path in paths:
+            path.parent.mkdir(exist_ok=True)
+            write(path, rows[path.stem.rpartition("_")[2]])
+        ja.append(paths, folder=tmp_path / "store")
+    assert exchanges(ja.read(tmp_path / "store")) == [("a?",), ("a?", "a!"), ("b?",), ("b?", "b!")]
+
+
+def test_a_job_that_has_moved_is_no_second_job(tmp_path):
+    (tmp_path / "running").mkdir()
+    write(tmp_path / "running" / "input.jsonl", [line("a")])
+    ja.append(tmp_path / "running", folder=tmp_path / "store")
+    done = (tmp_path / "running").rename(tmp_path / "done")
+    write(done / "output.jsonl", [result("a")])
+    assert [ja.append(done, folder=tmp_path / "store").changed for _ in "12"] == [True, False]
+    assert not ja.append(done.rename(tmp_path / "old"), folder=tmp_path / "store").changed
+    assert exchanges(ja.read(tmp_path / "store")) == [("Hi", "Hello")]
 
 
 def test_a_job_that_was_submitted_again_from_its_own_folder_keeps_its_prompts(tmp_path):
@@ -157,10 +198,10 @@ def test_prices_may_come_with_a_later_append(cli, tmp_path):
 
 def test_a_stored_schema_still_finds_the_files_that_it_refers_to(tmp_path):
     (tmp_path / "schemas").mkdir()
-    references = {"a": {"$ref": "near.json"}, "b": {"$ref": "../far.json"}}
+    references = {"a": {"$ref": "near.json"}, "b": {"$ref": "../near.json"}}
     write(tmp_path / "schemas" / "record.json", [{"properties": references}])
     write(tmp_path / "schemas" / "near.json", [{"anyOf": [{"type": "integer"}, {"type": "null"}]}])
-    write(tmp_path / "far.json", [{"type": "string"}])
+    write(tmp_path / "near.json", [{"type": "string"}])
     ja.append([{"a": 1}], folder=tmp_path / "store", schema=tmp_path / "schemas" / "record.json")
     ja.append([{"a": 2, "b": "x"}, {"a": "x"}, {"b": 1}], folder=tmp_path / "store")
     assert stored(tmp_path / "store", "issues")["field"].to_list() == ["a", "b"]

@@ -35,7 +35,9 @@ def words_of(report):
 @pytest.mark.parametrize(
     ("other", "key"),
     [
-        ({"predicted_category": None, "model_answer": "clean"}, "model_answer"),
+        ({"predicted_category": None}, "predicted_category"),
+        ({"gpt4": "No, it is faithful."}, "gpt4"),
+        ({"predicted_tags": []}, "predicted_tags"),
         ({"llm": "domain_mismatch"}, "llm"),
         ({"has_error": False}, "has_error"),
         ({"result": {"output": "I see nothing wrong."}}, "result.output"),
@@ -50,10 +52,15 @@ def test_a_copy_of_the_labels_is_not_scored(other, key):
 
 def test_a_copy_of_the_verdicts_is_not_scored_and_a_perfect_judge_is():
     gold, perfect = ja.read(GOLD), right_answers(wrong=0)
-    with pytest.raises(ja.UsageError, match="prediction"):
-        ja.lean.score(gold, ja.read([row | {"prediction": "NO"} for row in perfect]))
+    for answer in ("NO", "clean"):
+        with pytest.raises(ja.UsageError, match="gpt4"):
+            ja.lean.score(gold, ja.read([row | {"gpt4": answer} for row in perfect]))
     harmless = [row | {"response": f"Verdict: {row['verdict']}", "correct": True} for row in perfect]
-    labels = [{"id": p["id"], "error_primary": p["error_primary"], "output_tokens": 50} for p in PROBLEMS]
+    labels = [
+        {"id": p["id"], "error_primary": p["error_primary"], "output_tokens": 50, "cached": False}
+        for p in PROBLEMS
+    ]
+    assert "the answer may be in cached" in words_of(ja.lean.score_report(gold, ja.read(labels)))
     assert [ja.lean.score(gold, ja.read(rows))["f1"].item() for rows in (harmless, labels)] == [1, 1]
 
 
@@ -81,8 +88,32 @@ def test_rows_that_both_runs_lost_fail_a_gate_and_filtered_ones_do_not():
     def gate(old, new):
         return ja.custom.compare_report(old, new, "id", fail_if_worse="score", common=True)
 
-    assert "11 of its log's records were rejected" in gate(run(11), run(11)).outcome
+    assert "11 were rejected" in gate(run(11), run(11)).outcome
     assert gate(run(10), run(10)).passed and gate(run(0).where("id >= 45"), run(45)).passed
+
+
+def test_in_a_file_of_several_runs_a_gate_lays_rejected_rows_at_the_right_run():
+    def reasons(crashed):
+        rows = [
+            {"id": n, "run": run, "score": "crash" if run == crashed and n > 2 else 1}
+            for run in "abcdef"
+            for n in range(50)
+        ]
+        report = ja.custom.compare_report(
+            ja.read(rows, schema=SCORES), on="id", runs="run=a", common=True, fail_if_worse="score"
+        )
+        return [reason.partition(":")[0] for reason in report.reasons if "cover 6%" in reason], len(
+            report.reasons
+        )
+
+    assert (reasons("a"), reasons("c")) == ((list("bcdef"), 5), (["c"], 1))
+
+
+def test_pairs_without_the_metric_do_not_cover_the_baseline():
+    run = inferred([{"id": n, "score": n if n < 5 else None} for n in range(50)])
+    assert "45 lack the metric" in ja.custom.compare_report(run, run, "id", fail_if_worse="score").outcome
+    scored = run.where("score IS NOT NULL")
+    assert ja.custom.compare_report(scored, scored, "id", fail_if_worse="score").passed
 
 
 def test_a_gate_on_tokens_needs_most_of_the_selected_ones():
@@ -110,6 +141,10 @@ def test_numbers_without_a_mean_are_named(value):
 
 def test_numbers_that_the_schema_does_not_list_are_named():
     run = ja.read([{"id": 1, "score": 1, "rouge": {"l": 0.5}, "note": "top 3"}], schema=SCORES)
+    late = ja.read([{"id": n, "ts": n} | ({"bleu": 1} if n > 900 else {}) for n in range(999)], schema=SCORES)
+    assert "No mean for ts, bleu:" in words_of(ja.report(late))
+    keyed = inferred([{"question": str(n), "score": n} for n in range(9)])
+    assert "No mean" not in words_of(ja.custom.compare_report(keyed, keyed, "question"))
     assert "No mean for rouge.l:" in words_of(ja.report(run))
     assert "rouge" not in words_of(ja.report(run, text=False))
 
@@ -132,7 +167,7 @@ def test_a_gate_on_a_cost_needs_its_direction(key):
         ([1, 7, 2**60 + 1, 0], ["1.0", "007", f"{2**60}.0", "-0.0"], [0, None, None, 3]),
         ([0.5, 1e-05, 2.0, 1e16], ["0,50", "0.00001", "2", "10000000000000000"], [0, 1, 2, 3]),
         (["1", "007", "7", "x"], ["1.0", "007", "X"], [0, 1, None, None]),
-        (["1.10", "1.1"], ["1.1", "1.10"], [1, 0]),
+        (["3.10", "3.1"], ["3.1"], [None, 0]),
     ],
 )
 def test_a_join_matches_equal_numbers(tmp_path, in_records, in_table, matches):
@@ -216,6 +251,10 @@ def test_a_frame_keeps_its_time_zone():
     for source in (logs, logs["requests"], logs["requests"].collect()):
         assert ja.mistral.usage(source, "day")["requests"].to_list() == [2]
         assert ja.mistral.usage(source)["first_request"].item() == datetime(2026, 3, 1, 23, 30, tzinfo=UTC)
+    assert (
+        logs["requests"].filter(pl.col("request_date") > datetime(2026, 3, 2, tzinfo=UTC)).collect().height
+        == 1
+    )
     of_dataset, of_frame = (ja.report(source).to_dict()["datasets"][0] for source in (logs, logs["requests"]))
     assert of_frame["metrics"] == of_dataset["metrics"]
     assert of_frame["tables"]["by_hour"] == of_dataset["tables"]["by_hour"]

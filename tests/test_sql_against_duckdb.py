@@ -51,6 +51,7 @@ GRAMMAR = {
         GREATEST(small, id)""",
     "text": "digits; digits; mixed; word; (free->>'1'); (digits || '')",
     "time": """day; moment; day + INTERVAL '3 hours'; day - INTERVAL '90' MINUTE; day + INTERVAL '1 day';
+        day + INTERVAL 6 HOUR;
         moment - INTERVAL '2 days'; CAST(moment AS DATE) + INTERVAL '1 day 12 hours'""",
     "sign": "=; <>; !=; <; <=; >; >=",
     "test": """{number} {sign} {number}; {number} {sign} {number}; {number} {sign} {value}; ok; NOT ok;
@@ -67,6 +68,8 @@ GRAMMAR = {
         SELECT id, {test} FROM records; SELECT {measure} FROM records;
         SELECT {measure} FROM records WHERE {test}; SELECT word, {measure} FROM records GROUP BY word;
         SELECT small * 2, {measure} FROM records GROUP BY small * 2 HAVING COUNT(*) - SUM(ok) > 1;
+        SELECT FLOOR(ms / 49) * 2, {total} FROM records GROUP BY 1 ORDER BY FLOOR(ms / 49) * 2;
+        SELECT word, 1 FROM records GROUP BY word ORDER BY SUM(ok) - SUM({test}) NULLS LAST, word LIMIT 2;
         WITH t AS (SELECT ok, {total} AS n FROM records GROUP BY ok) SELECT ok, n - 50, n / 49 FROM t;
         SELECT id, SUM({number}) OVER (PARTITION BY ok) - SUM(ok) OVER (ORDER BY id) FROM records""",
 }
@@ -158,6 +161,9 @@ def test_conditions(records, duck):
         ("SELECT free->>'1' > 2.5 FROM records", r"CAST\(free->>'1' AS DOUBLE\)"),
         ("SELECT 1 FROM (SELECT digits AS n FROM records) t WHERE n BETWEEN 1.5 AND 5.5", r"CAST\(n AS"),
         ("SELECT COALESCE(mixed, 0) <= 0.5 FROM records", "TRY_CAST"),
+        ("SELECT MAX(digits) > 2.5 FROM records", r"CAST\(digits AS"),
+        ("SELECT CASE digits WHEN 10.0 THEN 1 END FROM records", "CAST"),
+        ("SELECT 1 < LENGTH(word) < 5 FROM records", "chained"),
         ("SELECT MAX(moment) > COUNT(*) FROM records", "is a time"),
         ("SELECT moment - day > 1 FROM records", "INTERVAL"),
         ("SELECT score" + " / 2" * 30 + " FROM records", "too long"),
@@ -173,6 +179,15 @@ def test_text_that_is_no_number_equals_none(records):
     values = [row["mixed"] for row in made_up_rows() if row["mixed"] is not None]
     tens = values.count(10)
     assert counts.row(0) == (tens, len(values) - tens, values.count(2.5) + values.count("timeout"))
+
+
+def test_text_stays_text_beside_a_long_id_or_other_text():
+    ids = ja.read(
+        [{"id": text} for text in ("123456789012345678901", "123456789012345678902", "1e-20", "x")],
+        schema="infer",
+    )
+    counts = ids.sql("SELECT SUM(id = 123456789012345678901), SUM(id = 0), SUM(id IN ('x', 7)) FROM records")
+    assert counts.row(0) == (1, 0, 1)
 
 
 def test_casts_change_no_name_or_type(records):
@@ -206,4 +221,4 @@ def test_a_condition_says_how_many_rows_it_left_out_for_a_null(records):
     (note,) = records.where("word != 'a'").notes()
     assert f"leaves out {left_out} of 40 records, of which {nulls} have a null" in note
     tokens = ja.read([token(0), token(1, logp=None), token(2, logp=None) | {"select": False}])
-    assert "of which 1 have a null" in json.dumps(tokens.where("logp <> 0").notes())
+    assert "of which 1 has a null" in json.dumps(tokens.where("logp <> 0").notes())

@@ -1,7 +1,6 @@
 """Applies options, conditions and joins to the datasets that they fit."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from jsonl_analytics.api.provenance import FactTable, Provenance
@@ -32,21 +31,20 @@ def with_options(datasets: "list[Dataset]", **options: Any) -> "list[Dataset]":
 
 
 def _with_option_noted(provenance: Provenance, tables: Tables, name: str, value: Any) -> Provenance:
-    """An export has its own filter built in, which an append to an export of that export must keep too."""
+    """The data may come from an export with filters of its own, and a later append must apply those too.
+
+    Where that cannot be done, a filter keeps its words and loses its value, which makes an append refuse.
+    """
     option = options_of(tables.format)[name]
     if option.changes_rows and name in provenance.settings and name not in provenance.options:
-        # The earlier value is known only in words, so an append is refused, with or without this one.
-        later = Provenance([], {}, {}).with_setting(name, value).settings[name]
-        return replace(
-            provenance, settings=provenance.settings | {name: f"{provenance.settings[name]} and {later}"}
+        return provenance.with_setting(name, value if isinstance(value, list) else [value]).in_words_only(
+            [name]
         )
-    if option.narrower and name in provenance.options:
-        value = option.narrower(tables, provenance.options[name], value)
-        provenance = provenance.without_settings([name])
     if name == "tz" and str(value).lower() != str(provenance.options.get(name, "UTC")).lower():
-        # The stored dates are of another zone. With only their words left, an append is refused.
-        options = {key: stored for key, stored in provenance.options.items() if key not in ("since", "until")}
-        provenance = replace(provenance, options=options)
+        provenance = provenance.in_words_only(["since", "until", "where"])  # Their days would move.
+    if option.combine and name in provenance.options:
+        value = option.combine(tables, provenance.options[name], value)
+        provenance = provenance.without_settings([name])
     return provenance.with_setting(name, value)
 
 

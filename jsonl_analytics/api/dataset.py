@@ -246,8 +246,8 @@ def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
         )
 
 
-def _warn_of_gaps(all_tables: list[Tables]) -> None:
-    """Neither rows nor files have room for a note."""
+def _warn_of_unpriced_calls(all_tables: list[Tables]) -> None:
+    """A query's rows and an export's files cannot carry a note, so it is a warning."""
     for tables in all_tables:
         for note in tables.format.notes_on_added_columns(tables):
             warnings.warn(note, stacklevel=1)
@@ -281,8 +281,8 @@ def sql(
             rows = queries.listing(formats).lazy()
         else:
             rows = queries.plan(query, [dataset._exported for dataset in priced])
-        if query is not None and queries.may_show(query, "cost"):
-            _warn_of_gaps([dataset._exported for dataset in priced])
+        if query is not None and queries.may_show(query, formats, "cost"):
+            _warn_of_unpriced_calls([dataset._exported for dataset in priced])
         if limit is not None:
             rows = rows.head(limit)
         if output is None:
@@ -311,7 +311,7 @@ def export(
     provenance = joint([dataset._provenance for dataset in priced], text)
     all_tables = [dataset._exported for dataset in priced]
     require_records(*all_tables)
-    _warn_of_gaps(all_tables)
+    _warn_of_unpriced_calls(all_tables)
     options = stored_settings.as_json(provenance.options)
     plan = write.Export(Path(folder), provenance.settings, options, provenance.skipped, to, overwrite, text)
     with staging.sole_writer(plan.target):

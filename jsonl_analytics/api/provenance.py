@@ -53,10 +53,14 @@ class Provenance:
             self, settings=self.settings | {name: "yes" if value is True else str(value)}, options=options
         )
 
+    def in_words_only(self, names: Collection[str]) -> "Provenance":
+        return replace(
+            self, options={name: value for name, value in self.options.items() if name not in names}
+        )
+
     def without_settings(self, names: Collection[str]) -> "Provenance":
         settings = {name: words for name, words in self.settings.items() if name not in names}
-        options = {name: value for name, value in self.options.items() if name not in names}
-        return replace(self, settings=settings, options=options)
+        return replace(self.in_words_only(names), settings=settings)
 
     def with_path(self, path: Path | None) -> "Provenance":
         return self if path is None else replace(self, paths=[*self.paths, path])

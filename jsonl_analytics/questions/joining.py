@@ -16,7 +16,9 @@ from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted
 
 # A leading zero marks a code, so 007 is not 7.
-_NUMBER = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,3})?$"
+_NUMBER = r"^-?(?:0|[1-9][0-9]*)?(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,3})?$"
+# Before three digits, a comma could mark thousands.
+_DECIMAL_COMMA = r"^(-?[0-9]+),([0-9]{1,2}|[0-9]{4,})$"
 
 
 def widened(format: Format, facts: Facts) -> Format:
@@ -59,31 +61,32 @@ def join(tables: Tables, facts: Facts) -> Tables:
 
 def _matching_equal_numbers(key: pl.Expr, is_numeric: bool, facts: Facts) -> tuple[pl.Expr, Facts]:
     """Both sides' keys, with one spelling for each number."""
-    typed = pl.col("typed")
-    if is_numeric:  # A decimal comma, unless it could mark thousands.
-        typed = typed.str.replace(r"^(-?[0-9]+),([0-9]{1,2}|[0-9]{4,})$", "${1}.${2}")
-    elif not facts.keys.str.contains(_NUMBER).any():
-        return key, facts
-    spelt = facts.keys.to_frame("typed").with_columns(key=_one_spelling(typed))
-    clashes = spelt.filter(pl.col("key").is_duplicated()).sort("key", "typed")["typed"]
+    respelt = _as_a_number if is_numeric else _without_point_zero
+    keys = facts.keys.to_frame("typed").with_columns(key=respelt(pl.col("typed")))
+    clashes = keys.filter(pl.col("key").is_duplicated()).sort("key", "typed")["typed"]
     if len(clashes) and is_numeric:
         raise InputError(
             f"{facts}: the keys {clashes[0]} and {clashes[1]} are one number; "
             "a join would count its records twice"
         )
     if len(clashes):
-        return key, facts  # Versions such as 1.1 and 1.10, which only their text tells apart.
-    order = spelt["key"].arg_sort()
-    return _one_spelling(key), replace(facts, keys=spelt["key"].gather(order), columns=facts.columns[order])
+        return key, facts
+    order = keys["key"].arg_sort()
+    return respelt(key), replace(facts, keys=keys["key"].gather(order), columns=facts.columns[order])
 
 
-def _one_spelling(text: pl.Expr) -> pl.Expr:
+def _without_point_zero(text: pl.Expr) -> pl.Expr:
+    """For records whose key is text, in which 3.1 and 3.10 may well be two versions."""
+    return text.str.replace(r"^(0|-?[1-9][0-9]*)\.0*$", "${1}")
+
+
+def _as_a_number(text: pl.Expr) -> pl.Expr:
+    text = text.str.replace(_DECIMAL_COMMA, "${1}.${2}")
     number = pl.when(text.str.contains(_NUMBER)).then(text.cast(pl.Float64, strict=False))
     # From the digits, as a float cannot tell long ids apart.
     whole_as_typed = text.str.extract(r"^(-?[1-9][0-9]*)(?:\.0*)?$")
     whole = pl.when(number == number.floor()).then(number.cast(pl.Int64, strict=False))
-    finite = pl.when(number.is_finite()).then(number)
-    return pl.coalesce(whole_as_typed, whole.cast(pl.String), finite.cast(pl.String), text)
+    return pl.coalesce(whole_as_typed, whole.cast(pl.String), number.cast(pl.String), text)
 
 
 def _unmatched_note(facts: Facts, missing: int, rows: int) -> str:

@@ -1,8 +1,8 @@
 """Keeps the records that meet a test, with their rows in the other tables, and says what it left out."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -38,51 +38,70 @@ class Matches(NamedTuple):
         return pl.lit(self.is_met).gather(at).fill_null(True)
 
 
-def filtered(tables: Tables, test: pl.Expr, option: str, lack: str) -> Tables:
-    return narrowed(tables, lambda rows: eager(rows.select(test)).to_series(), option, option, lack)
+@dataclass
+class _Tally:
+    """Of the rows that were still selected."""
+
+    rows: int = 0
+    met: int = 0
+    null_results: int = 0
+
+    def add(self, other: "_Tally") -> None:
+        self.rows += other.rows
+        self.met += other.met
+        self.null_results += other.null_results
 
 
-def narrowed(tables: Tables, judge: Judge, name_in_note: str, option: str, lack: str) -> Tables:
+def filtered(tables: Tables, test: pl.Expr, option: str, null_reason: str) -> Tables:
+    return narrowed(tables, lambda rows: eager(rows.select(test)).to_series(), option, option, null_reason)
+
+
+def narrowed(tables: Tables, judge: Judge, name_in_note: str, option: str, null_reason: str) -> Tables:
     """`name_in_note` must not quote a user's text. `option` opens a refusal.
 
-    `lack` is what a row has if the test cannot tell, such as "no date".
+    `null_reason` is what a row has if the test cannot tell, such as "no date".
     """
     format, parts = tables.format, []
-    tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    judged, spared = defaultdict[str, _Tally](_Tally), defaultdict[str, _Tally](_Tally)
     for part, (matches, tally) in zip(tables.parts, tables.stream(partial(_matches, judge)), strict=True):
-        if tables.is_appending and part.export:
-            parts.append(part)
-            tally = Counter(stored=tally["rows"], stored_unmet=tally["rows"] - tally["met"])
-        else:
-            parts.append(_narrowed(part, matches))
-        tallies[part.short_name if format.has_separate_runs else tables.name].update(tally)
+        is_spared = tables.is_appending and part.export is not None
+        parts.append(part if is_spared else _narrowed(part, matches))
+        (spared if is_spared else judged)[part.short_name if format.has_separate_runs else tables.name].add(
+            tally
+        )
+
     kept = replace(tables, parts=parts, unfiltered=tables.unfiltered or tables)
-    for run, tally in tallies.items():
-        if tally["rows"] and not tally["met"] and not tally["stored"]:
+    for run, tally in judged.items():
+        if tally.rows and not tally.met and run not in spared:
             raise UsageError(f"{option}: no record of {run} meets it")
-        for note in _notes(format, tally, name_in_note, lack):
-            kept = kept.with_note(run, note)
+        kept = kept.with_note(run, f"{name_in_note} {_what_it_left_out(format, tally, null_reason)}")
+    for run, tally in spared.items():
+        if tally.met < tally.rows:
+            stored = counted(tally.rows - tally.met, f"stored {format.row_noun}")
+            kept = kept.with_note(
+                run, f"{name_in_note} no longer holds for {stored}, but an append takes nothing out"
+            )
     return kept
 
 
-def _notes(format: Format, tally: Counter[str], test: str, lack: str) -> Iterator[str]:
-    if tally["rows"] or not tally["stored"]:
-        verb = "unselects" if format.selection_column else "leaves out"
-        note = f"{test} {verb} {tally['rows'] - tally['met']:,} of {counted(tally['rows'], format.row_noun)}"
-        yield f"{note}, of which {tally['untold']:,} have {lack}" if tally["untold"] else note
-    if tally["stored_unmet"]:
-        stored = counted(tally["stored_unmet"], f"stored {format.row_noun}")
-        yield f"{test} no longer holds for {stored}, but an append takes nothing out"
+def _what_it_left_out(format: Format, tally: _Tally, null_reason: str) -> str:
+    verb = "unselects" if format.selection_column else "leaves out"
+    note = f"{verb} {tally.rows - tally.met:,} of {counted(tally.rows, format.row_noun)}"
+    if tally.null_results:
+        note += (
+            f", of which {tally.null_results:,} {'has' if tally.null_results == 1 else 'have'} {null_reason}"
+        )
+    return note
 
 
-def _matches(judge: Judge, part: Part) -> tuple[Matches, Counter[str]]:
-    """With counts of the `rows` that were still selected, those that `met` the test and those `untold`."""
+def _matches(judge: Judge, part: Part) -> tuple[Matches, _Tally]:
     rows, selection = part[part.format.main], part.format.selection_column
-    judged = eager(rows.select("record", selected=pl.col(selection) if selection else True))
-    selected = judged.with_columns(is_met=judge(rows)).filter("selected")
+    records = eager(rows.select("record", selected=pl.col(selection) if selection else True))
+    selected = records.with_columns(is_met=judge(rows)).filter("selected")
     met = selected.filter("is_met")["record"]
-    tally = Counter(rows=selected.height, met=len(met), untold=selected["is_met"].null_count())
-    return Matches.of(judged["record"], met), tally
+    return Matches.of(records["record"], met), _Tally(
+        selected.height, len(met), selected["is_met"].null_count()
+    )
 
 
 def _narrowed(part: Part, matches: Matches) -> Part:

@@ -59,12 +59,12 @@ def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
     return _planned(query, {name: pl.concat(frames) for name, frames in named.items()})
 
 
-def may_show(query: str, column: str) -> bool:
+def may_show(query: str, formats: Sequence[Format], column: str) -> bool:
     words = [token[0].strip('"').rpartition(".")[2].lower() for token in sql_text.tokens(query)]
     takes_all = any(
         word == "*" and before in ("select", "distinct", ",", "") for before, word in pairwise(words)
     )
-    return takes_all or column in words
+    return column in _columns_in_reach(query, formats) and (takes_all or column in words)
 
 
 def _columns_in_reach(query: str, formats: Sequence[Format]) -> dict[str, Column]:

@@ -1,7 +1,7 @@
 """Adds casts to SQL where Polars would give a wrong answer without a word, or refuses it.
 
 Polars lets whole numbers wrap, divides decimals to a few places, keeps a date a date when hours are added,
-and compares text or a time with a number. The casts change no column's name, and no type as a user sees it.
+and compares text or a time with a number. The casts change no column's name.
 """
 
 import re
@@ -12,14 +12,16 @@ from jsonl_analytics.questions import sql_text
 from jsonl_analytics.questions.sql_terms import (
     COMPARISONS,
     EQUALITIES,
-    INEQUALITIES,
     JSON_STEPS,
+    ORDERINGS,
     Term,
+    select_list_around,
     terms_in,
 )
 
 MAX_CHARACTERS = 1_000_000
 _TOO_INVOLVED = "it is too long or too deeply nested; work a part of it out in a subquery"
+_SHORT_NUMBER = re.compile(r"-?[\d.]{1,15}")
 _WHOLE_DAYS = re.compile(r"(?i)INTERVAL(?:[\s'\d+-]|(?:day|week|month|quarter|year)s?)*")
 
 
@@ -32,6 +34,7 @@ class Kind(Enum):
     TIME = auto()
     DURATION = auto()
     OTHER = auto()
+    UNKNOWN = auto()
 
 
 _KIND_BY_TYPE_NAME = {
@@ -42,8 +45,11 @@ _KIND_BY_TYPE_NAME = {
     "DATE": Kind.DATE,
     r"TIME[^[]*": Kind.TIME,
     r"INTERVAL[^[]*": Kind.DURATION,
+    ".+": Kind.OTHER,
 }
 _TYPE_IN_A_REFUSAL = re.compile(r"""DATE_PART (?:does not support '(.*)' part|.*"([A-Z][^"]*)")""")
+# A pattern of columns, or a stretch of a clause that only looks like a term.
+_HAS_NO_ONE_TYPE = re.compile(r"(?i)sql parser error|type of (COLUMNS\(|\S*\*)")
 _NUMBERS, _COUNTABLE = {Kind.WHOLE, Kind.FRACTION}, {Kind.WHOLE, Kind.BOOLEAN}
 
 
@@ -75,6 +81,8 @@ class _Caster:
 
     def _cast(self, term: Term) -> str | None:
         """None if the term needs no cast."""
+        if term.operator in ("+", "-", "*", "/"):
+            self._require_known_kinds(term)
         if self._is_whole_arithmetic(term):
             return f"CAST({self._in_decimals(term)} AS BIGINT)"
         if term.operator in ("+", "-"):
@@ -88,7 +96,14 @@ class _Caster:
             return self._around(term, [f"CAST({value} AS HUGEINT)", *others])
         if term.operator in JSON_STEPS:  # Polars would take what stands beside it for a part of the path.
             return f"({self._around(term, [self.text_of(term.operands[0])])})"
-        return self._comparison(term) if term.operator in COMPARISONS else None
+        return self._comparison(term) if term.operator in (*COMPARISONS, "NULLIF", "CASE") else None
+
+    def _require_known_kinds(self, term: Term) -> None:
+        for operand in term.operands:
+            if self._kind(operand) is Kind.UNKNOWN:
+                raise MisleadingSqlError(
+                    f"the type of {self._as_typed(operand)} is unclear there; name it in a subquery"
+                )
 
     def _is_whole_arithmetic(self, term: Term) -> bool:
         if term.operator not in ("+", "-", "*") or not sql_text.names_in(self._as_typed(term)):
@@ -128,11 +143,11 @@ class _Caster:
         return self._around(term, list(texts.values()))
 
     def _comparison(self, term: Term) -> str | None:
-        left, *others = term.operands
-        compared = others
-        if term.operator.endswith("IN"):
-            is_a_subquery = "select" in sql_text.bare_words(self._as_typed(others[0]))
-            compared = others if is_a_subquery else list(others[0].operands)
+        left, *compared = self._compared_in(term)
+        if term.operator in ORDERINGS and left.operator in ORDERINGS:
+            raise MisleadingSqlError(
+                "comparisons cannot be chained; write x > 1 AND x < 9, or x BETWEEN 2 AND 8"
+            )
         operands = {self._kind(operand): operand for operand in (*compared, left)}
         if _NUMBERS.isdisjoint(operands):
             return None
@@ -145,21 +160,40 @@ class _Caster:
             raise MisleadingSqlError(
                 f"{duration} is a duration, not a number; compare it with INTERVAL '2 days'"
             )
-        return self._text_against_numbers(term, operands[Kind.TEXT]) if Kind.TEXT in operands else None
+        if Kind.TEXT not in operands:
+            return None
+        if term.operator not in EQUALITIES:
+            raise self._text_is_no_number(operands[Kind.TEXT])
+        # As a float, a long id could equal another. In a list that has text too, text is meant.
+        others = [operand for operand in (left, *compared) if operand != operands[Kind.TEXT]]
+        if not all(_SHORT_NUMBER.fullmatch(self._as_typed(operand)) for operand in others):
+            return None
+        return self._equality_of_numbers(term, operands[Kind.TEXT])
 
-    def _text_against_numbers(self, term: Term, text: Term) -> str:
-        """Text equals a number if it spells that number. Whether it is larger, only the user can say."""
-        if term.operator not in (*EQUALITIES, *INEQUALITIES) or text not in term.operands:
-            typed = self._as_typed(text)
-            raise MisleadingSqlError(
-                f"it compares text with a number; write CAST({typed} AS DOUBLE), or TRY_CAST for null "
-                "where the text is no number"
-            )
-        as_text = self.text_of(text)
-        as_number = f"TRY_CAST({as_text} AS DECIMAL(38, 18))"
-        test = self._around(term, [as_number if one == text else self.text_of(one) for one in term.operands])
-        for_other_text = f"CASE WHEN {as_text} IS NOT NULL THEN {term.operator in INEQUALITIES} END"
-        return f"CASE WHEN {as_number} IS NOT NULL THEN {test} ELSE {for_other_text} END"
+    def _compared_in(self, term: Term) -> tuple[Term, ...]:
+        if term.operator == "CASE":  # Its value, and what stands after the first WHEN.
+            return term.operands[0].operands[:2]
+        if term.operator.endswith("IN") and "select" not in sql_text.bare_words(
+            self._as_typed(term.operands[1])
+        ):
+            return term.operands[0], *term.operands[1].operands
+        return term.operands
+
+    def _equality_of_numbers(self, term: Term, text: Term) -> str:
+        """Text equals a number if it spells that number, as both 10 and 10.0 do."""
+        as_texts = [self.text_of(operand) for operand in term.operands]
+        number = f"TRY_CAST({self.text_of(text)} AS DOUBLE)"
+        as_numbers = [number if operand == text else self.text_of(operand) for operand in term.operands]
+        of_numbers, of_texts = self._around(term, as_numbers), self._around(term, as_texts)
+        return f"CASE WHEN {number} IS NOT NULL THEN {of_numbers} ELSE {of_texts} END"
+
+    def _text_is_no_number(self, text: Term) -> MisleadingSqlError:
+        while text.operator in ("MIN", "MAX"):  # The cast belongs inside, or 9 is still above 10.
+            text = text.operands[0]
+        return MisleadingSqlError(
+            f"it compares text with a number; write CAST({self._as_typed(text)} AS DOUBLE), or TRY_CAST for "
+            "null where the text is no number"
+        )
 
     def _as_typed(self, term: Term) -> str:
         return self._sql[term.start : term.end]
@@ -178,7 +212,7 @@ class _Caster:
         if place not in self._kinds:
             type_name = self._type_name(term)
             kinds = (kind for names, kind in _KIND_BY_TYPE_NAME.items() if re.fullmatch(names, type_name))
-            self._kinds[place] = next(kinds, Kind.OTHER)
+            self._kinds[place] = next(kinds, Kind.UNKNOWN)
         return self._kinds[place]
 
     def _type_name(self, term: Term) -> str:
@@ -186,10 +220,16 @@ class _Caster:
         typed = self._as_typed(term)
         if re.fullmatch(r"[\d.]+|'[^']*'", typed):  # A list after IN may have thousands.
             return "VARCHAR" if typed.startswith("'") else "DECIMAL" if "." in typed else "INT"
-        before, after = self._sql[: term.start], self._sql[term.end :]
-        try:
-            self._run_on_no_rows(f"{before} DATE_PART(TYPEOF({typed}), 1) {after}")
-        except sql_text.SQL_FAULTS as error:
-            if quoted := _TYPE_IN_A_REFUSAL.search(str(error)):
-                return (quoted[1] or quoted[2]).upper()
+        probe, select_list = f"DATE_PART(TYPEOF({typed}), 1)", select_list_around(self._sql, term)
+        variants = [f"{self._sql[: term.start]} {probe} {self._sql[term.end :]}"]
+        if select_list:  # After a grouping, ORDER BY has no columns of its own to look at.
+            variants.append(f"{self._sql[:select_list]} {probe}, {self._sql[select_list:]}")
+        for variant in variants:
+            try:
+                self._run_on_no_rows(variant)
+            except sql_text.SQL_FAULTS as error:
+                if quoted := _TYPE_IN_A_REFUSAL.search(str(error)):
+                    return (quoted[1] or quoted[2]).upper()
+                if _HAS_NO_ONE_TYPE.search(str(error)):
+                    return "NONE"
         return ""

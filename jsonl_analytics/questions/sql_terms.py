@@ -11,9 +11,8 @@ from typing import NamedTuple
 from jsonl_analytics.questions import sql_text
 
 ORDERINGS = ("<", "<=", ">", ">=", "BETWEEN", "NOT BETWEEN")
-EQUALITIES = ("=", "==", "IN")
-INEQUALITIES = ("<>", "!=", "NOT IN")
-COMPARISONS = (*ORDERINGS, *EQUALITIES, *INEQUALITIES, "<=>", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+EQUALITIES = ("=", "==", "<>", "!=", "<=>", "IN", "NOT IN", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+COMPARISONS = (*ORDERINGS, *EQUALITIES)
 JSON_STEPS = ("->", "->>", "#>", "#>>")
 _BY_PRECEDENCE = (COMPARISONS, ("+", "-"), ("*", "/", "//", "%", "||"))
 _CLOSED_BY = {"(": ")", "[": "]", "CASE": "END"}
@@ -45,6 +44,20 @@ class _Token(NamedTuple):
 def terms_in(sql: str) -> tuple[Term, ...]:
     """The outermost terms."""
     return _Parser(sql).terms_until("")
+
+
+def select_list_around(sql: str, term: Term) -> int:
+    """Where the list of the innermost `SELECT` that holds the term starts, or 0."""
+    starts = [0]
+    for token in sql_text.tokens(sql[: term.start]):
+        word = token[0].upper()
+        if word == "(":
+            starts.append(starts[-1])
+        elif word == ")" and len(starts) > 1:
+            starts.pop()
+        elif word == "SELECT" or (word == "DISTINCT" and not sql[starts[-1] : token.start()].strip()):
+            starts[-1] = token.end()
+    return starts[-1]
 
 
 class _Parser:
@@ -104,19 +117,23 @@ class _Parser:
         return term
 
     def _operand(self) -> Term:
-        token, function = self._take(), ""
+        token, operator = self._take(), ""
         inner: tuple[Term, ...] = ()
         if token.word in _CLOSED_BY:
+            is_a_case_of_one_value = token.word == "CASE" and self._next != "WHEN"
+            operator = "CASE" if is_a_case_of_one_value else ""
             inner = self.terms_until(_CLOSED_BY[token.word])
         elif token.word in ("+", "-"):
             inner = (self._with_suffixes(self._operand()),)
+        elif token.word == "INTERVAL" and re.match(r"['\d(]", self._next):
+            self._operand()
+            if _TIME_UNIT.fullmatch(self._next):
+                self._take()
         elif token.word.isidentifier() and self._next == "(":
-            function, inner = token.word, self._operand().operands
+            operator, inner = token.word, self._operand().operands
         elif token.word.isidentifier() and self._next.startswith("'"):  # As in DATE '2026-03-01'.
             self._take()
-            if token.word == "INTERVAL" and _TIME_UNIT.fullmatch(self._next):
-                self._take()
-        return Term(token.start, self._end, function, inner)
+        return Term(token.start, self._end, operator, inner)
 
     def _with_suffixes(self, term: Term) -> Term:
         while True:

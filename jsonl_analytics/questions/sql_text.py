@@ -21,7 +21,7 @@ _TOKEN = re.compile(
 )
 # SQL has a use for these words too, but never without a bracket or a value after them.
 _NAME_UNLESS_APPLIED = re.compile(
-    r"(?i)(?:all|any|exists|interval|select|some|struct|trim|user|with)\b(?!\s*[('\d])"
+    r"(?i)(?:all|any|exists|interval|select|some|struct|trim|user|with)\b(?!\s*[('\d]|\s+time\b)"
 )
 _SUBQUERY_OR_WINDOW = re.compile(
     r"(?i)\(\s*select\s+(?!(?:is|in|not|between|like|and|or)\b)[\w*(]|\)\s*over\b"
@@ -31,7 +31,6 @@ _UNKNOWN_COLUMN = re.compile(
     r"|unsupported function '(user)'"
 )
 _BARE_DATE = re.compile(r"\b(?:(?:19|20)\d\d[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/(?:19|20)\d\d)\b")
-_CHAINED = re.compile(r"(?<![-#>])[<>]=?\s*+-?[\w.]+\s*+[<>]")
 _UNKNOWN_TABLE = re.compile(r"relation '(.*?)' was not found")
 
 
@@ -69,8 +68,6 @@ def slip_in(sql: str) -> str | None:
     code = _TOKEN.sub(_as_plain_word, sql)
     if date := _BARE_DATE.search(code):
         return f"without quotes {date[0]} is arithmetic; write a date as '2026-03-01'"
-    if _CHAINED.search(code):
-        return "comparisons cannot be chained; write x > 1 AND x < 9, or x BETWEEN 2 AND 8"
     return None
 
 

@@ -22,6 +22,8 @@ class Runs(NamedTuple):
     """In natural order."""
     logs: list[Tables]
     """Those whose quality a report gives: the runs, or the datasets that were split into them."""
+    split_by: str | None = None
+    """The key by which they were split."""
 
     def named(self, name: str) -> Tables:
         return next(run for run in (self.baseline, *self.candidates) if run.name == name)
@@ -31,7 +33,7 @@ class Runs(NamedTuple):
         baseline, *candidates = (
             run if run.is_prepared else run.format.prepare(run) for run in (self.baseline, *self.candidates)
         )
-        return Runs(baseline, candidates, self.logs)
+        return self._replace(baseline=baseline, candidates=candidates)
 
 
 def of_logs(baseline: Tables, given: Sequence[Tables]) -> Runs:
@@ -53,7 +55,7 @@ def of_key(tables: Tables, given: str) -> Runs:
     baseline = runs.pop(wanted)
     if not runs:
         raise UsageError(f"--runs {given}: every record has that {key}, so there is no candidate")
-    return Runs(baseline, list(runs.values()), tables.runs())
+    return Runs(baseline, list(runs.values()), tables.runs(), key)
 
 
 def _spelt_as_in(names: Collection[str], wanted: str) -> str:

@@ -11,7 +11,7 @@ from jsonl_analytics.reporting.glossary import Glossary
 from jsonl_analytics.reporting.model import Figure
 from jsonl_analytics.reporting.prose import Estimate, change
 from jsonl_analytics.run_names import short_names
-from jsonl_analytics.stats.intervals import TOO_FEW
+from jsonl_analytics.stats.intervals import TOO_FEW, UNCLEAR
 from jsonl_analytics.wording import counted, some_of
 
 _MOST_SENTENCES = 3
@@ -55,7 +55,8 @@ def _one_candidate(standings: Standings, wording: Wording, short: dict[str, str]
     if row["verdict"] == TOO_FEW:
         claim = f"There is too little data to tell {new} from {old}"
     elif row["verdict"] not in _CLEAR and wording.left_out:
-        claim = f"{new} is compared with {old} without {some_of(wording.left_out, 3)}, which may differ"
+        left_out = some_of(wording.left_out, 3)
+        claim = f"{new} and {old} may differ in {left_out}, which could not be compared"
     elif row["verdict"] not in _CLEAR:
         claim = f"There is no clear difference between {new} and {old}"
     elif wording.metric in wording.without_direction:
@@ -63,7 +64,8 @@ def _one_candidate(standings: Standings, wording: Wording, short: dict[str, str]
     else:
         claim = f"{new} is {row['verdict']} than {old}"
     part = " on the part that both have" if standings.board["rank"].has_nulls() else ""
-    found = [f"{claim}{part}: {_change(row, terms)}."]
+    pause = ";" if wording.left_out and row["verdict"] == UNCLEAR else ":"
+    found = [f"{claim}{part}{pause} {_change(row, terms)}."]
 
     others = standings.differences.filter(pl.col("metric").is_in(list(standings.directions)))
     for verdict in (verdict for verdict in _CLEAR if verdict != row["verdict"]):

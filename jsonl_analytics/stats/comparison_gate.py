@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from fractions import Fraction
 from typing import Any
 
 from jsonl_analytics.errors import UsageError
@@ -12,7 +11,6 @@ from jsonl_analytics.tables.tables import Counts
 from jsonl_analytics.wording import some_of
 
 Difference = dict[str, Any]
-LEAST_COVERAGE = Fraction(4, 5)
 
 
 def tolerance_in(given: str, metric: str, number: str | None, is_rate: bool) -> float:
@@ -49,19 +47,6 @@ def unread_sides(baseline: Counts, candidate: Counts) -> Iterator[str]:
     for side, counts in (("baseline", baseline), ("candidate", candidate)):
         if unread := unread_files(counts.errors):
             yield f"the {side} has {unread}"
-
-
-def too_little_paired(paired: int, unpaired: int, baseline: Counts, noun: str) -> Iterator[str]:
-    """`paired` and `unpaired` count those of the baseline's accepted rows that every filter keeps."""
-    # No filter can judge a rejected record, so those count by their share of the whole log.
-    coverage = Fraction(paired, paired + unpaired or 1) * Fraction(baseline.accepted, baseline.records)
-    if coverage < LEAST_COVERAGE and (unpaired or baseline.rejected):
-        losses = [f"{unpaired:,} had no partner"] if unpaired else []
-        losses += [f"{baseline.rejected:,} of its log's records were rejected"] if baseline.rejected else []
-        yield (
-            f"the pairs cover {math.floor(100 * coverage)}% of the baseline's {noun}s, and a gate needs "
-            f"{100 * LEAST_COVERAGE}%: {' and '.join(losses)}"
-        )
 
 
 def joint_gate(gates: Mapping[str, Gate | None]) -> Gate | None:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import polars as pl
 
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 By = str | pl.Expr | Sequence[str | pl.Expr] | None
 Summaries = dict[str, Callable[[], pl.DataFrame]]
 """By table, what works it out. A query needs only those that it names."""
-Whereabouts = Literal["same folder", "another folder", "perhaps moved"]
-"""Of a copy of a log, seen from the original. It has perhaps moved if the original is not given too."""
 
 
 class Option(NamedTuple):
@@ -36,8 +34,8 @@ class Option(NamedTuple):
     """Then it is built into an export."""
     is_text: bool = False
     """Its value can spell out users' text."""
-    narrower: Callable[["Tables", Any, Any], Any] | None = None
-    """Gives the one value that keeps what both an earlier and a later one keep, if that is not their list."""
+    combine: Callable[["Tables", Any, Any], Any] | None = None
+    """Makes one value of an earlier and a later one, which keeps only the rows that both keep."""
 
 
 class Format(Rules):
@@ -100,9 +98,9 @@ class Format(Rules):
         """Bring together the records that make one row. It runs before `reconcile`."""
         return tables
 
-    def was_sent_again(self, copied: "Tables", beside: "Tables", whereabouts: Whereabouts) -> bool:
-        """Whether the new logs beside a copy need its records once more, to be combined with."""
-        return False
+    def lines_to_combine(self, part: "Part") -> pl.LazyFrame:
+        """Each line's `file`, `key` and `is_input`. An export may have it `answered` by a `result_file`."""
+        raise NotImplementedError
 
     def reconcile(self, tables: "Tables", assets: Mapping[str, str]) -> Findings:
         """Apply the rules that span rows. `assets` gives each one's full name by its path in the input."""
@@ -116,7 +114,7 @@ class Format(Rules):
         """The first table, as a user gets it."""
         return tables.scan(self.main)
 
-    def with_facts_of_frame(self, tables: "Tables", schema: pl.Schema) -> "Tables":
+    def with_facts_of_frame(self, tables: "Tables", rows: pl.LazyFrame) -> "Tables":
         """For a user's frame of the first table, whose columns may show how it was read."""
         return tables
 

@@ -87,7 +87,9 @@ def losses(run: Tables, has_text: bool) -> Iterator[str]:
     if counts.rejected and counts.accepted:
         yield f"{run.name}: left out {counted(counts.rejected, 'rejected record')}; see validate"
     if any(counts.errors[code] for code in FILE_ERRORS):
-        yield f"{run.name}: part of the input could not be read; validate says which"
+        unread = quality(run, has_text).examples.filter(pl.col("code").is_in(FILE_ERRORS))["file"]
+        names = some_of(unread.to_list(), 2)
+        yield f"{run.name}: part of the input could not be read ({names}); validate says why"
     if nulling := [code for code in run.format.nulling_warnings if counts.warnings[code]]:
         examples = quality(run, has_text).examples
         for code in nulling:

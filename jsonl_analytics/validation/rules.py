@@ -74,12 +74,12 @@ def pluck(rows: list[Row], key: str) -> list[Any]:
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value that is no object or list, after its dotted path."""
+    """Each value that is no object or list, after its dotted path. An empty list gives a null."""
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from leaves(inner, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
-        for item in value:
+        for item in value or [None]:
             yield from leaves(item, path)
     else:
         yield path, value

@@ -38,7 +38,7 @@ class Appended(NamedTuple):
 
     `logs` has a row for each `file`: its `outcome` (`added`, `grown`, `skipped` or `failed`), its new
     `records`, how many of them were `rejected`, and a `detail` in words. A file that failed could not be
-    read: it leaves nothing in the export, and Python gets a warning. `tables` has each table's rows now.
+    read to its end, and Python gets a warning too. `tables` has the rows that each table has now.
     `notes` are as from `Dataset.notes`, about what was added. `changed` is false if nothing was written.
     """
 
@@ -79,8 +79,8 @@ def append_logs(
         while_reading.close()
         if not new.logs and not plan.skipped:
             raise no_log_error(new)
-        for name in new.unreadable:
-            warnings.warn(f"{name} could not be read, so nothing of it is added", stacklevel=1)
+        for file in (file for file in new.files if file.has_failed):
+            warnings.warn(f"{file.name} could not be read to its end; fetch it again", stacklevel=1)
         if stored and not new.logs and not settings.changes:
             return Appended(outcomes.of_files(new, plan, []), stored.listing.row_counts(), [], changed=False)
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from functools import partial
+from itertools import takewhile
 
 import polars as pl
 
@@ -30,14 +31,17 @@ def match_with_export(texts: Texts, export: Snapshot, only_format: str | None) -
     entries = [entry for entry in export.listing.inputs if only_format in (None, entry.format)]
     covered = [log for log in export.listing.covered_logs if only_format in (None, log.format)]
     known: list[InputEntry | CoveredLog] = [*covered, *entries]
-    by_whole = {own.signature.whole: own for own in known if own.signature}
-    by_name = {(entry.file, entry.signature.whole): entry for entry in entries if entry.signature}
+    by_whole: dict[Prefix, list[InputEntry | CoveredLog]] = defaultdict(list)
+    for log in reversed(known):
+        if log.signature:
+            by_whole[log.signature.whole].append(log)
     latest = {entry.log: entry for entry in entries}
 
     plan = AppendPlan()
     sizes = sizes_by_opening(own.signature for own in known if own.signature)
     for name, found in texts.each(partial(probe, sizes=sizes)).items():
-        if same := by_name.get((name, found.signature.whole)) or by_whole.get(found.signature.whole):
+        if copies := by_whole.get(found.signature.whole):
+            same = max(copies, key=partial(_shared_ending, name))
             plan.skip(name, same.format, same.file)
             if isinstance(same, InputEntry):
                 plan.log_key_by_file[name] = same.log
@@ -46,6 +50,12 @@ def match_with_export(texts: Texts, export: Snapshot, only_format: str | None) -
             if growth.entry is latest[growth.entry.log]:
                 plan.grown[name] = growth
     return plan
+
+
+def _shared_ending(name: str, stored: InputEntry | CoveredLog) -> tuple[bool, int]:
+    """Of several stored copies, a file is the one whose path ends most like its own."""
+    steps = zip(reversed(name.split("/")), reversed(stored.file.split("/")), strict=False)
+    return isinstance(stored, InputEntry), len(list(takewhile(lambda pair: pair[0] == pair[1], steps)))
 
 
 def _longest_growth(

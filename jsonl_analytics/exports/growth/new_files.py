@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 
 import polars as pl
 
-from jsonl_analytics.exports.growth import by_rows, by_text, cut_ends, resubmitted
+from jsonl_analytics.exports.growth import by_rows, by_text, outdated_issues, resubmitted
 from jsonl_analytics.exports.growth.plan import AppendPlan
 from jsonl_analytics.exports.growth.texts import Texts
 from jsonl_analytics.exports.manifest import InputEntry
@@ -49,7 +49,7 @@ def read_new(
     by_text.match_with_each_other(found.logs, texts, plan)
     if export:
         by_rows.match_by_rows(found.logs, export, options.formats, texts, plan)
-    sent_again = resubmitted.names_of(found.logs, export, options.formats, texts, plan)
+    sent_again = resubmitted.inputs_sent_again(found.logs, export, options.formats, texts.runner, plan)
     for name in sent_again:
         plan.add_whole(name)
     plan.let_one_log_continue_each()
@@ -89,7 +89,9 @@ def with_stored(
         return assembly.assemble(new, runner, options.merge)
 
     file_issues = export.rows("issues", lambda rows: rows.filter(pl.col("record").is_null()))
-    read_at_last = new.read_names.intersection(file_issues.filter(cut_ends.IS_OF_AN_UNREAD_FILE)["file"])
+    read_at_last = new.read_names.intersection(
+        file_issues.filter(outdated_issues.IS_OF_AN_UNREAD_FILE)["file"]
+    )
     needs_all = needs_all or bool(read_at_last)
     growing = {(log.format.name, log.run) for log in new.logs if log.format}
     pooled = {log.format.main for log in new.logs if log.format and not log.format.has_separate_runs}
@@ -102,9 +104,9 @@ def with_stored(
     stored = read_export(export, options.formats, runner, is_needed)
     for log in new.logs:
         if log.name in plan.grown:
-            cut_ends.remove_cut_end(plan.grown[log.name], stored)
+            outdated_issues.remove_cut_end(plan.grown[log.name], stored)
     for file in stored:
-        cut_ends.remove_issues_of_unread(read_at_last, file)
+        outdated_issues.remove_issues_of_unread(read_at_last, file)
         file.addition = file.addition._replace(path_now=plan.path_now(file))
     next_records: dict[str, int] = {}
     for entry in (entry for entry in entries if not is_needed(entry)):

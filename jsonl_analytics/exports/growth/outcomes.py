@@ -24,12 +24,14 @@ def of_files(new: ClassifiedFiles, plan: AppendPlan, all_tables: list[Tables]) -
         (name, "failed" if name in unreadable else "skipped", 0, 0, why) for name, why in new.skipped.items()
     ]
     for log in new.logs:
-        outcome = "grown" if log.name in plan.grown else "added"
+        outcome = "failed" if log.has_failed else "grown" if log.name in plan.grown else "added"
         rows.append((log.name, outcome, records[log.name], rejected[log.name], _detail(log, plan)))
     return pl.DataFrame(rows, _SCHEMA, orient="row")
 
 
 def _detail(log: File, plan: AppendPlan) -> str:
+    if log.has_failed:
+        return "it ends early; its whole lines were added, and the rest will be once the file has it"
     growth = plan.grown.get(log.name)
     if growth is None:
         return f"as {log.run}"
@@ -43,5 +45,7 @@ def notes(all_tables: list[Tables]) -> list[str]:
         if (added := tables.new_only()).parts:
             found += (note for run in added.runs() for note in losses(run, has_text=True))
             found += tables.format.export_notes(tables)
+        else:
+            found += (f"{run}: {note}" for run, note in tables.notes)
         found += tables.format.notes_on_added_columns(tables)
     return found

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from jsonl_analytics.formats.batch import copying, halves, pairing, stored
+from jsonl_analytics.formats.batch import copying, halves, pairing
+from jsonl_analytics.formats.batch.requests import IS_A_LONE_RESULT
 from jsonl_analytics.formats.mistral.format import Mistral
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.tables.declarations import SOURCE
 from jsonl_analytics.tables.findings import Findings
-from jsonl_analytics.tables.format import Whereabouts
+from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
@@ -48,8 +49,12 @@ class Batch(Mistral):
     def combine(self, tables: Tables) -> Tables:
         return pairing.paired(tables)
 
-    def was_sent_again(self, copied: Tables, beside: Tables, whereabouts: Whereabouts) -> bool:
-        return stored.was_sent_again(copied, beside, whereabouts)
+    def lines_to_combine(self, part: Part) -> pl.LazyFrame:
+        if part.export:
+            lines = part["requests"].filter(~IS_A_LONE_RESULT).with_columns(is_input=True)
+        else:
+            lines = part["_halves"].with_columns(answered=False, result_file=pl.lit(None, pl.String))
+        return lines.select("file", "is_input", "answered", "result_file", key=pl.col("custom_id").hash())
 
     def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
         found = super().reconcile(tables, {})

@@ -8,7 +8,6 @@ from jsonl_analytics.formats.batch.matching import NUMBER, Lines
 from jsonl_analytics.formats.batch.requests import IS_A_LONE_RESULT
 from jsonl_analytics.frames import eager
 from jsonl_analytics.tables.declarations import BOOL, INT, STRING
-from jsonl_analytics.tables.format import Whereabouts
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.tables import Tables
 
@@ -91,26 +90,3 @@ def _with_ids(tables: Tables, keys: list[pl.Series]) -> pl.DataFrame:
         return eager(rows.filter(pl.col("key").is_in(wanted)))
 
     return pl.concat(stored.stream(matching))
-
-
-def was_sent_again(copied: Tables, beside: Tables, whereabouts: Whereabouts) -> bool:
-    """Whether the results beside a copy of an input are those of a second job, and not late ones."""
-    halves = beside.gather(lambda part: part["_halves"].select("is_input", key=pl.col("custom_id").hash()))
-    results = halves.filter(~pl.col("is_input")).join(halves.filter("is_input"), on="key", how="anti")
-    lines = copied.gather(_input_lines).with_columns(
-        has_new_result=pl.col("key").is_in(results["key"].implode())
-    )
-    if whereabouts == "another folder":
-        return lines["has_new_result"].any()
-    has_second_result = lines["has_new_result"] & lines["answered"]
-    if whereabouts == "perhaps moved":
-        return has_second_result.any()
-    # In the job's own folder, a second result for only some lines is a retry of those, or a stray.
-    return has_second_result.any() and lines["has_new_result"].all()
-
-
-def _input_lines(part: Part) -> pl.LazyFrame:
-    key = pl.col("custom_id").hash()
-    if part.export:
-        return part["requests"].filter(~IS_A_LONE_RESULT).select("answered", key=key)
-    return part["_halves"].filter("is_input").with_columns(answered=False).select("answered", key=key)

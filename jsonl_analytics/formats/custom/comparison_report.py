@@ -6,15 +6,18 @@ import polars as pl
 
 from jsonl_analytics.formats.custom.analysis.columns import (
     is_identifier,
+    label_of,
     main_columns,
     terms_of,
 )
 from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, compare
-from jsonl_analytics.formats.custom.analysis.gate import Rules, judge
+from jsonl_analytics.formats.custom.analysis.gate import Rules, coverage_of, judge
+from jsonl_analytics.formats.custom.analysis.pairing import key_columns
 from jsonl_analytics.formats.custom.analysis.ranking import standings_of
 from jsonl_analytics.formats.custom.analysis.unmeasured import caveats_on, fields_without_a_mean
 from jsonl_analytics.formats.custom.report import MOST_SHOWN_MEANS
 from jsonl_analytics.ranking import report as shared
+from jsonl_analytics.ranking.coverage import with_coverage_judged
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import all_groups, each_candidate
 from jsonl_analytics.ranking.summary import Wording
@@ -39,9 +42,7 @@ def comparison(
     # From here on, the verdicts are those that stand after Holm's correction.
     found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
 
-    without_a_mean = {
-        path: cause for log in runs.logs for path, cause in fields_without_a_mean(log, has_text).items()
-    }
+    without_a_mean = _fields_without_a_mean(runs, method, has_text)
     left_out = sorted({*without_a_mean, *(path for one in found.values() for path in one.one_sided)})
     costs = [name for name in standings.directions if method.lacks_direction(name, baseline)]
     wording = Wording(terms_of(baseline), standings.lead_metric, costs, left_out)
@@ -63,11 +64,25 @@ def comparison(
         )
 
     gates = {run.name: judge(found[run.name], rules.tolerances, baseline, run) for run in runs.candidates}
+    coverages = {name: coverage_of(one, rules.tolerances) for name, one in found.items()}
+    gates = with_coverage_judged(gates, coverages, runs, "row")
     report = shared.document(standings, section, gates, rules.allowed)
     if by is None:
         return report
     section.notes.append("A pair is in the group of the baseline's row.")
     return shared.with_groups(report, standings, by, all_groups(found, keys), has_text=True)
+
+
+def _fields_without_a_mean(runs: Runs, method: Method, has_text: bool) -> dict[str, str]:
+    """Apart from the keys that pair the rows or name the runs."""
+    causes: dict[str, str] = {}
+    for log in runs.logs:
+        columns = key_columns(log, [*method.on, *filter(None, [runs.split_by])]) - {"extra"}
+        keys = {*method.on, runs.split_by, *(label_of(name, main_columns(log)[name]) for name in columns)}
+        causes |= {
+            path: cause for path, cause in fields_without_a_mean(log, has_text).items() if path not in keys
+        }
+    return causes
 
 
 def _add_details(section: Section, baseline: Tables, metrics: pl.DataFrame, lead: str) -> None:

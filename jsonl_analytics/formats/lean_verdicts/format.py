@@ -45,6 +45,10 @@ class LeanVerdicts(Format):
     def is_typical(self, row: Row) -> bool:
         return load.is_typical(row)
 
+    def allows_null(self, path: tuple[str, ...]) -> bool:
+        """A prediction that is null says that the problem is clean."""
+        return super().allows_null(path) or path[0].lower().startswith("pred")
+
     def mend(self, row: Row) -> Iterable[Fault]:
         return load.mend_answer(row)
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
 from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers
-from jsonl_analytics.formats.lean_verdicts.analysis.copies import doubts_about_labels
+from jsonl_analytics.formats.lean_verdicts.analysis.copies import doubts_about_labels, unread_keys
 from jsonl_analytics.formats.lean_verdicts.analysis.single_label import has_several_labels, looks_single_label
 from jsonl_analytics.formats.lean_verdicts.words import category_of
 from jsonl_analytics.reporting.cells import spelt
@@ -52,6 +52,10 @@ def _misreadings(answers: Answers, judge: str) -> Iterator[str]:
                 f"The key {spelt(key)} holds categories, and is not read. If those are the judge's, rename "
                 "it to category or, in a file without verdicts, to error_primary."
             )
+    cells = answers.cells(judge, answers.natural_view(judge))
+    is_perfect = cells["verdict"].eq_missing(cells["expected"]).all()
+    if is_perfect and (unread := unread_keys(rows)):
+        yield f"Every answer is right. If they copy the labels, the answer may be in {some_of(unread)}."
     asked = rows["category"].drop_nulls().n_unique()
     is_asked_each = not answers.is_single_label(judge) and not looks_single_label(rows)
     if is_asked_each and 0 < asked < len(CATEGORIES):

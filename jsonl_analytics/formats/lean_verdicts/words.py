@@ -10,8 +10,9 @@ from jsonl_analytics.validation.rules import Row
 
 _MEANINGS = {"yes": "YES", "true": "YES", "1": "YES", "no": "NO", "false": "NO", "0": "NO"}
 _DRESSING = " \t\r\n\xa0*_`'\"“”‘’[]()<>.!"
-_OPENS_THINKING = re.compile(r"<think(?:ing)?>|\[think\]", re.IGNORECASE)
-_CLOSES_THINKING = re.compile(r"</think(?:ing)?>|\[/think\]", re.IGNORECASE)
+_THINKING_TAG = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
+_OPENS_THINKING = re.compile(rf"<{_THINKING_TAG}>|\[think\]", re.IGNORECASE)
+_CLOSES_THINKING = re.compile(rf"</{_THINKING_TAG}>|\[/think\]", re.IGNORECASE)
 _OBJECT_START = re.compile(r'\{\s*"')
 _VERDICT_LINE = re.compile(
     r"^[\d. \t>#*_-]*+(?:final )?verdict[*_ ]*+[:\n][\s*_]*+(?P<answer>.*)$", re.IGNORECASE | re.MULTILINE

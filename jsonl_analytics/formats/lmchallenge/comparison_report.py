@@ -16,6 +16,7 @@ from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
 from jsonl_analytics.formats.lmchallenge.report import MOST_SHOWN_TOKENS, NEXT_WORDS_ONLY, interval_note
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
 from jsonl_analytics.ranking import report as shared
+from jsonl_analytics.ranking.coverage import with_coverage_judged
 from jsonl_analytics.ranking.runs import Runs
 from jsonl_analytics.ranking.standings import all_groups, each_candidate
 from jsonl_analytics.ranking.summary import Wording
@@ -73,6 +74,7 @@ def comparison(
     gates = {
         run.name: rules.judge(found[run.name], runs.baseline.counts, run.counts) for run in runs.candidates
     }
+    gates = with_coverage_judged(gates, {name: one.coverage for name, one in found.items()}, runs, "token")
     report = shared.document(standings, section, gates, rules.allowed)
     if by is None:
         return report

@@ -88,9 +88,9 @@ class Mistral(Format):
         "drop_repeats": Option("dropping repeats", lambda tables, _: usage.drop_repeats(tables)),
         "prices": Option("a price table", _with_prices, changes_rows=False),
         "tz": Option("a time zone", periods.in_zone, changes_rows=False),
-        "since": Option("a range of dates", periods.since, narrower=periods.later_start),
-        "until": Option("a range of dates", periods.until, narrower=periods.earlier_end),
-        "model": Option("choosing a model", periods.of_models, narrower=periods.models_of_both),
+        "since": Option("a range of dates", periods.since, combine=periods.later_start),
+        "until": Option("a range of dates", periods.until, combine=periods.earlier_end),
+        "model": Option("choosing a model", periods.of_models, combine=periods.models_of_both),
     }
     option_checks = {
         "tz": periods.zone_named,
@@ -130,10 +130,12 @@ class Mistral(Format):
         return load.restore(part)
 
     def as_frame(self, tables: Tables) -> pl.LazyFrame:
-        return periods.with_local_times(super().as_frame(tables), tables)
+        return periods.with_zone_column(super().as_frame(tables), tables)
 
-    def with_facts_of_frame(self, tables: Tables, schema: pl.Schema) -> Tables:
-        return periods.in_zone_of_frame(tables, schema).with_fact("prices", cost.prices_of_frame(schema))
+    def with_facts_of_frame(self, tables: Tables, rows: pl.LazyFrame) -> Tables:
+        if zone := periods.zone_of_frame(rows):
+            tables = periods.in_zone(tables, zone)
+        return tables.with_fact("prices", cost.prices_of_frame(rows.collect_schema()))
 
     def content_columns(self) -> dict[str, list[str]]:
         return {"requests": ["request_date", "model", "extra"], "bodies": ["raw_request", "raw_response"]}

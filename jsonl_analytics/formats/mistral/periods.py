@@ -16,6 +16,7 @@ from jsonl_analytics.wording import nearest, suggestion
 
 Moment = str | date
 _DATE = pl.col("request_date")
+_ZONE_COLUMN = "request_date_zone"
 _WHOLE_DAY = re.compile(r"\s*\d{4}[/-]?\d\d[/-]?\d\d\s*")
 
 
@@ -101,15 +102,18 @@ def models_of_both(_: Tables, earlier: Sequence[str], later: Sequence[str]) -> l
     return [model for model in later if model in earlier]
 
 
-def in_zone_of_frame(tables: Tables, schema: pl.Schema) -> Tables:
-    zone = getattr(schema["request_date"], "time_zone", None)
-    return tables if zone in (None, "UTC") else in_zone(tables, zone)
+def with_zone_column(requests: pl.LazyFrame, tables: Tables) -> pl.LazyFrame:
+    """The times stay in UTC, as Polars cannot compare times of two zones."""
+    zone = tables.facts.get("zone")
+    return requests.with_columns(pl.lit(zone).alias(_ZONE_COLUMN)) if zone else requests
 
 
-def with_local_times(requests: pl.LazyFrame, tables: Tables) -> pl.LazyFrame:
-    """The same instants. In its type, a frame takes the zone with it."""
-    return (
-        requests.with_columns(_DATE.dt.convert_time_zone(tables.facts["zone"]))
-        if "zone" in tables.facts
-        else requests
-    )
+def zone_of_frame(requests: pl.LazyFrame) -> str | None:
+    schema = requests.collect_schema()
+    if _ZONE_COLUMN not in schema:
+        zone: str | None = getattr(schema["request_date"], "time_zone", None)
+        return None if zone == "UTC" else zone
+    zones = requests.select(pl.col(_ZONE_COLUMN).unique()).collect().to_series()
+    if len(zones) > 1:
+        raise UsageError(f"the frame has rows of several time zones; give {_ZONE_COLUMN} one value")
+    return next(iter(zones), None)

@@ -89,7 +89,9 @@ MESSAGES = Table(
         ),
         "side": _SIDE,
         "choice": Column(INT, "Index of the response's choice."),
-        "role": Column(STRING, "`system`, `user`, `assistant` or `tool`."),
+        "role": Column(
+            STRING, "`system`, `user`, `assistant` or `tool`. The role `developer` is stored as `system`."
+        ),
         "content": text("The text, without thinking and without base64 payloads."),
         "thinking": text("The model's thinking."),
         "attachments": Column(STRING, "Types of the chunks that are not text, joined by commas."),

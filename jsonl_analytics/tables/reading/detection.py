@@ -125,7 +125,8 @@ def open_log(member: Member, options: ReadOptions) -> Log:
     stream = as_records(text, member.name, options)
     head = stream.peek(HEAD_BYTES)
     is_binary = b"\0" in head[:1024] and b'{"' not in head
-    if head.startswith(b"PAR1") or (member.within and is_binary):
+    is_a_failed_download = options.is_for_an_append and foreign_content(head)
+    if head.startswith(b"PAR1") or (member.within and is_binary) or is_a_failed_download:
         raise NoJsonError(member.name, foreign_content(head) or "it is binary")
     style = Style.of(head)
     try:

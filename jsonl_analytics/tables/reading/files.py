@@ -29,6 +29,8 @@ class File:
     faults: list[Fault] = field(default_factory=list)
     """About the file as a whole."""
     skipped: str | None = None
+    is_cut_short: bool = False
+    """Its compressed data or its archive ends early, as after a download that broke off."""
     export: str | None = None
     """The export that holds its rows."""
     run: str | None = None
@@ -56,12 +58,16 @@ class File:
     def is_unreadable(self) -> bool:
         return not self.format and any(fault.code in FILE_ERRORS for fault in self.faults)
 
-    def give_up(self, error: InputError) -> None:
+    @property
+    def has_failed(self) -> bool:
+        return self.is_unreadable or self.is_cut_short
+
+    def give_up(self, error: InputError, is_for_an_append: bool) -> None:
         self.format, self.skipped = None, str(error).removeprefix(f"{self.name}: ")
-        if code := self._issue_code(error):
+        if code := self._issue_code(error, is_for_an_append):
             self.faults = [Fault(code, None, self.skipped)]
 
-    def _issue_code(self, error: InputError) -> str | None:
+    def _issue_code(self, error: InputError, is_for_an_append: bool) -> str | None:
         """A file that is damaged, or whose name promises records, does not go without an issue."""
         if isinstance(error, NestedArchiveError):
             return "nested_archive"
@@ -72,8 +78,10 @@ class File:
         if isinstance(error, OtherFormatError):
             return None
         holds_no_json = isinstance(error, NoJsonError)
+        # Nobody watches an append, so a failed download must not pass for a file of another kind.
+        is_meant_as_a_log = is_for_an_append and (is_named_as_json(self.name) or not self.within)
         if is_named_as_archive(self.name) or (
-            holds_no_json and (is_named_as_log(self.name) or not self.within)
+            holds_no_json and (is_named_as_log(self.name) or is_meant_as_a_log)
         ):
             return "unreadable_log"
         if is_named_as_log(self.name) or (holds_no_json and is_named_as_json(self.name)):

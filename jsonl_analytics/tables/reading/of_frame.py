@@ -37,7 +37,7 @@ def tables_of_frame(rows: pl.LazyFrame, format: Format) -> Tables:
     tables = Tables(format, NAME, parts, LocalRunner(), is_prepared=True)
     for run in tables.runs():
         tables = tables.with_note(run.name, _NOTE)
-    return format.with_facts_of_frame(tables, schema)
+    return format.with_facts_of_frame(tables, rows)
 
 
 def _by_run(rows: pl.DataFrame, format: Format) -> Iterator[tuple[str, pl.DataFrame]]:

@@ -83,7 +83,7 @@ class Reader:
             if not isinstance(error, ArchiveCutError):
                 for member_file in self._files[first:]:  # An archive's checksum covers them all.
                     member_file.format, member_file.faults, member_file.skipped = None, [], None
-            self._new_file(source.name, source, source.within).give_up(error)
+            self._new_file(source.name, source, source.within).give_up(error, self._options.is_for_an_append)
         self._refuse_a_named_file_without_logs(source, self._files[first:])
 
     def _refuse_a_named_file_without_logs(self, source: Input, files: list[File]) -> None:
@@ -132,10 +132,11 @@ class Reader:
         except InputError as error:
             if not str(error).startswith(member.name):
                 raise  # The fault lies in the archive around it.
-            file.give_up(error)
+            file.give_up(error, self._options.is_for_an_append)
             return
         file.sign(log.signer.signature())
         if log.stream.cut:
+            file.is_cut_short = True
             file.faults = [
                 Fault("cut_file", None, "the file ends early; the complete lines before that were read")
             ]

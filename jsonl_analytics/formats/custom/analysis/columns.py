@@ -16,7 +16,7 @@ _IDENTIFIER = re.compile(r"(?i:(^|[^a-z])(id|uid|idx|index|seed|hash))$|[a-z](Id
 _COST = re.compile(
     r"(?<![a-z])(?<!per_)(loss|losses|nll|perplexity|ppl|entropy|bpb|mse|rmse|mae|errors?|wer|cer|costs?"
     r"|price|usd|latency|latencies|ttft|duration|elapsed|runtime|time|minutes|seconds|secs?|millis"
-    r"|milliseconds|ms)(?![a-z])"
+    r"|milliseconds|ms|memory|failed|failures?|timeouts?)(?![a-z])"
 )
 _NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match")
 

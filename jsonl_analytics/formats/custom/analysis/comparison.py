@@ -34,7 +34,7 @@ class Method(NamedTuple):
     lower_is_better: set[str]
     """Columns of the baseline."""
     higher_is_better: set[str]
-    """Those of which the user has said so. It is also the default."""
+    """Columns that `--higher-is-better` names. In any other column, higher counts as better too."""
     common: bool
 
     def lacks_direction(self, metric: str, baseline: Tables) -> bool:

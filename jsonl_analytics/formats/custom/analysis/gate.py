@@ -1,7 +1,7 @@
 """Whether a candidate passes `compare --fail-if-worse`. A check that cannot tell does not pass."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -9,11 +9,11 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.analysis.columns import main_columns
 from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, metric_named
+from jsonl_analytics.ranking.coverage import Coverage
 from jsonl_analytics.reporting.model import Gate
 from jsonl_analytics.stats.comparison_gate import (
     Difference,
     tolerance_in,
-    too_little_paired,
     unread_sides,
     why_it_is_worse,
     why_it_passes,
@@ -58,12 +58,18 @@ def judge(
             continue
         reasons += _why_it_fails(rows[metric], tolerance)
         grounds.append(why_it_passes(rows[metric], tolerance))
-    reasons += too_little_paired(found.pairs, found.unpaired_in_baseline, baseline.counts, "row")
     reasons += unread_sides(baseline.counts, candidate.counts)
     left_out = (
         f", leaving out {counted(found.unpaired, 'row')} that only one run has" if found.unpaired else ""
     )
     return Gate(reasons, "; ".join(grounds) + left_out)
+
+
+def coverage_of(comparison: Comparison, guarded: Collection[str]) -> Coverage:
+    pairs_by_metric = comparison.metrics.filter(pl.col("metric").is_in(list(guarded)))["pairs"]
+    without_a_value = comparison.pairs - min(pairs_by_metric, default=comparison.pairs)
+    only_in_candidate = comparison.unpaired - comparison.unpaired_in_baseline
+    return Coverage(comparison.pairs, comparison.unpaired_in_baseline, only_in_candidate, without_a_value)
 
 
 def _why_it_fails(row: Difference, tolerance: float) -> Iterator[str]:

@@ -21,7 +21,8 @@ _IS_UNLISTED = "is in extra; list it in the schema, with a type that holds it"
 _NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 # A digit outside any string, or else one boolean or one number in quotes.
 _JSON_WITH_A_NUMBER = rf'^(?:[^"]|"(?:[^"\\]|\\.)*")*?[0-9]|^(?:true|false|"{_NUMBER}")$'
-_SAMPLED_EXTRAS = 50
+_STRING_VALUE = r':"(?:[^"\\]|\\.)*"'
+_MOST_SHAPES = 500
 
 
 def fields_without_a_mean(tables: Tables, has_text: bool = True) -> dict[str, str]:
@@ -52,13 +53,15 @@ def _causes_in_table(tables: Tables, table: str) -> dict[str, str]:
         if name not in (*place_columns(table), "extra") and name not in tables.format.added_columns
     }
     tests = {
-        name: test for name, column in columns.items() if (test := _surplus(table, name, column)) is not None
+        name: test
+        for name, column in columns.items()
+        if (test := _evidence_of_numbers(table, name, column)) is not None
     }
     if not tests:
         return {}
-    surpluses = tables.gather(lambda part: part[table].select(**tests)).sum().row(0, named=True)
+    evidence = tables.gather(lambda part: part[table].select(**tests)).sum().row(0, named=True)
     causes = {}
-    for name in (name for name in tests if surpluses[name] > 0):
+    for name in (name for name in tests if evidence[name] > 0):
         path = label_of(name, columns[name]).removesuffix("[]")
         if table == MAIN:
             causes[path] = _IS_JSON if columns[name].is_json else _IS_TEXT
@@ -67,13 +70,13 @@ def _causes_in_table(tables: Tables, table: str) -> dict[str, str]:
     return causes
 
 
-def _surplus(table: str, name: str, column: Column) -> pl.Expr | None:
+def _evidence_of_numbers(table: str, name: str, column: Column) -> pl.Expr | None:
     """A count that adds up to more than 0 if the column holds numbers and has no mean."""
     values = pl.col(name)
     if column.is_json:
         return values.str.contains(_JSON_WITH_A_NUMBER).sum().cast(pl.Int64)
-    if column.dtype == pl.String:
-        return 2 * values.str.contains(f"^{_NUMBER}$").sum().cast(pl.Int64) - values.count()
+    if column.dtype == pl.String:  # Most of its strings must be numbers.
+        return 2 * values.str.contains(f"^{_NUMBER} ?%?$").sum().cast(pl.Int64) - values.count()
     if table != MAIN and (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         return values.count().cast(pl.Int64)
     return None
@@ -81,7 +84,9 @@ def _surplus(table: str, name: str, column: Column) -> pl.Expr | None:
 
 def _numbers_in_extra(tables: Tables) -> list[str]:
     extra = pl.col("extra")
-    some = extra.filter(extra.str.contains(_JSON_WITH_A_NUMBER)).head(_SAMPLED_EXTRAS)
+    with_numbers = extra.filter(extra.str.contains(_JSON_WITH_A_NUMBER))
+    shape = with_numbers.str.replace_all(_STRING_VALUE, ':""').str.replace_all(f"([:,\\[]){_NUMBER}", "${1}0")
+    some = with_numbers.filter(shape.is_first_distinct()).head(_MOST_SHAPES)
     texts = tables.gather(partial(selected, [some])).to_series()
     values = (leaf for text in texts for leaf in leaves(decode_json(text)))
     return list(dict.fromkeys(path for path, value in values if type(value) in (int, float)))

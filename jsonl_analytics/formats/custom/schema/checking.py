@@ -3,22 +3,24 @@
 import json
 import re
 from functools import cached_property, lru_cache, partial
+from posixpath import relpath
 from typing import Any
 from urllib.parse import urljoin
 
+from jsonl_analytics.errors import InputError
 from jsonl_analytics.formats.custom.schema.drafts import draft_of
 from jsonl_analytics.formats.custom.schema.unions import UnionExplainer
 from jsonl_analytics.validation.breaches import Breach
 from jsonl_analytics.validation.schema import Checker, Schema
 
-# The schema of an export has no address, and its references are relative to this one.
-_STORED = "file:///export/(schema)"
+# The schema of an export has no address, and its references are relative to this folder.
+_STORED_FOLDER = "file:///export/stored/schema/folder/"
 
 
 class UserChecker(Checker):
     def __init__(self, uri: str, by_uri: dict[str, Any]) -> None:
         super().__init__({})
-        self._uri, self._by_uri = uri or _STORED, by_uri
+        self._uri, self._by_uri = uri or f"{_STORED_FOLDER}(schema)", by_uri
 
     @cached_property
     def _compiled(self) -> "_Compiled":
@@ -49,7 +51,13 @@ class _Compiled:
         self._may_recurse = re.search(r'"(anyOf|oneOf)"', documents) and re.search(
             r'"\$\w*[Rr]ef"', documents
         )
-        self.validator = new_validator(self._by_uri[uri], uri, partial(_document_at, self._by_uri))
+        try:
+            self.validator = new_validator(self._by_uri[uri], uri, partial(_document_at, self._by_uri))
+        except ValueError as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(
+                f"the export's schema cannot be used ({cause}); export all the logs anew"
+            ) from None
 
     @cached_property
     def union_explainer(self) -> UnionExplainer | None:
@@ -70,10 +78,14 @@ _compiled_once = lru_cache(maxsize=8)(_Compiled)
 
 
 def _document_at(by_uri: dict[str, Any], address: str) -> Any:
-    """A stored schema has lost its folder, so `../common.json` goes by the end of its path."""
-    steps = address.split("/")
-    endings = ("/".join(steps[at:]) for at in range(len(steps)))
-    return next(by_uri[known] for ending in endings for known in by_uri if f"/{known}".endswith(f"/{ending}"))
+    if address in by_uri:
+        return by_uri[address]
+    # An export knows a file outside its schema's folder only by the path that the file had.
+    ending = "/" + relpath(address, _STORED_FOLDER).replace("../", "")
+    outside = [known for known in by_uri if known.endswith(ending) and not known.startswith(_STORED_FOLDER)]
+    if len(outside) != 1:
+        raise LookupError(f"it is unclear which file is {ending[1:]}")
+    return by_uri[outside[0]]
 
 
 def new_validator(root: Any, uri: str, retriever: Any, keywords: Any = None) -> Any:

@@ -7,15 +7,22 @@ from typing import Any
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.lean.taxonomy import letters_of
 from jsonl_analytics.formats.lean_verdicts.words import answer_in, category_of, is_clean, verdict_of
 from jsonl_analytics.validation.rules import leaves
 from jsonl_analytics.wording import some_of
 
 _SAMPLED = 500
 _NAMED_AS_AN_ANSWER = re.compile(
-    "pred|answer|output|response|reply|completion|generat|guess|judge?ment|decision|verdict", re.IGNORECASE
+    "pred|answer|output|response|reply|completion|generation|guess|judge|judgment|decision|verdict|label|llm"
+    "|has_?error|faithful",
+    re.IGNORECASE,
 )
-_NAMED_AS_NO_ANSWER = re.compile(r"gold|expected|error_secondary|_tags|needs_review|[_.]id$", re.IGNORECASE)
+_NEVER_AN_ANSWER = re.compile(
+    r"gold|expected|error_secondary|needs_review|(?:[_.](?:id|at|ms|time|tokens|model|name|reason))$",
+    re.IGNORECASE,
+)
+_OPENING_VERDICT = re.compile(r"\W*(yes|no)\b[,.:]", re.IGNORECASE)
 # A copy of an earlier version of the labels may differ in a few.
 _AGREEMENT_OF_A_COPY = 0.9
 
@@ -44,24 +51,39 @@ def other_answer_keys(answers: pl.DataFrame) -> list[str]:
         key
         for answer in sample.iter_rows(named=True)
         for key, value in leaves(json.loads(answer["extra"]))
-        if not _NAMED_AS_NO_ANSWER.search(key) and _could_be_another_answer(key, value, answer)
+        if not _NEVER_AN_ANSWER.search(key) and _could_be_another_answer(key, value, answer)
     )
     return list(dict.fromkeys(keys))
 
 
 def _could_be_another_answer(key: str, value: Any, answer: dict[str, Any]) -> bool:
-    is_named = _NAMED_AS_AN_ANSWER.search(key) is not None
-    verdict = answer_in(value).verdict if isinstance(value, str) else verdict_of(value)
-    if not answer["single_label"]:
-        return is_named and verdict not in (None, answer["verdict"])
+    """Words that spell an answer count under any key. A null, a number or other text needs a likely key."""
+    category, verdict = category_of(value), _verdict_in(value)
+    spells_an_answer = isinstance(value, str) and value != "" and (category or verdict or is_clean(value))
+    if not spells_an_answer and not _NAMED_AS_AN_ANSWER.search(key):
+        return False
+    if answer["single_label"]:
+        if answer["category"] is None:
+            return not is_clean(value) and verdict != "NO"
+        return not (isinstance(value, str) and letters_of(answer["category"]) in letters_of(value))
+    if spells_an_answer and not verdict:
+        verdict = "YES" if category and answer["category"] in (None, category) else "NO"
+    return verdict not in (None, answer["verdict"])
+
+
+def _verdict_in(value: Any) -> str | None:
     if not isinstance(value, str):
-        return verdict is not None and (is_named or isinstance(value, bool))
-    if category_of(value) or (is_named and is_clean(value)):
-        return bool(category_of(value) != answer["category"])
-    return is_named or verdict is not None
+        return verdict_of(value)
+    opening = _OPENING_VERDICT.match(value)
+    return answer_in(value).verdict or (opening[1].upper() if opening else None)
 
 
 def doubts_about_labels(answers: pl.DataFrame) -> list[str]:
     """For answers that are not known to be a copy."""
     others = other_answer_keys(answers.filter("single_label"))
     return [f"The answer is read from error_primary, and not from {some_of(others)}."] if others else []
+
+
+def unread_keys(answers: pl.DataFrame) -> list[str]:
+    keys = (key for extra in answers["extra"].drop_nulls().head(_SAMPLED) for key in json.loads(extra))
+    return [key for key in dict.fromkeys(keys) if key != "model" and not _NEVER_AN_ANSWER.search(key)]

@@ -21,6 +21,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
 from jsonl_analytics.formats.lmchallenge.analysis.differences import differences, paired_sums
 from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing, Pairs
 from jsonl_analytics.frames import eager
+from jsonl_analytics.ranking.coverage import Coverage
 from jsonl_analytics.stats import sums
 from jsonl_analytics.stats.grouping import Keys
 from jsonl_analytics.tables.format import By
@@ -45,9 +46,7 @@ class Comparison(NamedTuple):
     completes_midway: bool
     """Both runs complete some word after its first letter."""
     unpaired: int
-    paired_in_baseline: int
-    """Of its selected tokens."""
-    unpaired_in_baseline: int
+    coverage: Coverage
     is_other_text: bool
     passages: list[Any]
     """What `find_passages` gave for each bucket."""
@@ -170,8 +169,7 @@ def compare(
         new_stand_ins=sum(bucket.new_stand_ins for bucket in buckets),
         completes_midway=all(map(any, each_run)),
         unpaired=pairing.unpaired,
-        paired_in_baseline=pairing.selected_and_paired,
-        unpaired_in_baseline=pairing.selected - pairing.selected_and_paired,
+        coverage=pairing.coverage,
         is_other_text=pairing.is_other_text,
         passages=[bucket.passages for bucket in buckets],
     )

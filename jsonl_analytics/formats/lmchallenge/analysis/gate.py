@@ -16,7 +16,6 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
 from jsonl_analytics.reporting.model import Gate
 from jsonl_analytics.stats.comparison_gate import (
     tolerance_in,
-    too_little_paired,
     unread_sides,
     why_it_is_worse,
     why_it_passes,
@@ -79,9 +78,6 @@ class ComparisonRules:
             reasons += self._stand_ins(comparison, metrics)
         if comparison.is_other_text:
             reasons.append("the runs are of different text, and agree on a few tokens by chance")
-        reasons += too_little_paired(
-            comparison.paired_in_baseline, comparison.unpaired_in_baseline, baseline, "token"
-        )
         reasons += unread_sides(baseline, candidate)
         grounds = "; ".join(
             why_it_passes(metrics[metric], tolerance)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
+from operator import add
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import polars as pl
@@ -11,6 +12,7 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.analysis.definitions import CLUSTER, RESULTS
 from jsonl_analytics.formats.lmchallenge.analysis.shards import files_of_same_text
 from jsonl_analytics.frames import eager
+from jsonl_analytics.ranking.coverage import Coverage
 from jsonl_analytics.stats.differences import common_hint
 from jsonl_analytics.stats.source import Source, schema_of
 from jsonl_analytics.tables import shuffle
@@ -41,9 +43,8 @@ class _Bucket(NamedTuple, Generic[T]):
     other_targets: int
     """Positions that both runs have, with different words."""
     first_difference: dict[str, Any] | None
-    selected: int
-    """The baseline's selected tokens, with a partner or not."""
-    selected_and_paired: int
+    coverage: Coverage
+    """In selected tokens."""
 
 
 class Side:
@@ -61,7 +62,8 @@ class Pairing:
     def __init__(self, baseline: Side, candidate: Side, common: bool) -> None:
         self._sides, self._common = (baseline, candidate), common
         self.baseline, self.names = baseline.source, (baseline.name, candidate.name)
-        self.paired = self.unpaired = self._other_targets = self.selected = self.selected_and_paired = 0
+        self.paired = self.unpaired = self._other_targets = 0
+        self.coverage = Coverage(0, 0, 0)
 
     @property
     def is_other_text(self) -> bool:
@@ -79,14 +81,14 @@ class Pairing:
         """Use every result before trusting any: different text is refused at the end."""
         more = {name: schema_of(self.baseline)[name] for name in more_columns if name not in _COLUMNS}
         buckets = self._buckets(function, partial(_with_columns, more), whole_messages)
-        self.paired = self.unpaired = self._other_targets = self.selected = self.selected_and_paired = 0
+        self.paired = self.unpaired = self._other_targets = 0
+        self.coverage = Coverage(0, 0, 0)
         differences = []
         for bucket in buckets:
             self.paired += bucket.paired
             self.unpaired += bucket.unpaired
             self._other_targets += bucket.other_targets
-            self.selected += bucket.selected
-            self.selected_and_paired += bucket.selected_and_paired
+            self.coverage = Coverage(*map(add, self.coverage, bucket.coverage))
             differences += [bucket.first_difference] if bucket.first_difference else []
             yield bucket.result
         if differences and not (self._common and (self.paired or may_share_nothing)):
@@ -176,9 +178,14 @@ def _pair(function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.
     same = (pl.col("target") == pl.col("target_right")).fill_null(False)
     odd = both.filter(~same).with_columns(order=pl.coalesce("record", "record_right"))
     both = both.filter(same).sort("row")
-    return _pair_in_step(function, baseline[both["row"]], candidate[both["row_right"]])._replace(
+    bucket = _pair_in_step(function, baseline[both["row"]], candidate[both["row_right"]])
+    only_in_baseline = int(baseline["selected"].sum()) - bucket.coverage.paired
+    only_in_candidate = int(candidate["selected"].sum()) - int(
+        candidate["selected"].gather(both["row_right"]).sum()
+    )
+    return bucket._replace(
         unpaired=odd.height,
-        selected=int(baseline["selected"].sum()),
+        coverage=Coverage(bucket.coverage.paired, only_in_baseline, only_in_candidate),
         other_targets=odd.drop_nulls(["record", "record_right"]).height,
         first_difference=odd.sort("order", pl.col("record").is_null()).row(0, named=True)
         if odd.height
@@ -195,5 +202,5 @@ def _pair_in_step(
         "target_length": baseline["target"].str.len_chars(),
     }
     pairs = Pairs(baseline.with_columns(**shared), candidate.with_columns(**shared))
-    selected = int(baseline["selected"].sum())
-    return _Bucket(function(pairs), baseline.height, 0, 0, None, selected, selected)
+    coverage = Coverage(int(baseline["selected"].sum()), 0, 0)
+    return _Bucket(function(pairs), baseline.height, 0, 0, None, coverage)

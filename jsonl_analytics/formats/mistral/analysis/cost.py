@@ -53,7 +53,7 @@ def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFra
     """
     if prices is None:
         return requests.with_columns(cost=pl.lit(None, FLOAT), lacks_cached_rate=False)
-    if prices.is_empty():  # AS_IN_THE_FRAME
+    if prices.equals(AS_IN_THE_FRAME):
         return requests.with_columns(lacks_cached_rate=False)
     is_only = pl.col("start").count().over("model", "tier") == 0
     periods = prices.select(

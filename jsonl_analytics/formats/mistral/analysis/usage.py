@@ -7,7 +7,7 @@ import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.mistral.analysis.cost import IS_PARTLY_PRICED, NEEDS_A_PRICE, with_cost
-from jsonl_analytics.formats.mistral.periods import aliases_in
+from jsonl_analytics.formats.mistral.periods import aliases_in, zone_of_frame
 from jsonl_analytics.frames import detached, eager
 from jsonl_analytics.stats import sums
 from jsonl_analytics.stats.grouping import Keys, each_part
@@ -48,7 +48,9 @@ _VALUES = {
 
 
 def _keys(source: Source, by: By) -> Keys:
-    return Keys.of(by, source, source.format.aliases if isinstance(source, Tables) else aliases_in(None))
+    return Keys.of(
+        by, source, source.format.aliases if isinstance(source, Tables) else aliases_in(zone_of_frame(source))
+    )
 
 
 def _sums(source: Source, keys: Keys, prices: pl.DataFrame | None) -> pl.DataFrame:
