@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+import polars as pl
+
 import jsonl_analytics as ja
 
 SAMPLES = Path("data/samples")
@@ -51,8 +53,11 @@ def main(page: Path) -> None:
     damaged = SAMPLES / "lmchallenge" / "bad-rows.we.jsonl"
     show("Bad rows are left out, and named", f"report {damaged}", ja.report(ja.read(damaged)), paragraphs=2)
 
-    ja.report(*ja.read_all(SAMPLES), own, prices=prices).save(page)
-    print(f"The report on all the samples, with charts, is in {page.resolve()}")
+    folders = [SAMPLES / name for name in ("lmchallenge", "lean", "mistral", "threads", "batch")]
+    tables = [pl.read_csv(table, comment_prefix="#") for table in (prices, SAMPLES / "batch" / "prices.csv")]
+    all_prices = pl.concat(tables, how="diagonal_relaxed").with_columns(currency=pl.lit("USD"))
+    ja.report(*ja.read_all(folders), own, prices=all_prices).save(page)
+    print(f"The full report on every format, with charts, is in {page.resolve()}")
 
 
 if __name__ == "__main__":
