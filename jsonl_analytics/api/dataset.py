@@ -280,9 +280,10 @@ def sql(
         if query is None:
             rows = queries.listing(formats).lazy()
         else:
-            rows = queries.plan(query, [dataset._exported for dataset in priced])
-        if query is not None and queries.may_show(query, formats, "cost"):
-            _warn_of_unpriced_calls([dataset._exported for dataset in priced])
+            all_tables = [dataset._exported for dataset in priced]
+            rows = queries.plan(query, all_tables)
+            if queries.may_show(query, formats, "cost"):
+                _warn_of_unpriced_calls(all_tables)
         if limit is not None:
             rows = rows.head(limit)
         if output is None:

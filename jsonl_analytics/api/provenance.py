@@ -103,6 +103,6 @@ def joint(owns: Sequence[Provenance], has_text: bool = True) -> Provenance:
     )
     for name in ("join", "where"):  # Each of them may have fitted only some of the formats.
         for value in (value for own in owns for value in own.options.get(name, ())):
-            if name in found.options and str(value) not in map(str, found.options[name]):
+            if str(value) not in map(str, found.options[name]):
                 found = found.with_setting(name, [value])
     return found if has_text else found.shareable()

@@ -41,7 +41,7 @@ def join(tables: Tables, facts: Facts) -> Tables:
     if prepared := set(key.meta.root_names()).intersection(format.prepared_columns):
         raise UsageError(f"{facts}: {min(prepared)} is worked out after any join, so it cannot be the key")
     (dtype,) = format.tables[format.main].frame([]).select(key).dtypes
-    key, facts = _matching_equal_numbers(as_text(key, dtype), dtype.is_numeric(), facts)
+    key, facts = _matching_equal_numbers(as_text(key, dtype), dtype, facts)
     wider = widened(format, facts)
 
     def unmatched(part: Part) -> pl.LazyFrame:
@@ -59,20 +59,22 @@ def join(tables: Tables, facts: Facts) -> Tables:
     return tables.with_format(wider).with_view(format.main, partial(_with_facts, key, facts))
 
 
-def _matching_equal_numbers(key: pl.Expr, is_numeric: bool, facts: Facts) -> tuple[pl.Expr, Facts]:
+def _matching_equal_numbers(key: pl.Expr, dtype: pl.DataType, facts: Facts) -> tuple[pl.Expr, Facts]:
     """Both sides' keys, with one spelling for each number."""
-    respelt = _as_a_number if is_numeric else _without_point_zero
+    respelt = _as_a_number if dtype.is_numeric() else _without_point_zero
     keys = facts.keys.to_frame("typed").with_columns(key=respelt(pl.col("typed")))
     clashes = keys.filter(pl.col("key").is_duplicated()).sort("key", "typed")["typed"]
-    if len(clashes) and is_numeric:
+    if len(clashes) and dtype.is_numeric():
         raise InputError(
             f"{facts}: the keys {clashes[0]} and {clashes[1]} are one number; "
             "a join would count its records twice"
         )
     if len(clashes):
         return key, facts
+    if not dtype.is_integer():  # Those have one spelling already, and this runs on every record.
+        key = respelt(key)
     order = keys["key"].arg_sort()
-    return respelt(key), replace(facts, keys=keys["key"].gather(order), columns=facts.columns[order])
+    return key, replace(facts, keys=keys["key"].gather(order), columns=facts.columns[order])
 
 
 def _without_point_zero(text: pl.Expr) -> pl.Expr:

@@ -64,11 +64,13 @@ def narrowed(tables: Tables, judge: Judge, name_in_note: str, option: str, null_
     format, parts = tables.format, []
     judged, spared = defaultdict[str, _Tally](_Tally), defaultdict[str, _Tally](_Tally)
     for part, (matches, tally) in zip(tables.parts, tables.stream(partial(_matches, judge)), strict=True):
-        is_spared = tables.is_appending and part.export is not None
-        parts.append(part if is_spared else _narrowed(part, matches))
-        (spared if is_spared else judged)[part.short_name if format.has_separate_runs else tables.name].add(
-            tally
-        )
+        run = part.short_name if format.has_separate_runs else tables.name
+        if tables.spares(part):
+            parts.append(part)
+            spared[run].add(tally)
+        else:
+            parts.append(_narrowed(part, matches))
+            judged[run].add(tally)
 
     kept = replace(tables, parts=parts, unfiltered=tables.unfiltered or tables)
     for run, tally in judged.items():

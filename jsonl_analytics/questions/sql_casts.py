@@ -59,8 +59,8 @@ class MisleadingSqlError(Exception):
 
 def with_casts(sql: str, run_on_no_rows: Callable[[str], object]) -> str:
     """The same SQL, made exact. Polars' own refusal of it is raised as it is."""
-    if slip := sql_text.slip_in(sql):
-        raise MisleadingSqlError(slip)
+    if date := sql_text.unquoted_date_in(sql):
+        raise MisleadingSqlError(f"without quotes {date} is arithmetic; write a date as '2026-03-01'")
     run_on_no_rows(sql)
     try:
         return _Caster(sql, run_on_no_rows).text_of(Term(0, len(sql), operands=terms_in(sql)))

@@ -63,12 +63,9 @@ def looks_across_rows(condition: str) -> bool:
     return _SUBQUERY_OR_WINDOW.search(_TOKEN.sub(_as_plain_word, condition)) is not None
 
 
-def slip_in(sql: str) -> str | None:
-    """A mistake that Polars would run without a word, to give a wrong answer."""
-    code = _TOKEN.sub(_as_plain_word, sql)
-    if date := _BARE_DATE.search(code):
-        return f"without quotes {date[0]} is arithmetic; write a date as '2026-03-01'"
-    return None
+def unquoted_date_in(sql: str) -> str | None:
+    date = _BARE_DATE.search(_TOKEN.sub(_as_plain_word, sql))
+    return date[0] if date else None
 
 
 def _as_plain_word(token: re.Match[str]) -> str:

@@ -47,7 +47,7 @@ class Tables:
     is_prepared: bool = False
     """The rows came with the columns that `Format.prepare` fills, as a user's frame does."""
     is_appending: bool = False
-    """The parts from an export are those of the append's target, so no filter may take a row out of them."""
+    """The parts from an export are those of the append's target."""
 
     @cached_property
     def counts(self) -> Counts:
@@ -77,6 +77,10 @@ class Tables:
         for part in self.parts:
             by_run.setdefault(part.short_name, []).append(part)
         return [replace(self, name=name, parts=parts) for name, parts in by_run.items()]
+
+    def spares(self, part: Part) -> bool:
+        """Whether a filter must leave the part whole, as it is stored in the target of an append."""
+        return self.is_appending and part.export is not None
 
     def new_only(self) -> "Tables":
         return replace(self, parts=[part for part in self.parts if not part.export])

@@ -10,13 +10,16 @@ from jsonl_analytics.exports.manifest import InputEntry
 from jsonl_analytics.tables.part import Part
 from jsonl_analytics.tables.reading.files import File
 
-IS_OF_AN_UNREAD_FILE = pl.col("code").is_in(["unreadable_log", "skipped_log"])
+_CODES_OF_AN_UNREAD_FILE = ("unreadable_log", "skipped_log")
+IS_OF_AN_UNREAD_FILE = pl.col("code").is_in(_CODES_OF_AN_UNREAD_FILE)
 
 
 def remove_issues_of_unread(names: set[str], stored: File) -> None:
+    if not names:
+        return
     is_outdated = IS_OF_AN_UNREAD_FILE & pl.col("file").is_in(list(names))
     for index, part in enumerate(stored.parts):
-        if names and (part.issue_counts["unreadable_log"] or part.issue_counts["skipped_log"]):
+        if any(part.issue_counts[code] for code in _CODES_OF_AN_UNREAD_FILE):
             stored.parts[index] = _without(part, "issues", is_outdated)
 
 

@@ -1,8 +1,9 @@
 """The report of a Mistral extract."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 import polars as pl
 
@@ -102,12 +103,12 @@ def _bars(name: str, title: str, counts: pl.DataFrame) -> Chart:
 
 
 def cost_notes(logs: Tables, prices: pl.DataFrame) -> Iterator[str]:
-    return _cost_notes(usage.usage_sums(logs, _PRICE_KEYS, prices), prices)
+    groups = usage.usage_sums(logs, _PRICE_KEYS, prices)
+    return _cost_notes(usage.rolled_up(groups, []).row(0, named=True), groups, prices)
 
 
-def _cost_notes(groups: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
+def _cost_notes(totals: Mapping[str, Any], groups: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
     """`groups` has the usage sums by `_PRICE_KEYS`, and perhaps by more."""
-    totals = usage.rolled_up(groups, []).row(0, named=True)
 
     def models_with(rows: pl.DataFrame) -> str:
         return ", ".join(rows["priced_as"].drop_nulls().unique().sort().head(_MOST_BARS))
@@ -137,7 +138,7 @@ def _cost_notes(groups: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
 
 def _caveats(entry: Entry, hours: pl.DataFrame, prices: pl.DataFrame | None) -> Iterator[str]:
     if prices is not None:
-        yield from _cost_notes(hours, prices)
+        yield from _cost_notes(entry.metrics, hours, prices)
     if repeats := entry.metrics["repeated_requests"]:
         yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
 

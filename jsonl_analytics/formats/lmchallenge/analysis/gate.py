@@ -14,12 +14,7 @@ from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
     ZERO_PROBABILITY,
 )
 from jsonl_analytics.reporting.model import Gate
-from jsonl_analytics.stats.comparison_gate import (
-    tolerance_in,
-    unread_sides,
-    why_it_is_worse,
-    why_it_passes,
-)
+from jsonl_analytics.stats.comparison_gate import tolerance_in, unread_sides, why_it_is_worse, why_it_passes
 from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.stats.intervals import TOO_FEW
 from jsonl_analytics.tables.tables import Counts

@@ -213,7 +213,7 @@ def drop_repeats(tables: Tables) -> Tables:
             part = part.with_view(table, partial(_without_repeats, table))
         return part
 
-    parts = [part if tables.is_appending and part.export else without_repeats(part) for part in tables.parts]
+    parts = [part if tables.spares(part) else without_repeats(part) for part in tables.parts]
     return replace(tables, parts=parts)
 
 
