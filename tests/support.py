@@ -13,6 +13,7 @@ EXTRACT, PRICES = SAMPLES / "mistral" / "extract.zip", SAMPLES / "mistral" / "pr
 GOLD = SAMPLES / "lean" / "problems.jsonl"
 JUDGES = sorted((SAMPLES / "lean").glob("judge-*.jsonl"))
 COMMAND = [sys.executable, "-m", "jsonl_analytics"]
+with_unpriced_calls = pytest.mark.filterwarnings("ignore:.*(The cost leaves out|has no price)")
 
 
 def unavailable(reason):

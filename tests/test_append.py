@@ -8,7 +8,20 @@ import zipfile
 
 import polars as pl
 import pytest
-from support import DATA, EXTRACT, PRICES, SAMPLES, chat, contents, outcomes, rows_of, stored, token, write
+from support import (
+    DATA,
+    EXTRACT,
+    PRICES,
+    SAMPLES,
+    chat,
+    contents,
+    outcomes,
+    rows_of,
+    stored,
+    token,
+    with_unpriced_calls,
+    write,
+)
 from test_batch import line, result
 
 import jsonl_analytics as ja
@@ -233,6 +246,7 @@ def test_only_parts_whose_values_change_are_rewritten(store, tmp_path):
     assert (store / "notes.txt").read_text() == "mine"
 
 
+@with_unpriced_calls
 def test_an_export_brings_its_prices_and_time_zone(store):
     direct = ja.read(EXTRACT, tz="Asia/Tokyo")
     direct.write_parquet(store, prices=PRICES)
@@ -296,6 +310,7 @@ def test_a_stored_schema_governs(store):
     assert stored(store, "records__tags").height == 2 and ja.read(store).rejected == 1
 
 
+@with_unpriced_calls
 def test_formats_join_an_export_one_by_one_with_their_own_options(store):
     ja.append([token()], folder=store, select="word")
     ja.append(CALLS[:2], folder=store, drop_repeats=True)

@@ -7,7 +7,7 @@ import zipfile
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import EXTRACT, GOLD, JUDGES, PRICES, SAMPLES, log, rows_of, stored, write
+from support import EXTRACT, GOLD, JUDGES, PRICES, SAMPLES, log, rows_of, stored, with_unpriced_calls, write
 from test_batch import exchanges, line, result
 
 import jsonl_analytics as ja
@@ -54,6 +54,7 @@ def summaries(folder):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", KINDS)
+@with_unpriced_calls
 def test_any_split_gives_the_numbers_of_one_export(tmp_path, chunk_size, kind, seed):
     """Two logs are written side by side, and appended at any byte."""
     chance, (make, options) = random.Random(f"{kind} {seed}"), KINDS[kind]

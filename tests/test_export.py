@@ -19,6 +19,7 @@ from support import (
     log,
     rows_of,
     unavailable,
+    with_unpriced_calls,
     write,
 )
 
@@ -71,6 +72,7 @@ def test_a_version_1_export_still_opens(format):
     assert sum(dataset["accepted"] for dataset in ja.report(stored).to_dict()["datasets"]) == stored.accepted
 
 
+@with_unpriced_calls
 def test_a_version_2_export_still_opens():
     stored = {dataset.format: dataset for dataset in ja.read_all(DATA / "export-v2")}
     assert list(ja.lmchallenge.metrics(stored["lmchallenge"])["run"]) == [

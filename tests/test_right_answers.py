@@ -8,7 +8,7 @@ from statistics import mean
 import polars as pl
 import pytest
 from scipy import stats
-from support import EXTRACT, GOLD, PRICES, chat, rows_of, stored, token, write
+from support import EXTRACT, GOLD, PRICES, chat, rows_of, stored, token, with_unpriced_calls, write
 from test_batch import line, result
 from test_judge_answers import answers as right_answers
 from test_judge_answers import result as reply
@@ -260,6 +260,7 @@ def test_a_frame_keeps_its_time_zone():
     assert of_frame["tables"]["by_hour"] == of_dataset["tables"]["by_hour"]
 
 
+@with_unpriced_calls
 def test_a_frame_from_an_export_keeps_its_cost():
     ja.read(EXTRACT).write_parquet("store", prices=PRICES)
     expected = ja.mistral.usage(ja.read(EXTRACT), prices=PRICES).row(0, named=True)

@@ -6,11 +6,12 @@ import duckdb
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import EXTRACT, GOLD, JUDGES, PRICES, log, token, write
+from support import EXTRACT, GOLD, JUDGES, PRICES, log, token, with_unpriced_calls, write
 
 import jsonl_analytics as ja
 
 
+@with_unpriced_calls
 def test_every_table_is_that_of_the_export(tmp_path, chunk_size):
     chunk_size(300_000)
     datasets = ja.read_all(log("3gram.wr"), GOLD, JUDGES[0], EXTRACT)
