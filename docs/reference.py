@@ -9,13 +9,13 @@ from typing import Any
 import typer
 
 import jsonl_analytics as ja
-from jsonl_analytics.cli.commands import app
-from jsonl_analytics.cli.help_groups import GROUPS, group_of
-from jsonl_analytics.exports.inputs import INPUTS
-from jsonl_analytics.exports.manifest import TYPE_NAMES
+from jsonl_analytics.cli.app import build_app
+from jsonl_analytics.cli.options import ARGUMENTS, GENERAL, heading_of, headings, parameters_under
+from jsonl_analytics.core.capabilities import option_tables, with_cost_columns
+from jsonl_analytics.core.declarations import ISSUES, REJECTS, Column, Table
+from jsonl_analytics.exports.manifest import INPUTS, TYPE_NAMES
 from jsonl_analytics.exports.shaping import declared_tables
 from jsonl_analytics.formats.registry import FORMATS
-from jsonl_analytics.tables.declarations import ISSUES, REJECTS, Column, Table
 
 GENERATED = "<!-- Written by docs/reference.py from the definitions in the code. -->"
 
@@ -76,7 +76,7 @@ def columns() -> str:
     ]
     listed = {"issues", "rejects"}
     for format in FORMATS.values():
-        declared = {**declared_tables(format.with_optional_columns()), **format.fact_tables}
+        declared = {**declared_tables(with_cost_columns(format)), **option_tables(format)}
         own = {name: table for name, table in declared.items() if name not in listed}
         listed.update(own)
         if not own:
@@ -149,9 +149,9 @@ def _options(parameters: Iterable[Any]) -> str:
 
 def commands() -> str:
     blocks = [GENERATED, "# Commands", "Scripts can rely on the [JSON and the exit codes](json.md)."]
-    all_commands = typer.main.get_command(app).commands
+    all_commands = typer.main.get_command(build_app()).commands
     parameters = [parameter for command in all_commands.values() for parameter in command.params]
-    uses = Counter(own.help for own in parameters if group_of(own) in GROUPS)
+    uses = Counter(own.help for own in parameters if heading_of(own) not in (ARGUMENTS, GENERAL))
     shared = {own.help: own for own in parameters if uses[own.help] > 1}
     for name, command in all_commands.items():
         about, _, examples = inspect.cleandoc(command.help).partition("\n\n\b\nExamples:\n")
@@ -160,8 +160,8 @@ def commands() -> str:
         also = ", ".join(f"`{own.opts[0]}`" for own in command.params if own.help in shared)
         blocks.append(f"It takes these [shared options](#shared-options): {also}.")
     blocks.append("## Shared options")
-    for group in GROUPS:
-        blocks += [f"### {group}", _options(own for own in shared.values() if group_of(own) == group)]
+    for heading in headings()[2:]:
+        blocks += [f"### {heading}", _options(parameters_under(heading, shared.values()))]
     return "\n\n".join(blocks) + "\n"
 
 

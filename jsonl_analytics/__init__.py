@@ -13,21 +13,20 @@ from jsonl_analytics.version import __version__
 
 if _typing.TYPE_CHECKING:
     from jsonl_analytics import custom, lean, lmchallenge, mistral
-    from jsonl_analytics.api.appending.of_paths import append
-    from jsonl_analytics.api.appending.steps import Appended
+    from jsonl_analytics.api.appending import Appended, append
+    from jsonl_analytics.api.checks import check_options
     from jsonl_analytics.api.dataset import Dataset, export, sql
-    from jsonl_analytics.api.options import check_options
     from jsonl_analytics.api.reading import infer_schema, read, read_all
     from jsonl_analytics.api.reports import Report, TokenView, report, validate
 else:
     # Imported on first use, so that `--help` does not wait for Polars.
     _HOMES = {
-        "Appended": "appending.steps",
-        "append": "appending.of_paths",
+        "Appended": "appending",
+        "append": "appending",
         "Dataset": "dataset",
         "export": "dataset",
         "sql": "dataset",
-        "check_options": "options",
+        "check_options": "checks",
         "infer_schema": "reading",
         "read": "reading",
         "read_all": "reading",

@@ -7,20 +7,17 @@ import polars as pl
 from jsonl_analytics.api.arguments import Data, dataset_of, tables_of
 from jsonl_analytics.api.comparing import Candidates, datasets_of, runs_of
 from jsonl_analytics.api.reports import Report, TokenView, require_limit
-from jsonl_analytics.formats.custom import comparison_report
-from jsonl_analytics.formats.custom.analysis import comparison, gate
-from jsonl_analytics.formats.custom.analysis import profile as profiles
-from jsonl_analytics.formats.custom.analysis.means import means
-from jsonl_analytics.formats.custom.analysis.ranking import standings_of
-from jsonl_analytics.formats.custom.listing import listing
-from jsonl_analytics.formats.registry import FORMATS
-from jsonl_analytics.ranking.standings import adjusted_groups, each_candidate
-from jsonl_analytics.stats.differences import OWN_INTERVALS
+from jsonl_analytics.comparing.standings import OWN_INTERVALS, adjusted_groups, each_candidate
+from jsonl_analytics.core.quality import require_records
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.custom import comparison, comparison_report
+from jsonl_analytics.formats.custom import profile as profiles
+from jsonl_analytics.formats.custom.comparison import standings_of
+from jsonl_analytics.formats.custom.means import means
+from jsonl_analytics.formats.custom.report import listing
+from jsonl_analytics.formats.registry import all_rules
+from jsonl_analytics.query.grouping import By, Keys
 from jsonl_analytics.stats.gates import allowed_codes, strings_of
-from jsonl_analytics.stats.grouping import Keys
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.quality import require_records
-from jsonl_analytics.tables.tables import Tables
 
 __all__ = ["compare", "compare_report", "leaderboard", "metrics", "profile", "show"]
 
@@ -132,8 +129,10 @@ def compare_report(
     compared = runs_of(datasets, runs)
     method = _method(compared.baseline, on, lower_is_better, higher_is_better, common)
     lead = _lead(rank_by, compared.baseline)
-    tolerances = gate.tolerances_of(strings_of("fail_if_worse", fail_if_worse), compared.baseline, method)
-    rules = gate.Rules(tolerances, allowed_codes(allow, FORMATS.values()))
+    tolerances = comparison.tolerances_of(
+        strings_of("fail_if_worse", fail_if_worse), compared.baseline, method
+    )
+    rules = comparison.Rules(tolerances, allowed_codes(allow, all_rules()))
     document = comparison_report.comparison(compared, method, rules, text, by, lead)
     settings = {
         "on": ", ".join(method.on),

@@ -8,36 +8,29 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from jsonl_analytics.api.applying import facts_given, with_questions
-from jsonl_analytics.api.arguments import (
-    Data,
-    dataset_of,
-    flattened,
-    is_a_built_in_table,
-    require_format,
-    source_of,
-)
+from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format, source_of
 from jsonl_analytics.api.comparing import datasets_of
-from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.api.provenance import FactTable
+from jsonl_analytics.api.dataset import Dataset, with_keywords, with_settings
+from jsonl_analytics.api.frames import is_a_built_in_table
 from jsonl_analytics.api.reading import read
 from jsonl_analytics.api.reports import Report, TokenView, require_limit
+from jsonl_analytics.api.settings import FactTable, settings_of, with_tables_read
+from jsonl_analytics.comparing.runs import named_apart
+from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean import analysis as gold_labels
 from jsonl_analytics.formats.lean.agreement import agreement as label_agreement
-from jsonl_analytics.formats.lean.agreement_report import document as agreement_document
-from jsonl_analytics.formats.lean_verdicts.analysis import scoring
-from jsonl_analytics.formats.lean_verdicts.analysis.answers import answer_counts
-from jsonl_analytics.formats.lean_verdicts.analysis.cells import Answers, ScoringOptions
-from jsonl_analytics.formats.lean_verdicts.problem_layout import laid_out
-from jsonl_analytics.formats.lean_verdicts.score_report import scores
+from jsonl_analytics.formats.lean.agreement import document as agreement_document
+from jsonl_analytics.formats.lean.verdicts import scoring
+from jsonl_analytics.formats.lean.verdicts.cells import Answers, ScoringOptions
+from jsonl_analytics.formats.lean.verdicts.disputes import laid_out
+from jsonl_analytics.formats.lean.verdicts.report import answer_counts
+from jsonl_analytics.formats.lean.verdicts.score_report import scores
 from jsonl_analytics.formats.registry import FORMATS
-from jsonl_analytics.ranking.runs import named_apart
+from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
+from jsonl_analytics.query.grouping import By
 from jsonl_analytics.sources.records import is_frame
-from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.stats.gates import strings_of
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.quality import require_records
 from jsonl_analytics.wording import counted
 
 __all__ = [
@@ -159,7 +152,8 @@ def _narrowed(
     gold: Data, verdicts: Verdicts | None, where: str | Sequence[str], join: FactTable | Sequence[FactTable]
 ) -> list[Dataset]:
     """The problems, and then the judges. A condition that names no key of the problems is for the judges."""
-    (problems,) = with_questions([dataset_of(gold, _GOLD)], facts_given(join, FORMATS.values()), [])
+    joins = with_tables_read(settings_of({"join": join}, "read"), FORMATS.values())
+    (problems,) = with_settings([dataset_of(gold, _GOLD)], joins)
     require_format(problems, _GOLD)
     judges = [] if verdicts is None else _judges(verdicts)
     for condition in strings_of("where", where):
@@ -169,7 +163,7 @@ def _narrowed(
             if not judges:
                 raise
             try:
-                judges = with_questions(judges, [], [condition])
+                judges = with_keywords(judges, {"where": condition}, "read")
             except UnknownKeyError as of_answers:
                 raise nearest_miss([of_problems, of_answers]) from None
     require_records(*(dataset._prepared for dataset in (problems, *judges)))

@@ -5,29 +5,25 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.api.applying import with_options
 from jsonl_analytics.api.arguments import Data, source_of, tables_of
 from jsonl_analytics.api.comparing import Candidates, datasets_of, runs_of
-from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.api.dataset import Dataset, with_keywords
 from jsonl_analytics.api.reports import Report, TokenView, require_limit
+from jsonl_analytics.comparing.runs import Runs
+from jsonl_analytics.comparing.standings import OWN_INTERVALS, adjusted_groups, each_candidate
+from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lmchallenge.analysis import comparison, passages
-from jsonl_analytics.formats.lmchallenge.analysis import metrics as measures
-from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES
-from jsonl_analytics.formats.lmchallenge.analysis.gate import ComparisonRules
-from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing, Side, single_run
-from jsonl_analytics.formats.lmchallenge.analysis.ranking import sides_of, standings_of
+from jsonl_analytics.formats.lmchallenge import comparison, passages
+from jsonl_analytics.formats.lmchallenge import metrics as measures
+from jsonl_analytics.formats.lmchallenge.comparison import ComparisonRules, sides_of, standings_of
 from jsonl_analytics.formats.lmchallenge.comparison_report import comparison as comparison_document
-from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
+from jsonl_analytics.formats.lmchallenge.definitions import ALIASES
+from jsonl_analytics.formats.lmchallenge.pairing import Pairing, Side, single_run
+from jsonl_analytics.formats.lmchallenge.passages import laid_out
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
-from jsonl_analytics.formats.registry import FORMATS
-from jsonl_analytics.ranking.runs import Runs
-from jsonl_analytics.ranking.standings import adjusted_groups, each_candidate
-from jsonl_analytics.stats.differences import OWN_INTERVALS
+from jsonl_analytics.formats.registry import all_rules
+from jsonl_analytics.query.grouping import By, Keys
 from jsonl_analytics.stats.gates import allowed_codes
-from jsonl_analytics.stats.grouping import Keys
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.quality import require_records
 
 __all__ = ["changes", "compare", "compare_report", "leaderboard", "metrics", "show"]
 
@@ -47,7 +43,7 @@ def metrics(log: Data, by: By = None, *, completion_choices: int = COMPLETION_CH
     if completion_choices != COMPLETION_CHOICES:
         if not isinstance(log, Dataset):
             raise UsageError("completion_choices needs the completions table: pass the dataset, not a frame")
-        (log,) = with_options([log], completion_choices=completion_choices)
+        (log,) = with_keywords([log], {"completion_choices": completion_choices}, "report")
     return measures.metrics(source_of(log, _FORMAT), by)
 
 
@@ -121,7 +117,7 @@ def compare_report(
     `fail_if_worse` takes `METRIC` or `METRIC:TOLERANCE`, and sets the report's `passed` and `reasons`.
     `allow` names warnings that do not fail it. `text=False` leaves users' text out.
     """
-    rules = ComparisonRules(fail_if_worse, allowed_codes(allow, FORMATS.values()))
+    rules = ComparisonRules(fail_if_worse, allowed_codes(allow, all_rules()))
     compared, datasets = _runs(baseline, [candidate], runs)
     document = comparison_document(compared, common, text, rules, by, rank_by)
     settings = {"common": "yes" if common else None, "runs": runs, "rank_by": rank_by}

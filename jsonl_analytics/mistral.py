@@ -8,16 +8,16 @@ import polars as pl
 
 from jsonl_analytics.api.arguments import Data, source_of, tables_of
 from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.api.provenance import PathLike, PriceTable
 from jsonl_analytics.api.reports import TokenView, require_limit
-from jsonl_analytics.formats.mistral import finetune, periods
-from jsonl_analytics.formats.mistral.analysis import usage as measures
-from jsonl_analytics.formats.mistral.analysis.cost import prices_of_frame
-from jsonl_analytics.formats.mistral.examples import Wanted
-from jsonl_analytics.formats.mistral.prices.table import price_table
-from jsonl_analytics.formats.mistral.thread_layout import laid_out
+from jsonl_analytics.api.settings import PathLike, PriceTable
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.traffic import finetune, periods
+from jsonl_analytics.formats.traffic import usage as measures
+from jsonl_analytics.formats.traffic.finetune import Wanted
+from jsonl_analytics.formats.traffic.prices.table import read_prices
+from jsonl_analytics.formats.traffic.threads import laid_out
+from jsonl_analytics.query.grouping import By
 from jsonl_analytics.stats.gates import strings_of
-from jsonl_analytics.tables.format import By
 
 __all__ = ["breakdown", "largest", "percentiles", "show", "threads", "usage", "write_finetune"]
 
@@ -28,12 +28,9 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _prices(logs: Data, given: PriceTable) -> pl.DataFrame | None:
-    if given is None and isinstance(logs, Dataset):
-        return logs._as_read.facts.get("prices")
-    if given is None and isinstance(logs, pl.DataFrame | pl.LazyFrame):
-        return prices_of_frame(logs.collect_schema())
-    return price_table(given)
+def _prices(traffic: Tables, prices: PriceTable) -> pl.DataFrame | None:
+    """An export brings its own prices, and a frame may bring its costs."""
+    return traffic.context.get("prices") if prices is None else read_prices(prices)
 
 
 def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
@@ -43,7 +40,8 @@ def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFra
     `extra`, path such as `metadata.team` or expression, or a list of these.
     `prices` is a CSV or TOML file, or a frame with the same columns. An export brings its own.
     """
-    return measures.usage(source_of(logs, _FORMAT), by, _prices(logs, prices))
+    traffic = source_of(logs, _FORMAT)
+    return measures.usage(traffic, by, _prices(traffic, prices))
 
 
 def breakdown(logs: Data, by: By = None, *, of: str = "finish_reason") -> pl.DataFrame:
@@ -58,12 +56,14 @@ def percentiles(logs: Data, by: By = None) -> pl.DataFrame:
 
 def largest(logs: Data, *, limit: int = 10, prices: PriceTable = None) -> pl.DataFrame:
     """The calls with the most tokens, each with its file and line."""
-    return measures.largest(source_of(logs, _FORMAT), limit, _prices(logs, prices))
+    traffic = source_of(logs, _FORMAT)
+    return measures.largest(traffic, limit, _prices(traffic, prices))
 
 
 def threads(logs: Data, *, prices: PriceTable = None) -> pl.DataFrame:
     """One row a thread, with its requests, tokens and cost. The costliest come first, or else the largest."""
-    return measures.threads(source_of(logs, _FORMAT), _prices(logs, prices))
+    traffic = source_of(logs, _FORMAT)
+    return measures.threads(traffic, _prices(traffic, prices))
 
 
 def show(
@@ -71,7 +71,8 @@ def show(
 ) -> TokenView:
     """At most `limit` threads, with their tool calls. `worst` puts them in the order of `threads`."""
     require_limit(limit)
-    return TokenView(laid_out(tables_of(logs, _FORMAT), _prices(logs, prices), worst, limit))
+    traffic = tables_of(logs, _FORMAT)
+    return TokenView(laid_out(traffic, _prices(traffic, prices), worst, limit))
 
 
 def write_finetune(

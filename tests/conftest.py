@@ -6,27 +6,13 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jsonl_analytics import limits
 from jsonl_analytics.cli.main import main
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-
-LIMITS = {
-    "ARRIVING_BYTES": "tables.moving",
-    "BUCKET_ROWS": "tables.shuffle",
-    "CHUNK_BYTES": "sources.chunks",
-    "MAX_FITTED_TOKENS": "formats.lmchallenge.analysis.reranking",
-    "MAX_RECORD_BYTES": "sources.chunks",
-    "MAX_ROWS": "exports.spreadsheet",
-    "MEMORY_BUDGET": "tables.running.storage",
-    "MESSAGES_IN_MEMORY": "formats.lmchallenge.analysis.clusters",
-    "MIN_BYTES": "tables.running.processes",
-    "SAMPLED_ROWS": "formats.custom.analysis.summaries",
-    "TIMEOUT_SECONDS": "tables.running.cluster",
-}
 
 
 class Result(NamedTuple):
@@ -60,9 +46,9 @@ def cli(monkeypatch, capsys):
 def limit(monkeypatch):
     """Lower an internal limit, so that a small input takes the path of a large one."""
 
-    def lower(**limits):
-        for name, value in limits.items():
-            monkeypatch.setattr(f"jsonl_analytics.{LIMITS[name]}.{name}", value)
+    def lower(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(limits, name, value)
 
     return lower
 

@@ -12,7 +12,7 @@ from distributed import CancelledError, Client, LocalCluster
 from support import EXTRACT, SAMPLES, assert_same_tables, log, rows_of, token, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.tables.running import cluster
+from jsonl_analytics.running import cluster
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def test_a_worker_may_die_midway(client, damaged, monkeypatch):
 
 
 def test_cluster_errors_are_clear(cli, monkeypatch, limit):
-    limit(TIMEOUT_SECONDS=1)
+    limit(CLUSTER_TIMEOUT_SECONDS=1)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         words = ("report", EXTRACT, "--cluster", f"tcp://127.0.0.1:{unanswered.getsockname()[1]}")

@@ -13,9 +13,9 @@ EVERYTHING = """
 import sys
 import polars as pl
 import jsonl_analytics as ja
-from jsonl_analytics.sources import chunks
+from jsonl_analytics import limits
 
-chunks.CHUNK_BYTES = 400_000
+limits.CHUNK_BYTES = 400_000
 datasets = ja.read_all(sys.argv[1])
 ja.export(*datasets, folder=sys.argv[2])
 ja.report(*ja.read_all(sys.argv[2]))

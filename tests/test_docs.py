@@ -13,7 +13,7 @@ from nbclient import NotebookClient
 from support import ROOT
 
 import jsonl_analytics as ja
-from jsonl_analytics.cli.commands import app
+from jsonl_analytics.cli.app import build_app
 from jsonl_analytics.formats.registry import FORMATS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -52,7 +52,9 @@ def test_every_issue_code_has_a_cause_and_a_remedy():
     listed = re.findall(r"^\| `(\w+)` \| (error|warning) \| .+ \| .+ \|$", page("issue-codes.md"), re.M)
     declared = {}
     for format in FORMATS.values():
-        declared |= dict.fromkeys(format.errors, "error") | dict.fromkeys(format.warnings, "warning")
+        declared |= dict.fromkeys(format.rules.errors, "error") | dict.fromkeys(
+            format.rules.warnings, "warning"
+        )
     assert dict(listed) == declared
     source = "".join(path.read_text("utf-8") for path in (ROOT / "jsonl_analytics").rglob("*.py"))
     assert set(re.findall(r'(?:Fault|Broken)\(\s*"(\w+)"', source)) <= dict(listed).keys()
@@ -64,7 +66,7 @@ def test_generated_pages_are_current(name):
 
 
 def test_every_option_has_help_and_every_public_name_a_docstring():
-    for command in typer.main.get_command(app).commands.values():
+    for command in typer.main.get_command(build_app()).commands.values():
         assert "Examples:" in command.help and all(parameter.help for parameter in command.params)
     for module in (ja, ja.lmchallenge, ja.lean, ja.mistral, ja.custom):
         assert all(inspect.getdoc(getattr(module, name)) for name in dir(module))

@@ -55,7 +55,7 @@ def test_a_log_that_was_truncated_under_its_writer_still_reads(tmp_path):
 SLOW_SELECT = """
 import regex
 from jsonl_analytics.cli.main import main
-from jsonl_analytics.tables.running import storage
+from jsonl_analytics import limits
 
 class Announced:
     def __init__(self, pattern):
@@ -64,7 +64,7 @@ class Announced:
         print("matching", flush=True)
         return self.pattern.search(text)
 
-compile, storage.MEMORY_BUDGET = regex.compile, 0
+compile, limits.MEMORY_BUDGET = regex.compile, 0
 regex.compile = lambda text: Announced(compile(text))
 main()
 """

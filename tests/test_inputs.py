@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support import DATA, assert_same_tables, close, token, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.sources import chunks
+from jsonl_analytics import limits
 from jsonl_analytics.sources.streams import zstd
 
 CASES = json.loads((DATA / "inputs" / "cases.json").read_text("utf-8"))
@@ -154,7 +154,7 @@ def test_every_line_is_accounted_for_at_any_chunk_size(tmp_path_factory, kinds, 
     whole.write_rejects(rejects := path.with_name("rejects"))
     assert rejects.read_bytes() == b"".join(lines[line - 1] + ending for line in bad)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chunks, "CHUNK_BYTES", size)
+        patch.setattr(limits, "CHUNK_BYTES", size)
         assert_same_tables(ja.read(path), whole)
         # A plain file is read in byte ranges, and a compressed one is cut as it streams.
         path.write_bytes(gzip.compress(path.read_bytes()))

@@ -9,7 +9,7 @@ import pytest
 from support import EXTRACT, log, rows_of, token, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.tables.reading import ranges
+from jsonl_analytics.reading import reader
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_an_interrupted_read_cleans_up(spill_folder, monkeypatch):
         assert list(spill_folder.iterdir())
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("jsonl_analytics.tables.reading.assembly.assemble", interrupt)
+    monkeypatch.setattr("jsonl_analytics.reading.assembly.assemble", interrupt)
     with pytest.raises(KeyboardInterrupt):
         ja.read(log("3gram.wr"))
     assert not list(spill_folder.iterdir())
@@ -49,14 +49,14 @@ def test_an_interrupted_read_cleans_up(spill_folder, monkeypatch):
 @pytest.mark.parametrize("change", ["grows", "shrinks"])
 def test_a_file_may_grow_but_not_shrink_while_it_is_read(tmp_path, monkeypatch, chunk_size, change):
     chunk_size(500)
-    path, plan = write(tmp_path / "log", map(token, range(50))), ranges.plan
+    path, plan = write(tmp_path / "log", map(token, range(50))), reader.plan_ranges
 
     def plan_and_change(*arguments, **named):
         planned = plan(*arguments, **named)
         write(path, map(token, range(80 if change == "grows" else 20)))
         return planned
 
-    monkeypatch.setattr(ranges, "plan", plan_and_change)
+    monkeypatch.setattr(reader, "plan_ranges", plan_and_change)
     if change == "grows":
         assert ja.read(path)["tokens"].collect()["token"].to_list() == list(range(50))
     else:
@@ -71,7 +71,7 @@ def test_processes_and_threads_give_the_same(cli, monkeypatch, limit, tmp_path, 
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     chunk_size(200_000)
-    limit(MIN_BYTES=0)
+    limit(MIN_BYTES_FOR_PROCESSES=0)
     assert cli("report", path, "--json").json == expected
     assert not list(scratch.iterdir())
     assert ja.report(ja.read(path)).to_dict() == expected

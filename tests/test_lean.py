@@ -47,4 +47,4 @@ def test_a_repeated_id_is_rejected_across_chunks_and_files(tmp_path, chunk_size)
 
 def test_the_schemas_name_the_categories_of_the_taxonomy():
     for format, key in (("lean", "error_primary"), ("lean-verdicts", "category")):
-        assert FORMATS[format].schema["properties"][key]["enum"] == [*CATEGORIES, None]
+        assert FORMATS[format].rules.schema["properties"][key]["enum"] == [*CATEGORIES, None]

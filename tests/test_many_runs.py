@@ -84,9 +84,8 @@ def test_ten_equal_runs_seldom_raise_an_alarm():
     """Our correction and ranking, on SciPy's p-values, since reading 10,000 logs would take minutes."""
     import numpy as np
 
-    from jsonl_analytics.ranking.leaderboard import Lead, leaderboard
+    from jsonl_analytics.comparing.standings import OWN_INTERVALS, Lead, leaderboard
     from jsonl_analytics.stats import intervals
-    from jsonl_analytics.stats.differences import OWN_INTERVALS
 
     trials, verdicts, ties, uncorrected = 400, 0, 0, 0
     for runs in np.random.default_rng(7).normal(size=(trials, 10, 20)):

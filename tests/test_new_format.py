@@ -51,7 +51,9 @@ def test_a_reference_is_never_fetched(readings, monkeypatch):
 
     with http.server.HTTPServer(("127.0.0.1", 0), Recorder) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(Toy, "schema", Toy.schema | {"$ref": f"http://127.0.0.1:{server.server_port}/a"})
+        monkeypatch.setattr(
+            Toy.rules, "schema", Toy.rules.schema | {"$ref": f"http://127.0.0.1:{server.server_port}/a"}
+        )
         with pytest.raises(ValueError, match="Retrieval is disabled"):
             ja.read(readings)
         server.shutdown()

@@ -95,7 +95,7 @@ def test_the_profile_of_a_short_table_is_exact(chunk_size):
 
 
 def test_a_long_table_says_which_figures_are_estimates(limit):
-    limit(SAMPLED_ROWS=2000)
+    limit(MAX_PROFILED_ROWS=2000)
     records = [{"n": n, "word": f"w{int(n**0.5) % 50}", "odd": n % 2 == 1} for n in range(20_000)]
     profile = ja.custom.profile(read(records))
     n, word, odd = profile.to_dicts()

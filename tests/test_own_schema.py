@@ -209,7 +209,7 @@ def test_an_export_is_not_taken_to_pass_another_schema(cli, tmp_path):
 
 def test_worker_processes_give_the_same_tables(limit, tmp_path):
     path = write(tmp_path / "a.jsonl", [{"n": n, "texts": [f"{n:0200}"]} for n in range(20_000)])
-    limit(MIN_BYTES=0, CHUNK_BYTES=2_000_000)
+    limit(MIN_BYTES_FOR_PROCESSES=0, CHUNK_BYTES=2_000_000)
     (pooled,) = ja.read_all(path, schema="infer", processes=True)
     assert_same_tables(pooled, ja.read(path, schema="infer"))
 

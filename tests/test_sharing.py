@@ -16,7 +16,7 @@ import jsonl_analytics as ja
 
 
 def test_csv_keeps_text_as_text(tmp_path, limit):
-    limit(MAX_ROWS=4)
+    limit(MAX_CSV_ROWS=4)
     targets = ["=1+1", "-", "@a", "007", "café", 'a,"b"\n']
     ja.read(write(tmp_path / "log", [token(n, text) for n, text in enumerate(targets)])).write_csv(
         tmp_path / "out"

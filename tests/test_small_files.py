@@ -40,7 +40,7 @@ def test_together_as_apart(tmp_path_factory, format, files):
     (folder / "lost.jsonl").write_text("<html>")
     together = ja.read(folder, merge=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jsonl_analytics.tables.reading.small_files.can_share", lambda *_: False)
+        patch.setattr("jsonl_analytics.reading.reader.can_share", lambda *_: False)
         apart = ja.read(folder, merge=True)
     assert_same_tables(together, apart)
     together.write_parquet(out / "together")

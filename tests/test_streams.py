@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from support import chat, stream, tables, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.formats.mistral.bodies import chat_stream, streams
+from jsonl_analytics.formats.traffic import streams
+from jsonl_analytics.formats.traffic import streams as chat_stream
 
 
 @pytest.mark.parametrize("end", ["\n\n", "\r\n\r\n", "\n: ping\n"])

@@ -11,10 +11,9 @@ from support import assert_same_tables, log, shared, tables, token, write
 
 import jsonl_analytics as ja
 from jsonl_analytics.formats.registry import FORMATS
-from jsonl_analytics.validation import ledger
-from jsonl_analytics.validation.fast import columns
+from jsonl_analytics.validation import columns, ledger
 
-OURS = Draft7Validator(FORMATS["lmchallenge"].schema)
+OURS = Draft7Validator(FORMATS["lmchallenge"].rules.schema)
 AWKWARD = [
     "",
     '"',

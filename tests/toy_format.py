@@ -2,24 +2,27 @@
 
 import polars as pl
 
-from jsonl_analytics.reporting.model import Entry, Section
+from jsonl_analytics.core.declarations import EXTRA, FLOAT, PROVENANCE, STRING, Column, Table
+from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.quality import quality
+from jsonl_analytics.reporting.model import Entry, Reporting, Section
 from jsonl_analytics.stats import sums
-from jsonl_analytics.tables.declarations import EXTRA, FLOAT, PROVENANCE, STRING, Column, Table
-from jsonl_analytics.tables.format import Format
-from jsonl_analytics.tables.quality import quality
+from jsonl_analytics.validation.rules import Rules
 
 
-class Toy(Format):
+class Toy(Format, Reporting):
     name, title = "toy", "Sensor readings"
-    schema = {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "type": "object",
-        "properties": {
-            "sensor": {"type": "string", "pattern": r"^\p{Letter}+$"},
-            "kelvin": {"type": "number", "minimum": 0},
-        },
-        "required": ["sensor", "kelvin"],
-    }
+    rules = Rules(
+        {
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            "type": "object",
+            "properties": {
+                "sensor": {"type": "string", "pattern": r"^\p{Letter}+$"},
+                "kelvin": {"type": "number", "minimum": 0},
+            },
+            "required": ["sensor", "kelvin"],
+        }
+    )
     columns = {"sensor": Column(STRING, "Its name."), "kelvin": Column(FLOAT, "What it read.")}
     tables = {"readings": Table("One row a reading.", PROVENANCE | columns | {"extra": EXTRA})}
 

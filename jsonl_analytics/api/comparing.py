@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format
 from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.comparing.runs import Runs, by_file, of_key, of_logs
+from jsonl_analytics.core.quality import require_records
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.ranking.runs import Runs, of_key, of_logs
-from jsonl_analytics.ranking.splitting import by_file
-from jsonl_analytics.tables.quality import require_records
-from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.settings import MERGE
 from jsonl_analytics.wording import counted
 
 Candidates = Data | Sequence[Data]
@@ -44,6 +44,6 @@ def runs_of(datasets: list[Dataset], split_by: str | None) -> Runs:
 
 def _single_runs(dataset: Dataset) -> list[Tables]:
     tables = dataset._as_read
-    if tables.format.has_separate_runs or len(tables.files) == 1 or "merge" in dataset._provenance.settings:
+    if tables.format.has_separate_runs or len(tables.files) == 1 or MERGE in dataset._provenance.settings:
         return tables.runs()
     return by_file(tables)

@@ -2,35 +2,63 @@
 
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from weakref import WeakSet
 
 import polars as pl
 
-from jsonl_analytics.api import stored_settings
-from jsonl_analytics.api.appending.of_datasets import append_again
-from jsonl_analytics.api.applying import facts_given, with_options, with_questions
-from jsonl_analytics.api.provenance import FactTable, PathLike, PriceTable, Provenance, joint
+from jsonl_analytics.api.appending import Reading, append_datasets
+from jsonl_analytics.api.settings import (
+    FactTable,
+    PathLike,
+    PriceTable,
+    after_applying,
+    apply_where_it_fits,
+    joint_settings,
+    require_option,
+    settings_of,
+    steps_of,
+    takes_options,
+    with_tables_read,
+)
+from jsonl_analytics.core.capabilities import Configurable, Exporting, Pricing, prepared, priced
+from jsonl_analytics.core.quality import losses, quality, require_records
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports import results, staging, write
-from jsonl_analytics.exports.log_copy import write_copy
-from jsonl_analytics.exports.rejects import write_rejects
-from jsonl_analytics.questions import sql as queries
+from jsonl_analytics.exports import single_files, staging, write
+from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.single_files import write_copy, write_rejects
+from jsonl_analytics.query import sql as queries
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.model import Passages, ReportTable
+from jsonl_analytics.settings import JOIN, Settings
 from jsonl_analytics.sources.paths import printable_name
-from jsonl_analytics.stats.gates import strings_of
-from jsonl_analytics.tables.quality import losses, quality, require_records
-from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted, visible
 
 
 class UnknownTableError(UsageError, KeyError):
     __str__ = Exception.__str__  # KeyError would quote the message.
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a dataset came from and how it was read, for the foot of a report and for a manifest."""
+
+    paths: Sequence[Path] = ()
+    """The files that were read, which no output may replace."""
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    settings: Settings = field(default_factory=Settings)
+    reading: Reading | None = None
+    exports: Sequence[Snapshot] = ()
+
+    def skipped_files(self, has_text: bool) -> dict[str, str]:
+        """The reason why a file was skipped can quote it."""
+        return dict(self.skipped) if has_text else dict.fromkeys(self.skipped, "skipped")
 
 
 class Dataset:
@@ -46,16 +74,13 @@ class Dataset:
         # The passages of living reports, on any dataset that shares this one's storage.
         self._unloaded = unloaded
 
-    def _with(self, tables: Tables, provenance: Provenance) -> "Dataset":
-        return Dataset(tables, provenance, self._unloaded)
-
     @cached_property
     def _prepared(self) -> Tables:
-        return self._as_read if self._as_read.is_prepared else self._as_read.format.prepare(self._as_read)
+        return prepared(self._as_read)
 
     @property
     def _exported(self) -> Tables:
-        return self._as_read.format.as_exported(self._prepared)
+        return priced(self._prepared)
 
     @property
     def format(self) -> str:
@@ -103,7 +128,11 @@ class Dataset:
                 f"no table {table!r}; this {self.format} dataset has {', '.join(self.tables)}"
             )
         format = self._as_read.format
-        return format.as_frame(self._prepared) if table == format.main else self._as_read.scan(table)
+        return (
+            Configurable.of(format).as_frame(self._prepared)
+            if table == format.main
+            else self._as_read.scan(table)
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.tables)
@@ -115,19 +144,19 @@ class Dataset:
         """What the command line says on standard error: each way in which rows or values were left out."""
         notes = [note for run in self._as_read.runs() for note in losses(run, text)]
         if for_export:
-            notes += self._as_read.format.export_notes(self._as_read)
+            notes += Exporting.of(self._as_read.format).export_notes(self._as_read)
         return notes
 
     def select(self, *patterns: str) -> "Dataset":
         """The same LM Challenge rows, with those unselected that do not match every `lmc grep` pattern."""
-        return with_options([self], select=strings_of("select", patterns) or None)[0]
+        return with_keywords([self], {"select": patterns}, "read")[0]
 
     def where(self, *conditions: str) -> "Dataset":
         """The records that meet every condition, in SQL, with their rows in the other tables.
 
         LM Challenge tokens stay, and are unselected. The issues and the counts of records stay as they are.
         """
-        return with_questions([self], [], strings_of("where", conditions))[0]
+        return with_keywords([self], {"where": conditions}, "read")[0]
 
     def join(self, table: FactTable) -> "Dataset":
         """With more columns in the first table, from a CSV, JSONL or Parquet file or from a frame.
@@ -135,7 +164,7 @@ class Dataset:
         Its first column names the key, which is matched as text or as an equal number. A record without
         a row gets nulls.
         """
-        return with_questions([self], facts_given([table], [self._as_read.format]), [])[0]
+        return with_keywords([self], {"join": [table]}, "read")[0]
 
     def sql(self, query: str | None = None) -> pl.DataFrame:
         """The rows that a query gives, as from `ja.sql`. Without one, the tables and their columns."""
@@ -214,20 +243,59 @@ class Dataset:
         )
 
 
+def joint_provenance(datasets: Sequence[Dataset]) -> Provenance:
+    provenances = [dataset._provenance for dataset in datasets]
+    return Provenance(
+        [path for provenance in provenances for path in provenance.paths],
+        {name: why for provenance in provenances for name, why in provenance.skipped.items()},
+        joint_settings([provenance.settings for provenance in provenances]),
+    )
+
+
+def with_keywords(datasets: list[Dataset], keywords: Mapping[str, Any], step: str) -> list[Dataset]:
+    """Apply options that were given by name, to datasets that have been read."""
+    settings, all_tables = settings_of(keywords, step), [dataset._as_read for dataset in datasets]
+    for setting in settings:  # Before any table that it names is read.
+        require_option(all_tables, setting.option)
+    return with_settings(datasets, with_tables_read(settings, [tables.format for tables in all_tables]))
+
+
+def with_settings(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
+    """Apply each setting to the datasets whose format has its option. At least one must have it."""
+    fact_paths = [facts.path for facts in settings.get(JOIN) or () if facts.path]
+    all_tables = [dataset._as_read for dataset in datasets]
+    in_force = [dataset._provenance.settings for dataset in datasets]
+    for setting in steps_of(settings):
+        for at, (tables, fits) in enumerate(apply_where_it_fits(all_tables, setting)):
+            all_tables[at] = tables
+            if fits:
+                in_force[at] = after_applying(setting, in_force[at], tables)
+    changed = []
+    for dataset, tables, applied in zip(datasets, all_tables, in_force, strict=True):
+        provenance = replace(
+            dataset._provenance, settings=applied, paths=[*dataset._provenance.paths, *fact_paths]
+        )
+        # An unchanged dataset keeps the columns that it has prepared.
+        changed.append(Dataset(tables, provenance, dataset._unloaded) if settings.by_name else dataset)
+    return changed
+
+
 def datasets_given(function: str, datasets: Sequence[Dataset]) -> list[Dataset]:
     if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
         raise UsageError(f"{function}() takes one or more datasets from read(); for a list, write *datasets")
     return list(datasets)
 
 
-def _one_of_each_format(function: str, datasets: Sequence[Dataset], prices: PriceTable) -> list[Dataset]:
-    priced = with_options(datasets_given(function, datasets), prices=prices)
-    if len({dataset.format for dataset in priced}) < len(priced):
+def _one_of_each_format(
+    function: str, datasets: Sequence[Dataset], options: Mapping[str, Any]
+) -> list[Dataset]:
+    configured = with_keywords(datasets_given(function, datasets), options, function)
+    if len({dataset.format for dataset in configured}) < len(configured):
         raise UsageError(f"{function}() takes one dataset of each format; give all their paths to one read()")
-    for one, other in combinations((dataset._as_read for dataset in priced), 2):
+    for one, other in combinations((dataset._as_read for dataset in configured), 2):
         if one.format.main == other.format.main:
             _require_mergeable(function, one, other)
-    return priced
+    return configured
 
 
 def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
@@ -242,14 +310,14 @@ def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
         )
     if one.format.added_columns != other.format.added_columns:
         raise UsageError(
-            f"{both} share their tables, so a table of facts must be joined to both or to neither"
+            f"{both} segment their tables, so a table of facts must be joined to both or to neither"
         )
 
 
 def _warn_of_unpriced_calls(all_tables: list[Tables]) -> None:
     """A query's rows and an export's files cannot carry a note, so it is a warning."""
     for tables in all_tables:
-        for note in tables.format.notes_on_added_columns(tables):
+        for note in Pricing.of(tables.format).cost_notes(tables):
             warnings.warn(note, stacklevel=1)
 
 
@@ -257,12 +325,13 @@ def _written(file: PathLike, count: int) -> pl.DataFrame:
     return pl.DataFrame({"file": [printable_name(str(file))], "rows": [count]})
 
 
+@takes_options("sql")
 def sql(
     query: str | None,
     *datasets: Dataset,
-    prices: PriceTable = None,
     limit: int | None = None,
     output: PathLike | None = None,
+    **options: Any,
 ) -> pl.DataFrame:
     """Polars' SQL over the tables that an export of the datasets would hold. None lists their columns.
 
@@ -273,47 +342,51 @@ def sql(
         raise UsageError(f"sql() takes the query first, and got {type(query).__name__}")
     if limit is not None and limit < 0:
         raise UsageError(f"the limit must be at least 0, not {limit}")
-    priced = _one_of_each_format("sql", datasets, prices)
-    formats = [own._as_read.format.as_exported(own._as_read).format for own in priced]
-    require_records(*(dataset._as_read for dataset in priced))
+    configured = _one_of_each_format("sql", datasets, options)
+    formats = [priced(own._as_read).format for own in configured]
+    require_records(*(dataset._as_read for dataset in configured))
     with queries.explained(query or "", formats):
         if query is None:
             rows = queries.listing(formats).lazy()
         else:
-            all_tables = [dataset._exported for dataset in priced]
+            all_tables = [dataset._exported for dataset in configured]
             rows = queries.plan(query, all_tables)
             if queries.may_show(query, formats, "cost"):
                 _warn_of_unpriced_calls(all_tables)
         if limit is not None:
             rows = rows.head(limit)
         if output is None:
-            return results.plain(rows).collect(engine="streaming")
-        inputs = joint([dataset._provenance for dataset in priced]).paths
-        return _written(output, results.write_rows(rows, Path(output), inputs))
+            return single_files.plain(rows).collect(engine="streaming")
+        inputs = joint_provenance(configured).paths
+        return _written(output, single_files.write_rows(rows, Path(output), inputs))
 
 
+@takes_options("export")
 def export(
     *datasets: Dataset,
     folder: PathLike,
     to: str = "parquet",
     overwrite: bool = False,
     text: bool = True,
-    prices: PriceTable = None,
     append: bool = False,
+    **options: Any,
 ) -> pl.DataFrame:
     """As `Dataset.write_parquet`, for one dataset of each format. `to` is `parquet` or `csv`."""
-    priced = _one_of_each_format("export", datasets, prices)
+    configured = _one_of_each_format("export", datasets, options)
     if to not in ("parquet", "csv"):
         raise UsageError(f"to= takes parquet or csv, not {to!r}")
+    provenance = joint_provenance(configured)
     if append:
         if overwrite or to == "csv" or not text:
             raise UsageError("append=True goes with none of overwrite=True, to='csv' and text=False")
-        return append_again([(own._as_read, own._provenance) for own in datasets], prices, Path(folder))
-    provenance = joint([dataset._provenance for dataset in priced], text)
-    all_tables = [dataset._exported for dataset in priced]
+        readings = [dataset._provenance.reading for dataset in configured]
+        all_tables = [dataset._as_read for dataset in configured]
+        return append_datasets(all_tables, readings, provenance.settings, Path(folder))
+    all_tables = [dataset._exported for dataset in configured]
     require_records(*all_tables)
     _warn_of_unpriced_calls(all_tables)
-    options = stored_settings.as_json(provenance.options)
-    plan = write.Export(Path(folder), provenance.settings, options, provenance.skipped, to, overwrite, text)
+    plan = write.Export(
+        Path(folder), provenance.settings, provenance.skipped_files(text), to, overwrite, text
+    )
     with staging.sole_writer(plan.target):
         return write.write(all_tables, plan, provenance.paths).row_counts()

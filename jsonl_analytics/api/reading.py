@@ -1,56 +1,64 @@
 """Paths to datasets."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from jsonl_analytics.api import provenance, schemas
-from jsonl_analytics.api.applying import facts_given, with_options, with_questions
-from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.api.files import Progress, read_files, runner_for
-from jsonl_analytics.api.inputs import Readable, inputs_of, without_files
-from jsonl_analytics.api.options import check_options
-from jsonl_analytics.api.provenance import FactTable, PathLike
+from jsonl_analytics import limits
+from jsonl_analytics.api import schemas
+from jsonl_analytics.api.appending import Reading
+from jsonl_analytics.api.dataset import Dataset, Provenance, with_settings
+from jsonl_analytics.api.inputs import (
+    Progress,
+    Readable,
+    ReadFiles,
+    inputs_of,
+    read_files,
+    readable_twice,
+    runner_for,
+    without_files,
+)
 from jsonl_analytics.api.schemas import SchemaLike
-from jsonl_analytics.api.stored_settings import with_stored_facts
+from jsonl_analytics.api.settings import (
+    PathLike,
+    built_into,
+    settings_of,
+    takes_options,
+    with_stored_context,
+    with_tables_read,
+)
+from jsonl_analytics.core.capabilities import UserDefined
+from jsonl_analytics.core.declarations import VALUES
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import staging
-from jsonl_analytics.formats.registry import FORMATS, known_format
-from jsonl_analytics.questions.ahead import check_questions
-from jsonl_analytics.questions.sql_text import names_in
+from jsonl_analytics.formats.registry import FORMATS, USER_DEFINED, known_format
+from jsonl_analytics.query.sql import check_questions
+from jsonl_analytics.query.sql_text import names_in
+from jsonl_analytics.reading import assembly
+from jsonl_analytics.reading.copies import with_doubles_noted
+from jsonl_analytics.reading.detection import possible_formats
+from jsonl_analytics.reading.files import ReadOptions
 from jsonl_analytics.reporting.model import Passages
-from jsonl_analytics.sources import chunks
+from jsonl_analytics.settings import JOIN, MERGE, WHERE, Settings
+from jsonl_analytics.sources.paths import Input
 from jsonl_analytics.stats.gates import strings_of
-from jsonl_analytics.tables.declarations import VALUES
-from jsonl_analytics.tables.reading import assembly
-from jsonl_analytics.tables.reading.doubles import with_doubles_noted
-from jsonl_analytics.tables.reading.options import ReadOptions
-from jsonl_analytics.tables.reading.preview import possible_formats
-from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import json_for_editing
 
 
+@takes_options("read")
 def read(
     *paths: Readable,
     format: str | None = None,
-    merge: bool = False,
-    select: str | Sequence[str] = (),
-    drop_repeats: bool = False,
+    schema: SchemaLike = None,
     executor: Any = None,
     tables: Collection[str] | None = None,
-    where: str | Sequence[str] = (),
-    join: FactTable | Sequence[FactTable] = None,
     source_text: bool | None = None,
-    schema: SchemaLike = None,
-    since: str | date | None = None,
-    until: str | date | None = None,
-    model: str | Sequence[str] = (),
-    tz: str | None = None,
+    **options: Any,
 ) -> Dataset:
     """Read and validate files, folders, globs, archives or exports; `-` is standard input.
 
@@ -66,22 +74,15 @@ def read(
     `since`, `until` and `model` choose API calls; both ends are included. `tz` is the time zone of those
     dates, and of days and hours.
     """
+    settings_of(options, "read")  # It takes none of the other arguments of `read_all`.
     datasets = read_all(
         *paths,
         format=format,
-        merge=merge,
-        select=select,
-        drop_repeats=drop_repeats,
+        schema=schema,
         executor=executor,
         tables=tables,
-        where=where,
-        join=join,
         source_text=source_text,
-        schema=schema,
-        since=since,
-        until=until,
-        model=model,
-        tz=tz,
+        **options,
     )
     if len(datasets) > 1:
         datasets[0].close()
@@ -90,28 +91,21 @@ def read(
     return datasets[0]
 
 
+@takes_options("read")
 def read_all(
     *paths: Readable,
     format: str | None = None,
-    merge: bool = False,
-    select: str | Sequence[str] = (),
-    drop_repeats: bool = False,
+    schema: SchemaLike = None,
     executor: Any = None,
     tables: Collection[str] | None = None,
-    where: str | Sequence[str] = (),
-    join: FactTable | Sequence[FactTable] = None,
     source_text: bool | None = None,
-    schema: SchemaLike = None,
-    since: str | date | None = None,
-    until: str | date | None = None,
-    model: str | Sequence[str] = (),
-    tz: str | None = None,
     for_query: str | None = None,
     only_issues: bool = False,
     expect: str | None = None,
     apart_from: Dataset | None = None,
     processes: bool = False,
     progress: Progress | None = None,
+    **options: Any,
 ) -> list[Dataset]:
     """As `read`, with a dataset for each format. They share their storage, so closing one closes all.
 
@@ -123,62 +117,83 @@ def read_all(
     `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
     It starts again from 0 where the input is read twice, as for an inferred schema.
     """
-    patterns, conditions = strings_of("select", select), strings_of("where", where)
-    check_options(select=patterns, since=since, until=until, tz=tz)
-    own_format = None if schema is None or schema == schemas.INFER else schemas.format_for(schema)
-    options = ReadOptions(
+    settings, resolved = settings_of(options, "read"), schemas.resolve(schema)
+    read_options = ReadOptions(
         FORMATS,
         _wanted(tables, source_text, for_query) | (set() if only_issues else {VALUES}),
-        chunks.CHUNK_BYTES,
+        limits.CHUNK_BYTES,
         only_format=known_format(format),
         expected_format=known_format(expect),
-        merge=merge,
+        merge=MERGE in settings,
     )
-    if own_format:
-        options = schemas.with_format(options, own_format)
-    inputs = inputs_of(paths, [own_format] if own_format else FORMATS.values(), schema is not None)
+    inputs = inputs_of(paths, schemas.formats_under(resolved), schema is not None)
     if apart_from is not None:
         inputs = without_files(inputs, apart_from._provenance.paths) or inputs
-    schemas.check_format(schema, format, inputs)
-    if own_format:
-        schemas.require_same_schema(own_format, inputs)
-
-    reading = provenance.Reading(inputs, format, own_format or schema)
+    schemas.check_format(schema is not None, format, inputs)
+    if isinstance(resolved, UserDefined):
+        schemas.require_same_schema(resolved, inputs)
+    reading = Reading(inputs, format, resolved)
 
     with ExitStack() as while_reading, ExitStack() as on_failure:
         runner = runner_for(executor, processes, inputs, while_reading)
         on_failure.callback(runner.close)
         runner.require_open()
-        if schema == schemas.INFER and not all(source.is_folder for source in inputs):
-            inputs = schemas.readable_twice(inputs, while_reading)
-            own_format = schemas.format_for(schemas.inferred(inputs, options, runner, progress))
-            options = schemas.with_format(options, own_format)
+        if resolved == schemas.INFER and not all(source.is_folder for source in inputs):
+            inputs = readable_twice(inputs, while_reading)
+            resolved = schemas.resolve(schemas.inferred(inputs, read_options, runner, progress))
+        origin = Provenance(
+            reading=reading, settings=Settings.of(setting for setting in settings if setting.option is MERGE)
+        )
+        if isinstance(resolved, UserDefined):
+            read_options = schemas.with_format(read_options, resolved)
+            origin = replace(
+                origin,
+                paths=resolved.schema_files,
+                settings=schemas.with_schema_noted(origin.settings, schema),
+            )
+        settings = with_tables_read(settings, read_options.formats.values())
+        _refuse_wrong_questions(inputs, read_options, settings, for_query)
 
-        all_facts = facts_given(join, options.formats.values())
-        # An export is quick to open, and may have joined columns that no format declares.
-        if (all_facts or conditions or for_query) and not any(source.is_folder for source in inputs):
-            check_questions(possible_formats(inputs, options), all_facts, conditions, for_query)
-
-        files, used, exports = read_files(inputs, options, runner, progress)
+        read = read_files(inputs, read_options, runner, progress)
         while_reading.close()  # Any worker processes go, with their memory.
-        found = assembly.classify_files(files, runner)
-        all_tables = [with_doubles_noted(own, used) for own in assembly.assemble(found, runner, merge)]
+        classified = assembly.classify_files(read.files, runner)
+        all_tables = [
+            with_doubles_noted(assembled, read.used)
+            for assembled in assembly.assemble(classified, runner, read_options.merge)
+        ]
         if only_issues:
             all_tables = list(map(_with_only_issues, all_tables))
-        origin = replace(provenance.of_inputs(used, exports, found.skipped), reading=reading)
-        if merge:
-            origin = origin.with_setting("merge", True)
-        if own_format:
-            origin = origin.with_setting("schema", schemas.in_words(schema))
-            origin = replace(origin, paths=[*origin.paths, *own_format.documents.paths])
-        unloaded: WeakSet[Passages] = WeakSet()
-        datasets = [Dataset(*with_stored_facts(own, origin), unloaded) for own in all_tables]
-        datasets = with_options(datasets, select=patterns or None, drop_repeats=drop_repeats or None)
-        datasets = with_options(
-            datasets, tz=tz, since=since, until=until, model=strings_of("model", model) or None
-        )
-        datasets = with_questions(datasets, all_facts, conditions)
+        datasets = _datasets_of(all_tables, _with_inputs(origin, read, classified.skipped))
+        datasets = with_settings(datasets, settings)
         on_failure.pop_all()
+    return datasets
+
+
+def _refuse_wrong_questions(
+    inputs: list[Input], options: ReadOptions, settings: Settings, query: str | None
+) -> None:
+    all_facts, conditions = settings.get(JOIN) or [], settings.get(WHERE) or []
+    # An export is quick to open, and may have joined columns that no format declares.
+    if (all_facts or conditions or query) and not any(source.is_folder for source in inputs):
+        check_questions(possible_formats(inputs, options), all_facts, conditions, query)
+
+
+def _with_inputs(origin: Provenance, read: ReadFiles, skipped: dict[str, str]) -> Provenance:
+    """Exports remember the files that they skipped, and the settings that are built into their tables."""
+    paths = [source.path for source in read.used if source.path]
+    for export in read.exports:
+        skipped = export.listing.skipped_files | skipped
+        paths += (export.folder / file for file in export.listing.paths())
+    settings = Settings.of([*built_into(read.exports, len(read.used)), *origin.settings])
+    return Provenance([*paths, *origin.paths], skipped, settings, origin.reading, read.exports)
+
+
+def _datasets_of(all_tables: list[Tables], origin: Provenance) -> list[Dataset]:
+    unloaded: WeakSet[Passages] = WeakSet()
+    datasets = []
+    for tables in all_tables:
+        tables, settings = with_stored_context(tables, origin.settings, origin.exports)
+        datasets.append(Dataset(tables, replace(origin, settings=settings), unloaded))
     return datasets
 
 
@@ -190,7 +205,7 @@ def _with_only_issues(tables: Tables) -> Tables:
 def _wanted(tables: Collection[str] | None, source_text: bool | None, query: str | None) -> frozenset[str]:
     known = dict.fromkeys(name for format in FORMATS.values() for name in format.public_tables)
     wanted = frozenset(known if tables is None else strings_of("tables", tables))
-    if unknown := [name for name in wanted if not any(own.may_have(name) for own in FORMATS.values())]:
+    if unknown := [name for name in wanted if name not in known and not USER_DEFINED.may_have_table(name)]:
         raise UsageError(f"no format has the table {min(unknown)!r}; use some of {', '.join(known)}")
     if source_text or (source_text is None and tables is None):
         wanted |= {"_lines"}
@@ -213,13 +228,13 @@ def infer_schema(
     inputs = inputs_of(paths, (), has_schema=True)
     if format:
         known_format(format)
-        if not FORMATS[format].is_detected:
+        if not FORMATS[format].rules.is_detected:
             raise UsageError(f"{format} has no schema of its own; give the logs to infer one from")
-        schema = copy.deepcopy(FORMATS[format].schema)
+        schema = copy.deepcopy(FORMATS[format].rules.schema)
     else:
         with ExitStack() as stack:
             runner = stack.enter_context(closing(runner_for(executor, processes, inputs, stack)))
-            schema = schemas.inferred(inputs, ReadOptions(FORMATS, (), chunks.CHUNK_BYTES), runner, None)
+            schema = schemas.inferred(inputs, ReadOptions(FORMATS, (), limits.CHUNK_BYTES), runner, None)
     if output is not None:
         with staging.new_file(Path(output), [source.path for source in inputs if source.path]) as file:
             file.write(f"{json_for_editing(schema)}\n".encode())

@@ -8,24 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from jsonl_analytics.api.applying import with_options
 from jsonl_analytics.api.arguments import Data, dataset_of
-from jsonl_analytics.api.dataset import Dataset, datasets_given
-from jsonl_analytics.api.options import check_report_name
-from jsonl_analytics.api.provenance import PathLike, PriceTable, joint
+from jsonl_analytics.api.checks import check_report_name
+from jsonl_analytics.api.dataset import Dataset, datasets_given, joint_provenance, with_keywords
+from jsonl_analytics.api.settings import PathLike, takes_options
+from jsonl_analytics.core.quality import first_issues, quality, require_records
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports import results, staging
-from jsonl_analytics.exports.rejects import write_rejects
-from jsonl_analytics.formats.registry import FORMATS
+from jsonl_analytics.exports import single_files, staging
+from jsonl_analytics.exports.single_files import write_rejects
+from jsonl_analytics.formats.registry import all_rules
+from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
+from jsonl_analytics.query.grouping import By, listed, resolved
 from jsonl_analytics.reporting import as_json, latex, markdown
-from jsonl_analytics.reporting.model import Document, MarkedText, Section
-from jsonl_analytics.reporting.sheets import sheet_of
-from jsonl_analytics.stats.fields import UnknownKeyError, nearest_miss
-from jsonl_analytics.stats.gates import allowed_codes
-from jsonl_analytics.stats.grouping import listed, resolved
-from jsonl_analytics.stats.validation_gate import ValidationRules, validation_summary
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.quality import first_issues, quality, require_records
+from jsonl_analytics.reporting.model import Document, MarkedText, Reporting, Section
+from jsonl_analytics.reporting.run_table import sheet_of
+from jsonl_analytics.stats.gates import ValidationRules, allowed_codes, validation_summary
 
 if TYPE_CHECKING:
     import altair as alt
@@ -37,10 +34,12 @@ class Report:
     """A finished report. It displays itself in Jupyter, and `print` gives the terminal's version."""
 
     def __init__(self, document: Document, datasets: Sequence[Dataset], text: bool) -> None:
-        provenance = joint([dataset._provenance for dataset in datasets], text)
+        provenance = joint_provenance(datasets)
         inputs = list(dict.fromkeys(file for dataset in datasets for file in dataset._as_read.files))
-        settings = provenance.settings | document.settings
-        self._document = replace(document, inputs=inputs, skipped=provenance.skipped, settings=settings)
+        settings = provenance.settings.in_words(text) | document.settings
+        self._document = replace(
+            document, inputs=inputs, skipped=provenance.skipped_files(text), settings=settings
+        )
         self._inputs = provenance.paths
         entries = [entry for section in document.sections for entry in section.entries]
         for dataset in datasets:
@@ -93,7 +92,7 @@ class Report:
                 for caveat in (*section.alerts, *section.caveats)
             ):
                 warnings.warn(caveat, stacklevel=1)
-            results.write_rows(sheet_of(self._document).frame.lazy(), Path(file), self._inputs)
+            single_files.write_rows(sheet_of(self._document).frame.lazy(), Path(file), self._inputs)
             return
         if ending == ".tex":
             text = latex.document(sheet_of(self._document).papers)
@@ -149,33 +148,28 @@ def require_limit(limit: int | None) -> None:
         raise UsageError(f"the limit must be at least 1, not {limit}")
 
 
-def report(
-    *datasets: Data,
-    by: By = None,
-    prices: PriceTable = None,
-    text: bool = True,
-    completion_choices: int | None = None,
-) -> Report:
+@takes_options("report")
+def report(*datasets: Data, by: By = None, text: bool = True, **options: Any) -> Report:
     """The report of one or more datasets, or of their first tables after any filter.
 
     `by` adds a table grouped by those keys. `prices` is a Mistral price table. `text=False` leaves
     users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
     """
     given = datasets_given("report", [dataset_of(data) for data in datasets])
-    changed = with_options(given, prices=prices, completion_choices=completion_choices)
+    changed = with_keywords(given, options, "report")
     all_tables = [dataset._prepared for dataset in changed]
     require_records(*all_tables)
     sections: list[Section] = []
     refusals: list[UnknownKeyError] = []
     for tables in all_tables:
         try:
-            sections += tables.format.report(tables, resolved(by, tables), text)
+            sections += Reporting.of(tables.format).report(tables, resolved(by, tables), text)
         except UnknownKeyError as error:
             # Among several formats, a key need only fit one.
             refusals.append(error)
             if len(refusals) == len(all_tables):
                 raise nearest_miss(refusals) from None
-            sections += tables.format.report(tables, None, text)
+            sections += Reporting.of(tables.format).report(tables, None, text)
     names = [run.name for tables in all_tables for run in tables.runs()]
     title = f"Report on {' and '.join(names)}" if len(names) <= 2 else f"Report on {len(names)} logs"
     settings = {} if by is None else {"by": ", ".join(map(str, listed(by)))}
@@ -195,9 +189,9 @@ def validate(
     warnings too, apart from the codes in `allow`. `rejects` is a file to write the rejected lines to.
     """
     all_tables = [dataset._as_read for dataset in datasets_given("validate", datasets)]
-    rules = ValidationRules(strict, max_rejected, allowed_codes(allow, FORMATS.values()))
+    rules = ValidationRules(strict, max_rejected, allowed_codes(allow, all_rules()))
     if rejects is not None:
-        write_rejects(all_tables, joint([dataset._provenance for dataset in datasets]).paths, Path(rejects))
+        write_rejects(all_tables, joint_provenance(datasets).paths, Path(rejects))
     runs = [run for tables in all_tables for run in tables.runs()]
     issues = pl.concat(first_issues(tables, _MOST_LISTED_ISSUES) for tables in all_tables)
     section = Section("Validation", quality=[quality(run) for run in runs])

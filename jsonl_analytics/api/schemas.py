@@ -1,129 +1,101 @@
-"""`schema=`: a format from the user's own schema, or from one that is inferred."""
+"""`schema=`: reads under the user's own schema, or under one that is inferred."""
 
 import os
-import shutil
-import sys
-import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from jsonl_analytics.api.files import Progress, read_files
-from jsonl_analytics.errors import InputError, UsageError
+from jsonl_analytics.api.inputs import Progress, read_files
+from jsonl_analytics.core.capabilities import UserDefined
+from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.quality import require_records
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import manifest
-from jsonl_analytics.exports.snapshot import Snapshot
-from jsonl_analytics.formats.custom.format import Custom
-from jsonl_analytics.formats.custom.inference.drafting import schema_of
-from jsonl_analytics.formats.custom.inference.survey import Survey, all_seen
-from jsonl_analytics.formats.custom.schema.documents import documents_of
-from jsonl_analytics.sources.paths import Input, reason
-from jsonl_analytics.tables.quality import require_records
-from jsonl_analytics.tables.reading import assembly
-from jsonl_analytics.tables.reading.options import ReadOptions
-from jsonl_analytics.tables.running.runners import Runner
-from jsonl_analytics.tables.running.storage import no_room
+from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.formats.registry import FORMATS, USER_DEFINED
+from jsonl_analytics.reading import assembly
+from jsonl_analytics.reading.files import ReadOptions
+from jsonl_analytics.running.runners import Runner
+from jsonl_analytics.settings import SCHEMA, Setting, Settings
+from jsonl_analytics.sources.paths import Input
 from jsonl_analytics.validation.schema import Schema
 
 INFER = "infer"
 SchemaLike = str | os.PathLike[str] | Mapping[str, Any] | None
+ResolvedSchema = UserDefined | str | None
+"""The format that a schema gives, or `INFER`, or None without a schema."""
+
+_NAME = USER_DEFINED.name
 
 
-def format_for(schema: object) -> Custom:
-    from jsonl_analytics.formats.custom.schema.planning import layout_of  # Its library is slow to import.
-
-    documents = documents_of(schema)
-    return Custom(documents, *layout_of(documents))
+def resolve(schema: SchemaLike) -> ResolvedSchema:
+    return schema if schema is None or schema == INFER else USER_DEFINED.for_schema(schema)
 
 
-def in_words(schema: SchemaLike) -> str:
-    return "a dict" if isinstance(schema, Mapping) else str(schema)
+def formats_under(schema: ResolvedSchema) -> list[Format]:
+    return [schema] if isinstance(schema, UserDefined) else list(FORMATS.values())
 
 
-def with_format(options: ReadOptions, format: Custom) -> ReadOptions:
+def with_schema_noted(settings: Settings, schema: SchemaLike) -> Settings:
+    if schema is None:
+        return settings
+    return settings.with_setting(Setting(SCHEMA, "a dict" if isinstance(schema, Mapping) else str(schema)))
+
+
+def with_format(options: ReadOptions, format: UserDefined) -> ReadOptions:
     return replace(options, formats={**options.formats, format.name: format}, only_format=format.name)
 
 
-def check_format(schema: SchemaLike, format: str | None, inputs: list[Input]) -> None:
-    if schema is not None and format not in (None, Custom.name):
-        raise UsageError(f"--schema reads the input as the format {Custom.name}; leave out --format {format}")
-    if schema is None and format == Custom.name and not all(map(_is_export, inputs)):
-        raise UsageError(f"the format {Custom.name} needs --schema FILE or --schema infer")
+def check_format(has_schema: bool, format: str | None, inputs: list[Input]) -> None:
+    if has_schema and format not in (None, _NAME):
+        raise UsageError(f"--schema reads the input as the format {_NAME}; leave out --format {format}")
+    if not has_schema and format == _NAME and not all(source.is_folder for source in inputs):
+        raise UsageError(f"the format {_NAME} needs --schema FILE or --schema infer")
 
 
-def _is_export(source: Input) -> bool:
-    return source.is_folder
-
-
-def require_same_schema(format: Custom, inputs: list[Input]) -> None:
+def require_same_schema(format: UserDefined, inputs: list[Input]) -> None:
     """An export is not validated again, so it must not seem to have passed another schema."""
     for source in inputs:
-        if source.path and _is_export(source) and not source.within:
+        if source.path and source.is_folder and not source.within:
             _require_schema_of(manifest.load(source.path, source.name), source.name, format)
 
 
-def _require_schema_of(export: manifest.Manifest, name: str, format: Custom) -> None:
-    own, stored = format.definition(), export.definitions.get(format.name)
-    if stored and any(stored.get(key) != own[key] for key in ("schema", "references")):
+def _require_schema_of(export: manifest.Manifest, name: str, format: UserDefined) -> None:
+    stored = export.definitions.get(format.name)
+    if stored and not format.has_schema_of(stored):
         raise UsageError(f"{name}: the export holds another schema; leave out --schema")
 
 
 def for_append(
     options: ReadOptions,
-    schema: Custom | str | None,
+    schema: ResolvedSchema,
     inputs: list[Input],
     export: Snapshot | None,
     runner: Runner,
     progress: Progress | None,
 ) -> ReadOptions:
     """A stored schema governs. Beside other formats, it takes the logs that have none of those."""
-    if export and Custom.name in export.listing.definitions:
-        if isinstance(schema, Custom):
+    if export and _NAME in export.listing.definitions:
+        if isinstance(schema, UserDefined):
             _require_schema_of(export.listing, export.name, schema)
-        has_no_other = all(entry.format == Custom.name for entry in export.listing.inputs)
-        if schema or options.only_format == Custom.name or (has_no_other and not options.only_format):
-            check_format(INFER, options.only_format, inputs)
-            return replace(options, only_format=Custom.name)
-        options = replace(options, fallback_format=Custom.name)
-    check_format(INFER if schema else None, options.only_format, inputs)
+        has_no_other = all(entry.format == _NAME for entry in export.listing.inputs)
+        if schema or options.only_format == _NAME or (has_no_other and not options.only_format):
+            check_format(True, options.only_format, inputs)
+            return replace(options, only_format=_NAME)
+        options = replace(options, fallback_format=_NAME)
+    check_format(schema is not None, options.only_format, inputs)
     if schema == INFER:
-        schema = format_for(inferred(inputs, options, runner, progress))
-    return with_format(options, schema) if isinstance(schema, Custom) else options
-
-
-def readable_twice(inputs: list[Input], while_reading: ExitStack) -> list[Input]:
-    """With what comes through a pipe kept in a temporary file."""
-    found = []
-    for source in inputs:
-        if source.is_pipe:
-            folder = while_reading.enter_context(tempfile.TemporaryDirectory(prefix="jsonl-analytics-"))
-            source = _copied(source, Path(folder, "piped"))
-        found.append(source)
-    return found
-
-
-def _copied(pipe: Input, path: Path) -> Input:
-    with ExitStack() as stack:
-        try:
-            stream = stack.enter_context(pipe.path.open("rb")) if pipe.path else sys.stdin.buffer
-        except OSError as error:
-            raise InputError(f"{pipe.name}: {reason(error)}") from None
-        try:
-            with path.open("wb") as file:
-                shutil.copyfileobj(stream, file)
-        except OSError as error:
-            raise no_room(error) from None
-    return replace(pipe, path=path, size=path.stat().st_size)
+        schema = USER_DEFINED.for_schema(inferred(inputs, options, runner, progress))
+    return with_format(options, schema) if isinstance(schema, UserDefined) else options
 
 
 def inferred(inputs: list[Input], options: ReadOptions, runner: Runner, progress: Progress | None) -> Schema:
-    """From the logs among the inputs."""
-    options = replace(with_format(options, Survey()), wanted_tables=())
-    logs = [source for source in inputs if not _is_export(source)]
+    """Infer a schema from the logs among the inputs."""
+    options = replace(with_format(options, USER_DEFINED.surveyor()), wanted_tables=())
+    logs = [source for source in inputs if not source.is_folder]
     if inputs and not logs:
         raise UsageError(f"{inputs[0].name}: an export has no source text; its manifest holds its schema")
     files = read_files(logs, options, runner, progress).files
     (surveyed,) = assembly.assemble(assembly.classify_files(files, runner), runner, merge=False)
     require_records(surveyed)
-    return schema_of(all_seen(surveyed))
+    return USER_DEFINED.inferred_schema(surveyed)

@@ -36,9 +36,9 @@ def main() -> NoReturn:
     _exit_on_signals()
     _tune()
     try:
-        from jsonl_analytics.cli.commands import app
+        from jsonl_analytics.cli.app import build_app
 
-        app(prog_name="jsonl-analytics")
+        build_app()(prog_name="jsonl-analytics")
     except KeyboardInterrupt:
         sys.exit(_SIGNAL_BASE + signal.SIGINT)
     except (ja.Error, OSError, MemoryError) as error:

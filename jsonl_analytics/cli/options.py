@@ -1,11 +1,21 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share, and their headings in `--help`."""
 
+import inspect
+from collections.abc import Callable, Iterable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from types import GenericAlias
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 import jsonl_analytics as ja
+from jsonl_analytics import settings
+from jsonl_analytics.formats.options import OPTIONS
+from jsonl_analytics.settings import CHOOSING, READING
+
+ARGUMENTS, GENERAL, OUTPUT = "Arguments", "Options", "Output"
 
 Paths = Annotated[
     list[str],
@@ -14,35 +24,29 @@ Paths = Annotated[
 Output = Annotated[
     Path | None,
     Option(
-        "--output", "-o", metavar="FILE", help="Write an .html, .md or .json report, or a .csv or .tex table."
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Write an .html, .md or .json report, or a .csv or .tex table.",
+        rich_help_panel=OUTPUT,
     ),
 ]
-Full = Annotated[bool, Option("--full", help="Print every table, and not just the first screen.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Full = Annotated[
+    bool, Option("--full", help="Print every table, and not just the first screen.", rich_help_panel=OUTPUT)
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
 Format = Annotated[
     str | None,
     Option(
         "--format",
         metavar="NAME",
         help="lmchallenge, lean, lean-verdicts, mistral or batch. Detected by default.",
+        rich_help_panel=READING,
     ),
 ]
-Merge = Annotated[bool, Option("--merge", help="Pool files, as shards of one run.")]
-Select = Annotated[
-    list[str] | None,
-    Option(
-        "--select",
-        metavar="PATTERN",
-        help="Count only tokens that match this lmc grep pattern. Repeat for 'and'.",
-    ),
+NoText = Annotated[
+    bool, Option("--no-text", help="Leave users' text out, for sharing.", rich_help_panel=OUTPUT)
 ]
-DropRepeats = Annotated[
-    bool, Option("--drop-repeats", help="Leave out Mistral requests that repeat an earlier one.")
-]
-Prices = Annotated[
-    Path | None, Option("--prices", metavar="FILE", help="A CSV or TOML price table, for Mistral costs.")
-]
-NoText = Annotated[bool, Option("--no-text", help="Leave users' text out, for sharing.")]
 Common = Annotated[
     bool, Option("--common", help="Where the runs' text differs, use the part that they share.")
 ]
@@ -51,38 +55,22 @@ Allow = Annotated[
     Option("--allow", metavar="CODE", help="Do not fail on this warning. May be repeated."),
 ]
 Cluster = Annotated[
-    str | None, Option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
-]
-Where = Annotated[
-    list[str] | None,
-    Option("--where", metavar="SQL", help="Count only records that meet this condition. Repeat for 'and'."),
-]
-Join = Annotated[
-    list[Path] | None,
+    str | None,
     Option(
-        "--join",
-        metavar="FILE",
-        help="Add facts from a CSV, JSONL or Parquet table whose first column is the key.",
+        "--cluster",
+        metavar="ADDRESS",
+        help="Run on the Dask scheduler at this address.",
+        rich_help_panel=READING,
     ),
 ]
 Schema = Annotated[
     str | None,
     Option(
-        "--schema", metavar="FILE|infer", help="Read any records, under this JSON Schema or an inferred one."
+        "--schema",
+        metavar="FILE|infer",
+        help="Read any records, under this JSON Schema or an inferred one.",
+        rich_help_panel=READING,
     ),
-]
-Since = Annotated[
-    str | None, Option("--since", metavar="DATE", help="Only API calls from this date or time.")
-]
-Until = Annotated[
-    str | None, Option("--until", metavar="DATE", help="Only those up to and including this one.")
-]
-Model = Annotated[
-    list[str] | None, Option("--model", metavar="NAME", help="Only calls to this model. May be repeated.")
-]
-Zone = Annotated[
-    str | None,
-    Option("--tz", metavar="ZONE", help="The time zone of days, hours and those dates, if not UTC."),
 ]
 By = Annotated[
     list[str] | None,
@@ -90,6 +78,7 @@ By = Annotated[
         "--by",
         metavar="KEY",
         help="Add a table by a column, a key in extra or a path (metadata.team). Repeat to cross.",
+        rich_help_panel=CHOOSING,
     ),
 ]
 SingleLabel = Annotated[
@@ -105,3 +94,85 @@ def refuse(dataset: "ja.Dataset", **given: object) -> None:
     for option, value in given.items():
         if value:
             raise ja.UsageError(f"--{option.replace('_', '-')} does not apply to the {dataset.format} format")
+
+
+def with_declared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a flag for each declared option that it takes. The values go to its `**declared`."""
+
+    @wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        command(**arguments)
+
+    # Typer builds a command from its function's signature.
+    flags = [_flag_for(option) for option in OPTIONS.values() if command.__name__ in option.commands]
+    parameters = inspect.signature(command).parameters.values()
+    named = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for parameter in parameters
+        if parameter.kind is not parameter.VAR_KEYWORD
+    ]
+    with_flags.__signature__ = inspect.Signature([*named, *flags])  # type: ignore[attr-defined]
+    return with_flags
+
+
+def _flag_for(option: settings.Option[Any]) -> inspect.Parameter:
+    flag = Option(
+        option.flag,
+        metavar=option.metavar,
+        min=option.least,
+        help=option.help,
+        rich_help_panel=option.heading,
+    )
+    value: Any = GenericAlias(list, option.takes) if option.is_repeatable else option.takes
+    default = False if option.takes is bool else None
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[value, flag]
+    )
+
+
+def split(declared: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Give the options for reading, and then those for the command's own function."""
+    for_reading = {name: value for name, value in declared.items() if OPTIONS[name].is_for_reading}
+    for_command = {
+        name: value for name, value in declared.items() if name not in for_reading and _is_set(name, value)
+    }
+    return for_reading, for_command
+
+
+def _is_set(name: str, value: Any) -> bool:
+    """Any format takes an option's usual value, as if the option were left out."""
+    return value is not None and value is not False and value != OPTIONS[name].usual
+
+
+def tables_for(declared: Iterable[str]) -> list[str]:
+    return [table for name in declared for table in OPTIONS[name].needs_tables]
+
+
+def headings() -> list[str]:
+    """Give the headings of `--help`, in order."""
+    return list(
+        dict.fromkeys(
+            [ARGUMENTS, GENERAL, OUTPUT, CHOOSING, READING, *(option.heading for option in OPTIONS.values())]
+        )
+    )
+
+
+def parameters_under(heading: str, parameters: Iterable[Any]) -> list[Any]:
+    """The declared options come before a command's own."""
+    listed = [parameter for parameter in parameters if heading_of(parameter) == heading]
+    return sorted(listed, key=lambda parameter: parameter.name not in OPTIONS)
+
+
+def heading_of(parameter: Any) -> str:
+    if parameter.param_type_name == "argument":
+        return ARGUMENTS
+    return getattr(parameter, "rich_help_panel", None) or GENERAL
+
+
+class GroupedCommand(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for heading in headings():
+            parameters = parameters_under(heading, self.get_params(ctx))
+            if records := [record for parameter in parameters if (record := parameter.get_help_record(ctx))]:
+                with formatter.section(heading):
+                    formatter.write_dl(records)

@@ -1,5 +1,7 @@
 """`manifest.json`: what an export holds, and enough to read it back."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
@@ -10,11 +12,23 @@ from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 from zlib_ng import zlib_ng
 
+from jsonl_analytics.core.declarations import (
+    BOOL,
+    DATE,
+    FLOAT,
+    INT,
+    PROVENANCE,
+    STRING,
+    TIME,
+    Column,
+    Table,
+    text,
+)
+from jsonl_analytics.core.part import Group, LogSegment
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.signatures import Signature
 from jsonl_analytics.sources.streams import read_blocks
-from jsonl_analytics.tables.declarations import BOOL, DATE, FLOAT, INT, STRING, TIME, Table
-from jsonl_analytics.tables.part import Addition
 
 NAME = "manifest.json"
 MARK = "jsonl-analytics export"
@@ -64,47 +78,6 @@ class TableEntry(Struct):
         return pl.Schema({column.name: TYPES[column.type] for column in self.columns if column.type in TYPES})
 
 
-class PartEntry(Struct):
-    """Some consecutive records, and how many rows they take in each table."""
-
-    records: int
-    rejected: int
-    rows: dict[str, int]
-
-
-class Group(Struct):
-    """Parts whose rows follow each other in `TABLE/STEM.parquet`."""
-
-    stem: str
-    parts: list[PartEntry]
-
-
-class InputEntry(Struct):
-    """A log, or the lines that it had gained since an earlier entry."""
-
-    file: str
-    origin: str
-    name: str
-    format: str
-    first_record: int
-    records: int
-    rejected: int
-    groups: list[Group]
-    """Empty for a small file whose rows lie in the only part of an earlier one."""
-    log: str = ""
-    signature: Signature | None = None
-    first_line: int = 1
-    added_at: datetime | None = None
-
-    @property
-    def addition(self) -> Addition:
-        return Addition(self.log, self.signature, self.first_line, self.added_at)
-
-    @property
-    def end_record(self) -> int:
-        return self.first_record + self.records
-
-
 class CoveredLog(Struct):
     """A log that was skipped, as the export had all its records from this `file`."""
 
@@ -120,7 +93,7 @@ class Manifest(Struct, omit_defaults=True):
     storage: str
     has_text: bool
     settings: dict[str, str]
-    inputs: list[InputEntry]
+    inputs: list[LogSegment]
     skipped_files: dict[str, str]
     tables: dict[str, TableEntry]
     definitions: dict[str, Any] = {}
@@ -180,10 +153,63 @@ def load(folder: Path, name: str) -> Manifest:
 
 def _fill_in_version_1(listing: Manifest) -> None:
     """It has no keys for its logs, and its settings only in words."""
-    for entry in listing.inputs:
-        entry.log = xxh3_64_hexdigest(f"{entry.file} {entry.format} {entry.first_record}".encode())
+    listing.inputs = [
+        replace(entry, log=xxh3_64_hexdigest(f"{entry.file} {entry.format} {entry.first_record}".encode()))
+        for entry in listing.inputs
+    ]
     # A setting that held for only some of the inputs ends in "(in EXPORT)".
     settings = {name: value for name, value in listing.settings.items() if " (in " not in value}
     listing.options = {name: True for name in ("merge", "drop_repeats") if name in settings}
     if "select" in settings:
         listing.options["select"] = settings["select"].split(" and ")
+
+
+INPUTS_NAME = "inputs"
+INPUTS = Table(
+    "One row a log, and another for each time that it had grown.",
+    {
+        "file": PROVENANCE["file"],
+        "name": Column(STRING, "Its short name. For an LM Challenge log, that of its run."),
+        "format": Column(STRING, "Its format."),
+        "first_record": Column(INT, "The first `record` that it gave, in the tables of its format."),
+        "last_record": Column(INT, "The last. Those between are its own too."),
+        "records": Column(INT, "How many it gave, with those that were rejected or that a setting left out."),
+        "rejected": Column(INT, "How many of them were rejected."),
+        "first_line": Column(INT, "The line at which reading began: 1, unless the log had grown."),
+        "added_at": Column(TIME, "When it went into an export. Null if that was of format version 1."),
+        "digest": text("Of its text, by which it is known again. Null for format version 1."),
+    },
+)
+
+
+def entries_of(tables: Tables, groups: Mapping[int, Group], now: datetime | None) -> list[LogSegment]:
+    """Join the segments into one for each reading of a log. `groups` go by their first part's index."""
+    entries: list[LogSegment] = []
+    previous = None
+    for at, part in enumerate(tables.parts):
+        for segment in part.segments:
+            if (segment.file, segment.name, segment.reading) == previous:
+                records, rejected = (
+                    entries[-1].records + segment.records,
+                    entries[-1].rejected + segment.rejected,
+                )
+                entries[-1] = replace(entries[-1], records=records, rejected=rejected)
+            else:
+                entries.append(segment if part.stored else replace(segment, added_at=now))
+            previous = segment.file, segment.name, segment.reading
+        if at in groups:
+            first_file = -len(part.segments)
+            entries[first_file] = replace(
+                entries[first_file], groups=(*entries[first_file].groups, groups[at])
+            )
+    return entries
+
+
+def inputs_table(entries: Iterable[LogSegment]) -> pl.DataFrame:
+    rows: list[tuple[object, ...]] = []
+    for own in entries:
+        span = (own.first_record, own.end_record - 1) if own.records else (None, None)
+        digest = own.signature.whole.digest if own.signature else None
+        counts = own.records, own.rejected, own.first_line
+        rows.append((own.file, own.name, own.format, *span, *counts, own.added_at, digest))
+    return INPUTS.frame(rows)

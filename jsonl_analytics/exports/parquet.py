@@ -1,16 +1,28 @@
-"""The Parquet profile that BI tools open. `docs/export.md` gives the reason for each choice."""
+"""Writes the Parquet files of an export. `docs/export.md` gives the reasons for their profile."""
 
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count, groupby
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from jsonl_analytics.core.capabilities import Exporting, Preparing, Reconciling
+from jsonl_analytics.core.declarations import BOOL, DATE, FLOAT, INT, STRING, TIME
+from jsonl_analytics.core.part import Group, Part, PartEntry
+from jsonl_analytics.core.tables import Tables, task_on
+from jsonl_analytics.errors import OutputError
 from jsonl_analytics.exports.manifest import StoredFile
+from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.shaping import Shaper, outdated_tables
 from jsonl_analytics.exports.staging import flush
-from jsonl_analytics.tables.declarations import BOOL, DATE, FLOAT, INT, STRING, TIME
+from jsonl_analytics.frames import eager
+from jsonl_analytics.running.runners import Task
 
 _TYPES = {
     STRING: pa.string(),
@@ -59,3 +71,113 @@ def write_whole(folder: Path, table: str, stem: str, frame: pl.DataFrame) -> Sto
     with ParquetFile(folder, table, stem, frame.schema) as file:
         file.write(frame)
         return file.finish()
+
+
+_EMPTY = "empty"
+
+
+class _Written(NamedTuple):
+    group: Group
+    files: dict[str, StoredFile | None]
+    """For each table that was written anew. None if it has no rows."""
+
+
+class ParquetFolder:
+    def __init__(self, folder: Path, earlier: Snapshot | None) -> None:
+        self._folder, self._earlier = folder, earlier
+        kept = earlier.files.values() if earlier else ()
+        self._files = {
+            own.stored.path: own.stored for own in kept if not own.stored.path.endswith(f"/{_EMPTY}.parquet")
+        }
+
+    def write_parts(self, tables: Tables, shaper: Shaper) -> dict[int, Group]:
+        """Gives each group by the index of its first part."""
+        groups, first_part = {}, 0
+        for group, written in tables.runner.results(self._tasks(tables, shaper)):
+            groups[first_part] = group
+            first_part += len(group.parts)
+            for table, file in written.items():
+                self._files.pop(f"{table}/{group.stem}.parquet", None)
+                if file:
+                    self._files[file.path] = file
+        return groups
+
+    def _tasks(self, tables: Tables, shaper: Shaper) -> Iterator[Task[_Written]]:
+        stored = [part for part in tables.parts if self._earlier and part.stored]
+        outdated = outdated_tables(self._earlier, shaper.declared) if self._earlier else set()
+        for stem, parts in groupby(stored, lambda part: part.stored.stem if part.stored else ""):
+            yield task_on(list(parts), partial(_revise_group, self._folder, stem, shaper, outdated))
+
+        entries = self._earlier.listing.inputs if self._earlier else []
+        taken = {group.stem for entry in entries for group in entry.groups}
+        stems = (stem for at in count() if (stem := f"{tables.format.name}-{at:05d}") not in taken)
+        new = replace(tables, parts=tables.parts[len(stored) :])
+        for some in new.groups(key=lambda part: (part.run_name, part.segments[0].reading)):
+            yield task_on(
+                some, partial(_write_group, self._folder, next(stems), shaper, set(shaper.declared))
+            )
+
+    def write_summary(self, name: str, tables: Tables, rows: pl.DataFrame) -> None:
+        format = tables.format
+        stored = self._earlier.files.get(f"{name}/{format.name}.parquet") if self._earlier else None
+        if stored and format.has_separate_runs and format.name_column:
+            is_here = pl.col(format.name_column).is_in([run.name for run in tables.runs()])
+            if (of_other_runs := stored.frame().filter(~is_here)).height:
+                rows = pl.concat([of_other_runs, rows])
+        self.write_single(name, rows, format.name)
+
+    def write_single(self, name: str, rows: pl.DataFrame, stem: str | None = None) -> None:
+        file = write_whole(self._folder, name, stem or name, rows)
+        self._files[file.path] = file
+
+    def files_of(self, name: str, schema: pl.Schema) -> list[StoredFile]:
+        """A table without rows has a file too."""
+        files = [file for file in self._files.values() if file.table == name]
+        return files or [write_whole(self._folder, name, _EMPTY, pl.DataFrame(schema=schema))]
+
+
+def _revise_group(folder: Path, stem: str, shaper: Shaper, outdated: set[str], parts: list[Part]) -> _Written:
+    revised = outdated.union(*(part.stored.revised for part in parts if part.stored))
+    if shaper.format.main not in revised:
+        revised |= _changed_tables(shaper, parts)
+    if shaper.format.main in revised:
+        revised |= Exporting.of(shaper.format).export_tables.keys()
+    return _write_group(folder, stem, shaper, revised & shaper.declared.keys(), parts)
+
+
+def _changed_tables(shaper: Shaper, parts: list[Part]) -> set[str]:
+    """Later records, prices and facts can change only a few columns of a stored row."""
+    format = shaper.format
+    columns = [
+        *Preparing.of(format).prepared_columns,
+        *Reconciling.of(format).linked_columns,
+        *format.added_columns,
+    ]
+    if not columns:
+        return set()
+    now = eager(pl.concat(part[format.main].select(columns) for part in parts))
+    before = eager(pl.concat(replace(part, views=())[format.main].select(columns) for part in parts))
+    return set() if now.equals(before) else {format.main}
+
+
+def _write_group(
+    folder: Path, stem: str, shaper: Shaper, wanted: Collection[str], parts: list[Part]
+) -> _Written:
+    """Runs on a worker, which writes its own files."""
+    if not folder.is_dir():
+        raise OutputError(f"a worker cannot see {folder.parent}; export to shared storage")
+    files: dict[str, ParquetFile] = {}
+    group = Group(stem, [])
+    with ExitStack() as stack:
+        for part in parts:
+            rows = {
+                name: n for name, n in part.heights.items() if name in shaper.declared and name not in wanted
+            }
+            for name, frame in shaper.of_part(part, wanted) if wanted else ():
+                if frame.height:
+                    if name not in files:
+                        files[name] = stack.enter_context(ParquetFile(folder, name, stem, frame.schema))
+                    files[name].write(frame)
+                    rows[name] = frame.height
+            group.parts.append(PartEntry(part.records, part.rejected, rows))
+        return _Written(group, {name: files[name].finish() if name in files else None for name in wanted})

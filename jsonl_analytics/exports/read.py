@@ -1,27 +1,145 @@
-"""Reads an export back, as the files that it was made from."""
+"""Reads an export back as it was when it was opened, as the files that it was made from."""
 
+import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
-from typing import Any
+from itertools import chain
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
 import msgspec
 import polars as pl
 
+from jsonl_analytics.core.capabilities import Exporting, UserDefined
+from jsonl_analytics.core.declarations import added_column
+from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.ingest import count_codes, trimmed
+from jsonl_analytics.core.part import LogSegment, Part, Stored, with_frames, without_frames
 from jsonl_analytics.errors import InputError
-from jsonl_analytics.exports import manifest
-from jsonl_analytics.exports.manifest import InputEntry, Manifest, PartEntry
-from jsonl_analytics.exports.snapshot import PinnedFile, Snapshot
+from jsonl_analytics.exports import manifest, staging
+from jsonl_analytics.exports.manifest import Manifest, StoredFile
+from jsonl_analytics.exports.staging import ReadersLock
 from jsonl_analytics.frames import eager
-from jsonl_analytics.tables.declarations import added_column
-from jsonl_analytics.tables.format import Format
-from jsonl_analytics.tables.ingest import count_codes, trimmed
-from jsonl_analytics.tables.part import Part, Share, with_frames, without_frames
-from jsonl_analytics.tables.reading.files import File
-from jsonl_analytics.tables.running.runners import Runner, Task
-from jsonl_analytics.tables.running.storage import Held
+from jsonl_analytics.reading.files import File
+from jsonl_analytics.running.runners import Runner, Task
+from jsonl_analytics.running.storage import Held
+from jsonl_analytics.sources.paths import real_path, reason
+
+
+@dataclass(frozen=True)
+class PinnedFile:
+    folder: Path
+    export: str
+    stored: StoredFile
+    modified: int
+
+    @contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        """From the export, or else from the earlier state that a writer has left beside it for us."""
+        for folder in chain([self.folder], staging.beside(self.folder)):
+            try:
+                file = (folder / self.stored.path).open("rb")
+            except FileNotFoundError:
+                continue
+            with file:
+                status = os.fstat(file.fileno())
+                if (status.st_size, status.st_mtime_ns) == (self.stored.bytes, self.modified):
+                    yield file
+                    return
+        raise InputError(f"{self.export}: the export has changed since it was read; read it again")
+
+    def lazy(self) -> pl.LazyFrame:
+        with self.opened() as file:
+            return pl.scan_parquet(file)
+
+    def verify(self) -> None:
+        with self.opened() as file:
+            if manifest.checksum(file) != self.stored.crc32:
+                raise _changed(self.export, self.stored)
+
+    def frame(self) -> pl.DataFrame:
+        self.verify()
+        return self.lazy().collect()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    name: str
+    listing: Manifest
+    files: dict[str, PinnedFile]
+    """By path."""
+    release: Callable[[], object] = lambda: None
+
+    def file(self, table: str, stem: str) -> PinnedFile:
+        path = f"{table}/{stem}.parquet"
+        if path not in self.files:
+            raise InputError(f"{self.name}: the export is incomplete: its manifest does not list {path!r}")
+        return self.files[path]
+
+    def rows(self, table: str, query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
+        files = self.listing.tables[table].files
+        return pl.concat(query(self.files[file.path].lazy()).collect() for file in files)
+
+    def single_table(self, name: str) -> pl.DataFrame | None:
+        """One that all formats share, such as the prices."""
+        return self.file(name, name).frame() if name in self.listing.tables else None
+
+
+def open_with_read_lock(folder: Path, name: str, holder: object) -> Snapshot:
+    """Writers keep its files until it is released, or the holder is gone."""
+    while True:
+        try:
+            lock = ReadersLock(folder / manifest.NAME, holder)
+        except OSError as error:
+            raise InputError(f"{name}: cannot open its {manifest.NAME}: {reason(error)}") from None
+        try:
+            found = open_unlocked(folder, name)
+            if not lock.is_outdated():
+                return Snapshot(found.folder, name, found.listing, found.files, lock.release)
+        except InputError:
+            if not lock.is_outdated():
+                raise
+        lock.release()  # A writer swapped the export just now.
+
+
+def open_unlocked(folder: Path, name: str) -> Snapshot:
+    """For a caller who holds a lock already."""
+    listing = manifest.load(folder, name)
+    if listing.storage != "parquet":
+        raise InputError(
+            f"{name}: a CSV export is for spreadsheets and cannot be read back; use a Parquet export"
+        )
+    if not listing.has_text:
+        raise InputError(
+            f"{name}: this export was made with --no-text and cannot be read back; use a full export"
+        )
+    folder = real_path(folder)
+    files = {own.path: _pinned(folder, name, own) for table in listing.tables.values() for own in table.files}
+    return Snapshot(folder, name, listing, files)
+
+
+def _pinned(folder: Path, name: str, file: StoredFile) -> PinnedFile:
+    path = PurePosixPath(file.path)
+    missing = InputError(f"{name}: the export is incomplete: the part {path} is missing")
+    if path.is_absolute() or ".." in path.parts:
+        raise missing
+    try:
+        status = (folder / path).stat()
+    except OSError:
+        raise missing from None
+    if status.st_size != file.bytes:
+        raise _changed(name, file)
+    return PinnedFile(folder, name, file, status.st_mtime_ns)
+
+
+def _changed(name: str, file: StoredFile) -> InputError:
+    return InputError(
+        f"{name}: the part {file.path} is corrupt or was changed since the export; copy it again"
+    )
 
 
 @dataclass(frozen=True)
@@ -38,7 +156,7 @@ def read_export(
     export: Snapshot,
     formats: Mapping[str, Format],
     runner: Runner,
-    is_wanted: Callable[[InputEntry], bool],
+    is_wanted: Callable[[LogSegment], bool],
     *,
     keeps_numbers: bool = True,
     verify_and_restore: bool = True,
@@ -50,14 +168,20 @@ def read_export(
         if not any(map(is_wanted, entries)):
             continue
         format = formats[entries[0].format]
-        own_files = [_file_of(entry, format, export.name, keeps_numbers) for entry in entries]
+        own_files = [
+            File(entry, format=format, export=export.name, keeps_numbers=keeps_numbers) for entry in entries
+        ]
         files += own_files
         record = entries[0].first_record
         for group in entries[0].groups:
             parts = []
             for own in group.parts:
-                part = Part(format, None, own.rows, _shares(own, entries), Counter(), export=export.name)
-                parts.append(replace(part, first_record=record, record_shift=-record, stem=group.stem))
+                # Several entries share a part only if each is whole in it.
+                segments = (
+                    entries if len(entries) > 1 else [entries[0].spanning(record, own.records, own.rejected)]
+                )
+                stored = Stored(export.name, group.stem)
+                parts.append(Part(format, None, own.rows, tuple(segments), Counter(), stored=stored))
                 record += own.records
             pinned = {table: export.file(table, group.stem) for own in group.parts for table in own.rows}
             tasks.append(Task(partial(_load_group, pinned, parts, verify_and_restore)))
@@ -67,26 +191,14 @@ def read_export(
     return files
 
 
-def _sharing_parts(entries: list[InputEntry]) -> list[list[InputEntry]]:
+def _sharing_parts(entries: list[LogSegment]) -> list[list[LogSegment]]:
     """Each entry that has parts, with the small files whose rows lie in them."""
-    found: list[list[InputEntry]] = []
+    found: list[list[LogSegment]] = []
     for entry in entries:
         if entry.groups or not found:
             found.append([])
         found[-1].append(entry)
     return found
-
-
-def _file_of(entry: InputEntry, format: Format, export: str, keeps_numbers: bool) -> File:
-    return File(
-        entry.file,
-        entry.origin,
-        format=format,
-        export=export,
-        run=entry.name,
-        keeps_numbers=keeps_numbers,
-        addition=entry.addition,
-    )
 
 
 def formats_as_stored(export: Snapshot, formats: Mapping[str, Format]) -> dict[str, Format]:
@@ -100,9 +212,9 @@ def formats_as_stored(export: Snapshot, formats: Mapping[str, Format]) -> dict[s
 
 
 def _as_stored(format: Format, listing: Manifest, name: str) -> Format:
-    if format.name in listing.definitions:
+    if isinstance(format, UserDefined) and format.name in listing.definitions:
         try:
-            format = format.with_definition(listing.definitions[format.name])
+            format = format.for_definition(listing.definitions[format.name])
         except msgspec.ValidationError as error:
             raise InputError(f"{name}: the export's {manifest.NAME} is damaged ({error})") from None
     return _with_added_columns(format, listing)
@@ -117,16 +229,6 @@ def _with_added_columns(format: Format, listing: Manifest) -> Format:
         if column.name not in format.tables[format.main].columns and column.type in manifest.TYPES
     }
     return format.with_columns(added) if added else format
-
-
-def _shares(part: PartEntry, entries: list[InputEntry]) -> tuple[Share, ...]:
-    if len(entries) == 1:
-        return (Share(part.records, part.rejected, entries[0].file, entries[0].origin),)
-    gaps = [later.first_record - entry.end_record for entry, later in pairwise(entries)]
-    return tuple(
-        Share(entry.records, entry.rejected, entry.file, entry.origin, gap=gap)
-        for entry, gap in zip(entries, [*gaps, 0], strict=True)
-    )
 
 
 def _load_group(
@@ -147,9 +249,8 @@ def _load_group(
 
 
 def _restored(part: Part) -> Part:
-    as_stored = replace(part, record_shift=0)
-    restored = trimmed(part.format.restore(as_stored), part.format)
+    restored = trimmed(Exporting.of(part.format).restore(part), part.format)
     heights = part.heights | {name: frame.height for name, frame in restored.items()}
     if "issues" in heights:
-        part = replace(part, issue_counts=count_codes(eager(as_stored["issues"].select("code"))))
+        part = replace(part, issue_counts=count_codes(eager(part["issues"].select("code"))))
     return replace(part, frames=part.frames | restored, heights=heights)

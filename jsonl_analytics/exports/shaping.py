@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.exports import inputs
-from jsonl_analytics.exports.manifest import InputEntry
-from jsonl_analytics.exports.snapshot import Snapshot
+from jsonl_analytics.core import privacy
+from jsonl_analytics.core.capabilities import Exporting, option_tables
+from jsonl_analytics.core.declarations import Table
+from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.part import LogSegment, Part
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.exports import manifest
+from jsonl_analytics.exports.read import Snapshot
 from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import sums
-from jsonl_analytics.tables import privacy
-from jsonl_analytics.tables.declarations import Table
-from jsonl_analytics.tables.format import Format
-from jsonl_analytics.tables.part import Part
-from jsonl_analytics.tables.tables import Tables
 
 
 def declared_tables(format: Format) -> dict[str, Table]:
-    return {**format.public_tables, **format.export_tables}
+    return {**format.public_tables, **Exporting.of(format).export_tables}
 
 
 def outdated_tables(export: Snapshot, declared: dict[str, Table]) -> set[str]:
@@ -38,14 +38,14 @@ class SingleTable(NamedTuple):
     rows: pl.DataFrame
 
 
-def single_tables(all_tables: Sequence[Tables], entries: list[InputEntry]) -> dict[str, SingleTable]:
+def single_tables(all_tables: Sequence[Tables], entries: list[LogSegment]) -> dict[str, SingleTable]:
     found = {
-        name: SingleTable(table, as_declared(tables.facts[name].lazy(), table).collect())
+        name: SingleTable(table, as_declared(tables.context[name].lazy(), table).collect())
         for tables in all_tables
-        for name, table in tables.format.fact_tables.items()
-        if tables.facts.get(name) is not None
+        for name, table in option_tables(tables.format).items()
+        if tables.context.get(name) is not None
     }
-    return found | {inputs.NAME: SingleTable(inputs.INPUTS, inputs.table_of(entries))}
+    return found | {manifest.INPUTS_NAME: SingleTable(manifest.INPUTS, manifest.inputs_table(entries))}
 
 
 def as_declared(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
@@ -74,12 +74,12 @@ class Shaper:
             part.require(name)
             if name in wanted and (name in part.heights or name in viewed):
                 yield name, self._shaped(name, part[name])
-        for name, rows in self.format.export_rows(part).items():
+        for name, rows in Exporting.of(self.format).export_rows(part).items():
             if name in wanted:
                 yield name, self._shaped(name, rows)
 
     def summaries(self, tables: Tables) -> Iterator[tuple[str, pl.DataFrame]]:
-        for name, summary in self.format.export_summaries(tables).items():
+        for name, summary in Exporting.of(self.format).export_summaries(tables).items():
             yield name, self._shaped(name, summary().lazy())
 
     def _shaped(self, name: str, rows: pl.LazyFrame) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all, and never in the place of an input."""
+"""Makes outputs appear whole or not at all, one writer at a time, and never in the place of an input."""
 
 import ctypes
 import glob
@@ -7,14 +7,75 @@ import secrets
 import shutil
 import socket
 import sys
+import weakref
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from jsonl_analytics.errors import OutputError
-from jsonl_analytics.exports import locks, manifest
+from jsonl_analytics.exports import manifest
 from jsonl_analytics.sources.paths import address_in, real_path, reason
+
+if sys.platform != "win32":
+    import fcntl
+
+
+def _lock(descriptor: int, is_shared: bool = False, waits: bool = True) -> bool:
+    """False if another holds it."""
+    if sys.platform != "win32":
+        try:
+            fcntl.flock(
+                descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | (0 if waits else fcntl.LOCK_NB)
+            )
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _is_still_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+@contextmanager
+def _writers_lock(path: Path) -> Iterator[None]:
+    """Waits for its turn. The file is there only while a writer is, or after a kill."""
+    while True:
+        with path.open("ab") as file:
+            _lock(file.fileno())
+            if not _is_still_at(file.fileno(), path):
+                continue  # The writer before has removed it.
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+            return
+
+
+class ReadersLock:
+    """Held until `release`, or for as long as its holder lives."""
+
+    def __init__(self, path: Path, holder: object) -> None:
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self.release = weakref.finalize(holder, os.close, self._descriptor)
+        _lock(self._descriptor, is_shared=True)
+
+    def is_outdated(self) -> bool:
+        return not _is_still_at(self._descriptor, self._path)
+
+
+def has_readers(path: Path) -> bool:
+    try:
+        with path.open("rb+") as file:
+            return not _lock(file.fileno(), waits=False)
+    except OSError:
+        return False
+
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -76,7 +137,7 @@ def _has_ended(process: str) -> bool:
 
 
 def _remove(path: Path) -> None:
-    if locks.has_readers(path / manifest.NAME):
+    if has_readers(path / manifest.NAME):
         return
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
@@ -119,7 +180,7 @@ def sole_writer(target: Path) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             real.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locks.sole_writer(real.with_name(_hidden_name(real, "lock"))))
+            stack.enter_context(_writers_lock(real.with_name(_hidden_name(real, "lock"))))
             for stale in list(beside(real)):
                 _remove(stale)
             _finish_swap(real)

@@ -3,32 +3,32 @@
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol
 
 import polars as pl
-from msgspec import structs
 
+from jsonl_analytics.core import privacy
+from jsonl_analytics.core.capabilities import UserDefined
+from jsonl_analytics.core.declarations import Table
+from jsonl_analytics.core.part import Group, LogSegment
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError, OutputError
 from jsonl_analytics.exports import manifest, staging
-from jsonl_analytics.exports.inputs import entries_of
-from jsonl_analytics.exports.manifest import CoveredLog, Group, InputEntry, Manifest, StoredFile, TableEntry
+from jsonl_analytics.exports.csv import CsvFolder
+from jsonl_analytics.exports.manifest import CoveredLog, Manifest, StoredFile, TableEntry, entries_of
+from jsonl_analytics.exports.read import Snapshot
 from jsonl_analytics.exports.shaping import Shaper, SingleTable, single_tables
-from jsonl_analytics.exports.snapshot import Snapshot
-from jsonl_analytics.exports.spreadsheet import CsvFolder
-from jsonl_analytics.tables import privacy
-from jsonl_analytics.tables.declarations import Table
-from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.settings import Settings
 from jsonl_analytics.version import __version__
 
 
 @dataclass(frozen=True)
 class Export:
     target: Path
-    settings: dict[str, str]
-    options: dict[str, Any]
+    settings: Settings
     skipped: dict[str, str]
     storage: str = "parquet"
     overwrite: bool = False
@@ -97,7 +97,7 @@ def _require_unchanged_target(export: Export) -> None:
 def _folder_for(export: Export, folder: Path) -> _Folder:
     if export.storage == "csv":
         return CsvFolder(folder)
-    from jsonl_analytics.exports.parquet_folder import ParquetFolder  # pyarrow is slow to import.
+    from jsonl_analytics.exports.parquet import ParquetFolder  # pyarrow is slow to import.
 
     return ParquetFolder(folder, export.earlier)
 
@@ -107,7 +107,7 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export)
     earlier = export.earlier.listing if export.earlier else None
     now = datetime.now(UTC)
     declared: dict[str, Table] = {}
-    entries: list[InputEntry] = []
+    entries: list[LogSegment] = []
     for tables in all_tables:
         shaper = Shaper(tables.format, salt)
         declared |= shaper.declared
@@ -120,7 +120,7 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export)
         declared[name] = table if export.has_text else privacy.declared_without_text(table)
         folder.write_single(name, rows.select(*declared[name].columns))
     if not export.has_text:  # A digest could confirm a guess at the text.
-        entries = [structs.replace(entry, log="", signature=None) for entry in entries]
+        entries = [replace(entry, log="", signature=None) for entry in entries]
 
     written = {name: TableEntry.of(own, folder.files_of(name, own.schema)) for name, own in declared.items()}
     return Manifest(
@@ -129,24 +129,24 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export)
         tool_version=__version__,
         storage=export.storage,
         has_text=export.has_text,
-        settings=export.settings,
+        settings=export.settings.in_words(export.has_text),
         inputs=entries,
         skipped_files=export.skipped,
         tables=(earlier.tables if earlier else {}) | written,
         definitions=(earlier.definitions if earlier else {}) | _definitions(all_tables, export.has_text),
-        options=export.options,
+        options=export.settings.as_json() if export.has_text else {},
         covered_logs=export.covered_logs,
     )
 
 
 def _definitions(all_tables: Sequence[Tables], has_text: bool) -> dict[str, Any]:
-    found = {tables.format.name: tables.format.definition() for tables in all_tables if has_text}
-    return {name: definition for name, definition in found.items() if definition is not None}
+    formats = [tables.format for tables in all_tables if has_text]
+    return {format.name: format.definition() for format in formats if isinstance(format, UserDefined)}
 
 
-def _in_place_of(stored: list[InputEntry], written: list[InputEntry]) -> list[InputEntry]:
+def _in_place_of(stored: list[LogSegment], written: list[LogSegment]) -> list[LogSegment]:
     """The stored ones in their order, each as it is now, and then the new ones."""
-    return list({(own.format, own.first_record, own.addition): own for own in [*stored, *written]}.values())
+    return list({(own.format, own.first_record, own.reading): own for own in [*stored, *written]}.values())
 
 
 def _carry_over(earlier: Snapshot, folder: Path, dropped: set[str]) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.reporting.arranging import row_of
-from jsonl_analytics.reporting.model import Document, Entry, Gate, Quality, ReportTable, Section
-from jsonl_analytics.reporting.opening import summary_of
+from jsonl_analytics.core.quality import Quality
+from jsonl_analytics.reporting.arranging import row_of, summary_of
+from jsonl_analytics.reporting.model import Document, Entry, ReportTable, Section
+from jsonl_analytics.stats.gates import Gate
 from jsonl_analytics.version import __version__
 
 

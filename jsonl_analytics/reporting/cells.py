@@ -5,10 +5,9 @@ from dataclasses import replace
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
-import polars as pl
-
-from jsonl_analytics.reporting.glossary import P_VALUES, Glossary
-from jsonl_analytics.reporting.model import Document, Entry, Quality, ReportTable, Section
+from jsonl_analytics.core.glossary import P_VALUES, Glossary
+from jsonl_analytics.core.quality import Quality
+from jsonl_analytics.reporting.model import Document, Entry, ReportTable, Section
 from jsonl_analytics.reporting.prose import money
 from jsonl_analytics.version import __version__
 from jsonl_analytics.wording import counted, shortened, visible
@@ -150,19 +149,6 @@ def counts_line(name: str, records: int, accepted: int, rejected: int, warnings:
 def quality_line(own: Quality) -> str:
     counts = counts_line(own.name, own.records, own.accepted, own.rejected, own.warnings)
     return "; ".join([counts, *map(visible, own.notes)])
-
-
-def issue_lines(issues: pl.DataFrame) -> list[tuple[str, str, str, str]]:
-    """Place, severity, code and cause."""
-    return [
-        (
-            visible(row["file"]) + (f":{row['line']}" if row["line"] else ""),
-            row["severity"],
-            row["code"],
-            shortened(f"{row['field']}: {row['message']}" if row["field"] else row["message"], LONGEST_CELL),
-        )
-        for row in issues.iter_rows(named=True)
-    ]
 
 
 def code_grid(quality: Quality) -> Grid:

@@ -8,10 +8,11 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from jsonl_analytics.core.quality import Quality, issue_lines
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.arranging import for_people
 from jsonl_analytics.reporting.cells import Grid
-from jsonl_analytics.reporting.model import Chart, Document, MarkedText, Quality
+from jsonl_analytics.reporting.model import Chart, Document, MarkedText
 from jsonl_analytics.wording import visible
 
 
@@ -25,7 +26,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    environment.globals.update(cells=cells, svg=_svg)
+    environment.globals.update(cells=cells, issue_lines=issue_lines, svg=_svg)
     return environment
 
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from jsonl_analytics.core.quality import issue_lines
 from jsonl_analytics.reporting import cells
-from jsonl_analytics.reporting.arranging import for_people
+from jsonl_analytics.reporting.arranging import Opening, for_people
 from jsonl_analytics.reporting.cells import Cell, Grid
 from jsonl_analytics.reporting.model import Document, Section
-from jsonl_analytics.reporting.opening import Opening
 from jsonl_analytics.wording import visible
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -60,7 +60,7 @@ def _section(opening: Opening, section: Section) -> Iterator[str]:
         yield _text(cells.quality_line(quality))
         if quality.codes.height:
             yield from _table(cells.code_grid(quality))
-            lines = cells.issue_lines(quality.examples)
+            lines = issue_lines(quality.examples)
             yield "\n".join(f"- {_text(place)}, {code}: {_text(cause)}" for place, _, code, cause in lines)
     for grid in cells.grids_of(section):
         yield f"### {_text(grid.title)}"

@@ -6,23 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.reporting.glossary import Glossary
+from jsonl_analytics.core.capabilities import Capability
+from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.core.quality import Quality, quality
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.prose import Estimate
-
-
-class Gate(NamedTuple):
-    reasons: list[str]
-    """Why it failed. It passed if there is none."""
-    grounds: str
-    """What held, if it passed."""
-
-    @property
-    def passed(self) -> bool:
-        return not self.reasons
-
-    @property
-    def sentence(self) -> str:
-        return f"Passed: {self.grounds}." if self.passed else f"Failed: {'; '.join(self.reasons)}."
+from jsonl_analytics.stats.gates import Gate
 
 
 @dataclass(frozen=True)
@@ -121,23 +111,6 @@ class Passages:
         return self._found
 
 
-@dataclass(frozen=True)
-class Quality:
-    """What became of the records of one dataset or run."""
-
-    name: str
-    format: str
-    records: int
-    accepted: int
-    rejected: int
-    warnings: int
-    codes: pl.DataFrame
-    examples: pl.DataFrame
-    notes: Sequence[str] = ()
-    doubts: Sequence[str] = ()
-    """The issues that change the numbers without rejecting a record, in words."""
-
-
 @dataclass
 class Entry:
     """A run, a pooled dataset or a judge."""
@@ -225,3 +198,10 @@ class Document:
     @property
     def entry_noun(self) -> str:
         return "judge" if self.kind == "judges" else "run"
+
+
+class Reporting(Capability):
+    """The format has numbers to report. Without this capability, a report gives only the data's quality."""
+
+    def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
+        return [Section(tables.format.title, quality=[quality(run, has_text) for run in tables.runs()])]

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from jsonl_analytics.reporting.glossary import Term
+from jsonl_analytics.core.glossary import Term
 
 
 class Estimate(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from jsonl_analytics.reporting.glossary import Glossary, Term
+from jsonl_analytics.core.glossary import Glossary, Term
 from jsonl_analytics.reporting.model import Chart
 from jsonl_analytics.run_names import short_names, step_in
 

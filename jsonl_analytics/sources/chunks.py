@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from jsonl_analytics.sources.scanner import IsRecord, Scanner, Style, UndecidedError
+from jsonl_analytics import limits
+from jsonl_analytics.sources.scanner import IsRecord, Scanner, Style, UndecidedError, record_line
 from jsonl_analytics.sources.streams import Blocks
 
-CHUNK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 16
-MAX_RECORD_BYTES = 256 << 20
 MAX_GAP_BYTES = 1 << 20
 
 _LONE_CR = re.compile(rb"\r(?!\r?\n)")
@@ -62,12 +61,12 @@ def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -
         if end:
             held[-1], piece = piece[:end], piece[end:]
             yield _chunk(b"".join(held), style)
-        elif length > MAX_RECORD_BYTES + HEAD_BYTES:
+        elif length > limits.MAX_RECORD_BYTES + HEAD_BYTES:
             lines, piece = _skip_record(held.pop(), pieces, style)
             yield Chunk(b"", style, lines, is_oversized=True)
         else:
             # Doubling keeps the search through one long record linear.
-            wanted = min(2 * length, MAX_RECORD_BYTES + HEAD_BYTES + 1)
+            wanted = min(2 * length, limits.MAX_RECORD_BYTES + HEAD_BYTES + 1)
             continue
         held, length, wanted = [piece], len(piece), size
     if length:
@@ -82,11 +81,6 @@ def _chunk(data: bytes, style: Style) -> Chunk:
 
 def _is_blank(data: bytes) -> bool:
     return not data.lstrip(b" \t\r\n")
-
-
-def record_line(style: Style) -> re.Pattern[bytes]:
-    """For text with LF line ends."""
-    return re.compile(rb"\n[ \t]{0,%d}\{" % style.indent)
 
 
 def _last_record_line(buffer: bytes, style: Style) -> int:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from jsonl_analytics.errors import InputError
-from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, cut, record_line, with_lf
+from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, cut, with_lf
 from jsonl_analytics.sources.paths import reason
-from jsonl_analytics.sources.scanner import IsRecord, Style
+from jsonl_analytics.sources.scanner import IsRecord, Style, record_line
 from jsonl_analytics.sources.streams import Blocks
 
 

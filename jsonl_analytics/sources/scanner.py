@@ -1,35 +1,22 @@
-"""Finds the records in text that is not simply one object a line.
+"""Finds the records in the lines of a chunk, even where it is not simply one object a line.
 
 Arrays, pretty-printed records, glued records and damage all come here. The scanner keeps no state
 between records, so it gives the same answer wherever the text was cut into chunks.
 """
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-IsRecord = Callable[[dict[str, Any]], bool]
+from jsonl_analytics import limits
 
-_MAX_RECOVERY_ATTEMPTS = 200
-_LONGEST_TOKEN = 12  # An error this near the end may be a literal or an escape that was cut.
-
-_GAP = re.compile(r"[ \t\r\n,\ufeff]*")
-_LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
-_OPENS_ARRAY = re.compile(r'\[[ \t]*(?:(?:[-+.\w]+|"[^"\n]*")[ \t]*,[ \t]*)*+\{')
-_AFTER_ARRAY = re.compile(r"[ \t\r,;\ufeff]*(?:\n|\Z|[\[{])")
-_AFTER_VALUE = re.compile(r"[ \t\r]*+,?[ \t\r]*+(?:\n|\Z)|[ \t]*+,[ \t]*+\{")
-_AFTER_ELEMENT = re.compile(r"[ \t\r]*(?:[,\]{\n]|\Z)")
-_OBJECT_START = re.compile(r'\{\s*"')
-_JSON_START = r'(?:["{}\[\]\d-]|true|false|null|NaN|Infinity)'
-_LOOKS_LIKE_JSON = re.compile(_JSON_START)
-_CUT_TOKEN = re.compile(r"[-+.\w\\]{0,6}")
-_CLOSING_LINE = re.compile(r"\n[ \t]*\}[ \t\r,]*(?=\n|\Z)")
-
-_quoted = json.JSONEncoder(ensure_ascii=False).encode
-_decode = json.JSONDecoder().raw_decode
+_SHORTEST_RECORD_BYTES = 32
+_SAMPLING_STEP = 251
 
 
 class Style(NamedTuple):
@@ -50,6 +37,70 @@ class Style(NamedTuple):
         # After `[{` or `}, {` the lines that open an object are those of nested ones.
         hanging = re.search(rb"(?:^|[\r\n])[ \t]*(?:\[|\},)[ \t]*\{", head) is not None
         return cls(0 if hanging else min(indents, default=0), array)
+
+
+def record_line(style: Style) -> re.Pattern[bytes]:
+    """For text with LF line ends."""
+    return re.compile(rb"\n[ \t]{0,%d}\{" % style.indent)
+
+
+def has_mostly_short_lines(text: bytes) -> bool:
+    """Too short to be records: they are blank, or those of pretty-printed records."""
+    sample = text[::_SAMPLING_STEP]
+    return len(sample) > 64 and sample.count(b"\n") * _SHORTEST_RECORD_BYTES > len(sample)
+
+
+def numbered_lines(text: bytes, style: Style) -> Iterator[tuple[int, bytes]]:
+    """Counted from 0. Where lines are mostly short, those between two that open a record come as one."""
+    if has_mostly_short_lines(text):
+        return _grouped_lines(text, style)
+    # On long lines this is several times faster than `split`.
+    lines = (line.removesuffix(b"\n") for line in io.BytesIO(text))
+    return enumerate(chain(lines, [b""]) if text.endswith(b"\n") or not text else lines)
+
+
+def _grouped_lines(text: bytes, style: Style) -> Iterator[tuple[int, bytes]]:
+    ends = [match.start() for match in record_line(style).finditer(text, 0, text.rfind(b"{") + 1)]
+    number, start = 0, 0
+    for end in [*ends, len(text)]:
+        first, line_end, rest = text[start:end].partition(b"\n")
+        yield number, first
+        if line_end:
+            yield number + 1, rest
+            number += 1 + rest.count(b"\n")
+        number, start = number + 1, end + 1
+
+
+def after_lines(text: bytes, start: int, count: int) -> int:
+    """The offset that lies this many line ends after `start`, or the end of the text."""
+    block = 4096
+    while count > block and start < len(text):
+        count -= text.count(b"\n", start, start + block)
+        start += block
+    for _ in range(count):
+        start = text.find(b"\n", start) + 1 or len(text)
+    return start
+
+
+IsRecord = Callable[[dict[str, Any]], bool]
+
+_MAX_RECOVERY_ATTEMPTS = 200
+_LONGEST_TOKEN = 12  # An error this near the end may be a literal or an escape that was cut.
+
+_GAP = re.compile(r"[ \t\r\n,\ufeff]*")
+_LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
+_OPENS_ARRAY = re.compile(r'\[[ \t]*(?:(?:[-+.\w]+|"[^"\n]*")[ \t]*,[ \t]*)*+\{')
+_AFTER_ARRAY = re.compile(r"[ \t\r,;\ufeff]*(?:\n|\Z|[\[{])")
+_AFTER_VALUE = re.compile(r"[ \t\r]*+,?[ \t\r]*+(?:\n|\Z)|[ \t]*+,[ \t]*+\{")
+_AFTER_ELEMENT = re.compile(r"[ \t\r]*(?:[,\]{\n]|\Z)")
+_OBJECT_START = re.compile(r'\{\s*"')
+_JSON_START = r'(?:["{}\[\]\d-]|true|false|null|NaN|Infinity)'
+_LOOKS_LIKE_JSON = re.compile(_JSON_START)
+_CUT_TOKEN = re.compile(r"[-+.\w\\]{0,6}")
+_CLOSING_LINE = re.compile(r"\n[ \t]*\}[ \t\r,]*(?=\n|\Z)")
+
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+_decode = json.JSONDecoder().raw_decode
 
 
 class Broken(Struct, frozen=True):
@@ -190,5 +241,6 @@ def _diagnose(text: str) -> Broken:
     return Broken("invalid_json", f"not JSON: {_quoted(start)}")
 
 
-MAX_DEPTH = 200
-TOO_DEEP = Broken("too_deep", f"the record is nested deeper than the limit of {MAX_DEPTH} levels")
+TOO_DEEP = Broken(
+    "too_deep", f"the record is nested deeper than the limit of {limits.MAX_RECORD_DEPTH} levels"
+)

@@ -10,8 +10,8 @@ from xxhash import xxh3_64_hexdigest, xxh3_128
 
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.chunks import with_lf
-from jsonl_analytics.sources.lines import after_lines
 from jsonl_analytics.sources.paths import reason
+from jsonl_analytics.sources.scanner import after_lines
 from jsonl_analytics.sources.streams import BLOCK_BYTES, Blocks, Stream
 
 _HEAD_BYTES = 4096

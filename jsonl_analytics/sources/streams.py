@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from zlib_ng import zlib_ng
 
+from jsonl_analytics import limits
 from jsonl_analytics.errors import InputError
 
 if sys.version_info >= (3, 14):
@@ -22,7 +23,6 @@ else:
 Blocks = Iterator[bytes]
 
 BLOCK_BYTES = 1 << 20
-MAX_COMPRESSION_LAYERS = 4
 
 
 class Stream:
@@ -108,12 +108,12 @@ def compression_of(head: bytes) -> str | None:
 
 
 def decompressed(stream: Stream, name: str) -> Stream:
-    for _ in range(MAX_COMPRESSION_LAYERS + 1):
+    for _ in range(limits.MAX_COMPRESSION_LAYERS + 1):
         kind = compression_of(stream.peek(8))
         if kind is None:
             return stream
         stream = Stream(_inflate(stream, kind, name), stream)
-    raise InputError(f"{name}: compressed more than {MAX_COMPRESSION_LAYERS} times over")
+    raise InputError(f"{name}: compressed more than {limits.MAX_COMPRESSION_LAYERS} times over")
 
 
 def _inflate(stream: Stream, kind: str, name: str) -> Blocks:

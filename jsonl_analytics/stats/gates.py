@@ -1,13 +1,32 @@
-"""What every gate shares: the warnings that the user allows, and files that were not read."""
+"""Decides whether some input passes `validate`, and holds what every gate shares."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
 
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.validation.rules import Rules
 from jsonl_analytics.wording import counted
+
+
+class Gate(NamedTuple):
+    reasons: list[str]
+    """Why it failed. It passed if there is none."""
+    grounds: str
+    """What held, if it passed."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.reasons
+
+    @property
+    def sentence(self) -> str:
+        return f"Passed: {self.grounds}." if self.passed else f"Failed: {'; '.join(self.reasons)}."
 
 
 def strings_of(option: str, given: str | Collection[str] | None) -> list[str]:
@@ -18,11 +37,11 @@ def strings_of(option: str, given: str | Collection[str] | None) -> list[str]:
     return list(given)
 
 
-def allowed_codes(allow: str | Sequence[str], formats: Collection[Rules]) -> set[str]:
-    known = list(dict.fromkeys(code for format in formats for code in format.warnings))
+def allowed_codes(allow: str | Sequence[str], all_rules: Collection[Rules]) -> set[str]:
+    known = list(dict.fromkeys(code for rules in all_rules for code in rules.warnings))
     codes = {code.strip().lower() for some in strings_of("allow", allow) for code in some.split(",")}
     for code in sorted(codes.difference(known)):
-        if any(code in format.errors for format in formats):
+        if any(code in rules.errors for rules in all_rules):
             raise UsageError(f"--allow {code}: that is an error, and only a warning can be allowed")
         close = difflib.get_close_matches(code, known, n=1)
         hint = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
@@ -38,3 +57,61 @@ def unread_files(codes: Counter[str]) -> str | None:
     """No allowance covers these, as nobody knows how many records they cost."""
     unread = Counter({code: codes[code] for code in FILE_ERRORS if codes[code]})
     return f"{counted(unread.total(), 'file')} not read to the end ({by_code(unread)})" if unread else None
+
+
+class ValidationRules:
+    def __init__(self, strict: bool, max_rejected: int | str | None, allowed: set[str]) -> None:
+        self._strict = strict
+        self._allowed = allowed
+        self._limit = None if max_rejected is None else str(max_rejected).strip()
+        if self._limit is not None and not re.fullmatch(r"\d{1,18}|\d{0,9}\.?\d{1,18} ?%", self._limit):
+            raise UsageError(
+                f"--max-rejected takes a count such as 10 or a share such as 0.5%, not {max_rejected!r}"
+            )
+
+    def _most_rejected(self, records: int) -> Fraction:
+        if self._limit and self._limit.endswith("%"):
+            return Fraction(self._limit[:-1]) * records / 100
+        return Fraction(self._limit or 0)
+
+    def judge(self, runs: Sequence[Tables]) -> Gate:
+        counts = [run.counts for run in runs]
+        records, rejected = sum(own.records for own in counts), sum(own.rejected for own in counts)
+        errors = sum((own.errors for own in counts), Counter[str]())
+        warnings = sum((own.warnings for own in counts), Counter[str]())
+        not_allowed = Counter({code: count for code, count in warnings.items() if code not in self._allowed})
+
+        reasons = []
+        if rejected > self._most_rejected(records):
+            over = f", over the limit of {self._limit}" if self._limit else ""
+            reasons.append(counted(rejected, "rejected record") + over)
+        else:
+            reasons += [f"no record of {run.name} was accepted" for run in runs if not run.counts.accepted]
+        if unread := unread_files(errors):
+            reasons.append(unread)
+        if self._strict and not_allowed:
+            reasons.append(
+                f"{counted(not_allowed.total(), 'warning')} under --strict ({by_code(not_allowed)})"
+            )
+
+        grounds = "no record was rejected"
+        if rejected:
+            grounds = f"{counted(rejected, 'rejected record')}, within the limit of {self._limit}"
+        if warnings and self._strict:
+            grounds += f"; allowed {by_code(warnings)}"
+        elif warnings:
+            grounds += f"; {counted(warnings.total(), 'warning')} would count only under --strict"
+        return Gate(reasons, grounds)
+
+
+def validation_summary(runs: Sequence[Tables]) -> list[str]:
+    records, rejected = sum(run.counts.records for run in runs), sum(run.counts.rejected for run in runs)
+    errors = sum((run.counts.errors for run in runs), Counter[str]())
+    warnings = sum((run.counts.warnings for run in runs), Counter[str]())
+    sentences = [f"Accepted: {records - rejected:,} of {counted(records, 'record')}."]
+    for noun, codes in (("error", errors), ("warning", warnings)):
+        if codes:
+            kinds = [f"{count:,} {code}" for code, count in codes.most_common()]
+            more = f", and {counted(len(kinds) - 3, 'more kind')}" if len(kinds) > 3 else ""
+            sentences.append(f"Found {counted(codes.total(), noun)}: {', '.join(kinds[:3])}{more}.")
+    return sentences

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
+from jsonl_analytics import limits
 from jsonl_analytics.frames import detached
 
 # A column of the user's has only letters, digits and `_` in its name, so it can never have these.
 _FINE, _ALL = " (fine)", ":all"
 _GRID = 2.0**16
-_MERGE_AT_ROWS = 200_000
 
 
 def coarsened(
@@ -57,7 +57,9 @@ class Total:
 
     def add(self, *frames: pl.DataFrame) -> None:
         self._frames += frames
-        if sum(frame.height for frame in self._frames[1:]) > max(_MERGE_AT_ROWS, self._frames[0].height):
+        if sum(frame.height for frame in self._frames[1:]) > max(
+            limits.UNMERGED_SUM_ROWS, self._frames[0].height
+        ):
             self._frames = [self._merged()]
 
     def _merged(self) -> pl.DataFrame:

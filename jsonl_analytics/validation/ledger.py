@@ -7,7 +7,7 @@ import polars as pl
 
 from jsonl_analytics.frames import eager
 from jsonl_analytics.sources.chunks import Chunk, with_lf
-from jsonl_analytics.sources.lines import after_lines, numbered_lines
+from jsonl_analytics.sources.scanner import after_lines, numbered_lines
 from jsonl_analytics.validation.issues import Fault, issue_frame
 from jsonl_analytics.validation.rows import Finder, Found, all_sound, judge
 from jsonl_analytics.validation.rules import Row, Rules

@@ -4,14 +4,14 @@ import re
 import sys
 from typing import Any
 
-from jsonl_analytics.validation.breaches import Path
+from jsonl_analytics.validation.breaches import KeyPath
 from jsonl_analytics.validation.issues import Fault, field_name
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 _READ_AS_NULL = " was read as null"
 
 
-def repaired(value: Any, faults: list[Fault], path: Path = ()) -> Any:
+def repaired(value: Any, faults: list[Fault], path: KeyPath = ()) -> Any:
     kind = type(value)
     if kind is str:
         if value.isascii() or not SURROGATE.search(value):

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from jsonl_analytics.sources import chunks
+from jsonl_analytics import limits
 from jsonl_analytics.sources.chunks import Chunk
-from jsonl_analytics.sources.scanner import MAX_DEPTH, TOO_DEEP, Broken, IsRecord, Scanner, why_no_object
+from jsonl_analytics.sources.scanner import TOO_DEEP, Broken, IsRecord, Scanner, why_no_object
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.repair import SURROGATE, repaired, with_null_refused
 from jsonl_analytics.validation.rules import Row, Rules
@@ -99,15 +99,15 @@ def _invalid_byte(byte: int, at: int) -> Broken:
 
 
 def _too_large(note: str = "") -> Broken:
-    return Broken("too_large", f"the record is over the limit of {chunks.MAX_RECORD_BYTES >> 20} MiB.{note}")
+    return Broken("too_large", f"the record is over the limit of {limits.MAX_RECORD_BYTES >> 20} MiB.{note}")
 
 
 def is_too_deep(value: Any, raw: bytes) -> bool:
     # This counts the opening brackets, and is faster than `count`.
-    if len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) <= MAX_DEPTH:
+    if len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) <= limits.MAX_RECORD_DEPTH:
         return False
     level = [value]
-    for _ in range(MAX_DEPTH):
+    for _ in range(limits.MAX_RECORD_DEPTH):
         items = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
         if not (level := [item for item in items if type(item) in (dict, list)]):
             return False
@@ -116,14 +116,16 @@ def is_too_deep(value: Any, raw: bytes) -> bool:
 
 def all_sound(lines: Sequence[bytes], checker: Checker) -> list[Row] | None:
     """The records, if each line is one and the schema finds no fault. Its loops run in C."""
-    if not all(map(bytes.startswith, lines, repeat(b"{"))) or max(map(len, lines)) > chunks.MAX_RECORD_BYTES:
+    if not all(map(bytes.startswith, lines, repeat(b"{"))) or max(map(len, lines)) > limits.MAX_RECORD_BYTES:
         return None
     try:
         rows: list[Row] = list(map(decode_json, lines))
     except JSON_FAULTS:
         return None
     opening_brackets = b"\n".join(lines).translate(None, _ALL_BUT_OPENING_BRACKETS).split(b"\n")
-    may_be_too_deep = max(map(len, opening_brackets)) > MAX_DEPTH or len(opening_brackets) > len(lines)
+    may_be_too_deep = max(map(len, opening_brackets)) > limits.MAX_RECORD_DEPTH or len(
+        opening_brackets
+    ) > len(lines)
     if may_be_too_deep and any(map(is_too_deep, rows, lines)):
         return None
     return rows if all(map(checker.validator.is_valid, rows)) else None
@@ -149,7 +151,7 @@ def judge(found: Found, rules: Rules, checker: Checker) -> tuple[Row | None, lis
 
 
 def _within_limits(value: Any, raw: bytes, rules: Rules, repairs: list[Fault]) -> Any:
-    if len(raw) > chunks.MAX_RECORD_BYTES:
+    if len(raw) > limits.MAX_RECORD_BYTES:
         return _too_large()
     if type(value) in (dict, list) and is_too_deep(value, raw):
         return TOO_DEEP

@@ -1,6 +1,6 @@
-"""What validation needs to know of a format."""
+"""The rules by which a format's records are recognised and validated."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -17,7 +17,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Rules:
-    schema: Schema
+    """A JSON Schema is enough. A subclass adds issue codes, mending, or another way to recognise a record."""
+
     errors: Mapping[str, str] = ERRORS
     """Each code that rejects a record, with its meaning. A format adds its own."""
     warnings: Mapping[str, str] = WARNINGS
@@ -28,12 +29,26 @@ class Rules:
     stores_floats = True
     """If so, a whole number beyond their range counts as infinite."""
 
+    is_detected = True
+    """If not, the format is read only on request, and then takes every file of records in a folder."""
+    spreadsheet_headings: str | None = None
+    """The headings that a CSV file of these records needs, in words. None if the format has no CSV form."""
+    notes: Sequence[str] = ()
+    """Reports say these of any input that is read under these rules."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
     def checker(self) -> Checker:
         return Checker(self.schema)
 
     def is_record(self, row: Row) -> bool:
         """Whether the row has this format's keys."""
         return has_most(row, self.schema["required"])
+
+    def is_typical(self, row: Row) -> bool:
+        """Whether a row with the right keys has values that fit too. Other logs may have the same keys."""
+        return True
 
     def allows_null(self, path: tuple[str, ...]) -> bool:
         """Whether the schema names this key, and lets it be null."""

@@ -7,8 +7,7 @@ from functools import cached_property
 from importlib import resources
 from typing import Any
 
-from jsonl_analytics.validation.breaches import Breach, Path, breaches_of
-from jsonl_analytics.validation.explanations import TYPE_WORDS, explained
+from jsonl_analytics.validation.breaches import TYPE_WORDS, Breach, KeyPath, breaches_of, explained
 from jsonl_analytics.validation.issues import Fault
 
 Schema = dict[str, Any]
@@ -29,7 +28,7 @@ class Checker:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._last_was_valid = True
-        self._subschemas: dict[Path, Schema] = {}
+        self._subschemas: dict[KeyPath, Schema] = {}
 
     @cached_property
     def validator(self) -> Any:

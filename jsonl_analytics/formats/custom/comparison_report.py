@@ -4,28 +4,34 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from jsonl_analytics.formats.custom.analysis.columns import (
+from jsonl_analytics.comparing import report as shared
+from jsonl_analytics.comparing.gate import with_coverage_judged
+from jsonl_analytics.comparing.runs import Runs
+from jsonl_analytics.comparing.standings import all_groups, each_candidate
+from jsonl_analytics.comparing.summary import Wording
+from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.custom.comparison import (
+    Comparison,
+    Method,
+    Rules,
+    compare,
+    coverage_of,
+    judge,
+    standings_of,
+)
+from jsonl_analytics.formats.custom.means import (
+    caveats_on,
+    fields_without_a_mean,
     is_identifier,
     label_of,
     main_columns,
     terms_of,
 )
-from jsonl_analytics.formats.custom.analysis.comparison import Comparison, Method, compare
-from jsonl_analytics.formats.custom.analysis.gate import Rules, coverage_of, judge
-from jsonl_analytics.formats.custom.analysis.pairing import key_columns
-from jsonl_analytics.formats.custom.analysis.ranking import standings_of
-from jsonl_analytics.formats.custom.analysis.unmeasured import caveats_on, fields_without_a_mean
+from jsonl_analytics.formats.custom.pairing import key_columns
 from jsonl_analytics.formats.custom.report import MOST_SHOWN_MEANS
-from jsonl_analytics.ranking import report as shared
-from jsonl_analytics.ranking.coverage import with_coverage_judged
-from jsonl_analytics.ranking.runs import Runs
-from jsonl_analytics.ranking.standings import all_groups, each_candidate
-from jsonl_analytics.ranking.summary import Wording
-from jsonl_analytics.reporting.glossary import Glossary
+from jsonl_analytics.query.grouping import By, Keys, resolved
 from jsonl_analytics.reporting.model import Chart, Document, ReportTable, Section
-from jsonl_analytics.stats.grouping import Keys, resolved
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted, once_each, some_of
 
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "pairs", "verdict")

@@ -7,20 +7,21 @@ from typing import Any, Self
 import msgspec
 import polars as pl
 
-from jsonl_analytics.formats.custom import layout, load, report
-from jsonl_analytics.formats.custom.analysis import profile
+from jsonl_analytics.core.capabilities import Exporting, Summaries, UserDefined
+from jsonl_analytics.core.declarations import INT, Column, Table, text
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.custom import layout, load, profile, report
+from jsonl_analytics.formats.custom.inference import Seen, add, schema_of, seen_in
 from jsonl_analytics.formats.custom.layout import Node
 from jsonl_analytics.formats.custom.schema.checking import UserChecker
-from jsonl_analytics.formats.custom.schema.documents import Documents
-from jsonl_analytics.frames import Frames
-from jsonl_analytics.reporting.model import Section
-from jsonl_analytics.tables.declarations import Column
-from jsonl_analytics.tables.format import By, Format, Summaries
-from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.formats.custom.schema.documents import Documents, documents_of
+from jsonl_analytics.frames import Frames, eager
+from jsonl_analytics.query.grouping import By
+from jsonl_analytics.reporting.model import Reporting, Section
 from jsonl_analytics.validation.issues import WARNINGS
 from jsonl_analytics.validation.ledger import Ledger
-from jsonl_analytics.validation.rules import Row, has_most
-from jsonl_analytics.validation.schema import Checker
+from jsonl_analytics.validation.rules import Row, Rules, has_most
+from jsonl_analytics.validation.schema import Checker, Schema
 
 _WARNINGS = {
     "wrong_format": "a string does not have its format, so it went to extra",
@@ -35,44 +36,15 @@ class _Definition(msgspec.Struct):
     layout: Node
 
 
-class Custom(Format):
-    """Without arguments it stands for the format as such: in the registry, and for a user's frame."""
-
-    name, title = "custom", "Records"
+class CustomRules(Rules):
     warnings = WARNINGS | _WARNINGS
-    nulling_warnings = (*Format.nulling_warnings, *_WARNINGS)
-    export_tables = {"columns": profile.EXPORTED}
+    nulling_warnings = (*Rules.nulling_warnings, *_WARNINGS)
     stores_floats = False
     is_detected = False
-    holds_gil = True
 
-    def __init__(
-        self, documents: Documents = _ANY_OBJECT, root: Node | None = None, slips: Sequence[str] = ()
-    ) -> None:
-        self.notes = slips
-        self.documents = documents
-        self.root = root or Node("object")
-        self.schema = documents.root if isinstance(documents.root, dict) else {}
-        self.tables = layout.tables_of(self.root)
-        self.aliases = {path: pl.col(name) for path, name in layout.columns_by_path(self.root).items()}
-
-    def with_columns(self, added: Mapping[str, Column]) -> Self:
-        """A frame has lost its paths, so they are told from the names."""
-        wider = super().with_columns(added)
-        by_path = {name.replace("__", "."): pl.col(name) for name in added if "__" in name}
-        wider.aliases = {**by_path, **self.aliases}
-        return wider
-
-    def may_have(self, table: str) -> bool:
-        return super().may_have(table) or table.startswith(f"{layout.MAIN}__")
-
-    def hint_for(self, name: str) -> str | None:
-        for node in self.root.descendants():
-            if node.item and f"{name}.".startswith((f"{node.path}.", f"{node.path}[")):
-                return f"{node.path} is a list; in sql, join its table {node.name} on record"
-            if node.keys and node.path == name:
-                return f"it is an object; name a key in it, such as {next(node.ends()).path}"
-        return None
+    def __init__(self, documents: Documents, root: Node, slips: Sequence[str]) -> None:
+        super().__init__(documents.root if isinstance(documents.root, dict) else {})
+        self.documents, self.root, self.notes = documents, root, slips
 
     def checker(self) -> Checker:
         return UserChecker(self.documents.uri, self.documents.by_uri)
@@ -99,13 +71,65 @@ class Custom(Format):
             node = keys[key]
         return node.is_nullable
 
+
+class Custom(UserDefined, Reporting, Exporting):
+    """Without arguments it stands for the format as such: in the registry, and for a user's frame."""
+
+    name, title = "custom", "Records"
+    export_tables = {"columns": profile.EXPORTED}
+    holds_gil = True
+
+    def __init__(
+        self, documents: Documents = _ANY_OBJECT, root: Node | None = None, slips: Sequence[str] = ()
+    ) -> None:
+        self.documents = documents
+        self.root = root or Node("object")
+        self.rules = CustomRules(documents, self.root, slips)
+        self.schema_files = documents.paths
+        self.tables = layout.tables_of(self.root)
+        self.aliases = {path: pl.col(name) for path, name in layout.columns_by_path(self.root).items()}
+
+    def with_columns(self, added: Mapping[str, Column]) -> Self:
+        """A frame has lost its paths, so they are told from the names."""
+        wider = super().with_columns(added)
+        by_path = {name.replace("__", "."): pl.col(name) for name in added if "__" in name}
+        wider.aliases = {**by_path, **self.aliases}
+        return wider
+
+    def may_have_table(self, name: str) -> bool:
+        return name.startswith(f"{layout.MAIN}__")
+
+    def hint_for(self, name: str) -> str | None:
+        for node in self.root.descendants():
+            if node.item and f"{name}.".startswith((f"{node.path}.", f"{node.path}[")):
+                return f"{node.path} is a list; in sql, join its table {node.name} on record"
+            if node.keys and node.path == name:
+                return f"it is an object; name a key in it, such as {next(node.ends()).path}"
+        return None
+
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, self.root, wanted)
+
+    def for_schema(self, schema: object) -> "Custom":
+        from jsonl_analytics.formats.custom.schema.planning import layout_of  # Its library is slow to import.
+
+        documents = documents_of(schema)
+        return Custom(documents, *layout_of(documents))
+
+    def surveyor(self) -> "Custom":
+        return _Surveyor()
+
+    def inferred_schema(self, surveyed: Tables) -> Schema:
+        return schema_of(_all_seen(surveyed))
+
+    def has_schema_of(self, definition: Any) -> bool:
+        ours = self.definition()
+        return all(definition.get(key) == ours[key] for key in ("schema", "references"))
 
     def definition(self) -> Any:
         return msgspec.to_builtins(_Definition(self.documents.root, self.documents.referenced(), self.root))
 
-    def with_definition(self, definition: Any) -> "Custom":
+    def for_definition(self, definition: Any) -> "Custom":
         stored = msgspec.convert(definition, _Definition)
         return Custom(
             Documents("the export's schema", "", {"": stored.schema} | stored.references), stored.layout
@@ -117,7 +141,31 @@ class Custom(Format):
     def export_summaries(self, tables: Tables) -> Summaries:
         return {"columns": partial(profile.for_export, tables)}
 
-    @property
-    def private_columns(self) -> set[str]:
-        """Nobody but the user knows which are private, so a key that they group by is shown."""
-        return set()
+
+class _Surveyor(Custom):
+    """The pass that a schema is inferred from. As it is a format, it can read any kind of input."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tables = {**self.tables, "_seen": Table("One row a chunk.", {"seen": text("As JSON.")})}
+
+    def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
+        records: list[int] = []
+        lines: list[int] = []
+        seen = Seen()
+        for batch in ledger.batches():
+            records += batch.records
+            lines += batch.lines
+            add(seen, seen_in(batch.rows))
+        return {
+            layout.MAIN: pl.DataFrame({"record": records, "line": lines}, {"record": INT, "line": INT}),
+            "_seen": pl.DataFrame({"seen": [msgspec.json.encode(seen).decode()]}),
+        }
+
+
+def _all_seen(surveyed: Tables) -> Seen:
+    total = Seen()
+    for texts in surveyed.stream(lambda part: eager(part["_seen"])["seen"]):
+        for own in texts:
+            add(total, msgspec.json.decode(own, type=Seen))
+    return total

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from jsonl_analytics.tables.declarations import (
+from jsonl_analytics.core.declarations import (
     BOOL,
     DATE,
     FLOAT,
@@ -22,7 +22,6 @@ from jsonl_analytics.tables.declarations import (
 )
 
 MAIN = "records"
-MAX_COLUMNS = 1000
 OUR_NAMES = ("record", "records", "file", "line", "extra")
 """No key gets these in the main table. `records` is the metric that counts them."""
 AS_JSON = {"x-column": "json"}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
+from jsonl_analytics.core.declarations import DATE, STRING, TIME
 from jsonl_analytics.formats.custom.layout import DTYPES, Node
-from jsonl_analytics.tables.declarations import DATE, STRING, TIME
 from jsonl_analytics.validation.issues import quote
 
 LARGEST_INTEGER, LARGEST_EXACT_FLOAT = 2**63 - 1, 2**53

@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 import polars as pl
 
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, VERDICTS
 from jsonl_analytics.frames import eager
+from jsonl_analytics.query.grouping import By, Keys
 from jsonl_analytics.stats import intervals, sums
-from jsonl_analytics.stats.grouping import Keys
-from jsonl_analytics.stats.source import Source
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.tables import Tables
 
 ALIASES = {"verdict": pl.col("expected_verdict"), "primary": pl.col("error_primary")}
 CLEAN = "clean"
@@ -19,35 +17,33 @@ CLEAN = "clean"
 HAS_ERROR = pl.col("expected_verdict") == "YES"
 
 
-def has_lists(source: Source) -> bool:
+def has_lists(source: Tables) -> bool:
     """A frame of problems comes without their secondary categories and tags."""
-    return isinstance(source, Tables) and source.has_table("tags")
+    return source.has_table("tags")
 
 
-def table_of(source: Source, name: str) -> pl.LazyFrame:
-    if isinstance(source, Tables):
-        return source.scan(name)
-    if name not in ("problems", "verdicts"):
+def table_of(source: Tables, name: str) -> pl.LazyFrame:
+    if source.is_from_frame and name != source.format.main:
         raise UsageError(f"this needs the {name} table: pass the dataset, and narrow it with where()")
-    return source
+    return source.scan(name)
 
 
 def categories() -> pl.DataFrame:
     return pl.DataFrame({"category": CATEGORIES})
 
 
-def _secondary(source: Source) -> pl.DataFrame:
+def _secondary(source: Tables) -> pl.DataFrame:
     return eager(table_of(source, "secondary_categories").select("record", "category")).unique()
 
 
-def counts(source: Source) -> dict[str, int]:
+def counts(source: Tables) -> dict[str, int]:
     totals = table_of(source, "problems").select(
         problems=pl.len(), errors=HAS_ERROR.sum(), clean=(~HAS_ERROR).sum()
     )
     return totals.collect().row(0, named=True)
 
 
-def labels(source: Source, view: str) -> pl.DataFrame:
+def labels(source: Tables, view: str) -> pl.DataFrame:
     """`expected` is the answer that the protocol wants."""
     problems = table_of(source, "problems")
     if view == "binary":
@@ -89,7 +85,7 @@ class _Subject(NamedTuple):
     among_errors: bool = True
 
 
-def _subject(source: Source, of: str) -> _Subject:
+def _subject(source: Tables, of: str) -> _Subject:
     problems = table_of(source, "problems")
     primary = problems.select("record", category="error_primary").drop_nulls()
     match of:
@@ -117,7 +113,7 @@ def _subject(source: Source, of: str) -> _Subject:
     raise UsageError(f"cannot break down {of!r}; use one of {known}")
 
 
-def breakdown(source: Source, by: By = None, of: str = "primary") -> pl.DataFrame:
+def breakdown(source: Tables, by: By = None, of: str = "primary") -> pl.DataFrame:
     keys = Keys.of(by, source, ALIASES)
     rows, always, among_errors = _subject(source, of)
     label = rows.columns[1:]

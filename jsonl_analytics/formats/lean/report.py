@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import polars as pl
 
+from jsonl_analytics.core.quality import quality
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lean.analysis import breakdown, counts, has_lists
 from jsonl_analytics.formats.lean.tables import TERMS
+from jsonl_analytics.query.grouping import By
+from jsonl_analytics.reporting.grouped_table import grouped_table
 from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
-from jsonl_analytics.stats.grouped_table import grouped_table
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.quality import quality
-from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted
 
 _MOST_SOURCES, _MOST_TAGS = 10, 12

@@ -1,7 +1,7 @@
 """The tables of a set of Lean labels, and what its counts mean."""
 
-from jsonl_analytics.reporting.glossary import glossary_in
-from jsonl_analytics.tables.declarations import EXTRA, INT, PROVENANCE, RECORD, STRING, Column, Table, text
+from jsonl_analytics.core.declarations import EXTRA, INT, PROVENANCE, RECORD, STRING, Column, Table, text
+from jsonl_analytics.core.glossary import glossary_in
 
 TERMS = glossary_in("jsonl_analytics.formats.lean")
 

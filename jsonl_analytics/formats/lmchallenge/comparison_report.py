@@ -6,24 +6,28 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.formats.lmchallenge.analysis import passages
-from jsonl_analytics.formats.lmchallenge.analysis.comparison import Comparison, compare
-from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES, LOGP_METRICS, RESULTS
-from jsonl_analytics.formats.lmchallenge.analysis.gate import ComparisonRules, more_logp_warnings
-from jsonl_analytics.formats.lmchallenge.analysis.pairing import Pairing
-from jsonl_analytics.formats.lmchallenge.analysis.ranking import sides_of, standings_of
-from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
+from jsonl_analytics.comparing import report as shared
+from jsonl_analytics.comparing.gate import with_coverage_judged
+from jsonl_analytics.comparing.runs import Runs
+from jsonl_analytics.comparing.standings import all_groups, each_candidate
+from jsonl_analytics.comparing.summary import Wording
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.lmchallenge import passages
+from jsonl_analytics.formats.lmchallenge.comparison import (
+    Comparison,
+    ComparisonRules,
+    compare,
+    more_logp_warnings,
+    sides_of,
+    standings_of,
+)
+from jsonl_analytics.formats.lmchallenge.definitions import ALIASES, LOGP_METRICS, RESULTS
+from jsonl_analytics.formats.lmchallenge.pairing import Pairing
+from jsonl_analytics.formats.lmchallenge.passages import laid_out
 from jsonl_analytics.formats.lmchallenge.report import MOST_SHOWN_TOKENS, NEXT_WORDS_ONLY, interval_note
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
-from jsonl_analytics.ranking import report as shared
-from jsonl_analytics.ranking.coverage import with_coverage_judged
-from jsonl_analytics.ranking.runs import Runs
-from jsonl_analytics.ranking.standings import all_groups, each_candidate
-from jsonl_analytics.ranking.summary import Wording
+from jsonl_analytics.query.grouping import By, Keys, resolved
 from jsonl_analytics.reporting.model import Chart, Document, Passages, ReportTable, Section
-from jsonl_analytics.stats.grouping import Keys, resolved
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.tables import Tables
 from jsonl_analytics.wording import counted, once_each, some_of
 
 _EACH_WAY, _SHOWN_MESSAGES = 5, 3

@@ -5,18 +5,31 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.formats.lmchallenge import load, report
-from jsonl_analytics.formats.lmchallenge.analysis import (
-    gate,
+from jsonl_analytics.core.capabilities import (
+    Configurable,
+    Effect,
+    Exporting,
+    Preparing,
+    Reconciling,
+    Summaries,
+)
+from jsonl_analytics.core.declarations import PROVENANCE, Table, columns_of
+from jsonl_analytics.core.findings import Findings
+from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.part import Part
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.lmchallenge import (
+    comparison,
+    definitions,
+    load,
     metrics,
-    outcomes,
-    ranking,
+    report,
     reranking,
     selection,
 )
-from jsonl_analytics.formats.lmchallenge.analysis.definitions import ALIASES
-from jsonl_analytics.formats.lmchallenge.copying import marked_lines
-from jsonl_analytics.formats.lmchallenge.order import order_across_chunks
+from jsonl_analytics.formats.lmchallenge.definitions import ALIASES
+from jsonl_analytics.formats.lmchallenge.load import order_across_chunks
+from jsonl_analytics.formats.lmchallenge.selection import marked_lines
 from jsonl_analytics.formats.lmchallenge.tables import (
     CANDIDATES,
     COMPLETIONS,
@@ -26,15 +39,13 @@ from jsonl_analytics.formats.lmchallenge.tables import (
     TERMS,
     TOKENS,
 )
+from jsonl_analytics.formats.options import COMPLETION_CHOICES, SELECT
 from jsonl_analytics.frames import Frames
-from jsonl_analytics.reporting.model import Section
-from jsonl_analytics.tables.declarations import Table, columns_of
-from jsonl_analytics.tables.findings import Findings
-from jsonl_analytics.tables.format import By, Format, Option, Summaries
-from jsonl_analytics.tables.part import Part
-from jsonl_analytics.tables.tables import Tables
+from jsonl_analytics.query.grouping import By
+from jsonl_analytics.reporting.model import Reporting, Section
 from jsonl_analytics.validation.issues import WARNINGS
 from jsonl_analytics.validation.ledger import Ledger
+from jsonl_analytics.validation.rules import Rules
 from jsonl_analytics.validation.schema import schema_in
 
 _WARNINGS = {
@@ -48,11 +59,14 @@ _METRICS_OF_A_USER = _METRICS | {
 }
 
 
-class LmChallenge(Format):
-    name, title = "lmchallenge", "LM Challenge"
-    schema = schema_in(__package__)
+class LmChallengeRules(Rules):
     warnings = WARNINGS | _WARNINGS
     doubtful_warnings = ("positive_logp",)
+
+
+class LmChallenge(Format, Reporting, Configurable, Reconciling, Preparing, Exporting):
+    name, title = "lmchallenge", "LM Challenge"
+    rules = LmChallengeRules(schema_in(__package__))
     tables = {
         "tokens": TOKENS,
         "completions": COMPLETIONS,
@@ -62,22 +76,24 @@ class LmChallenge(Format):
         "_edges": EDGES,
     }
     export_tables = {
-        "token_outcomes": outcomes.TOKEN_OUTCOMES,
+        "token_outcomes": definitions.TOKEN_OUTCOMES,
         "run_metrics": Table(
             "One row a run. Null where it lacks the challenge.", TOKENS.some("run") | _METRICS
         ),
         "user_metrics": Table("One row a user of a run.", TOKENS.some("run", "user_id") | _METRICS_OF_A_USER),
     }
-    options = {
-        "select": Option("selection", selection.select, is_text=True),
-        "completion_choices": Option(
-            "the number of completion choices", selection.with_completion_choices, changes_rows=False
-        ),
+    content_columns = {
+        "tokens": ["user_id", "message", "token", "character", "target", "logp", "verbatim", "extra"],
+        "completions": [name for name in COMPLETIONS.columns if name not in PROVENANCE],
+        "candidates": [name for name in CANDIDATES.columns if name not in PROVENANCE],
     }
-    option_checks = {
-        "select": selection.check_patterns,
-        "fail_if_worse": gate.tolerances_of,
-        "rank_by": ranking.check_metric,
+    effects = {
+        SELECT: Effect(selection.select, check=selection.check_patterns),
+        COMPLETION_CHOICES: Effect(selection.with_completion_choices),
+    }
+    argument_checks = {
+        "fail_if_worse": comparison.tolerances_of,
+        "rank_by": comparison.check_metric,
     }
     aliases = ALIASES
     prepared_columns = ("correct_after", "correct_heldout")
@@ -97,15 +113,11 @@ class LmChallenge(Format):
     def prepare(self, tables: Tables) -> Tables:
         return reranking.fitted(tables)
 
-    def content_columns(self) -> dict[str, list[str]]:
-        logged = ["user_id", "message", "token", "character", "target", "logp", "verbatim", "extra"]
-        return super().content_columns() | {"tokens": logged}
-
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return report.sections(tables, by, has_text)
 
     def export_rows(self, part: Part) -> dict[str, pl.LazyFrame]:
-        return {"token_outcomes": outcomes.token_outcomes(part)}
+        return {"token_outcomes": definitions.token_outcomes(part)}
 
     def export_summaries(self, tables: Tables) -> Summaries:
         return {

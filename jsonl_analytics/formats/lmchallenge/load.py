@@ -1,23 +1,150 @@
-"""A chunk of an LM Challenge log as tables."""
+"""Turns a chunk of an LM Challenge log into tables, and checks the order of its rows."""
 
 from collections.abc import Collection
 
 import polars as pl
 
-from jsonl_analytics.formats.lmchallenge.candidates import (
-    beside_target,
-    candidates_of,
-    rivals_among,
-    with_reranking_results,
-)
-from jsonl_analytics.formats.lmchallenge.completions import suggestions, with_completion_results
-from jsonl_analytics.formats.lmchallenge.order import order_in_chunk
-from jsonl_analytics.formats.lmchallenge.tables import PLACE
-from jsonl_analytics.frames import Frames, eager
-from jsonl_analytics.tables.part import Part
-from jsonl_analytics.validation.fast.columns import columns, in_record_order
+from jsonl_analytics.core.findings import Findings, finding
+from jsonl_analytics.core.part import Part
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES, PLACE, RIVALS
+from jsonl_analytics.frames import Frames, by_record, eager
+from jsonl_analytics.validation.columns import columns, in_record_order
 from jsonl_analytics.validation.issues import flag
 from jsonl_analytics.validation.ledger import Ledger
+
+
+def candidates_of(results: pl.DataFrame, tokens: pl.DataFrame) -> pl.DataFrame:
+    names = {"item_0": "candidate", "item_1": "error_score", "item_2": "lm_score", "item_3": "combined_score"}
+    targets = by_record(results, tokens.select("record", "target"))["target"]
+    matches = (results["item_0"] == targets).arg_true()
+    first = matches.filter(results["record"].gather(matches).is_first_distinct())
+    is_target = pl.repeat(False, results.height, eager=True).scatter(first, True)
+    return results.drop("line").rename(names).with_columns(is_target=is_target)
+
+
+def beside_target(candidates: pl.DataFrame) -> pl.DataFrame:
+    """Every other candidate of a token whose target is a candidate, with the target's scores."""
+    scores = candidates.select("record", "error_score", "lm_score", "combined_score")
+    targets = scores.filter(candidates["is_target"]).rename(
+        {"error_score": "target_error", "lm_score": "target_lm", "combined_score": "target_combined"}
+    )
+    beside = scores.hstack(by_record(scores, targets))
+    return beside.filter(~candidates["is_target"] & pl.col("target_error").is_not_null())
+
+
+def with_reranking_results(
+    tokens: pl.DataFrame, candidates: pl.DataFrame, pairs: pl.DataFrame
+) -> pl.DataFrame:
+    counts = candidates.group_by("record").agg(
+        candidate_count=pl.len(),
+        has_target=pl.col("is_target").any(),
+        combined=pl.col("combined_score").count(),
+    )
+
+    def wins(score: str, target_score: str) -> pl.Expr:
+        # A tie is a miss, as in LM Challenge: candidate order must not decide accuracy.
+        beaten = pairs["record"].filter(pairs[score] >= pairs[target_score]).unique()
+        return pl.col("has_target") & ~pl.col("record").is_in(beaten.implode())
+
+    count, carried = pl.col("candidate_count").fill_null(0), pl.col("has_results")
+    return (
+        tokens.join(counts, on="record", how="left", maintain_order="left")
+        .with_columns(pl.col("has_target").fill_null(False))
+        .with_columns(
+            candidate_count=pl.when(carried).then(count),
+            correct_before=pl.when(carried).then(wins("error_score", "target_error")),
+            correct_logged=pl.when(pl.col("combined") == count).then(
+                wins("combined_score", "target_combined")
+            ),
+        )
+    )
+
+
+def rivals_among(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Drop the rivals that the target, or another rival, clearly beats on both scores."""
+    error, lm = pl.col("error_score"), pl.col("lm_score")
+    above_target = (lm > pl.col("target_lm")).fill_null(lm.is_not_null())
+    rivals = pairs.select(*RIVALS.columns).filter((error >= pl.col("target_error")) | above_target)
+    if rivals.select(((error > error.shift()) & (pl.col("record").diff() == 0)).any()).item():
+        rivals = rivals.sort("record", error, descending=[False, True], maintain_order=True)
+    # One rising number for the record and the coarse LM score lets a single running maximum serve all.
+    level = pl.col("record") * 2**22 + (lm.clip(-1000, 1000).fill_null(-1001) * 1024).floor().cast(pl.Int64)
+    return rivals.filter(level == level.cum_max())
+
+
+def with_completions(tokens: pl.DataFrame, hits: pl.DataFrame, carried: pl.Expr) -> pl.DataFrame:
+    """`hits` has `record` and `prefix_length` of each list that offers the rest of the target."""
+    earliest = by_record(tokens, hits.group_by("record").agg(pl.min("prefix_length")))["prefix_length"]
+    saved = (pl.col("target_length").cast(pl.Int64) - earliest).clip(0).fill_null(0)
+    return tokens.with_columns(
+        completed=pl.when(carried).then(earliest.is_not_null()),
+        characters_completed=pl.when(carried).then(saved),
+    )
+
+
+def suggestions(lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
+    ranks = pl.int_ranges(1, pl.col("completion").list.len() + 1)
+    filled = lists.with_columns(completion=entries.gather(lists["entry"]))
+    return filled.with_columns(rank=ranks).explode("rank", "completion")
+
+
+def with_completion_results(tokens: pl.DataFrame, lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
+    lists = lists.hstack(by_record(lists, tokens.select("record", "target")))
+    predictions = lists.filter(pl.col("prefix_length") == 0)
+    used = predictions.select(pl.col("entry").unique())
+    ranks = predictions.join(
+        suggestions(used, entries), left_on=["entry", "target"], right_on=["entry", "completion"]
+    )
+    ranks = ranks.select("record", "rank")
+    rest = lists["target"].str.slice(lists["prefix_length"])
+    choices = (
+        entries.list.get(at, null_on_oob=True).gather(lists["entry"]) for at in range(COMPLETION_CHOICES)
+    )
+    hits = lists.filter(pl.any_horizontal(choice == rest for choice in choices))
+    return with_completions(tokens.hstack(by_record(tokens, ranks)), hits, pl.col("has_completions"))
+
+
+_SAME_USER = pl.col("user_id").eq_missing(pl.col("user_id").shift()) & pl.col("record").shift().is_not_null()
+_OUT_OF_ORDER = pl.format(
+    "message {}, token {} follows message {}, token {} of the same user; are logs concatenated or shuffled?",
+    "message",
+    "token",
+    "earlier_message",
+    "earlier_token",
+)
+
+
+def _grouped_by_user(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each user's rows together and in order, with `is_first` on the first of them."""
+    rows = rows.select(PLACE).with_columns(is_first=~_SAME_USER)
+    if rows["user_id"].filter(rows["is_first"]).is_unique().all():
+        return rows
+    return rows.sort("user_id", maintain_order=True).with_columns(is_first=~_SAME_USER)
+
+
+def _out_of_order(by_user: pl.DataFrame) -> pl.DataFrame:
+    message, earlier = pl.col("message"), pl.col("earlier_message")
+    back = (message < earlier) | ((message == earlier) & (pl.col("token") <= pl.col("earlier_token")))
+    return by_user.with_columns(
+        earlier=pl.col("record").shift(),
+        earlier_message=message.shift(),
+        earlier_token=pl.col("token").shift(),
+    ).filter(~pl.col("is_first") & back)
+
+
+def order_in_chunk(tokens: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The issues, and the `_edges` table."""
+    by_user = _grouped_by_user(tokens)
+    edges = by_user.filter(pl.col("is_first") | pl.col("is_first").shift(-1, fill_value=True))
+    return flag(_out_of_order(by_user), "out_of_order", "token", _OUT_OF_ORDER), edges
+
+
+def order_across_chunks(run: Tables) -> Findings:
+    edges = run.gather(lambda part: part["_edges"]).sort("record")
+    openers = edges["record"].filter(edges["is_first"])
+    late = _out_of_order(_grouped_by_user(edges)).filter(pl.col("record").is_in(openers.implode()))
+    return Findings([finding(late, "out_of_order", "token", _OUT_OF_ORDER)])
 
 
 def load(ledger: Ledger, wanted: Collection[str]) -> Frames:

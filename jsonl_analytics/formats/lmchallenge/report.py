@@ -1,4 +1,4 @@
-"""The report of LM Challenge runs. Runs of the same challenges stand side by side."""
+"""Builds the report of LM Challenge runs. Runs of the same challenges stand side by side."""
 
 import re
 from collections.abc import Iterator
@@ -8,34 +8,179 @@ from typing import NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.formats.lmchallenge.analysis import passages, profile
-from jsonl_analytics.formats.lmchallenge.analysis.definitions import (
+from jsonl_analytics.core import privacy
+from jsonl_analytics.core.quality import quality
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.lmchallenge import passages
+from jsonl_analytics.formats.lmchallenge.definitions import (
     ALIASES,
     CHALLENGES,
     ESTIMATES,
     LOGP_METRICS,
     MIN_USERS,
+    RATIOS,
+    direction,
     main_metrics,
 )
-from jsonl_analytics.formats.lmchallenge.analysis.metrics import FINGERPRINTS, metrics, metrics_of
-from jsonl_analytics.formats.lmchallenge.analysis.shards import files_of_same_text
-from jsonl_analytics.formats.lmchallenge.analysis.tally import tally
-from jsonl_analytics.formats.lmchallenge.charts import profile_charts
-from jsonl_analytics.formats.lmchallenge.passage_layout import laid_out
-from jsonl_analytics.formats.lmchallenge.summary import sentences
+from jsonl_analytics.formats.lmchallenge.metrics import (
+    FINGERPRINTS,
+    LONGEST_LENGTH,
+    hardest_words,
+    hardness,
+    metrics,
+    metrics_of,
+    profile_of,
+)
+from jsonl_analytics.formats.lmchallenge.pairing import files_of_same_text
+from jsonl_analytics.formats.lmchallenge.passages import laid_out
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
+from jsonl_analytics.formats.lmchallenge.tally import tally
 from jsonl_analytics.frames import Frames
+from jsonl_analytics.query.grouping import By, Keys
 from jsonl_analytics.reporting.arranging import MOST_ABREAST, frame_of
-from jsonl_analytics.reporting.model import Chart, Entry, MarkedText, Passages, ReportTable, Section
+from jsonl_analytics.reporting.grouped_table import grouped_table
+from jsonl_analytics.reporting.model import (
+    Chart,
+    Entry,
+    MarkedText,
+    Passages,
+    ReportTable,
+    Section,
+    most_alike,
+)
+from jsonl_analytics.reporting.prose import Estimate, leader, percent, with_interval
 from jsonl_analytics.reporting.run_charts import run_charts
-from jsonl_analytics.run_names import natural_order, without_endings
-from jsonl_analytics.stats.grouped_table import grouped_table
-from jsonl_analytics.stats.grouping import Keys
-from jsonl_analytics.tables import privacy
-from jsonl_analytics.tables.format import By
-from jsonl_analytics.tables.quality import quality
-from jsonl_analytics.tables.tables import Tables
-from jsonl_analytics.wording import some_of
+from jsonl_analytics.run_names import natural_order, short_names, without_endings
+from jsonl_analytics.wording import counted, some_of
+
+_MOST_SENTENCES = 3
+_LEAD_METRICS = {
+    "entropy": ("perplexity", "entropy"),
+    "completion": ("mrr",),
+    "reranking": ("reranking_heldout_accuracy", "reranking_accuracy"),
+}
+
+
+def sentences(entries: list[Entry], challenges: tuple[str, ...], completes_words: bool) -> list[str]:
+    found = []
+    for challenge in challenges:
+        metric = _lead_metric(challenge, entries)
+        measured = [entry for entry in entries if entry.metrics.get(metric) is not None]
+        if len(measured) > 1:
+            found.append(_of_runs(measured, metric))
+        elif measured:
+            found.append(_of_one_run(measured[0], challenge, metric, completes_words))
+    share_a_text = len({entry.metrics["fingerprint"] for entry in entries}) < len(entries)
+    if share_a_text and 0 < len(found) < _MOST_SENTENCES:
+        found.append("The compare command tests runs of one text in pairs, which is sharper.")
+    tokens = sum(entry.metrics["tokens"] for entry in entries)
+    return found or [f"None of the {counted(tokens, 'selected token')} has a score."]
+
+
+def _lead_metric(challenge: str, entries: list[Entry]) -> str:
+    """The first that every run has."""
+    *preferred, last = _LEAD_METRICS[challenge]
+    for name in preferred:
+        if all(entry.metrics.get(name) is not None for entry in entries):
+            return name
+    return last
+
+
+def _of_one_run(entry: Entry, challenge: str, metric: str, completes_words: bool) -> str:
+    def figure(name: str) -> str:
+        return with_interval(entry.estimate(name), TERMS[name])
+
+    name, metrics = without_endings(entry.name), entry.metrics
+    if challenge == "entropy":
+        scored, given = metrics["scored_tokens"], metrics["logp_tokens"]
+        tokens = counted(given, "token")
+        which = tokens if scored == given else f"the {percent(scored, given)} of {tokens} that it scored"
+        return f"The {TERMS[metric].in_a_sentence} of {name} is {figure(metric)}, on {which}."
+    if challenge == "completion":
+        saves = f", and saves {figure('keystroke_savings')} of keystrokes" if completes_words else ""
+        return f"{name} predicts {figure('hit1')} of words at the first try{saves}."
+    before = with_interval(Estimate(metrics["reranking_base_accuracy"]), TERMS["reranking_base_accuracy"])
+    return f"{name} gets {figure(metric)} of words right after reranking, and {before} before."
+
+
+def _of_runs(entries: list[Entry], metric: str) -> str:
+    alike = most_alike(entries, metric)
+    if len(alike) == 1:
+        return f"The {len(entries)} runs scored different tokens, so they cannot be ranked."
+    names = short_names([entry.name for entry in alike])
+    estimates = {name: entry.estimate(metric) for name, entry in zip(names, alike, strict=True)}
+    among = "" if len(alike) == len(entries) else f"Among the {len(alike)} runs that scored the same tokens: "
+    return among + leader(estimates, TERMS[metric], direction(metric))
+
+
+_MOST_CHARTED_USERS = 15
+
+
+def _series(runs: dict[str, Frames], table: str, key: str | pl.Expr, value: str | pl.Expr) -> pl.DataFrame:
+    frames = (own[table].select(key=key, value=value, series=pl.lit(name)) for name, own in runs.items())
+    return pl.concat(frames).drop_nulls("value")
+
+
+def profile_charts(runs: dict[str, Frames], lead: str) -> Iterator[Chart]:
+    first, share = next(iter(runs.values())), pl.col("tokens") / pl.sum("tokens")
+    of_shares = partial(Chart, value_title="share of tokens", is_share=True)
+    if "logp_bins" in first:
+        frame = _series(runs, "logp_bins", pl.col("bin") + 0.25, share)
+        note = "Scored tokens in bins of half a nat. Further right is better."
+        yield of_shares(
+            "logp_distribution",
+            "How likely each token was found",
+            "lines",
+            frame,
+            note,
+            key_title="log probability (nats)",
+        )
+    if "ranks" in first:
+        note = "How often the next word is among the first N predictions."
+        yield of_shares(
+            "hit_curve",
+            "Next words found, by predictions shown",
+            "lines",
+            _series(runs, "ranks", "n", "hit"),
+            note,
+            key_title="predictions shown (N)",
+        )
+        frame = _series(runs, "lengths", "target_length", "completion_hit_rate")
+        note = "How often the rest of a word is on offer."
+        chart = of_shares("completion_by_length", "Completion by word length", "lines", frame, note)
+        yield replace(chart, key_title="characters in the word", value_title="completion hit rate")
+    if "corrections" in first:
+        frame = _series(runs, "corrections", "bin", share)
+        note = "What mixing in the language model does to the error model's choice."
+        yield of_shares("reranking", "Before and after reranking", "bars", frame, note)
+    yield _users_chart(_series(runs, "users", "user_id", lead), lead)
+    if "words" in first:
+        yield _words_chart(runs, hardest_words(first["words"], lead).select(key="target"), lead)
+
+
+def _words_chart(runs: dict[str, Frames], hardest: pl.DataFrame, lead: str) -> Chart:
+    value = -hardness(lead) if RATIOS[lead].is_rate else pl.col(lead)
+    frame = hardest.join(_series(runs, "words", "target", value), on="key", maintain_order="left_right")
+    chart = partial(Chart, f"hardest_words_{lead}", "Hardest words")
+    if RATIOS[lead].is_rate:
+        note = "How often a word occurs, times what its score falls short of 1."
+        return chart("bars", frame, note, value_title="misses, in tokens")
+    note = "The lowest means, among words seen five times if enough are."
+    return chart("intervals", frame, note, value_title=TERMS[lead].with_unit)
+
+
+def _users_chart(users: pl.DataFrame, lead: str) -> Chart:
+    label, is_share = TERMS[lead].with_unit, TERMS[lead].kind == "rate"
+    chart = partial(Chart, f"users_{lead}", "Spread across users", value_title=label, is_share=is_share)
+    if users["key"].n_unique() <= _MOST_CHARTED_USERS:
+        return chart("intervals", users, "One point a user.")
+    by_run = users.group_by("series", maintain_order=True)
+    quantiles = pl.concat(
+        by_run.agg(key=pl.lit(percent, pl.Int64), value=pl.col("value").quantile(percent / 100))
+        for percent in range(0, 101, 5)
+    )
+    return chart("lines", quantiles, "Users from the lowest to the highest.", key_title="percentile of users")
+
 
 MOST_SHOWN_TOKENS = 120
 NEXT_WORDS_ONLY = (
@@ -87,7 +232,7 @@ def _measured(run: Tables, by: By, has_text: bool, salt: bytes) -> _Run:
     if by is not None:
         entry.tables.append(_by_group(run, by, has_text, salt))
     challenges = tuple(name for name, challenge in CHALLENGES.items() if challenge.lead in entry.metrics)
-    frames = profile.profile(found, list(challenges)) if challenges else {}
+    frames = profile_of(found, list(challenges)) if challenges else {}
     if frames and has_text:
         entry.passages = Passages(f"Example messages: {run.name}", partial(_examples, run))
     elif frames:
@@ -202,10 +347,10 @@ def _details(frames: Frames, lead: str) -> Iterator[ReportTable]:
     detail = partial(ReportTable, is_detail=True)
     users = frames["users"].sort("tokens", descending=True, maintain_order=True).head(_MOST_USERS)
     yield detail("users", "Users", users, f"At most {_MOST_USERS}, those with most tokens first.")
-    note = f"Longer words are counted at {profile.LONGEST_LENGTH}."
+    note = f"Longer words are counted at {LONGEST_LENGTH}."
     yield detail("word_lengths", "Word lengths", frames["lengths"], note)
     if "words" in frames:
-        yield detail("hardest_words", "Hardest words", profile.hardest_words(frames["words"], lead))
+        yield detail("hardest_words", "Hardest words", hardest_words(frames["words"], lead))
     if "logp_bins" in frames:
         bins = frames["logp_bins"].rename({"bin": "logp_from"})
         yield detail("logp_bins", "Distribution of logp", bins, "Bins of half a nat.")

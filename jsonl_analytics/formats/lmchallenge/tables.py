@@ -1,7 +1,6 @@
 """The tables of an LM Challenge log, and what its metrics mean."""
 
-from jsonl_analytics.reporting.glossary import glossary_in
-from jsonl_analytics.tables.declarations import (
+from jsonl_analytics.core.declarations import (
     BOOL,
     EXTRA,
     FLOAT,
@@ -13,6 +12,7 @@ from jsonl_analytics.tables.declarations import (
     Table,
     text,
 )
+from jsonl_analytics.core.glossary import glossary_in
 
 TERMS = glossary_in("jsonl_analytics.formats.lmchallenge")
 COMPLETION_CHOICES = 2

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from jsonl_analytics import limits
 from jsonl_analytics.errors import InputError, UsageError
-from jsonl_analytics.formats.custom.schema.checking import new_validator
-from jsonl_analytics.formats.custom.schema.drafts import draft_of, require_sound
+from jsonl_analytics.formats.custom.schema.checking import draft_of, new_validator, require_sound
 from jsonl_analytics.sources.paths import reason
 from jsonl_analytics.validation.issues import field_name
 
 _SAFE_IN_AN_ADDRESS = "%/:?#@!$&'()*+,;="
-_MAX_BYTES = 64 << 20
 
 
 class Documents(NamedTuple):
@@ -57,9 +56,11 @@ def documents_of(schema: object) -> Documents:
 def _read(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise InputError(f"{path}: a schema may have at most {_MAX_BYTES >> 20} MiB; is this the data?")
+            data = file.read(limits.MAX_SCHEMA_BYTES + 1)
+        if len(data) > limits.MAX_SCHEMA_BYTES:
+            raise InputError(
+                f"{path}: a schema may have at most {limits.MAX_SCHEMA_BYTES >> 20} MiB; is this the data?"
+            )
         return json.loads(data, object_pairs_hook=_object_of)
     except OSError as error:
         raise InputError(f"{path}: cannot read the schema: {reason(error)}") from None

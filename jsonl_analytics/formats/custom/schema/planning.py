@@ -1,10 +1,15 @@
 """Lays a schema out as columns and child tables."""
 
+import difflib
 from collections import deque
-from typing import NamedTuple, cast
+from collections.abc import Collection, Iterator
+from itertools import count
+from typing import Any, NamedTuple, cast
 
+from jsonl_analytics import limits
+from jsonl_analytics.core.declarations import column_name
 from jsonl_analytics.errors import InputError
-from jsonl_analytics.formats.custom.layout import AS_JSON, MAIN, MAX_COLUMNS, Holds, Node, path_to
+from jsonl_analytics.formats.custom.layout import AS_JSON, MAIN, OUR_NAMES, Holds, Node, path_to
 from jsonl_analytics.formats.custom.schema.documents import Documents
 from jsonl_analytics.formats.custom.schema.kinds import (
     ANYTHING,
@@ -15,10 +20,83 @@ from jsonl_analytics.formats.custom.schema.kinds import (
     Subschema,
     stated_kind,
 )
-from jsonl_analytics.formats.custom.schema.names import name_columns
-from jsonl_analytics.formats.custom.schema.slips import require_a_check, slips_in
 
-MAX_CHILD_TABLES, MAX_DEPTH = 50, 32
+_OURS_IN_A_CHILD_TABLE = ("record", "position", "extra")
+# A table's name is also a folder's.
+_LONGEST_NAME_BYTES = 200
+
+
+def name_columns(root: Node, main: str) -> None:
+    ends = list(_with_joined_keys(root, ()))
+    _name([(node, keys) for node, keys in ends if not node.item], OUR_NAMES)
+    lists = [(node, f"{main}__{keys}") for node, keys in ends if node.item]
+    _name(lists, ())
+    for item in (node.item for node, _ in lists if node.item):
+        if item.holds == "object":
+            _name(list(_with_joined_keys(item, ())), _OURS_IN_A_CHILD_TABLE)
+        else:
+            item.name = "value"
+
+
+def _with_joined_keys(node: Node, keys: tuple[str, ...]) -> Iterator[tuple[Node, str]]:
+    if node.holds != "object":
+        yield node, "__".join(keys)
+    for key, inner in node.keys.items():
+        yield from _with_joined_keys(inner, (*keys, key))
+
+
+def _name(nodes: list[tuple[Node, str]], ours: Collection[str]) -> None:
+    """A key that needs no change keeps its name, whatever comes before it."""
+    wanted = []
+    for node, keys in nodes:
+        name = column_name(keys).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+        wanted.append((node, f"{name}_" if name in ours else name))
+    taken, all_wanted = set(ours), {name for _, name in wanted}
+    unchanged = [(node, name) for node, name in wanted if node.path == name]
+    for node, name in unchanged + [(node, name) for node, name in wanted if node.path != name]:
+        if name in taken:
+            numbered = (f"{name}_{number}" for number in count(2))
+            node.name = next(own for own in numbered if own not in taken and own not in all_wanted)
+        else:
+            node.name = name
+        taken.add(node.name)
+
+
+_CHECKS = frozenset(
+    """
+    $ref $dynamicRef $recursiveRef type enum const allOf anyOf oneOf not if then else format properties
+    required additionalProperties patternProperties unevaluatedProperties propertyNames minProperties
+    maxProperties dependencies dependentRequired dependentSchemas items prefixItems additionalItems
+    unevaluatedItems contains minContains maxContains minItems maxItems uniqueItems minLength maxLength
+    pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf
+    """.split()  # noqa: SIM905
+)
+_OTHERS = ("$defs", "definitions", "default", "example", "examples", "contentSchema")
+
+
+def require_a_check(documents: Documents) -> None:
+    """Otherwise an example of the data, given as the schema, would let everything pass."""
+    root = documents.root
+    if isinstance(root, dict) and root and "$schema" not in root and _CHECKS.isdisjoint(root):
+        raise InputError(
+            f'{documents.name}: it has no keyword of JSON Schema, such as "properties", so it would check '
+            "nothing; the schema command writes one to start from"
+        )
+
+
+def slips_in(keywords: dict[str, Any], path: str) -> Iterator[str]:
+    for key, value in keywords.items():
+        if key in _CHECKS or key in _OTHERS or key.startswith("x-"):
+            continue
+        ignored = (
+            f'"{key[:60]}" in the schema{f" of {path}" if path else ""} is no keyword, and checks nothing'
+        )
+        if close := difflib.get_close_matches(key[:60], _CHECKS, n=1, cutoff=0.8):
+            yield f'{ignored} (did you mean "{close[0]}"?)'
+        elif isinstance(value, dict) and "type" in value:
+            yield f'{ignored} (should it be inside "properties"?)'
+
+
 _MOST_SLIPS = 3
 _ITEM_KEYWORDS = ("prefixItems", "items", "additionalItems")
 
@@ -67,7 +145,7 @@ class _Planner:
     def plan(self) -> Node:
         root = _Place(Node("object"), (), self._outline.facets([self._outline.root]), frozenset())
         self._look_for_slips(root)
-        self._add_keys(root, self._keys_of(root)[:MAX_COLUMNS])
+        self._add_keys(root, self._keys_of(root)[: limits.MAX_COLUMNS])
         while self._waiting:
             place = self._waiting.popleft()
             self._look_for_slips(place)
@@ -114,7 +192,9 @@ class _Planner:
 
     def _open_object(self, place: _Place) -> None:
         keys = self._keys_of(place)
-        has_room = self._columns - 1 + len(keys) <= MAX_COLUMNS and len(place.steps) < MAX_DEPTH
+        has_room = (
+            self._columns - 1 + len(keys) <= limits.MAX_COLUMNS and len(place.steps) < limits.MAX_COLUMN_DEPTH
+        )
         if keys and has_room and not place.node.is_recursive:
             place.node.holds = "object"
             self._columns -= 1
@@ -125,7 +205,11 @@ class _Planner:
         items = [own for facet in lists for own in self._outline.under(facet, *_ITEM_KEYWORDS)]
         item = self._inside(place, ITEM, f"{place.node.path}[]", lists, items)
         place.node.is_recursive |= _is_recursive(item)
-        if ITEM not in place.steps and self._child_tables < MAX_CHILD_TABLES and not place.node.is_recursive:
+        if (
+            ITEM not in place.steps
+            and self._child_tables < limits.MAX_CHILD_TABLES
+            and not place.node.is_recursive
+        ):
             place.node.holds, place.node.item = "array", item.node
             self._child_tables += 1
             self._waiting.append(item)

@@ -1,0 +1,224 @@
+"""An append, step by step."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from jsonl_analytics import limits
+from jsonl_analytics.api import schemas
+from jsonl_analytics.api.append_settings import AppendSettings, append_settings, tables_of_facts
+from jsonl_analytics.api.inputs import Progress, Readable, inputs_of, read_files, readable_twice, runner_for
+from jsonl_analytics.api.schemas import ResolvedSchema, SchemaLike
+from jsonl_analytics.api.settings import PathLike, settings_of, takes_options, with_tables_read
+from jsonl_analytics.core.capabilities import prepared, priced
+from jsonl_analytics.core.declarations import VALUES
+from jsonl_analytics.core.quality import require_records
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.errors import InputError, OutputError, UsageError
+from jsonl_analytics.exports import manifest, staging, write
+from jsonl_analytics.exports.append import notes_on_new_records, outcomes_of_files, read_new, with_stored
+from jsonl_analytics.exports.append_plan import AppendPlan, Texts
+from jsonl_analytics.exports.read import Snapshot, formats_as_stored, open_unlocked
+from jsonl_analytics.exports.shaping import declared_tables, outdated_tables
+from jsonl_analytics.formats.registry import FORMATS, known_format
+from jsonl_analytics.reading.assembly import ClassifiedFiles, no_log_error
+from jsonl_analytics.reading.files import File, ReadOptions
+from jsonl_analytics.running.runners import Runner
+from jsonl_analytics.settings import JOIN, MERGE, WHERE, Settings
+from jsonl_analytics.sources.paths import Input, real_path
+from jsonl_analytics.sources.signatures import probe, sizes_by_opening
+
+
+class Appended(NamedTuple):
+    """What an append did.
+
+    `logs` has a row for each `file`: its `outcome` (`added`, `grown`, `skipped` or `failed`), its new
+    `records`, how many of them were `rejected`, and a `detail` in words. A file that failed could not be
+    read to its end, and Python gets a warning too. `tables` has the rows that each table has now.
+    `notes` are as from `Dataset.notes`, about what was added. `changed` is false if nothing was written.
+    """
+
+    logs: pl.DataFrame
+    tables: pl.DataFrame
+    notes: list[str]
+    changed: bool
+
+
+class Reading(NamedTuple):
+    """What it takes to read some logs, or to read a dataset's logs again."""
+
+    inputs: Sequence[Input]
+    format: str | None
+    schema: ResolvedSchema
+
+
+class _Workers(NamedTuple):
+    runner: Runner
+    while_reading: ExitStack
+    """Closing it ends any worker processes."""
+    progress: Progress | None = None
+
+
+@takes_options("read", "export")
+def append(
+    *paths: Readable,
+    folder: PathLike,
+    format: str | None = None,
+    schema: SchemaLike = None,
+    executor: Any = None,
+    processes: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Appended:
+    """Add to an export whatever it lacks of these logs, and decode nothing else. It is made if there is none.
+
+    The options are as in `read_all` and `export`. Those that the export stores are used, and others refused.
+    New `prices`, or a newer table to `join`, hold for the stored rows too.
+    """
+    asked, resolved = settings_of(options, "read", "export", "append"), schemas.resolve(schema)
+    formats = schemas.formats_under(resolved)
+    asked = schemas.with_schema_noted(with_tables_read(asked, formats), schema)
+    reading = Reading(inputs_of(paths, formats, schema is not None), known_format(format), resolved)
+    with ExitStack() as while_reading:
+        runner = runner_for(executor, processes, list(reading.inputs), while_reading)
+        with closing(runner):
+            return _append_logs(
+                reading, asked, Path(folder), _Workers(runner, while_reading, progress), FORMATS
+            )
+
+
+def append_datasets(
+    all_tables: Sequence[Tables], readings: Sequence[Reading | None], settings: Settings, target: Path
+) -> pl.DataFrame:
+    """The datasets' logs are read again, as only the text tells what is new in them."""
+    reading = readings[0]
+    if reading is None or any(other is not reading for other in readings):
+        raise UsageError("append=True takes datasets from one read(); append the others one at a time")
+    if pipe := next((source for source in reading.inputs if source.is_pipe), None):
+        raise UsageError(f"{pipe.name}: a pipe cannot be read again; hand it to ja.append()")
+    for tables in all_tables:
+        _require_same_logs(tables, reading)
+    formats = [tables.format.name for tables in all_tables]
+    with ExitStack() as while_reading:
+        return _append_logs(
+            reading, settings, target, _Workers(all_tables[0].runner, while_reading), formats
+        ).tables
+
+
+def _require_same_logs(tables: Tables, reading: Reading) -> None:
+    """Refuses a log that has changed since it was read. Growth is allowed."""
+    segments = (segment for part in tables.new_only().parts for segment in part.segments)
+    signatures = {segment.file: segment.signature for segment in segments if segment.signature}
+    look = partial(probe, sizes=sizes_by_opening(signatures.values()))
+    found = Texts(reading.inputs, tables.runner).each(look)
+    for file, signature in signatures.items():
+        if file not in found or signature.whole not in found[file].following:
+            raise InputError(
+                f"{file}: an append reads it again, and it has changed or gone since it was read"
+            )
+
+
+def _append_logs(
+    reading: Reading, asked: Settings, target: Path, workers: _Workers, formats: Collection[str]
+) -> Appended:
+    """Logs of other than these formats are left out."""
+    runner, while_reading, progress = workers
+    inputs = readable_twice(_without_exports(reading.inputs, target), while_reading)
+    with staging.sole_writer(target):
+        # Step 1: hold what is asked for against what the export stores.
+        stored = _opened(target)
+        options = _read_options(reading, inputs, stored, workers, formats)
+        settings = append_settings(asked, stored, options.formats)
+        options = replace(options, merge=MERGE in settings.in_force)
+
+        # Step 2: decode only what the export lacks.
+        def read(by_plan: ReadOptions) -> list[File]:
+            return read_files(inputs, by_plan, runner, progress).files
+
+        new, plan = read_new(Texts(inputs, runner), options, stored, read, formats)
+        while_reading.close()
+        if not new.logs and not plan.skipped:
+            raise no_log_error(new)
+        for file in (file for file in new.files if file.has_failed):
+            warnings.warn(f"{file.name} could not be read to its end; fetch it again", stacklevel=1)
+        if stored and not new.logs and not settings.changes:
+            return Appended(outcomes_of_files(new, plan, []), stored.listing.row_counts(), [], changed=False)
+
+        # Step 3: put the new parts after the stored ones, and treat both as any export does.
+        all_tables = with_stored(new, plan, stored, options, runner, _needs_all(stored, settings, new))
+        all_tables = [priced(prepared(tables)) for tables in settings.applied_to(all_tables)]
+        require_records(*all_tables)
+        # The stored parts cannot be read once the new export has taken their place.
+        notes = [*settings.changes, *notes_on_new_records(all_tables)]
+
+        # Step 4: write what is new or has changed, and link the other files.
+        to_write = _export_of(target, stored, settings.in_force, new, plan)
+        written = write.write(all_tables, to_write, [source.path for source in inputs if source.path])
+        return Appended(outcomes_of_files(new, plan, all_tables), written.row_counts(), notes, changed=True)
+
+
+def _without_exports(inputs: Sequence[Input], target: Path) -> list[Input]:
+    for source in inputs:
+        if source.is_folder and not source.within:
+            raise UsageError(
+                f"{source.name}: an append takes logs, and this is an export; give it their logs"
+            )
+    return [
+        own for own in inputs if not (own.path and own.is_folder and real_path(own.path) == real_path(target))
+    ]
+
+
+def _opened(target: Path) -> Snapshot | None:
+    if manifest.is_export(target):
+        return open_unlocked(target, str(target))
+    if not write.is_free(target):
+        raise OutputError(
+            f"{target}: exists and is not an export, so nothing is added to it; choose another target"
+        )
+    return None
+
+
+def _read_options(
+    reading: Reading, inputs: list[Input], stored: Snapshot | None, workers: _Workers, names: Collection[str]
+) -> ReadOptions:
+    formats = formats_as_stored(stored, FORMATS) if stored else FORMATS
+    wanted = {VALUES, *(name for format in FORMATS.values() for name in format.public_tables)}
+    options = ReadOptions(
+        formats, wanted, limits.CHUNK_BYTES, only_format=reading.format, is_for_an_append=True
+    )
+    if all(FORMATS[name].rules.is_detected for name in names):  # Datasets that were read without a schema.
+        return options
+    return schemas.for_append(options, reading.schema, inputs, stored, workers.runner, workers.progress)
+
+
+def _needs_all(stored: Snapshot | None, settings: AppendSettings, new: ClassifiedFiles) -> bool:
+    """Tell whether stored runs and formats that gain no record must be read too."""
+    if not stored or settings.changes:
+        return True
+    if any(outdated_tables(stored, declared_tables(format)) for format in settings.stored_formats):
+        return True
+    # A condition or a join need only fit one format, which takes all of them to tell.
+    formats = [*settings.stored_formats, *(log.format for log in new.logs if log.format)]
+    has_questions = WHERE in settings.in_force or JOIN in settings.in_force
+    return has_questions and len({format.name for format in formats}) > 1
+
+
+def _export_of(
+    target: Path, stored: Snapshot | None, settings: Settings, new: ClassifiedFiles, plan: AppendPlan
+) -> write.Export:
+    unlisted = {*plan.skipped, *new.unreadable, *new.read_names}
+    skipped = (stored.listing.skipped_files if stored else {}) | new.skipped
+    return write.Export(
+        target,
+        settings,
+        {name: why for name, why in skipped.items() if name not in unlisted},
+        more_tables=tables_of_facts(settings.get(JOIN) or ()),
+        covered_logs=[*(stored.listing.covered_logs if stored else ()), *plan.covered],
+        earlier=stored,
+    )

@@ -1,1 +1,0 @@
-"""Adds logs to an export."""

@@ -1,0 +1,65 @@
+"""Checks of options that need no data."""
+
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+
+from jsonl_analytics.api.settings import PathLike, settings_of
+from jsonl_analytics.comparing.runs import key_and_baseline
+from jsonl_analytics.core.capabilities import Configurable
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.exports import single_files, staging
+from jsonl_analytics.exports.write import check_target
+from jsonl_analytics.formats.registry import FORMATS, all_rules
+from jsonl_analytics.stats.gates import ValidationRules, allowed_codes
+
+REPORT_ENDINGS = (".html", ".htm", ".md", ".json", ".csv", ".tex")
+
+
+def check_options(
+    *,
+    output: PathLike | None = None,
+    folder: PathLike | None = None,
+    copy: PathLike | None = None,
+    rows: PathLike | None = None,
+    overwrite: bool = False,
+    max_rejected: int | str | None = None,
+    allow: str | Sequence[str] = (),
+    select: str | Sequence[str] = (),
+    fail_if_worse: str | Sequence[str] = (),
+    since: str | date | None = None,
+    until: str | date | None = None,
+    tz: str | None = None,
+    holdout: str | float | None = None,
+    runs: str | None = None,
+    rank_by: str | None = None,
+) -> None:
+    """Refuse misspelt options and a folder that may not be replaced, before a long read.
+
+    `output` is the file for `Report.save`, `folder` the one for `export`, `copy` the file for
+    `Dataset.write_jsonl`, and `rows` the one for `sql`.
+    """
+    for target in filter(None, (output, rows)):
+        staging.refuse_an_address(Path(target))
+    if output is not None:
+        check_report_name(Path(output))
+    if copy is not None:
+        single_files.check_copy_target(Path(copy), overwrite)
+    if rows is not None:
+        single_files.check_rows_target(Path(rows))
+    if folder is not None:
+        check_target(Path(folder), overwrite)
+    if runs is not None:
+        key_and_baseline(runs)
+    ValidationRules(False, max_rejected, allowed_codes(allow, all_rules()))
+    settings_of({"select": select, "since": since, "until": until, "tz": tz}, "read")
+    arguments = {"fail_if_worse": fail_if_worse, "holdout": holdout, "rank_by": rank_by}
+    for format in FORMATS.values():
+        for name, check in Configurable.of(format).argument_checks.items():
+            if arguments.get(name) is not None:
+                check(arguments[name])
+
+
+def check_report_name(file: Path) -> None:
+    if file.suffix.lower() not in REPORT_ENDINGS:
+        raise UsageError(f"{file}: a report's name must end in .html, .md, .json, .csv or .tex")

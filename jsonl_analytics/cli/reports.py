@@ -1,0 +1,341 @@
+"""The commands that print a report or a view: `report`, `validate`, `compare`, `score` and `show`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import jsonl_analytics as ja
+from jsonl_analytics.cli import options
+from jsonl_analytics.cli.streams import emit
+from jsonl_analytics.cli.work import Work
+from jsonl_analytics.formats.options import LM_CHALLENGE
+
+
+def report(
+    paths: options.Paths,
+    output: options.Output = None,
+    json: options.Json = False,
+    full: options.Full = False,
+    by: options.By = None,
+    no_text: options.NoText = False,
+    schema: options.Schema = None,
+    format: options.Format = None,
+    cluster: options.Cluster = None,
+    **declared: Any,
+) -> None:
+    """Print the metrics of some logs. Bad rows are counted and left out.
+
+    \b
+    Examples:
+      jsonl-analytics report run.jsonl.gz --by user
+      jsonl-analytics report run.jsonl --where "target_length > 4" --join people.csv --by locale
+      jsonl-analytics report results.jsonl --schema infer --by model
+      jsonl-analytics report logs/ -o report.html
+      jsonl-analytics report extract.zip --prices prices.csv --json
+    """
+    ja.check_options(output=output)
+    keys = options.keys_of(by)
+    for_reading, for_report = options.split(declared)
+    with Work(
+        text=not no_text,
+        schema=schema,
+        format=format,
+        executor=cluster,
+        tables=options.tables_for(for_report),
+        **for_reading,
+    ) as work:
+        datasets = work.read(paths)
+        if json or output:
+            work.note(datasets)
+        work.deliver(
+            ja.report(*datasets, by=keys, text=not no_text, **for_report),
+            output,
+            json,
+            full,
+        )
+
+
+def validate(
+    paths: options.Paths,
+    json: options.Json = False,
+    strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
+    allow: options.Allow = None,
+    max_rejected: Annotated[
+        str | None, Option(metavar="N|P%", help="Pass with up to this many rejected records.")
+    ] = None,
+    rejects: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the rejected lines here, byte for byte.")
+    ] = None,
+    schema: options.Schema = None,
+    format: options.Format = None,
+    cluster: options.Cluster = None,
+    **declared: Any,
+) -> None:
+    """Check every record, and exit 1 on any error.
+
+    \b
+    Examples:
+      jsonl-analytics validate run.jsonl
+      jsonl-analytics validate results.jsonl --schema schema.json
+      jsonl-analytics validate logs/ --max-rejected 0.1% --rejects bad.jsonl
+      jsonl-analytics validate extract.zip --strict --allow repeated_request
+    """
+    ja.check_options(max_rejected=max_rejected, allow=allow or ())
+    for_reading, _ = options.split(declared)
+    with Work(
+        only_issues=True,
+        schema=schema,
+        format=format,
+        executor=cluster,
+        tables=["rejects"] if rejects else [],
+        **for_reading,
+    ) as work:
+        datasets = work.read(paths)
+        if json:
+            work.note(datasets)
+        result = ja.validate(
+            *datasets, strict=strict, max_rejected=max_rejected, allow=allow or (), rejects=rejects
+        )
+        passed = work.deliver(result, None, json)
+    raise typer.Exit(0 if passed else 1)
+
+
+def compare(
+    baseline: Annotated[str, Argument(metavar="BASELINE", help="The run to beat.")],
+    candidates: Annotated[
+        list[str] | None,
+        Argument(metavar="CANDIDATE...", help="Runs on the same text or items: files, folders or globs."),
+    ] = None,
+    output: options.Output = None,
+    json: options.Json = False,
+    full: options.Full = False,
+    fail_if_worse: Annotated[
+        list[str] | None,
+        Option(
+            metavar="METRIC[:TOLERANCE]",
+            help="Exit 1 if this is significantly worse, beyond any tolerance, or untestable. Repeatable.",
+        ),
+    ] = None,
+    by: options.By = None,
+    runs: Annotated[
+        str | None,
+        Option(metavar="KEY=BASELINE", help="Split the input into runs by this key, and name the baseline."),
+    ] = None,
+    rank_by: Annotated[str | None, Option(metavar="METRIC", help="The metric that ranks the runs.")] = None,
+    schema: options.Schema = None,
+    on: Annotated[
+        list[str] | None, Option(metavar="KEY", help="With a schema: pair rows by this key. May be repeated.")
+    ] = None,
+    lower_is_better: Annotated[
+        list[str] | None, Option(metavar="KEY", help="With --on: a loss, a cost or a time. May be repeated.")
+    ] = None,
+    higher_is_better: Annotated[
+        list[str] | None,
+        Option(metavar="KEY", help="With --on: a key that only reads like a cost. May be repeated."),
+    ] = None,
+    allow: options.Allow = None,
+    common: options.Common = False,
+    no_text: options.NoText = False,
+    cluster: options.Cluster = None,
+    **declared: Any,
+) -> None:
+    """Test whether runs are better than a baseline and rank them, or compare two sets of Lean labels.
+
+    \b
+    Examples:
+      jsonl-analytics compare old.jsonl new.jsonl
+      jsonl-analytics compare old.jsonl new.jsonl --select '$alpha' --fail-if-worse mrr
+      jsonl-analytics compare old.jsonl new.jsonl --fail-if-worse entropy:0.01
+      jsonl-analytics compare base.jsonl checkpoints/ -o leaderboard.tex
+      jsonl-analytics compare results.jsonl --schema infer --on id --runs model=small --by task
+      jsonl-analytics compare old.jsonl new.jsonl --schema infer --on id --fail-if-worse score
+    """
+    for_reading, _ = options.split(declared)
+    guarded, allow = fail_if_worse or [], allow or []
+    if (schema or lower_is_better or higher_is_better) and not on:
+        raise ja.UsageError("name the key that pairs the rows, such as --on id")
+    if not candidates and not runs:
+        raise ja.UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
+    ja.check_options(
+        output=output,
+        fail_if_worse=() if on else guarded,
+        allow=allow,
+        runs=runs,
+        rank_by=None if on else rank_by,
+    )
+    with Work(
+        text=not no_text,
+        schema=schema,
+        executor=cluster,
+        tables=(),
+        **for_reading,
+    ) as work:
+        formats = ["custom"] if on else ["lmchallenge", "lean"]
+        new: list[ja.Dataset]
+        if runs:
+            old, new = work.read_one([baseline, *(candidates or ())], *formats), []
+        else:
+            old, new = work.read_rivals(baseline, candidates or [], *formats)
+        shared: dict[str, Any] = {
+            "common": common,
+            "text": not no_text,
+            "fail_if_worse": guarded,
+            "allow": allow,
+            "by": options.keys_of(by),
+            "runs": runs,
+            "rank_by": rank_by,
+        }
+        if old.format == "lean-verdicts":
+            raise ja.UsageError("judges are compared by their scores: run score GOLD VERDICTS...")
+        if old.format == "lean":
+            options.refuse(old, fail_if_worse=guarded, runs=runs, rank_by=rank_by, allow=allow)
+            if len(candidates or ()) > 1:
+                raise ja.UsageError("compare takes two sets of Lean labels at a time")
+            result = ja.lean.agreement_report(old, new[0], by=options.keys_of(by), text=not no_text)
+        elif on or old.format == "custom":
+            result = ja.custom.compare_report(
+                old,
+                new,
+                on or (),
+                lower_is_better=lower_is_better or (),
+                higher_is_better=higher_is_better or (),
+                **shared,
+            )
+        else:
+            result = ja.lmchallenge.compare_report(old, new, **shared)
+        passed = work.deliver(result, output, json, full)
+    raise typer.Exit(0 if passed else 1)
+
+
+def score(
+    gold: Annotated[str, Argument(metavar="GOLD", help="The labelled Lean problems.")],
+    verdicts: Annotated[
+        list[str],
+        Argument(metavar="VERDICTS...", help="Judges' answers: JSON Lines, CSV or a batch job's output."),
+    ],
+    output: options.Output = None,
+    json: options.Json = False,
+    full: options.Full = False,
+    single_label: options.SingleLabel = False,
+    answered_only: Annotated[
+        bool, Option("--answered-only", help="Score each judge on the problems that it has an answer for.")
+    ] = False,
+    no_text: options.NoText = False,
+    cluster: options.Cluster = None,
+    **declared: Any,
+) -> None:
+    """Score judges' answers against Lean error labels.
+
+    \b
+    Examples:
+      jsonl-analytics score gold.jsonl judge.jsonl
+      jsonl-analytics score gold.jsonl judge.jsonl --where "source = 'ProofNet'"
+      jsonl-analytics score gold.jsonl batch-output.jsonl --answered-only
+      jsonl-analytics score gold.jsonl answers/ -o judges.html
+    """
+    ja.check_options(output=output)
+    with Work(text=not no_text, executor=cluster, tables=["messages", "tool_calls"]) as work:
+        labels = work.read_one([gold], "lean")
+        result = ja.lean.score_report(
+            labels,
+            work.read_judges(verdicts),
+            text=not no_text,
+            single_label=single_label,
+            answered_only=answered_only,
+            **declared,
+        )
+        work.deliver(result, output, json, full)
+
+
+_TRAFFIC = ("mistral", "batch")
+
+
+def show(
+    log: Annotated[
+        str, Argument(metavar="LOG", help="An LM Challenge log, Lean labels, API traffic, or any records.")
+    ],
+    verdicts: Annotated[
+        list[str] | None, Argument(metavar="[VERDICTS]...", help="With Lean labels: judges' answers.")
+    ] = None,
+    against: Annotated[str | None, Option(metavar="BASELINE", help="Mark the change from this run.")] = None,
+    worst: Annotated[
+        bool, Option("--worst", help="First the worst messages, most disputed labels or costliest threads.")
+    ] = False,
+    limit: Annotated[int, Option(metavar="N", min=0, help="Show at most this many; 0 shows all.")] = 20,
+    challenge: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="In a mixed log: entropy, completion or reranking.",
+            rich_help_panel=LM_CHALLENGE,
+        ),
+    ] = None,
+    single_label: options.SingleLabel = False,
+    common: options.Common = False,
+    schema: options.Schema = None,
+    format: options.Format = None,
+    cluster: options.Cluster = None,
+    **declared: Any,
+) -> None:
+    """Print messages with each token coloured by its outcome, Lean problems, API threads, or records.
+
+    \b
+    Examples:
+      jsonl-analytics show run.jsonl --worst --limit 5
+      jsonl-analytics show new.jsonl --against old.jsonl
+      jsonl-analytics show gold.jsonl answers/ --worst --limit 5
+      jsonl-analytics show extract.zip --worst --prices prices.csv --limit 3
+      jsonl-analytics show results.jsonl --schema infer --where "result.score < 0.2"
+    """
+    for_reading, for_show = options.split(declared)
+    prices = for_show.get("prices")
+    with Work(
+        schema=schema,
+        executor=cluster,
+        format=format,
+        tables=["messages", "tool_calls"],
+        **for_reading,
+    ) as work:
+        if verdicts:
+            # A condition may be for the problems or for the judges, so it waits until both are read.
+            run = work.read_one([log], "lean", where=(), join=None)
+            if run.format != "lean":
+                raise ja.UsageError("show takes one log, or Lean labels and then judges' answers")
+            options.refuse(run, against=against, common=common, prices=prices, challenge=challenge)
+            judges = work.read_judges(verdicts, where=(), join=None)
+            view = ja.lean.show(
+                run,
+                judges,
+                worst=worst,
+                limit=limit or None,
+                where=declared["where"],
+                join=declared["join"],
+                single_label=single_label,
+            )
+            work.finish()
+            emit(view.to_text(for_terminal=True))
+            return
+
+        run, others = work.read_rivals(log, [against] if against else [], "lmchallenge", *_TRAFFIC, "lean")
+        if single_label:
+            raise ja.UsageError("--single-label is for judges' answers; give them after the Lean labels")
+        if run.format == "lean":
+            options.refuse(run, against=against, common=common, prices=prices, challenge=challenge)
+            view = ja.lean.show(run, worst=worst, limit=limit or None)
+        elif run.format in _TRAFFIC:
+            options.refuse(run, against=against, common=common, challenge=challenge)
+            view = ja.mistral.show(run, worst=worst, limit=limit or None, prices=prices)
+        elif run.format == "custom":
+            options.refuse(
+                run, against=against, common=common, challenge=challenge, worst=worst, prices=prices
+            )
+            view = ja.custom.show(run, limit=limit or None)
+        else:
+            options.refuse(run, prices=prices)
+            baseline = others[0] if others else None
+            view = ja.lmchallenge.show(
+                run, against=baseline, worst=worst, limit=limit or None, common=common, challenge=challenge
+            )
+    emit(view.to_text(for_terminal=True))

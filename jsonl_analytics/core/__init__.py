@@ -1,0 +1,1 @@
+"""The types that every other package passes around: formats, parts and tables."""

@@ -1,0 +1,221 @@
+"""What a format can opt into, by inheriting from a capability beside `Format`.
+
+Two more stand beside the code that uses them: `Reporting` in `reporting/` and `Comparing` in `comparing/`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import polars as pl
+
+from jsonl_analytics.core.declarations import Column, Table
+from jsonl_analytics.core.findings import Findings
+from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.part import Part
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.frames import Frames
+from jsonl_analytics.settings import Option
+from jsonl_analytics.validation.schema import Schema
+
+T = TypeVar("T")
+
+Summaries = dict[str, Callable[[], pl.DataFrame]]
+"""Each table's name, with the function that works it out. A query runs only those that it names."""
+
+
+class Capability:
+    @classmethod
+    def of(cls, format: Format) -> Self:
+        """Give the format itself if it has this capability, and otherwise the defaults, which do nothing."""
+        return format if isinstance(format, cls) else cls()
+
+
+class OptionTable(NamedTuple):
+    """An option's value that is a table. An export stores it, and an append can replace it."""
+
+    declared: Table
+    read: Callable[[Any], pl.DataFrame]
+    """Turns what the user gave into rows."""
+    when_replaced: str
+    """An append says this if it was given other rows."""
+
+
+@dataclass(frozen=True)
+class Effect(Generic[T]):
+    """What an option does to the tables of one format."""
+
+    apply: Callable[[Tables, T], Tables]
+    check: Callable[[T], object] | None = None
+    """Refuses a value that is wrong whatever the data, before a long read."""
+    combine: Callable[[Tables, T, T], T] | None = None
+    """Makes one value of an earlier and a later one, which keeps only the rows that both keep."""
+    table: OptionTable | None = None
+    """If it is set, `apply` gets the rows, and keeps them in `Tables.context` under the option's name."""
+
+
+class Configurable(Capability):
+    """The format has options of its own, which `formats/options.py` declares."""
+
+    effects: Mapping[Option[Any], Effect[Any]] = {}
+    argument_checks: Mapping[str, Callable[[Any], object]] = {}
+    """`check_options` runs these on the arguments of the format's analyses, by name."""
+
+    def as_frame(self, tables: Tables) -> pl.LazyFrame:
+        """Give the main table as a user gets it, with any column that tells how it was read."""
+        return tables.scan(tables.format.main)
+
+    def with_options_of_frame(self, tables: Tables, rows: pl.LazyFrame) -> Tables:
+        """Apply the options that the columns of a user's frame tell of."""
+        return tables
+
+
+class Reconciling(Capability):
+    """The format has rules that span rows."""
+
+    linked_columns: Collection[str] = ()
+    """`reconcile` may change these columns of the main table when later records come."""
+    spanning_errors: Collection[str] = ()
+    """`reconcile` rejects a record with these codes. That takes a `_source` table."""
+    asset_table: str | None = None
+    """If logs come with assets, this table has each `file_id` that a `record` refers to."""
+
+    def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
+        """Apply the rules to one run. `assets` gives each asset's full name by its path in the input."""
+        return Findings()
+
+
+class Copies(NamedTuple):
+    """The files of an append that repeat another file, in whole or at their start."""
+
+    originals: Mapping[str, str]
+    """Each copy's name, with that of the file that it repeats."""
+    decoded: Collection[str]
+    """All the files of the append that were decoded, copies or not."""
+    whole: Collection[str]
+    """The copies that have nothing new."""
+
+
+class Combining(Capability):
+    """Several records make one row of the main table, as a request and its result do."""
+
+    row_noun = "record"
+    """Messages call a row of the main table this."""
+
+    def combine(self, tables: Tables) -> Tables:
+        """Bring together the records that make one row. This runs before `reconcile`."""
+        return tables
+
+    def copies_to_add(self, tables: Tables, copies: Copies) -> list[str]:
+        """Name the copies that an append must add all the same. `tables` are not yet combined."""
+        return []
+
+
+class Preparing(Capability):
+    """Some columns depend on a whole run, such as those of a fit."""
+
+    prepared_columns: Collection[str] = ()
+
+    def prepare(self, tables: Tables) -> Tables:
+        """Fill `prepared_columns` in the main table. This runs after every option."""
+        return tables
+
+
+class Pricing(Capability):
+    """With a price table, the main table has more columns in exports and queries."""
+
+    cost_columns: Mapping[str, Column] = {}
+
+    def priced(self, tables: Tables) -> Tables:
+        """Add `cost_columns`, if the tables have prices."""
+        return tables
+
+    def cost_notes(self, tables: Tables) -> list[str]:
+        """Say where the costs have gaps, which a sum of them would hide."""
+        return []
+
+
+class Exporting(Capability):
+    """An export of the format differs from the tables that were read."""
+
+    export_tables: Mapping[str, Table] = {}
+    """`export_rows` and `export_summaries` fill these tables."""
+    content_columns: Mapping[str, Collection[str]] = {}
+    """These columns, by table, tell whether two records are the same. By default all that were logged do."""
+
+    def export_rows(self, part: Part) -> dict[str, pl.LazyFrame]:
+        return {}
+
+    def export_summaries(self, tables: Tables) -> Summaries:
+        return {}
+
+    def export_notes(self, tables: Tables) -> list[str]:
+        """Say what someone who exports these tables should know."""
+        return []
+
+    def restore(self, part: Part) -> Frames:
+        """Work out, from the tables of an export, the internal ones that it does not hold."""
+        return {}
+
+    def copied_lines(self, tables: Tables, keep: str) -> Iterator[pl.Series]:
+        """Give the source text of the records that are left, for a copy of the log."""
+        if keep != "all":
+            raise UsageError(f"--keep {keep} does not apply to the {tables.format.name} format")
+        return tables.stream(lambda part: part.with_lines()["text"])
+
+
+class UserDefined(Format, ABC):
+    """The format is made at run time, from a schema that the user gives or that is inferred."""
+
+    schema_files: Sequence[Path] = ()
+
+    @abstractmethod
+    def for_schema(self, schema: object) -> "UserDefined":
+        """Make the format from a schema's path or from a dict."""
+
+    @abstractmethod
+    def surveyor(self) -> "UserDefined":
+        """Give a format that accepts any record, and whose tables hold only what it saw."""
+
+    @abstractmethod
+    def inferred_schema(self, surveyed: Tables) -> Schema: ...
+
+    @abstractmethod
+    def definition(self) -> Any:
+        """Give what an export stores to make the format again, as plain JSON."""
+
+    @abstractmethod
+    def for_definition(self, definition: Any) -> "UserDefined": ...
+
+    @abstractmethod
+    def has_schema_of(self, definition: Any) -> bool: ...
+
+    @abstractmethod
+    def may_have_table(self, name: str) -> bool:
+        """Tell whether some schema could give a table of this name."""
+
+    @abstractmethod
+    def hint_for(self, name: str) -> str | None:
+        """Say why a path in the schema is no column, if it is such a path."""
+
+
+def prepared(tables: Tables) -> Tables:
+    """A user's frame has its prepared columns already."""
+    return tables if tables.is_from_frame else Preparing.of(tables.format).prepare(tables)
+
+
+def priced(tables: Tables) -> Tables:
+    return Pricing.of(tables.format).priced(tables)
+
+
+def with_cost_columns(format: Format) -> Format:
+    columns = Pricing.of(format).cost_columns
+    return format if columns.keys() <= format.added_columns.keys() else format.with_columns(columns)
+
+
+def option_tables(format: Format) -> dict[str, Table]:
+    effects = Configurable.of(format).effects
+    return {option.name: effect.table.declared for option, effect in effects.items() if effect.table}

@@ -1,0 +1,130 @@
+"""What became of a dataset's records."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from jsonl_analytics.core import privacy
+from jsonl_analytics.core.capabilities import Combining
+from jsonl_analytics.core.declarations import INT, ISSUES, STRING
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.errors import InputError
+from jsonl_analytics.validation.issues import FILE_ERRORS
+from jsonl_analytics.wording import counted, shortened, some_of, visible
+
+MOST_EXAMPLES = 20
+_LONGEST_CAUSE = 300
+
+
+@dataclass(frozen=True)
+class Quality:
+    """What became of the records of one dataset or run."""
+
+    name: str
+    format: str
+    records: int
+    accepted: int
+    rejected: int
+    warnings: int
+    codes: pl.DataFrame
+    examples: pl.DataFrame
+    notes: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    """The issues that change the numbers without rejecting a record, in words."""
+
+
+def issue_lines(issues: pl.DataFrame) -> list[tuple[str, str, str, str]]:
+    """Place, severity, code and cause."""
+    return [
+        (
+            visible(row["file"]) + (f":{row['line']}" if row["line"] else ""),
+            row["severity"],
+            row["code"],
+            shortened(
+                f"{row['field']}: {row['message']}" if row["field"] else row["message"], _LONGEST_CAUSE
+            ),
+        )
+        for row in issues.iter_rows(named=True)
+    ]
+
+
+def _with_issues(tables: Tables) -> Tables | None:
+    parts = [part for part in tables.parts if part.issue_counts]
+    return replace(tables, parts=parts) if parts else None
+
+
+def first_issues(tables: Tables, limit: int) -> pl.DataFrame:
+    flawed = _with_issues(tables)
+    return flawed.scan("issues").head(limit).collect() if flawed else ISSUES.frame([])
+
+
+def quality(tables: Tables, has_text: bool = True) -> Quality:
+    format, (records, accepted, rejected, errors, warnings) = tables.format, tables.counts
+    codes = pl.DataFrame(list((errors + warnings).items()), {"code": STRING, "issues": INT}, orient="row")
+    codes = codes.select(format.rules.severity(), "code", "issues", meaning=format.rules.meaning())
+    examples = ISSUES.frame([])
+    if flawed := _with_issues(tables):
+        turn = pl.int_range(pl.len()).over("code")
+        examples = flawed.gather(lambda part: part["issues"].filter(turn < MOST_EXAMPLES))
+        # Every code gets an example before any gets a second.
+        examples = examples.sort(turn, "severity", maintain_order=True).head(max(MOST_EXAMPLES, codes.height))
+    if not has_text:
+        examples = privacy.issues_without_text(examples, format)
+    codes = codes.sort("severity", -pl.col("issues"), "code")
+    counts = records, accepted, rejected, warnings.total()
+    return Quality(
+        tables.name, format.name, *counts, codes, examples, notes_of(tables), list(_doubts(tables, examples))
+    )
+
+
+def _doubts(run: Tables, examples: pl.DataFrame) -> Iterator[str]:
+    def such_as(*codes: str) -> str:
+        return some_of(examples.filter(pl.col("code").is_in(codes))["file"].to_list(), 2)
+
+    format, counts = run.format, run.counts
+    if unread := sum(counts.errors[code] for code in FILE_ERRORS):
+        yield f"{counted(unread, 'file')} could not be read to the end ({such_as(*FILE_ERRORS)})"
+    if skipped := counts.warnings["skipped_log"]:
+        yield f"skipped {counted(skipped, 'log')} as empty or of no known format ({such_as('skipped_log')})"
+    for code in (*format.rules.nulling_warnings, *format.rules.doubtful_warnings):
+        if counts.warnings[code]:
+            yield f"{format.rules.warnings[code]} ({counted(counts.warnings[code], f'{code} warning')})"
+
+
+def notes_of(run: Tables) -> list[str]:
+    notes = [*run.format.rules.notes, *(note for name, note in run.notes if name == run.name)]
+    exported = [part for part in run.parts if part.export]
+    absent = sum(part.records - part.rejected - part.heights.get(run.format.main, 0) for part in exported)
+    if absent > 0 and not isinstance(run.format, Combining):
+        notes.insert(0, f"the export was made without {counted(absent, 'accepted record')}; see its settings")
+    return notes
+
+
+def require_records(*all_tables: Tables) -> None:
+    for run in (run for tables in all_tables for run in tables.runs()):
+        if not run.counts.accepted:
+            message = f"{run.name}: no record was accepted ({run.counts.rejected:,} rejected)"
+            for place, _, _, cause in issue_lines(
+                first_issues(run, MOST_EXAMPLES).sort("severity", maintain_order=True).head(1)
+            ):
+                message += f"; the first fault is at {place}: {cause}"
+            raise InputError(message)
+
+
+def losses(run: Tables, has_text: bool) -> Iterator[str]:
+    """A line for each way in which the numbers rest on less than the input."""
+    counts = run.counts
+    yield from (f"{run.name}: {note}" for note in notes_of(run))
+    if counts.rejected and counts.accepted:
+        yield f"{run.name}: left out {counted(counts.rejected, 'rejected record')}; see validate"
+    if any(counts.errors[code] for code in FILE_ERRORS):
+        unread = quality(run, has_text).examples.filter(pl.col("code").is_in(FILE_ERRORS))["file"]
+        names = some_of(unread.to_list(), 2)
+        yield f"{run.name}: part of the input could not be read ({names}); validate says why"
+    if nulling := [code for code in run.format.rules.nulling_warnings if counts.warnings[code]]:
+        examples = quality(run, has_text).examples
+        for code in nulling:
+            ((place, _, _, cause),) = issue_lines(examples.filter(code=code).head(1))
+            warnings = counted(counts.warnings[code], f"{code} warning")
+            yield f"{run.name}: {warnings}, the first at {place}: {cause}"

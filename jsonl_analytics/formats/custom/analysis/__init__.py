@@ -1,1 +1,0 @@
-"""The numbers of any records: means, a profile of each column, and a paired test."""

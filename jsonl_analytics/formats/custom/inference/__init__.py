@@ -1,1 +1,0 @@
-"""Works a schema out from all the records."""

@@ -1,0 +1,1 @@
+"""Judges' answers, and their scores against Lean labels."""

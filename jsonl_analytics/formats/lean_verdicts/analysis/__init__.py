@@ -1,1 +1,0 @@
-"""Counts of answers, and their scores against the gold labels."""

@@ -1,1 +1,0 @@
-"""Metrics, the reranking fit, selection and comparison."""

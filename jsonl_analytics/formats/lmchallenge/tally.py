@@ -1,0 +1,191 @@
+"""Takes one pass over the tokens for all the sums behind the metrics, by cluster."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import polars as pl
+
+from jsonl_analytics import limits
+from jsonl_analytics.core.shuffle import BUCKET, Buckets
+from jsonl_analytics.core.tables import Tables, in_log_order
+from jsonl_analytics.formats.lmchallenge import fingerprint
+from jsonl_analytics.formats.lmchallenge.definitions import (
+    ALIASES,
+    CHALLENGES,
+    CLUSTER,
+    MIN_USERS,
+    RESULTS,
+    terms_of_breakdowns,
+)
+from jsonl_analytics.frames import Frames, detached, eager
+from jsonl_analytics.query.grouping import By, Keys, each_part, listed
+from jsonl_analytics.stats import intervals, sums
+
+_BUCKETS = 16
+
+
+class Clusters:
+    """Takes partial sums by group and message. Messages are many, so they are put aside in buckets."""
+
+    def __init__(self, keys: list[str]) -> None:
+        self._keys = keys
+        self._users = sums.Total([*keys, "user_id"])
+        self._waiting: list[pl.DataFrame] = []
+        self._aside = Buckets()
+
+    def add(self, messages: pl.DataFrame) -> None:
+        users = sums.coarsened(messages.drop("message"), [*self._keys, "user_id"])
+        self._users.add(users)
+        few = users.group_by(self._keys).len().filter(pl.col("len") < MIN_USERS)
+        self._waiting.append(messages.join(few, on=self._keys, how="semi", nulls_equal=True))
+        if sum(frame.height for frame in self._waiting) > limits.MESSAGES_IN_MEMORY:
+            self._put_aside()
+
+    def _put_aside(self) -> None:
+        messages = pl.concat(self._waiting, how="diagonal")
+        self._aside.add(
+            messages.with_columns((messages.select(CLUSTER).hash_rows() % _BUCKETS).alias(BUCKET))
+        )
+        self._waiting = []
+
+    @cached_property
+    def users(self) -> pl.DataFrame:
+        """The sums by group and user."""
+        return self._users.result()
+
+    def _messages(self) -> Iterator[pl.DataFrame]:
+        """Whole messages, some at a time."""
+        if self._aside.handles and self._waiting:
+            self._put_aside()
+        for frames in self._aside if self._aside.handles else [self._waiting]:
+            # The empty frame brings the sums of any challenge that this bucket lacks.
+            yield sums.total([*frames, self.users.clear()], self._keys + CLUSTER)
+
+    def errors(self, ratios: Mapping[str, tuple[pl.Expr, pl.Expr]]) -> pl.DataFrame:
+        """By group: `clustered_by`, `clusters`, and each ratio's `NAME:error` and `NAME:clusters`."""
+        keys = self._keys
+        totals = self.users.group_by(keys).agg(
+            *(top.sum().alias(f"{name}:top") for name, (top, _) in ratios.items()),
+            *(bottom.sum().alias(f"{name}:bottom") for name, (_, bottom) in ratios.items()),
+            clustered_by=pl.when(pl.len() < MIN_USERS).then(pl.lit("message")).otherwise(pl.lit("user")),
+        )
+        terms = {"clusters": pl.len().cast(pl.Int64)}
+        for name, (top, bottom) in ratios.items():
+            shift = intervals.jackknife_shift(top, bottom, pl.col(f"{name}:top"), pl.col(f"{name}:bottom"))
+            terms |= {f"{name}:error": (shift**2).sum(), f"{name}:clusters": (bottom > 0).sum()}
+
+        def spread(clusters: pl.DataFrame, unit: str) -> pl.DataFrame:
+            own = totals.filter(clustered_by=unit)
+            rows = clusters.join(own, on=keys, nulls_equal=True, maintain_order="left")
+            return rows.group_by(*keys, "clustered_by").agg(**terms)
+
+        spreads = [spread(self.users, "user")]
+        if "message" in totals["clustered_by"]:
+            spreads += (spread(messages, "message") for messages in self._messages())
+        errors = {
+            f"{name}:error": intervals.jackknife_error(pl.col(f"{name}:error"), pl.col(f"{name}:clusters"))
+            for name in ratios
+        }
+        return pl.concat(spreads).group_by(*keys, "clustered_by").sum().with_columns(**errors)
+
+
+_COLUMNS = ("user_id", "message", "token", "target", "target_length", "selected", "candidate_count")
+# The tokens that each fingerprint covers, and the sum that it is printed from.
+_TERMS = {"tokens": "terms", "scored_tokens": "scored_terms"}
+
+
+class Tally(NamedTuple):
+    keys: Keys
+    clusters: Clusters
+    groups: pl.DataFrame
+    """What does not add up by cluster: messages, unselected tokens and the fingerprints' terms."""
+    spreads: Frames
+    """If asked for: `words`, and each challenge's tokens by bin. Both by `value`, over all groups."""
+
+
+class _PartSums(NamedTuple):
+    """What one part adds."""
+
+    clusters: pl.DataFrame
+    groups: list[pl.DataFrame]
+    messages: pl.DataFrame
+    spreads: Frames
+
+
+def tally(source: Tables, by: By = None, with_spreads: bool = False) -> Tally:
+    # Runs are never pooled, so the run is always the first key.
+    keys = Keys.of(["run", *listed(by)], source, ALIASES)
+    names = keys.names
+    clusters, groups = Clusters(names), sums.Total(names)
+    spreads: dict[str, sums.Total] = defaultdict(lambda: sums.Total(["value"]))
+    messages: list[pl.DataFrame] = []
+    source = replace(source, parts=[part for run in source.runs() for part in in_log_order(run).parts])
+    for own in each_part(source, keys, partial(_part_sums, names, with_spreads)):
+        clusters.add(own.clusters)
+        groups.add(*own.groups)
+        for name, frame in own.spreads.items():
+            spreads[name].add(frame)
+        messages.append(own.messages)
+        if len(messages) > 16:
+            messages = [_joined_stretches(pl.concat(messages), names)]
+    groups.add(_joined_stretches(pl.concat(messages), names).drop("first", "last"))
+    return Tally(keys, clusters, groups.result(), {n: total.result() for n, total in spreads.items()})
+
+
+def _part_sums(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _PartSums:
+    rows = eager(tokens.select(*keys, *_COLUMNS, *RESULTS))
+    unselected = sums.of_part(rows.select(keys).filter(~rows["selected"]), keys, {"unselected": sums.one()})
+    rows = rows.filter("selected")
+    is_carried = rows.select(**{name: challenge.carried.any() for name, challenge in CHALLENGES.items()})
+    carried = {name: challenge for name, challenge in CHALLENGES.items() if is_carried[name][0]}
+
+    values = {name: value for challenge in carried.values() for name, value in challenge.values.items()}
+    values |= {"tokens": sums.one(), "characters": pl.col("target_length")}
+    if "reranking" in carried:
+        values["max_candidates"] = pl.col("candidate_count")
+    counts = [name for name in _TERMS if name in values]
+    numbers = {f"{name}:numbers": pl.col("token") * values[name] for name in counts}
+    stretches = _stretches(rows, keys + CLUSTER, values | numbers)
+    clusters = sums.coarsened(stretches, keys + CLUSTER)
+    by_word = [*counts, *terms_of_breakdowns(carried)] if with_spreads else counts
+    words = sums.of_part(rows, [*keys, "target"], {name: values[name] for name in by_word}, any_order=True)
+
+    spreads = {}
+    if with_spreads:
+        spreads["words"] = words.drop(keys).rename({"target": "value"})
+        for name, challenge in carried.items():
+            bins = rows.select(value=pl.when(challenge.carried).then(challenge.bin)).drop_nulls()
+            spreads[name] = sums.of_part(bins, ["value"], {"tokens": sums.one()}, any_order=True)
+    groups = [unselected, _terms(clusters, words, keys, counts)]
+    return _PartSums(clusters.drop(*numbers), groups, _messages(stretches, keys), spreads)
+
+
+def _stretches(rows: pl.DataFrame, keys: list[str], values: dict[str, pl.Expr]) -> pl.DataFrame:
+    """Partial sums of each stretch of rows with equal keys, in order. That is faster than hashing."""
+    changes = (pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
+    opens = rows.select(pl.any_horizontal(*changes, pl.int_range(pl.len()) == 0)).to_series()
+    found = sums.of_part(rows.with_columns(_stretch=opens.cum_sum()), ["_stretch"], values, any_order=True)
+    return rows.select(keys).filter(opens).hstack(found.sort("_stretch").drop("_stretch"))
+
+
+def _terms(messages: pl.DataFrame, words: pl.DataFrame, keys: list[str], counts: list[str]) -> pl.DataFrame:
+    of_messages = {_TERMS[n]: fingerprint.message_terms(messages, n, f"{n}:numbers") for n in counts}
+    of_words = {_TERMS[n]: fingerprint.word_terms(words, n) for n in counts}
+    both = pl.concat([messages.select(*keys, **of_messages), words.select(*keys, **of_words)])
+    return sums.of_part(both, keys, {name: pl.col(name).cast(pl.Int64) for name in of_words})
+
+
+def _messages(stretches: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    message = stretches.select(CLUSTER).hash_rows()
+    return _joined_stretches(stretches.select(*keys, first=message, last=message, messages=sums.one()), keys)
+
+
+def _joined_stretches(stretches: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Count the messages across stretches of rows, given each stretch's first and last message."""
+    seams = (pl.col("first") == pl.col("last").shift()).sum()
+    return detached(
+        stretches.group_by(keys).agg(pl.first("first"), pl.last("last"), pl.sum("messages") - seams)
+    )

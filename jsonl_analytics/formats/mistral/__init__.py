@@ -1,1 +1,0 @@
-"""Mistral Data Capture extracts: one row an API call."""

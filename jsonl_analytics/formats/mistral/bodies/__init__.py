@@ -1,1 +1,0 @@
-"""Requests and responses, in the shapes of every endpoint."""

@@ -1,1 +1,0 @@
-"""A price table, from TOML, from a frame or from CSV as a spreadsheet saves it."""

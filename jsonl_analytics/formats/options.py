@@ -1,0 +1,85 @@
+"""Every option, declared once. A format says in its `effects` what an option does to it.
+
+The command line builds its flags from this module, so it imports no format.
+"""
+
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from jsonl_analytics.settings import JOIN, MERGE, SCHEMA, WHERE, Option
+
+LM_CHALLENGE, TRAFFIC = "LM Challenge logs", "API traffic"
+
+SELECT = Option[list[str]](
+    "select",
+    "selection",
+    "Count only tokens that match this lmc grep pattern. Repeat for 'and'.",
+    metavar="PATTERN",
+    is_repeatable=True,
+    heading=LM_CHALLENGE,
+    commands=("report", "export", "compare", "show", "sql"),
+    is_text=True,
+)
+COMPLETION_CHOICES = Option[int](
+    "completion_choices",
+    "the number of completion choices",
+    "How many completions a user is taken to see, if not 2.",
+    takes=int,
+    metavar="N",
+    least=1,
+    heading=LM_CHALLENGE,
+    commands=("report",),
+    is_for_reading=False,
+    changes_rows=False,
+    usual=2,
+    needs_tables=("completions",),
+)
+PRICES = Option[Any](
+    "prices",
+    "a price table",
+    "A CSV or TOML price table, for Mistral costs.",
+    takes=Path,
+    metavar="FILE",
+    heading=TRAFFIC,
+    is_for_reading=False,
+    changes_rows=False,
+)
+DROP_REPEATS = Option[bool](
+    "drop_repeats",
+    "dropping repeats",
+    "Leave out Mistral requests that repeat an earlier one.",
+    takes=bool,
+    heading=TRAFFIC,
+)
+TZ = Option[str](
+    "tz",
+    "a time zone",
+    "The time zone of days, hours and dates, if not UTC.",
+    metavar="ZONE",
+    heading=TRAFFIC,
+    changes_rows=False,
+    usual="UTC",
+    ignores_case=True,
+    moves=("since", "until", "where"),
+)
+SINCE = Option[str | date](
+    "since", "a range of dates", "Only API calls from this date or time.", metavar="DATE", heading=TRAFFIC
+)
+UNTIL = Option[str | date](
+    "until", "a range of dates", "Only those up to and including this one.", metavar="DATE", heading=TRAFFIC
+)
+MODEL = Option[list[str]](
+    "model",
+    "choosing a model",
+    "Only calls to this model. May be repeated.",
+    metavar="NAME",
+    is_repeatable=True,
+    heading=TRAFFIC,
+)
+
+_OF_FORMATS = (SELECT, PRICES, COMPLETION_CHOICES, DROP_REPEATS, TZ, SINCE, UNTIL, MODEL)
+OPTIONS: dict[str, Option[Any]] = {
+    option.name: option for option in (MERGE, SCHEMA, *_OF_FORMATS, JOIN, WHERE)
+}
+"""They are applied in this order. Joins come before conditions, which may use their columns."""

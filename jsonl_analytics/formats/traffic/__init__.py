@@ -1,0 +1,1 @@
+"""API traffic: Mistral Data Capture extracts and batch jobs."""

@@ -1,0 +1,181 @@
+"""The format `mistral`."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+
+import polars as pl
+
+from jsonl_analytics.core.capabilities import (
+    Configurable,
+    Effect,
+    Exporting,
+    OptionTable,
+    Pricing,
+    Reconciling,
+    Summaries,
+    with_cost_columns,
+)
+from jsonl_analytics.core.declarations import Table, columns_of
+from jsonl_analytics.core.findings import Findings
+from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.part import Part
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats import options
+from jsonl_analytics.formats.traffic import calls, cost, finetune, load, periods, report, usage
+from jsonl_analytics.formats.traffic.calls import read_body
+from jsonl_analytics.formats.traffic.reconcile import reconcile
+from jsonl_analytics.formats.traffic.shapes import string
+from jsonl_analytics.formats.traffic.tables import (
+    BODIES,
+    COST,
+    FILES,
+    MESSAGES,
+    PRICES,
+    REQUESTS,
+    TERMS,
+    TOOL_CALLS,
+)
+from jsonl_analytics.frames import Frames
+from jsonl_analytics.query.grouping import By
+from jsonl_analytics.reporting.model import Reporting, Section
+from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
+from jsonl_analytics.validation.ledger import Ledger
+from jsonl_analytics.validation.rules import Row, Rules
+from jsonl_analytics.validation.schema import schema_in
+from jsonl_analytics.wording import counted
+
+_ERRORS = {"no_body": "the row has neither request nor response"}
+_WARNINGS = {
+    "missing_model": "the row names no model",
+    "missing_date": "the row has no date",
+    "unreadable_date": "the date is ambiguous or unreadable",
+    "unusable_count": "a usage count is not a whole number from zero up",
+    "missing_response": "the row has no response",
+    "unknown_response": "the response fits no known shape",
+    "broken_stream": "an event of a streamed response is not JSON",
+    "repeated_request": "an earlier row has the same call",
+    "missing_asset": "a mapped file is not among the extract's assets",
+}
+_DAILY_USAGE = (
+    columns_of(TERMS, "day") | REQUESTS.some("model", "endpoint") | columns_of(TERMS, *usage.METRICS)
+)
+_MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
+
+
+def _read_prices(prices: object) -> pl.DataFrame:
+    from jsonl_analytics.formats.traffic.prices.table import read_prices  # Slow to import.
+
+    return read_prices(prices)
+
+
+def _with_prices(tables: Tables, prices: pl.DataFrame) -> Tables:
+    return tables.with_context("prices", prices)
+
+
+_PRICE_TABLE = OptionTable(PRICES, _read_prices, "the prices are new, so every request was priced again")
+
+
+class MistralRules(Rules):
+    errors, warnings = ERRORS | _ERRORS, WARNINGS | _WARNINGS
+    nulling_warnings = (
+        *Rules.nulling_warnings,
+        *("unreadable_date", "unusable_count", "missing_response", "unknown_response", "broken_stream"),
+    )
+    stores_floats = False
+
+    def is_record(self, row: Row) -> bool:
+        if "request_date" in row:
+            return "model" in row or "request" in row or "response" in row
+        return "request" in row and ("response" in row or "model" in row)
+
+    def is_typical(self, row: Row) -> bool:
+        """Any server's log has a request and a response."""
+        model = string(row.get("model"))
+        if model and ("request_date" in row or _MISTRAL_MODEL.search(model)):
+            return "request" in row or "response" in row
+        return calls.is_api_call(_fields_of(row.get("request")), _fields_of(row.get("response")))
+
+    def mend(self, row: Row) -> Iterable[Fault]:
+        if row.get("request") is None and row.get("response") is None:
+            return [Fault("no_body", None, "the row has neither a request nor a response")]
+        return ()
+
+
+class Mistral(Format, Reporting, Configurable, Reconciling, Pricing, Exporting):
+    name, title = "mistral", "Mistral Data Capture"
+    rules = MistralRules(schema_in(__package__))
+    tables = {
+        "requests": REQUESTS,
+        "messages": MESSAGES,
+        "tool_calls": TOOL_CALLS,
+        "files": FILES,
+        "bodies": BODIES,
+    }
+    export_tables = {"daily_usage": Table("One row for each day, model and endpoint.", _DAILY_USAGE)}
+    linked_columns = ("thread",)
+    content_columns = {
+        "requests": ["request_date", "model", "extra"],
+        "bodies": ["raw_request", "raw_response"],
+    }
+    cost_columns = {"cost": COST}
+    effects = {
+        options.PRICES: Effect(_with_prices, table=_PRICE_TABLE),
+        options.DROP_REPEATS: Effect(lambda tables, _: usage.drop_repeats(tables)),
+        options.TZ: Effect(periods.in_zone, check=periods.zone_named),
+        options.SINCE: Effect(periods.since, check=periods.start_of, combine=periods.later_start),
+        options.UNTIL: Effect(periods.until, check=periods.start_of, combine=periods.earlier_end),
+        options.MODEL: Effect(periods.of_models, combine=periods.models_of_both),
+    }
+    argument_checks = {"holdout": finetune.share_in}
+    aliases = periods.aliases_in(None)
+    asset_table: str | None = "files"
+    holds_gil = True
+
+    def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
+        return load.load(ledger, wanted)
+
+    def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
+        return reconcile(tables, assets)
+
+    def restore(self, part: Part) -> Frames:
+        return load.restore(part)
+
+    def as_frame(self, tables: Tables) -> pl.LazyFrame:
+        return periods.with_zone_column(super().as_frame(tables), tables)
+
+    def with_options_of_frame(self, tables: Tables, rows: pl.LazyFrame) -> Tables:
+        if zone := periods.zone_of_frame(rows):
+            tables = periods.in_zone(tables, zone)
+        return tables.with_context("prices", cost.prices_of_frame(rows.collect_schema()))
+
+    def priced(self, tables: Tables) -> Tables:
+        if tables.context.get("prices") is None:
+            return tables
+        if self.added_columns.get("cost", COST).description != COST.description:
+            raise UsageError("a joined column is named cost, as the prices' own is; give it another heading")
+        return cost.in_requests(tables.with_format(with_cost_columns(self)))
+
+    def cost_notes(self, tables: Tables) -> list[str]:
+        prices = tables.context.get("prices")
+        return (
+            [] if prices is None else [f"{tables.name}: {note}" for note in report.cost_notes(tables, prices)]
+        )
+
+    def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
+        return [report.section(tables, by, has_text)]
+
+    def export_summaries(self, tables: Tables) -> Summaries:
+        keys = ["day", "model", "endpoint"]
+        return {"daily_usage": partial(usage.usage, tables, keys, tables.context.get("prices"))}
+
+    def export_notes(self, tables: Tables) -> list[str]:
+        if not tables.counts.warnings["repeated_request"] or not (repeats := usage.repeat_count(tables)):
+            return []
+        included = f"the export includes {counted(repeats, 'repeat')} of earlier requests"
+        return [f"{tables.name}: {included}; --drop-repeats leaves them out"]
+
+
+def _fields_of(body: object) -> Row:
+    return read_body(body, "", []).fields if isinstance(body, str | dict) else {}

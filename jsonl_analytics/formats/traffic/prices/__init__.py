@@ -1,0 +1,1 @@
+"""Reads a price table as people type it."""

@@ -1,0 +1,1 @@
+"""Conditions, groups, joins and SQL, for any format."""

@@ -1,1 +1,0 @@
-"""Many runs against one baseline, in any format that can compare two."""

@@ -1,0 +1,92 @@
+"""Names the runs of one format, and numbers their records."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import chain, count
+from pathlib import PurePath
+
+from jsonl_analytics.core.declarations import Column
+from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.errors import InputError
+from jsonl_analytics.reading.files import File
+from jsonl_analytics.run_names import distinct_endings
+from jsonl_analytics.running.runners import Runner
+
+MERGED = "merged"
+
+
+def numbered(files: list[File], runner: Runner, merge: bool, first_record: int = 1) -> Tables:
+    """`first_record` is for the first file that does not keep its numbers."""
+    format = _format_of_all(files)
+    is_one_run = merge and format.has_separate_runs
+    names = [MERGED] * len(files) if is_one_run else _short_names(files)
+    parts, record = [], first_record
+    for at, file in enumerate(files):
+        for part in file.parts:
+            start = part.first_record if file.keeps_numbers else record
+            shift = start - part.first_record
+            # A part's second segment is that of the next file, and so on.
+            segments = tuple(
+                replace(files[at + n].segment, name=names[at + n], format=format.name).spanning(
+                    counted.first_record + shift, counted.records, counted.rejected
+                )
+                for n, counted in enumerate(part.segments)
+            )
+            parts.append(replace(part, format=format, segments=segments, record_shift=shift))
+            record = max(record, parts[-1].end_record)
+    origins = list(dict.fromkeys(file.origin for file in files))
+    name = PurePath(origins[0]).name
+    return Tables(format, name if len(origins) == 1 else f"{name} and {len(origins) - 1} more", parts, runner)
+
+
+def _format_of_all(files: list[File]) -> Format:
+    """With the joined columns of every export among them."""
+    format = files[0].parts[0].format
+    for file in files:
+        if (
+            file.format
+            and file.format is not files[0].format
+            and _own_columns(file.format) != _own_columns(format)
+        ):
+            raise InputError(
+                f"{file.label} has other columns than {files[0].label}, as its "
+                "schema differs; read the logs of both under one schema"
+            )
+        for name, column in file.format.added_columns.items() if file.format else ():
+            if name not in format.added_columns:
+                format = format.with_columns({name: column})
+            elif format.added_columns[name].dtype != column.dtype:
+                raise InputError(
+                    f"{file.label}: the joined column {name} has another type in an earlier export"
+                )
+    return format
+
+
+def _own_columns(format: Format) -> dict[tuple[str, str], Column]:
+    return {
+        (table_name, name): column._replace(description="")
+        for table_name, table in format.tables.items()
+        for name, column in table.columns.items()
+        if table_name != format.main or name not in format.added_columns
+    }
+
+
+def _short_names(files: list[File]) -> list[str]:
+    """Runs keep the names that an export has for them, unless another input needs those too."""
+    runs = [file.segment.name for file in files if file.segment.name]
+    if len(runs) == len(files) and len({file.export for file in files} - {None}) <= 1:
+        return runs
+    return distinct_endings([file.label.parts for file in files])
+
+
+def name_new_runs(files: list[File], stored_names: Collection[str]) -> None:
+    """A name that an export has is taken, so a new log gets more of its path, or else a number."""
+    taken = set(stored_names)
+    for file, shortest in zip(files, distinct_endings([file.label.parts for file in files]), strict=True):
+        path = file.label.parts
+        lengths = range(len(PurePath(shortest).parts), len(path) + 1)
+        longer = (PurePath(*path[-length:]).as_posix() for length in lengths)
+        with_a_number = (f"{shortest} ({number})" for number in count(2))
+        file.name_run(next(name for name in chain(longer, with_a_number) if name not in taken))
+        taken.add(file.segment.name)

@@ -1,0 +1,1 @@
+"""Threads, processes and Dask, and the spilling of frames to disk."""

@@ -1,1 +1,0 @@
-"""Inputs to tables: which file is what, in which chunks, and in which place."""

@@ -1,1 +1,0 @@
-"""Where work runs and where frames wait. Nothing here knows of formats or parts."""

@@ -1,0 +1,258 @@
+"""Turns valid records into columns: proven lines by splitting their text, and others from Python values.
+
+The pattern has vouched for the text, so cutting it at fixed marks is safe, and is faster than parsing.
+
+The shape is the same either way. Scalars make one frame, with a `has_KEY` column for each optional key.
+A list of lists makes a frame of its own with a row for each inner list. A tuple of a string and numbers
+becomes `item_0`, `item_1` and so on. A list of strings becomes `entry`, an index into `entries`: a model
+offers the same list again and again, and each distinct one is decoded and checked once.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import chain, repeat
+from operator import contains, itemgetter
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from jsonl_analytics.validation.proof import Layout
+from jsonl_analytics.validation.rules import Row, Rules, pluck
+from jsonl_analytics.validation.schema import Schema, type_names
+
+Types = dict[str, type[pl.DataType]]
+
+STRINGS = pl.List(pl.String)
+
+
+def _split_scalars(lines: pl.Series, joined: bytes | None, layout: Layout, types: Types) -> pl.DataFrame:
+    """The keys of `types`, from lines that hold no list. `joined` is their text in one piece, if at hand."""
+    is_odd = lines.str.contains("\\", literal=True)
+    if 2 * is_odd.sum() > len(lines):
+        return _parsed(lines, types)
+    values = _cut_at_quotes(joined or _joined(lines), layout, types).get_columns()
+    for column in values:
+        if column.dtype.is_integer() and column.has_nulls():
+            is_odd |= column.is_null()
+    if is_odd.any():
+        odd = is_odd.arg_true()
+        for column, parsed in zip(values, _parsed(lines.filter(is_odd), types), strict=True):
+            column.scatter(odd, parsed)
+    return pl.DataFrame(values)
+
+
+def _joined(lines: pl.Series) -> bytes:
+    return bytes(lines.str.join("\n").cast(pl.Binary).item())
+
+
+def _parsed(lines: pl.Series, types: Types) -> pl.DataFrame:
+    # Whole numbers may be spelt 3.0.
+    as_read = {key: pl.Float64 if dtype is pl.Int64 else dtype for key, dtype in types.items()}
+    return lines.str.json_decode(pl.Struct(as_read)).struct.unnest().cast(pl.Schema(types)).rechunk()
+
+
+def _cut_at_quotes(text: bytes, layout: Layout, types: Types) -> pl.DataFrame:
+    """Read the lines as CSV whose separator is the quote. An escape gives nonsense, and 3.0 a null integer.
+
+    `{"token": 7, "target": "a"}` has the fields `{`, `token`, `: 7, `, `target`, `: `, `a` and `}`.
+    """
+    fields, values = 1, {}
+    for key in layout.keys:
+        if key in layout.string_keys:
+            values[key] = pl.col(str(fields + 2))
+            fields += 4
+        else:
+            field = pl.col(str(fields + 1))
+            after = layout.ending if key == layout.keys[-1] else layout.separator
+            values[key] = field.str.slice(len(layout.colon)).str.head(-len(after))
+            fields += 2
+    frame = pl.scan_csv(
+        text,
+        has_header=False,
+        separator='"',
+        quote_char=None,
+        schema={str(at): pl.String for at in range(fields)},
+        empty_string_is_null=False,
+        truncate_ragged_lines=True,
+        extra_columns="ignore",
+    )
+    typed = {
+        key: values[key] if key in layout.string_keys else _read(values[key], t) for key, t in types.items()
+    }
+    return frame.select(**typed).collect(engine="in-memory").rechunk()
+
+
+def _read(bare: pl.Expr, dtype: type[pl.DataType]) -> pl.Expr:
+    """A value that stands without quotes. `null` fails to parse, and so comes out right."""
+    if dtype is pl.Boolean:
+        return pl.when(bare != "null").then(bare == "true")
+    if dtype is pl.String:
+        return pl.lit(None, pl.String)
+    return bare.cast(dtype, strict=False)
+
+
+def cut_out(lines: pl.Series, key: str, layout: Layout) -> tuple[pl.Series, pl.Series]:
+    """The lines with 0 for this key's list, and that list without its two outer pairs of brackets.
+
+    Polars decodes nested lists slowly. A quoted key and its colon cannot occur inside a string.
+    """
+    opening, brackets = f'"{key}"{layout.colon}', len(layout.padding) + 2
+    start = lines.str.find(opening, literal=True) + len(opening)
+    if following := layout.keys[layout.keys.index(key) + 1 :]:
+        end = lines.str.find(f']{layout.separator}"{following[0]}"{layout.colon}', literal=True) + 1
+    else:
+        end = lines.str.len_chars() - len(layout.ending)
+    value = lines.str.slice(start + brackets, end - start - 2 * brackets)
+    return pl.select(
+        pl.concat_str(lines.str.head(start), pl.lit("0"), lines.str.slice(end))
+    ).to_series(), value
+
+
+def positions(lines: pl.DataFrame, lengths: pl.Series) -> pl.DataFrame:
+    return lines.with_columns(position=pl.int_ranges(lengths, eager=True)).explode("position")
+
+
+def _split(text: pl.Series, separator: str) -> pl.Series:
+    # The regular expression engine finds a separator faster than the literal search does.
+    return pl.select(pl.lit(text).str.split(re.escape(separator), literal=False)).to_series()
+
+
+def string_lists(lines: pl.DataFrame, value: pl.Series, layout: Layout) -> tuple[pl.DataFrame, pl.Series]:
+    """A row for each inner list, and the distinct lists that its `entry` points into."""
+    pieces = _split(value, f"]{layout.comma}[")
+    distinct = positions(lines, pieces.list.len()).with_columns(text=pieces.explode()).group_by("text").all()
+    # Splitting is wrong for a list with an escape, and would make one empty string of an empty list.
+    is_odd = distinct["text"].str.contains("\\", literal=True) | (distinct["text"].str.len_bytes() < 2)
+    plain, odd = distinct.filter(~is_odd), distinct.filter(is_odd)
+    bare = plain["text"].str.strip_prefix(f'{layout.padding}"').str.strip_suffix(f'"{layout.padding}')
+    entries = [bare.str.split(f'"{layout.comma}"'), ("[" + odd["text"] + "]").str.json_decode(STRINGS)]
+    uses = pl.concat([plain, odd]).select("line", "position", entry=pl.int_range(pl.len()))
+    return uses.explode("line", "position"), pl.concat(entries)
+
+
+def tuples(lines: pl.DataFrame, value: pl.Series, layout: Layout, types: Types) -> pl.DataFrame:
+    """With a line end for each pair of brackets, and no quote inside a string, the tuples are CSV."""
+    between = f"{layout.padding}]{layout.comma}[{layout.padding}"
+    if layout.padding:
+        value = value.str.strip_chars(" \t")
+    rows = value.str.replace_many({"\\\\": "\\u005c", '\\"': "\\u0022", between: "\n"})
+    # The pattern has vouched for every number, so the only one that fails to parse is `null`.
+    text = _joined(pl.concat([pl.Series([",".join(types)]), rows]))
+    items = pl.read_csv(text, schema=types, ignore_errors=True).rechunk()
+    strings = items["item_0"].fill_null("")
+    if len(escaped := strings.str.contains("\\", literal=True).arg_true()):
+        strings = strings.scatter(escaped, ('"' + strings.gather(escaped) + '"').str.json_decode(pl.String))
+    lengths = rows.str.count_matches("\n", literal=True) + 1
+    return positions(lines, lengths).hstack(items.with_columns(strings))
+
+
+_DTYPES = {"string": pl.String, "integer": pl.Int64, "number": pl.Float64, "boolean": pl.Boolean}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Every frame has `line`, and the lists' frames have `position`. A line's tuples are in order."""
+
+    scalars: pl.DataFrame
+    lists: dict[str, pl.DataFrame]
+    entries: dict[str, pl.Series]
+
+
+def _dtype(schema: Schema) -> type[pl.DataType]:
+    return _DTYPES[type_names(schema)[0]]
+
+
+def _item_types(schema: Schema) -> Types:
+    return {f"item_{at}": _dtype(rule) for at, rule in enumerate(schema["items"])}
+
+
+def _scalar_types(schema: Schema) -> Types:
+    return {key: _dtype(rule) for key, rule in schema["properties"].items() if "items" not in rule}
+
+
+def _inner_lists(schema: Schema) -> dict[str, Schema]:
+    return {key: rule["items"] for key, rule in schema["properties"].items() if "items" in rule}
+
+
+def _optional_keys(schema: Schema) -> list[str]:
+    return [key for key in schema["properties"] if key not in schema["required"]]
+
+
+@lru_cache(maxsize=8)
+def of_no_rows(rules: Rules) -> Columns:
+    return from_rows([], [], rules)
+
+
+def from_rows(rows: list[Row], records_and_lines: list[tuple[int, int]], rules: Rules) -> Columns:
+    schema = rules.schema
+    places = pl.DataFrame(records_and_lines, schema={"record": pl.Int64, "line": pl.Int64}, orient="row")
+    columns = [_series(key, pluck(rows, key), dtype) for key, dtype in _scalar_types(schema).items()]
+    for key in _optional_keys(schema):
+        columns.append(pl.Series(f"has_{key}", list(map(contains, rows, repeat(key))), pl.Boolean))
+    scalars = places.hstack([*columns, pl.Series("extra", list(map(rules.extra, rows)), pl.String)])
+    lists, entries = {}, {}
+    for key, inner in _inner_lists(schema).items():
+        lengths = pl.Series([len(value) if value else 0 for value in pluck(rows, key)], dtype=pl.Int64)
+        values = list(chain.from_iterable(filter(None, pluck(rows, key))))
+        if isinstance(inner["items"], list):
+            items = zip(_item_types(inner).items(), _items(values, inner), strict=True)
+            columns = [_series(name, column, dtype) for (name, dtype), column in items]
+        else:
+            texts = pl.Series("items", [msgspec.json.encode(value) for value in values], pl.Binary)
+            entries[key] = texts.cast(pl.String).str.json_decode(STRINGS)
+            columns = [pl.int_range(len(texts), eager=True).alias("entry")]
+        lists[key] = positions(places, lengths).hstack(columns)
+    return Columns(scalars, lists, entries)
+
+
+def _items(tuples: list[list[Any]], schema: Schema) -> Iterator[list[Any]]:
+    """A column for each place in the tuples, of which the last may be absent."""
+    for at in range(len(schema["items"])):
+        if at < schema["minItems"]:
+            yield list(map(itemgetter(at), tuples))
+        else:
+            yield [items[at] if at < len(items) else None for items in tuples]
+
+
+def _series(name: str, values: list[Any], dtype: type[pl.DataType]) -> pl.Series:
+    kinds = set(map(type, values))
+    if (dtype.is_integer() and float in kinds) or (dtype.is_float() and int in kinds):
+        convert = int if dtype.is_integer() else float
+        values = [None if value is None else convert(value) for value in values]
+    return pl.Series(name, values, dtype)
+
+
+def from_lines(lines: pl.DataFrame, layout: Layout, rules: Rules, joined: bytes | None) -> Columns:
+    """Decode the `text` of proven lines. Lines with a repeated item in a unique list are left out.
+
+    `joined` is the same text in one piece, where the caller has that at hand.
+    """
+    schema = rules.schema
+    text, lists, entries = lines["text"], {}, {}
+    if "," in layout.ending:
+        text, joined = text.str.strip_chars_end(" \t,"), None
+        layout = replace(layout, ending=layout.ending.rstrip(" \t,"))
+    for key, inner in _inner_lists(schema).items():
+        if key in layout.keys:
+            text, value = cut_out(text, key, layout)
+            joined = None
+            if isinstance(inner["items"], list):
+                lists[key] = tuples(lines.select("line"), value, layout, _item_types(inner))
+            else:
+                lists[key], entries[key] = string_lists(lines.select("line"), value, layout)
+    types = {key: dtype for key, dtype in _scalar_types(schema).items() if key in layout.keys}
+    scalars = _split_scalars(text, joined, layout, types).with_columns(
+        *lines.drop("text"),
+        *(pl.lit(key in layout.keys).alias(f"has_{key}") for key in _optional_keys(schema)),
+    )
+    for key, distinct in entries.items():
+        if _inner_lists(schema)[key].get("uniqueItems"):
+            has_repeat = distinct.list.n_unique() != distinct.list.len()
+            if has_repeat.any():
+                repeats = lists[key]["line"].filter(has_repeat.gather(lists[key]["entry"]))
+                keep = ~pl.col("line").is_in(repeats.implode())
+                scalars, lists = scalars.filter(keep), {k: v.filter(keep) for k, v in lists.items()}
+    return Columns(scalars, lists, entries)

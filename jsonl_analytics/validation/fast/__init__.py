@@ -1,1 +1,0 @@
-"""Proves lines valid with one regular expression, and cuts their values out by column."""
