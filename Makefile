@@ -21,7 +21,7 @@ notebooks: $(VENV)/with-notebooks
 
 benchmark: $(VENV)/with-test
 	$(BIN)/python -m compileall -q jsonl_analytics
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(if $(AGAINST),--against $(AGAINST))
 
 $(BIN)/python:
 	@$(PYTHON) -m venv $(VENV)

@@ -83,8 +83,8 @@ def checkpoints(folder: Path, kind: str, megabytes: float, runs: int) -> Path:
         target.mkdir()
         text = scaled(folder, kind, megabytes).read_bytes()
         for run in range(runs):
-            own = text.replace(b"-%d." % (run % 9 + 1), b"-%d." % (run // 9 + 1)) if run else text
-            (target / f"step-{run}.jsonl").write_bytes(own)
+            changed_text = text.replace(b"-%d." % (run % 9 + 1), b"-%d." % (run // 9 + 1)) if run else text
+            (target / f"step-{run}.jsonl").write_bytes(changed_text)
     return target
 
 
@@ -146,8 +146,8 @@ def shards(path: Path, count: int) -> Path:
     folder.mkdir(exist_ok=True)
     lines = path.read_bytes().splitlines(keepends=True)
     for at in range(count):
-        own = lines[len(lines) * at // count : len(lines) * (at + 1) // count]
-        (folder / f"{at:05d}.jsonl").write_bytes(b"".join(own))
+        shard = lines[len(lines) * at // count : len(lines) * (at + 1) // count]
+        (folder / f"{at:05d}.jsonl").write_bytes(b"".join(shard))
     return folder
 
 

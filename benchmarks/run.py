@@ -1,6 +1,7 @@
 """Times whole processes, and prints the tables of docs/performance.md."""
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -18,6 +19,7 @@ import psutil
 
 Command = Sequence[object]
 
+ROOT = Path(__file__).parent.parent
 OURS = (sys.executable, "-m", "jsonl_analytics")
 PEER = Path(__file__).with_name("peer.py")
 SHARDS, RUNS = 5000, 20
@@ -283,6 +285,51 @@ def judges(folder: Path, options: argparse.Namespace) -> None:
     row(f"{problems:,}", f"{reading:.1f} s", f"{seconds:.1f} s", f"{ratio:.1f}×", f"{peak:.0f} MiB")
 
 
+def against_commit(folder: Path, options: argparse.Namespace) -> None:
+    """Run this checkout and an earlier commit by turns, so that both meet the same noise."""
+    paths = {kind: inputs.scaled(folder, kind, options.megabytes) for kind in options.kinds}
+    by_model = ("--by", "model", "--schema", options.schema)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        earlier, to_export = Path(scratch, "earlier"), ("-o", Path(scratch, "export"), "--overwrite")
+        _check_out(options.against, earlier)
+        commands = {f"`report` on `{kind}`": ("report", "--json", path) for kind, path in paths.items()}
+        commands |= {f"`export` on `{kind}`": ("export", *to_export, path) for kind, path in paths.items()}
+        commands["`report` on `custom`"] = (
+            "report",
+            "--json",
+            *by_model,
+            inputs.results(folder, options.megabytes),
+        )
+        commands["`report` on a batch job"] = ("report", "--json", inputs.job(folder, options.megabytes / 6))
+        if "we" in paths:
+            commands["`compare` on `we`"] = ("compare", "--json", paths["we"], paths["we"])
+        commands["A report on a sample"] = ("report", inputs.SAMPLES / "mistral" / "extract.zip")
+
+        heading("Command", "Time", f"Against {options.against}", "Peak", f"Against {options.against}")
+        for name, words in commands.items():
+            rounds = [
+                [measure(_command_in(tree, words)) for tree in (earlier, ROOT)]
+                for _ in range(options.repeats)
+            ]
+            seconds = statistics.median(new.seconds for _, new in rounds)
+            time_ratio = statistics.median(new.seconds / old.seconds for old, new in rounds)
+            peak = statistics.median(new.mebibytes for _, new in rounds)
+            peak_ratio = statistics.median(new.mebibytes / old.mebibytes for old, new in rounds)
+            row(name, f"{seconds:.1f} s", f"{time_ratio:.2f}×", f"{peak:.0f} MiB", f"{peak_ratio:.2f}×")
+
+
+def _check_out(commit: str, target: Path) -> None:
+    target.mkdir()
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "jsonl_analytics"])
+    subprocess.run(["tar", "-x", "-C", target], input=archive, check=True)
+    compileall.compile_dir(target, quiet=1)
+
+
+def _command_in(tree: Path, words: Command) -> Command:
+    # Without -P, the working directory would come before PYTHONPATH.
+    return ("env", f"PYTHONPATH={tree}", sys.executable, "-P", "-m", "jsonl_analytics", *words)
+
+
 def measure_command(name: str, path: Path) -> Reading:
     with tempfile.TemporaryDirectory(dir=path.parent) as target:
         words = {"export": ("-o", Path(target, "export")), "compare": (path, "--json")}.get(name, ("--json",))
@@ -324,12 +371,13 @@ def main() -> None:
     )
     parser.add_argument("--duckdb-kind", default="custom", help="the KIND that the DuckDB script has for it")
     parser.add_argument("--sourcemeta", help="the path of Sourcemeta's jsonschema command, to time it too")
+    parser.add_argument("--against", metavar="COMMIT", help="only compare this checkout with that commit")
     options = parser.parse_args()
     if options.folder:
         options.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        for name in options.tables:
-            tables[name](options.folder or Path(folder), options)
+        for table in [against_commit] if options.against else [tables[name] for name in options.tables]:
+            table(options.folder or Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -45,9 +45,12 @@ def main(page: Path) -> None:
     )
 
     results, schema = SAMPLES / "custom" / "large.jsonl", SAMPLES / "custom" / "schema.json"
-    own = ja.read(results, schema=schema)
+    records = ja.read(results, schema=schema)
     show(
-        "A file with a schema of its own", f"report {results} --schema {schema}", ja.report(own), paragraphs=3
+        "A file with a schema of its own",
+        f"report {results} --schema {schema}",
+        ja.report(records),
+        paragraphs=3,
     )
 
     damaged = SAMPLES / "lmchallenge" / "bad-rows.we.jsonl"
@@ -56,7 +59,7 @@ def main(page: Path) -> None:
     folders = [SAMPLES / name for name in ("lmchallenge", "lean", "mistral", "threads", "batch")]
     tables = [pl.read_csv(table, comment_prefix="#") for table in (prices, SAMPLES / "batch" / "prices.csv")]
     all_prices = pl.concat(tables, how="diagonal_relaxed").with_columns(currency=pl.lit("USD"))
-    ja.report(*ja.read_all(folders), own, prices=all_prices).save(page)
+    ja.report(*ja.read_all(folders), records, prices=all_prices).save(page)
     print(f"The full report on every format, with charts, is in {page.resolve()}")
 
 

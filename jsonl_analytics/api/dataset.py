@@ -84,7 +84,7 @@ class Dataset:
 
     @property
     def format(self) -> str:
-        """The format's name, as `format=` takes it."""
+        """The name of the format, as `format=` takes it."""
         return self._as_read.format.name
 
     @property
@@ -159,7 +159,7 @@ class Dataset:
         return with_keywords([self], {"where": conditions}, "read")[0]
 
     def join(self, table: FactTable) -> "Dataset":
-        """With more columns in the first table, from a CSV, JSONL or Parquet file or from a frame.
+        """With more columns in the main table, from a CSV, JSONL or Parquet file or from a frame.
 
         Its first column names the key, which is matched as text or as an equal number. A record without
         a row gets nulls.
@@ -237,9 +237,9 @@ class Dataset:
         frame = pl.DataFrame(
             {"table": list(declared), "holds": [table.description for table in declared.values()]}
         )
-        found = [quality(run) for run in self._as_read.runs()]
+        qualities = [quality(run) for run in self._as_read.runs()]
         return html.dataset(
-            f"{self._as_read.format.title} dataset", found, cells.grid(ReportTable("", "", frame))
+            f"{self._as_read.format.title} dataset", qualities, cells.grid(ReportTable("", "", frame))
         )
 
 
@@ -280,7 +280,7 @@ def with_settings(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
     return changed
 
 
-def datasets_given(function: str, datasets: Sequence[Dataset]) -> list[Dataset]:
+def checked_datasets(function: str, datasets: Sequence[Dataset]) -> list[Dataset]:
     if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
         raise UsageError(f"{function}() takes one or more datasets from read(); for a list, write *datasets")
     return list(datasets)
@@ -289,7 +289,7 @@ def datasets_given(function: str, datasets: Sequence[Dataset]) -> list[Dataset]:
 def _one_of_each_format(
     function: str, datasets: Sequence[Dataset], options: Mapping[str, Any]
 ) -> list[Dataset]:
-    configured = with_keywords(datasets_given(function, datasets), options, function)
+    configured = with_keywords(checked_datasets(function, datasets), options, function)
     if len({dataset.format for dataset in configured}) < len(configured):
         raise UsageError(f"{function}() takes one dataset of each format; give all their paths to one read()")
     for one, other in combinations((dataset._as_read for dataset in configured), 2):
@@ -299,7 +299,7 @@ def _one_of_each_format(
 
 
 def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
-    """The two go into the same tables."""
+    """Two formats with one main table go into the same tables."""
     spans = sorted(
         (part.first_record, part.end_record) for part in (*one.parts, *other.parts) if part.records
     )
@@ -343,7 +343,7 @@ def sql(
     if limit is not None and limit < 0:
         raise UsageError(f"the limit must be at least 0, not {limit}")
     configured = _one_of_each_format("sql", datasets, options)
-    formats = [priced(own._as_read).format for own in configured]
+    formats = [priced(dataset._as_read).format for dataset in configured]
     require_records(*(dataset._as_read for dataset in configured))
     with queries.explained(query or "", formats):
         if query is None:

@@ -10,7 +10,7 @@ import polars as pl
 
 from jsonl_analytics.api.arguments import Data, dataset_of
 from jsonl_analytics.api.checks import check_report_name
-from jsonl_analytics.api.dataset import Dataset, datasets_given, joint_provenance, with_keywords
+from jsonl_analytics.api.dataset import Dataset, checked_datasets, joint_provenance, with_keywords
 from jsonl_analytics.api.settings import PathLike, takes_options
 from jsonl_analytics.core.quality import first_issues, quality, require_records
 from jsonl_analytics.errors import UsageError
@@ -69,12 +69,12 @@ class Report:
         """Every chart by name, as an Altair object."""
         from jsonl_analytics.reporting.charts import to_altair
 
-        found: dict[str, alt.TopLevelMixin] = {}
+        charts: dict[str, alt.TopLevelMixin] = {}
         for number, section in enumerate(self._document.sections, 1):
             for chart in (chart for chart in section.charts if chart.frame.height):
-                name = f"{chart.name}_{number}" if chart.name in found else chart.name
-                found[name] = to_altair(chart).properties(title=chart.title)
-        return found
+                name = f"{chart.name}_{number}" if chart.name in charts else chart.name
+                charts[name] = to_altair(chart).properties(title=chart.title)
+        return charts
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -150,13 +150,13 @@ def require_limit(limit: int | None) -> None:
 
 @takes_options("report")
 def report(*datasets: Data, by: By = None, text: bool = True, **options: Any) -> Report:
-    """The report of one or more datasets, or of their first tables after any filter.
+    """The report of one or more datasets, or of their main tables after any filter.
 
     `by` adds a table grouped by those keys. `prices` is a Mistral price table. `text=False` leaves
     users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
     """
-    given = datasets_given("report", [dataset_of(data) for data in datasets])
-    changed = with_keywords(given, options, "report")
+    checked = checked_datasets("report", [dataset_of(data) for data in datasets])
+    changed = with_keywords(checked, options, "report")
     all_tables = [dataset._prepared for dataset in changed]
     require_records(*all_tables)
     sections: list[Section] = []
@@ -188,7 +188,7 @@ def validate(
     `max_rejected` tolerates a count of rejected records, or a share such as `"0.5%"`. `strict` fails on
     warnings too, apart from the codes in `allow`. `rejects` is a file to write the rejected lines to.
     """
-    all_tables = [dataset._as_read for dataset in datasets_given("validate", datasets)]
+    all_tables = [dataset._as_read for dataset in checked_datasets("validate", datasets)]
     rules = ValidationRules(strict, max_rejected, allowed_codes(allow, all_rules()))
     if rejects is not None:
         write_rejects(all_tables, joint_provenance(datasets).paths, Path(rejects))

@@ -90,8 +90,8 @@ def keys_of(by: list[str] | None) -> list[str] | None:
     return [key.strip() for key in ",".join(by).split(",")] if by else None
 
 
-def refuse(dataset: "ja.Dataset", **given: object) -> None:
-    for option, value in given.items():
+def refuse(dataset: "ja.Dataset", **arguments: object) -> None:
+    for option, value in arguments.items():
         if value:
             raise ja.UsageError(f"--{option.replace('_', '-')} does not apply to the {dataset.format} format")
 

@@ -35,7 +35,7 @@ def _print_table(headings: list[str], is_number: list[bool], rows: list[list[str
         return "  ".join(padded)
 
     lines = [line(headings), "─" * cell_len(line(headings)), *map(line, rows)]
-    emit("".join(own.rstrip(" ") + "\n" for own in lines))
+    emit("".join(text.rstrip(" ") + "\n" for text in lines))
 
 
 def print_rows(rows: "pl.DataFrame") -> None:
@@ -44,14 +44,14 @@ def print_rows(rows: "pl.DataFrame") -> None:
 
 
 def print_counts(counts: "pl.DataFrame") -> None:
-    """A frame of some names and then a count."""
+    """Print a frame whose last column is a count."""
     rows = [[*map(_text, names), f"{count:,}"] for *names, count in counts.rows()]
     is_number = [dtype.is_numeric() for dtype in counts.dtypes]
     _print_table([name.capitalize() for name in counts.columns], is_number, rows)
 
 
 def print_columns(listing: "pl.DataFrame") -> None:
-    """A paragraph for each table."""
+    """Print a paragraph for each table."""
     for (table,), columns in listing.group_by("table", maintain_order=True):
         names = printable(", ".join(columns["column"]))
         paragraph = textwrap.fill(names, _PARAGRAPH_WIDTH, initial_indent="  ", subsequent_indent="  ")
@@ -63,10 +63,10 @@ def _as_json(value: Any) -> str:
 
 
 def print_json(rows: "pl.DataFrame") -> None:
-    """A row a line, so that no copy of them all is made."""
+    """Print a row a line, so that no copy of them all is made."""
     emit('{"rows": [')
     separator = "\n"
-    for some in rows.iter_slices():
-        emit(separator + ",\n".join(json.dumps(row, default=_as_json) for row in some.to_dicts()))
+    for batch in rows.iter_slices():
+        emit(separator + ",\n".join(json.dumps(row, default=_as_json) for row in batch.to_dicts()))
         separator = ",\n"
     emit("\n]}\n")
