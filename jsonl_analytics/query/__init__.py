@@ -1,1 +1,1 @@
-"""Conditions, groups, joins and SQL, for any format."""
+"""This package applies conditions, groups, joins and SQL to the tables of any format."""

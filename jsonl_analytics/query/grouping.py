@@ -1,4 +1,4 @@
-"""`by=`: the keys that rows are grouped by."""
+"""Turns `by=` into the keys that rows are grouped by."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,25 +23,26 @@ def listed(by: By) -> list[str | pl.Expr]:
 
 @dataclass(frozen=True)
 class Keys:
-    """While summing, keys go by `names`, which cannot clash with any column. `labels` come back last."""
+    """During a sum, the keys go by `names`, which clash with no column. The result gets their `labels`."""
 
     expressions: tuple[pl.Expr, ...]
     labels: tuple[str, ...]
 
     @classmethod
-    def of(cls, by: By, source: Tables, aliases: Aliases) -> "Keys":
-        schema = source.schema
-        found: dict[str, pl.Expr] = {}
+    def of(cls, by: By, tables: Tables, aliases: Aliases | None = None) -> "Keys":
+        """Look the keys up. The aliases are by default the format's."""
+        no_rows = pl.LazyFrame(schema=tables.schema)
+        by_label: dict[str, pl.Expr] = {}
         for key in listed(by):
-            expression = key if isinstance(key, pl.Expr) else field(key, source, aliases, "cannot group by")
+            expression = key if isinstance(key, pl.Expr) else field(key, tables, aliases)
             try:
-                (label,) = pl.LazyFrame(schema=schema).select(expression).collect_schema().names()
+                (label,) = no_rows.select(expression).collect_schema().names()
             except (pl.exceptions.PolarsError, ValueError) as error:
                 raise UsageError(f"cannot group by {key}: {str(error).splitlines()[0]}") from None
-            if label in found and not found[label].meta.eq(expression):
+            if label in by_label and not by_label[label].meta.eq(expression):
                 raise UsageError(f"two keys are named {label}; give one an alias")
-            found[label] = expression
-        return cls(tuple(found.values()), tuple(found))
+            by_label[label] = expression
+        return cls(tuple(by_label.values()), tuple(by_label))
 
     @property
     def names(self) -> list[str]:
@@ -49,7 +50,7 @@ class Keys:
 
     @property
     def columns(self) -> set[str]:
-        """Those that the keys are worked out from."""
+        """Name the columns that the keys are worked out from."""
         return {name for key in self.expressions for name in key.meta.root_names()}
 
     def require_row_by_row(self) -> None:
@@ -60,26 +61,22 @@ class Keys:
         return rows.with_columns(e.alias(name) for e, name in zip(self.expressions, self.names, strict=True))
 
     def labelled(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """A key gives way to a result or to the end of its interval, and must not read as a pattern."""
+        """Give the keys their labels, with `_key` after one that a result has or that reads as a pattern."""
         taken = {name + end for name in frame.columns for end in ("", "_low", "_high")}
         labels = [f"{label}_key" if label in taken or label.endswith("$") else label for label in self.labels]
         return frame.rename(dict(zip(self.names, labels, strict=True)))
 
 
 def resolved(by: By, tables: Tables) -> By:
-    """With each name that takes a pass over the rows looked up, so that several analyses need no other."""
+    """Look up each name that takes a pass over the rows, so that several analyses can share that pass."""
     if by is None:
         return None
-    aliases = tables.format.aliases
-    keys = listed(by)
-    for at, key in enumerate(keys):
-        if isinstance(key, str) and key not in aliases and key not in tables.schema:
-            keys[at] = field(key, tables, aliases, "cannot group by")
-    return keys
+    declared = {*tables.format.aliases, *tables.schema}
+    return [field(key, tables) if isinstance(key, str) and key not in declared else key for key in listed(by)]
 
 
 def each_part(tables: Tables, keys: Keys, function: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
-    """As `Tables.map_rows`, with the keys added."""
+    """Apply a function to the main table's rows, part by part, with the keys added to them."""
     if all(expression.meta.is_row_separable() for expression in keys.expressions):
         yield from tables.map_rows(lambda rows: function(keys.added_to(rows)))
         return

@@ -1,4 +1,4 @@
-"""`join`: gives each record the facts that its key has in a table."""
+"""Joins a table of facts, which gives each record the columns of the row that has its key."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,23 +22,10 @@ _NUMBER = r"^-?(?:0|[1-9][0-9]*)?(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,3})?$"
 _DECIMAL_COMMA = r"^(-?[0-9]+),([0-9]{1,2}|[0-9]{4,})$"
 
 
-def widened(format: Format, facts: Facts) -> Format:
-    """A column of an earlier join gives way, so that an export can be joined to a newer table."""
-    taken = {*format.tables[format.main].columns, *format.aliases} - format.added_columns.keys()
-    if clashes := taken.intersection(facts.columns.columns):
-        raise UsageError(
-            f"{facts}: {format.main} already has {min(clashes)}; give that column another heading"
-        )
-    about = f"From {PurePath(facts.name).name}, by {facts.key}."
-    return format.with_columns(
-        {name: added_column(dtype, about) for name, dtype in facts.columns.schema.items()}
-    )
-
-
 def join(tables: Tables, facts: Facts) -> Tables:
     format = tables.format
     refusal = f"{facts}: its first column must name the key, and there is no column or key"
-    key = field(facts.key, tables, format.aliases, refusal)
+    key = field(facts.key, tables, refusal=refusal)
     if prepared := set(key.meta.root_names()).intersection(Preparing.of(format).prepared_columns):
         raise UsageError(f"{facts}: {min(prepared)} is worked out after any join, so it cannot be the key")
     (dtype,) = format.tables[format.main].frame([]).select(key).dtypes
@@ -60,8 +47,21 @@ def join(tables: Tables, facts: Facts) -> Tables:
     return tables.with_format(wider).with_view(format.main, partial(_with_facts, key, facts))
 
 
+def widened(format: Format, facts: Facts) -> Format:
+    """Add the facts' columns. They replace those of an earlier join, so an export can take a newer table."""
+    taken = {*format.tables[format.main].columns, *format.aliases} - format.added_columns.keys()
+    if clashes := taken.intersection(facts.columns.columns):
+        raise UsageError(
+            f"{facts}: {format.main} already has {min(clashes)}; give that column another heading"
+        )
+    about = f"From {PurePath(facts.name).name}, by {facts.key}."
+    return format.with_columns(
+        {name: added_column(dtype, about) for name, dtype in facts.columns.schema.items()}
+    )
+
+
 def _matching_equal_numbers(key: pl.Expr, dtype: pl.DataType, facts: Facts) -> tuple[pl.Expr, Facts]:
-    """Both sides' keys, with one spelling for each number."""
+    """Respell the keys of the records and of the facts, so that each number has one spelling."""
     respelt = _as_a_number if dtype.is_numeric() else _without_point_zero
     keys = facts.keys.to_frame("typed").with_columns(key=respelt(pl.col("typed")))
     clashes = keys.filter(pl.col("key").is_duplicated()).sort("key", "typed")["typed"]
@@ -72,14 +72,14 @@ def _matching_equal_numbers(key: pl.Expr, dtype: pl.DataType, facts: Facts) -> t
         )
     if len(clashes):
         return key, facts
-    if not dtype.is_integer():  # Those have one spelling already, and this runs on every record.
+    if not dtype.is_integer():  # Integers have one spelling already, and this runs on every record.
         key = respelt(key)
     order = keys["key"].arg_sort()
     return key, replace(facts, keys=keys["key"].gather(order), columns=facts.columns[order])
 
 
 def _without_point_zero(text: pl.Expr) -> pl.Expr:
-    """For records whose key is text, in which 3.1 and 3.10 may well be two versions."""
+    """Respell only 7.0 as 7. Where the records have text, 3.1 and 3.10 may well be two versions."""
     return text.str.replace(r"^(0|-?[1-9][0-9]*)\.0*$", "${1}")
 
 
@@ -100,7 +100,7 @@ def _unmatched_note(facts: Facts, missing: int, rows: int) -> str:
 
 
 def _row_of(key: pl.Expr, facts: Facts) -> pl.Expr:
-    """A search, since a join would hash the whole table again for each part."""
+    """Find each key's row by a search, since a join would hash the whole table again for each part."""
     keys = pl.lit(facts.keys)
     at = keys.search_sorted(key).clip(upper_bound=len(facts.keys) - 1)
     return pl.when(keys.gather(at) == key).then(at)

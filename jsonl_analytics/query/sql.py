@@ -1,4 +1,4 @@
-"""SQL over every table that an export would hold. Only those that a query names are built."""
+"""Runs SQL over every table that an export would hold. Only those that a query names are built."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,31 +24,8 @@ from jsonl_analytics.query.where import check_condition
 from jsonl_analytics.wording import suggestion
 
 
-def _declared(formats: Iterable[Format]) -> dict[str, Table]:
-    found: dict[str, Table] = {}
-    for format in formats:
-        found |= {**declared_tables(format), **option_tables(format)}
-    return found | {manifest.INPUTS_NAME: manifest.INPUTS}
-
-
-def listing(formats: Iterable[Format]) -> pl.DataFrame:
-    rows = [
-        (table_name, name, TYPE_NAMES[column.dtype], column.description)
-        for table_name, table in _declared(formats).items()
-        for name, column in table.columns.items()
-    ]
-    return pl.DataFrame(rows, dict.fromkeys(("table", "column", "type", "meaning"), STRING), orient="row")
-
-
-def check_query(query: str, formats: Sequence[Format]) -> None:
-    """Run it on no rows, which shows any wrong name and most wrong types."""
-    formats = [with_cost_columns(format) for format in formats]
-    with explained(query, formats):
-        _exact(query, formats)
-
-
 def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
-    """Call it, and run the result, inside `explained`."""
+    """Plan a query. Call this function, and collect its result, inside `explained`."""
     query = _exact(query, [tables.format for tables in all_tables])
     entries = [entry for tables in all_tables for entry in manifest.entries_of(tables, {}, None)]
     named = {
@@ -63,22 +40,8 @@ def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
     return _planned(query, {name: pl.concat(frames) for name, frames in named.items()})
 
 
-def may_show(query: str, formats: Sequence[Format], column: str) -> bool:
-    words = [token[0].strip('"').rpartition(".")[2].lower() for token in sql_text.tokens(query)]
-    takes_all = any(
-        word == "*" and before in ("select", "distinct", ",", "") for before, word in pairwise(words)
-    )
-    return column in _columns_in_reach(query, formats) and (takes_all or column in words)
-
-
-def _columns_in_reach(query: str, formats: Sequence[Format]) -> dict[str, Column]:
-    """Those of the tables that it names."""
-    words = sql_text.names_in(query)
-    tables = [table for name, table in _declared(formats).items() if name in words]
-    return {name: column for table in tables for name, column in table.columns.items()}
-
-
 def _exact(query: str, formats: Sequence[Format]) -> str:
+    """Give the query with the casts that make its answer exact."""
     empty = {name: table.frame([]).lazy() for name, table in _declared(formats).items()}
     try:
         return with_casts(query, lambda variant: _planned(variant, empty).collect())
@@ -91,24 +54,79 @@ def _planned(query: str, frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
 
 
 def _scan(tables: Tables, name: str) -> pl.LazyFrame:
-    format = tables.format
-    if name in format.public_tables:
+    if name in tables.format.public_tables:
         return tables.scan(name)
-    table, summaries = Exporting.of(format).export_tables[name], Exporting.of(format).export_summaries(tables)
+    exporting = Exporting.of(tables.format)
+    table, summaries = exporting.export_tables[name], exporting.export_summaries(tables)
     if name in summaries:
         return as_declared(summaries[name]().lazy(), table)
     return tables.scan_query(partial(_export_rows, name), table.schema)
 
 
 def _export_rows(name: str, part: Part) -> pl.LazyFrame:
-    return as_declared(
-        Exporting.of(part.format).export_rows(part)[name], Exporting.of(part.format).export_tables[name]
+    exporting = Exporting.of(part.format)
+    return as_declared(exporting.export_rows(part)[name], exporting.export_tables[name])
+
+
+def check_questions(
+    formats: Sequence[Format], all_facts: Sequence[Facts], where: Sequence[str], query: str | None
+) -> None:
+    """Refuse, before reading, a join, condition or query that fits no format that the input may have."""
+    wider, refusals = [], []
+    for format in formats:
+        try:
+            for facts in all_facts:
+                format = widened(format, facts)
+            for condition in where:
+                check_condition(condition, format)
+        except UsageError as error:
+            refusals.append(error)
+        wider.append(format)
+    if refusals and len(refusals) == len(formats):
+        raise refusals[0]
+    if query is not None:
+        # A run on no rows shows any wrong name and most wrong types.
+        priced = [with_cost_columns(format) for format in wider]
+        with explained(query, priced):
+            _exact(query, priced)
+
+
+def listing(formats: Iterable[Format]) -> pl.DataFrame:
+    """List the tables and columns that a query can name."""
+    rows = [
+        (table_name, name, TYPE_NAMES[column.dtype], column.description)
+        for table_name, table in _declared(formats).items()
+        for name, column in table.columns.items()
+    ]
+    return pl.DataFrame(rows, dict.fromkeys(("table", "column", "type", "meaning"), STRING), orient="row")
+
+
+def may_show(query: str, formats: Sequence[Format], column: str) -> bool:
+    """Tell whether the result may depend on a column, which the query names or takes with `*`."""
+    words = [token[0].strip('"').rpartition(".")[2].lower() for token in sql_text.tokens(query)]
+    takes_all = any(
+        word == "*" and before in ("select", "distinct", ",", "") for before, word in pairwise(words)
     )
+    return column in _columns_in_reach(query, formats) and (takes_all or column in words)
+
+
+def _declared(formats: Iterable[Format]) -> dict[str, Table]:
+    declared: dict[str, Table] = {}
+    for format in formats:
+        declared |= {**declared_tables(format), **option_tables(format)}
+    return declared | {manifest.INPUTS_NAME: manifest.INPUTS}
+
+
+def _columns_in_reach(query: str, formats: Sequence[Format]) -> dict[str, Column]:
+    """Give the columns of the tables that the query names."""
+    words = sql_text.names_in(query)
+    tables = [table for name, table in _declared(formats).items() if name in words]
+    return {name: column for table in tables for name, column in table.columns.items()}
 
 
 @contextmanager
 def explained(query: str, formats: Sequence[Format]) -> Iterator[None]:
-    """Turns Polars' errors into one line, with the nearest right name."""
+    """Turn an error of Polars into one line, with the nearest right name."""
     try:
         yield
     except sql_text.SQL_FAULTS as error:
@@ -140,7 +158,7 @@ def _explanation(error: BaseException, query: str, formats: Sequence[Format]) ->
 
 
 def _hint_for_a_path(query: str, columns: Collection[str], formats: Sequence[Format]) -> str | None:
-    """Options take `metadata.team`, which SQL reads as a table and its column."""
+    """Explain a path such as `metadata.team`, which options take and SQL reads as a table and a column."""
     for path in sorted(name for name in sql_text.names_in(query) if "." in name):
         head, *keys = path.split(".")
         if (column := _column_behind(path, formats)) in columns:
@@ -152,28 +170,8 @@ def _hint_for_a_path(query: str, columns: Collection[str], formats: Sequence[For
 
 
 def _column_behind(name: str, formats: Sequence[Format]) -> str:
-    """Options take aliases, and SQL only columns."""
+    """Give the column that an alias stands for, since SQL knows no aliases."""
     for format in formats:
         if name in format.aliases:
             return format.aliases[name].meta.root_names()[0]
     return name
-
-
-def check_questions(
-    formats: Sequence[Format], all_facts: Sequence[Facts], where: Sequence[str], query: str | None
-) -> None:
-    """The input may have any of these formats, so a question is wrong only if it is wrong for each."""
-    wider, refusals = [], []
-    for format in formats:
-        try:
-            for facts in all_facts:
-                format = widened(format, facts)
-            for condition in where:
-                check_condition(condition, format)
-        except UsageError as error:
-            refusals.append(error)
-        wider.append(format)
-    if refusals and len(refusals) == len(formats):
-        raise refusals[0]
-    if query is not None:
-        check_query(query, wider)

@@ -48,17 +48,17 @@ _KIND_BY_TYPE_NAME = {
     ".+": Kind.OTHER,
 }
 _TYPE_IN_A_REFUSAL = re.compile(r"""DATE_PART (?:does not support '(.*)' part|.*"([A-Z][^"]*)")""")
-# A pattern of columns, or a stretch of a clause that only looks like a term.
+# Polars says this of a pattern of columns, or of a stretch of a clause that only looks like a term.
 _HAS_NO_ONE_TYPE = re.compile(r"(?i)sql parser error|type of (COLUMNS\(|\S*\*)")
 _NUMBERS, _COUNTABLE = {Kind.WHOLE, Kind.FRACTION}, {Kind.WHOLE, Kind.BOOLEAN}
 
 
 class MisleadingSqlError(Exception):
-    """No cast makes it right. The argument says what to write."""
+    """No cast makes the SQL right. The message says what to write."""
 
 
 def with_casts(sql: str, run_on_no_rows: Callable[[str], object]) -> str:
-    """The same SQL, made exact. Polars' own refusal of it is raised as it is."""
+    """Give the same SQL, made exact. If Polars refuses the SQL, its error is raised as it is."""
     if date := sql_text.unquoted_date_in(sql):
         raise MisleadingSqlError(f"without quotes {date} is arithmetic; write a date as '2026-03-01'")
     run_on_no_rows(sql)
@@ -80,7 +80,7 @@ class _Caster:
         return text
 
     def _cast(self, term: Term) -> str | None:
-        """None if the term needs no cast."""
+        """Give the term's text with its cast, or None if it needs none."""
         if term.operator in ("+", "-", "*", "/"):
             self._require_known_kinds(term)
         if self._is_whole_arithmetic(term):
@@ -111,7 +111,7 @@ class _Caster:
         return all(self._kind(operand) in _COUNTABLE for operand in term.operands)
 
     def _in_decimals(self, term: Term) -> str:
-        """Decimals are the only numbers whose overflow Polars reports."""
+        """Work the term out in decimals, the only numbers whose overflow Polars reports."""
         if self._is_whole_arithmetic(term):
             return self._around(term, [self._in_decimals(operand) for operand in term.operands])
         if self._kind(term) is Kind.BOOLEAN:
@@ -171,7 +171,7 @@ class _Caster:
         return self._equality_of_numbers(term, operands[Kind.TEXT])
 
     def _compared_in(self, term: Term) -> tuple[Term, ...]:
-        if term.operator == "CASE":  # Its value, and what stands after the first WHEN.
+        if term.operator == "CASE":  # A CASE compares its value with what follows the first WHEN.
             return term.operands[0].operands[:2]
         if term.operator.endswith("IN") and "select" not in sql_text.bare_words(
             self._as_typed(term.operands[1])
@@ -180,7 +180,7 @@ class _Caster:
         return term.operands
 
     def _equality_of_numbers(self, term: Term, text: Term) -> str:
-        """Text equals a number if it spells that number, as both 10 and 10.0 do."""
+        """Make text equal a number if it spells that number, as both 10 and 10.0 do."""
         as_texts = [self.text_of(operand) for operand in term.operands]
         number = f"TRY_CAST({self.text_of(text)} AS DOUBLE)"
         as_numbers = [number if operand == text else self.text_of(operand) for operand in term.operands]
@@ -199,7 +199,7 @@ class _Caster:
         return self._sql[term.start : term.end]
 
     def _around(self, term: Term, operand_texts: list[str]) -> str:
-        """The term as it was typed, with these texts in place of its operands."""
+        """Give the term as it was typed, with these texts in place of its operands."""
         pieces, at = [], term.start
         for operand, text in zip(term.operands, operand_texts, strict=True):
             is_changed = text != self._as_typed(operand)
@@ -216,7 +216,7 @@ class _Caster:
         return self._kinds[place]
 
     def _type_name(self, term: Term) -> str:
-        """Only Polars knows each table and alias in scope there, so it is made to quote the term's type."""
+        """Make Polars quote the term's type in an error, since only Polars knows what is in scope there."""
         typed = self._as_typed(term)
         if re.fullmatch(r"[\d.]+|'[^']*'", typed):  # A list after IN may have thousands.
             return "VARCHAR" if typed.startswith("'") else "DECIMAL" if "." in typed else "INT"

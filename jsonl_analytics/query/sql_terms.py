@@ -16,7 +16,7 @@ COMPARISONS = (*ORDERINGS, *EQUALITIES)
 JSON_STEPS = ("->", "->>", "#>", "#>>")
 _BY_PRECEDENCE = (COMPARISONS, ("+", "-"), ("*", "/", "//", "%", "||"))
 _CLOSED_BY = {"(": ")", "[": "]", "CASE": "END"}
-# The words after which an operand starts, so that `WHERE (a)` is no call and `THEN -1` no subtraction.
+# An operand starts after these words, so `WHERE (a)` is no call and `THEN -1` no subtraction.
 _KEYWORD = re.compile(
     "ALL|AND|AS|BETWEEN|BY|DISTINCT|ELSE|EXCEPT|FOR|FROM|HAVING|I?LIKE|IN|INTERSECT|IS .*|JOIN|LIMIT"
     "|NOT( .*)?|OFFSET|ON|OR|QUALIFY|SELECT|THEN|UNION|USING|VALUES|WHEN|WHERE"
@@ -25,14 +25,14 @@ _TIME_UNIT = re.compile("(YEAR|QUARTER|MONTH|WEEK|DAY|HOUR|MINUTE|(MILLI|MICRO|N
 
 
 class Term(NamedTuple):
-    """An expression, which is `sql[start:end]`."""
+    """A term is the expression `sql[start:end]`."""
 
     start: int
     end: int
     operator: str = ""
-    """In upper case: a sign, a word such as `BETWEEN`, or a function's name. Empty for other terms."""
+    """This is a sign, a word such as `BETWEEN`, or a function's name, in upper case. It may be empty."""
     operands: tuple["Term", ...] = ()
-    """The terms inside it, from left to right."""
+    """These terms lie inside it, from left to right."""
 
 
 class _Token(NamedTuple):
@@ -42,12 +42,12 @@ class _Token(NamedTuple):
 
 
 def terms_in(sql: str) -> tuple[Term, ...]:
-    """The outermost terms."""
+    """Give the outermost terms."""
     return _Parser(sql).terms_until("")
 
 
 def select_list_around(sql: str, term: Term) -> int:
-    """Where the list of the innermost `SELECT` that holds the term starts, or 0."""
+    """Find where the list of the innermost `SELECT` around the term starts. Give 0 if there is none."""
     starts = [0]
     for token in sql_text.tokens(sql[: term.start]):
         word = token[0].upper()
@@ -77,7 +77,7 @@ class _Parser:
         return token
 
     def terms_until(self, closing: str) -> tuple[Term, ...]:
-        """One for each stretch between commas."""
+        """Read a term for each stretch between commas, up to the closing word."""
         items = []
         while self._next not in (closing, ""):
             if self._next in (",", "DISTINCT", "ALL"):

@@ -1,4 +1,4 @@
-"""The little that we need to know of SQL text, and of Polars' complaints about it."""
+"""Splits SQL text into tokens, answers simple questions about it, and reads Polars' complaints about it."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -39,12 +39,12 @@ def tokens(sql: str) -> Iterator[re.Match[str]]:
 
 
 def bare_words(sql: str) -> set[str]:
-    """In lower case."""
+    """Give the unquoted words, in lower case."""
     return {token["bare"].lower() for token in _TOKEN.finditer(sql) if token["bare"]}
 
 
 def names_in(sql: str) -> set[str]:
-    """Every word that could name a table or a column."""
+    """Give every word that could name a table or a column."""
     names = set()
     for token in _TOKEN.finditer(sql):
         if token["bare"]:
@@ -60,24 +60,29 @@ def closes_an_unopened_bracket(sql: str) -> bool:
 
 
 def looks_across_rows(condition: str) -> bool:
-    return _SUBQUERY_OR_WINDOW.search(_TOKEN.sub(_as_plain_word, condition)) is not None
+    return _SUBQUERY_OR_WINDOW.search(_plain_words(condition)) is not None
 
 
 def unquoted_date_in(sql: str) -> str | None:
-    date = _BARE_DATE.search(_TOKEN.sub(_as_plain_word, sql))
+    date = _BARE_DATE.search(_plain_words(sql))
     return date[0] if date else None
 
 
-def _as_plain_word(token: re.Match[str]) -> str:
-    if token["quoted"]:
-        return re.sub(r"\W", "_", token["quoted"][1:-1])
-    if token["comment"]:
-        return " "
-    return "TEXT" if token["text"] else token[0]
+def _plain_words(sql: str) -> str:
+    """Mask quoted names, strings and comments, so that no pattern matches inside them."""
+
+    def masked(token: re.Match[str]) -> str:
+        if token["quoted"]:
+            return re.sub(r"\W", "_", token["quoted"][1:-1])
+        if token["comment"]:
+            return " "
+        return "TEXT" if token["text"] else token[0]
+
+    return _TOKEN.sub(masked, sql)
 
 
 def with_names_quoted(condition: str, known_names: Collection[str]) -> str:
-    """SQL would take `meta.width` for a table's column, and `user` or `interval` for a word of its own."""
+    """Quote `meta.width`, which SQL would take for a table's column, and keywords such as `user`."""
 
     def quoted(token: re.Match[str]) -> str:
         name = token["bare"] or ""
@@ -99,7 +104,7 @@ def unknown_table(error: BaseException) -> str | None:
 
 
 def cause_of(error: BaseException) -> str:
-    """Without the query plan that Polars adds."""
+    """Reword an error of Polars in one line, without the query plan that Polars adds."""
     cause = " ".join(str(error).split("\n\n")[0].split()).removeprefix("sql parser error: ")
     if "cannot compare string with numeric" in cause:
         return (

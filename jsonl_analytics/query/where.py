@@ -1,4 +1,4 @@
-"""`where`: keeps the records that meet a condition, and says what it left out."""
+"""Keeps the records that meet a condition, and says what it left out."""
 
 import re
 from collections import defaultdict
@@ -21,19 +21,21 @@ from jsonl_analytics.query.fields import UnknownKeyError, declared_field, field,
 from jsonl_analytics.query.sql_casts import MisleadingSqlError, with_casts
 from jsonl_analytics.wording import counted
 
-Judge = Callable[[pl.LazyFrame], pl.Series]
-"""Says whether each row of the first table meets the test, or gives null where it cannot tell."""
+_RowTest = Callable[[pl.LazyFrame], pl.Series]
+"""A test says whether each row of the main table meets it, or gives null where it cannot tell."""
+
+_ONE_ROW_AT_A_TIME = "a condition looks at one row at a time; the sql command has aggregates and subqueries"
 
 
 class Matches(NamedTuple):
-    """A bit for each record of a part, so that the condition is worked out only once."""
+    """Matches hold a bit for each record of a part, so that a condition is worked out only once."""
 
     first_record: int
     is_met: pl.Series
 
     @classmethod
     def of(cls, records: pl.Series, met: pl.Series) -> "Matches":
-        """`met` are some of the part's `records`."""
+        """Mark the record numbers in `met`, out of all the part's `records`."""
         ends = records.to_frame("record").select(first=pl.min("record"), last=pl.max("record"))
         first, last = ends.fill_null(0).row(0)
         return cls(first, pl.repeat(False, last - first + 1, eager=True).scatter(met - first, True))
@@ -46,7 +48,7 @@ class Matches(NamedTuple):
 
 @dataclass
 class _Tally:
-    """Of the rows that were still selected."""
+    """A tally counts only the rows that no earlier condition has unselected."""
 
     rows: int = 0
     met: int = 0
@@ -58,105 +60,31 @@ class _Tally:
         self.null_results += other.null_results
 
 
-def filtered(tables: Tables, test: pl.Expr, option: str, null_reason: str) -> Tables:
-    return narrowed(tables, lambda rows: eager(rows.select(test)).to_series(), option, option, null_reason)
-
-
-def narrowed(tables: Tables, judge: Judge, name_in_note: str, option: str, null_reason: str) -> Tables:
-    """`name_in_note` must not quote a user's text. `option` opens a refusal.
-
-    `null_reason` is what a row has if the test cannot tell, such as "no date".
-    """
-    format, parts = tables.format, []
-    judged, spared = defaultdict[str, _Tally](_Tally), defaultdict[str, _Tally](_Tally)
-    for part, (matches, tally) in zip(tables.parts, tables.stream(partial(_matches, judge)), strict=True):
-        run = part.run_name if format.has_separate_runs else tables.name
-        if tables.spares(part):
-            parts.append(part)
-            spared[run].add(tally)
-        else:
-            parts.append(_narrowed(part, matches))
-            judged[run].add(tally)
-
-    kept = replace(tables, parts=parts, unfiltered=tables.unfiltered or tables)
-    for run, tally in judged.items():
-        if tally.rows and not tally.met and run not in spared:
-            raise UsageError(f"{option}: no record of {run} meets it")
-        kept = kept.with_note(run, f"{name_in_note} {_what_it_left_out(format, tally, null_reason)}")
-    for run, tally in spared.items():
-        if tally.met < tally.rows:
-            stored = counted(tally.rows - tally.met, f"stored {Combining.of(format).row_noun}")
-            kept = kept.with_note(
-                run, f"{name_in_note} no longer holds for {stored}, but an append takes nothing out"
-            )
-    return kept
-
-
-def _what_it_left_out(format: Format, tally: _Tally, null_reason: str) -> str:
-    verb = "unselects" if format.selection_column else "leaves out"
-    note = f"{verb} {tally.rows - tally.met:,} of {counted(tally.rows, Combining.of(format).row_noun)}"
-    if tally.null_results:
-        note += (
-            f", of which {tally.null_results:,} {'has' if tally.null_results == 1 else 'have'} {null_reason}"
-        )
-    return note
-
-
-def _matches(judge: Judge, part: Part) -> tuple[Matches, _Tally]:
-    rows, selection = part[part.format.main], part.format.selection_column
-    records = eager(rows.select("record", selected=pl.col(selection) if selection else True))
-    selected = records.with_columns(is_met=judge(rows)).filter("selected")
-    met = selected.filter("is_met")["record"]
-    return Matches.of(records["record"], met), _Tally(
-        selected.height, len(met), selected["is_met"].null_count()
-    )
-
-
-def _narrowed(part: Part, matches: Matches) -> Part:
-    format = part.format
-    if format.selection_column:
-        return part.with_view(format.main, partial(_unselected, format.selection_column, matches))
-    return with_only(part, matches.test())
-
-
-def with_only(part: Part, test: pl.Expr) -> Part:
-    """The rows of every table whose `record` meets the test."""
-    for table in part.format.tables:
-        part = part.with_view(table, partial(_filtered, table, test))
-    return part
-
-
-def _unselected(column: str, matches: Matches, part: Part) -> pl.LazyFrame:
-    return part[part.format.main].with_columns(matches.test().alias(column))
-
-
-def _filtered(table: str, test: pl.Expr, part: Part) -> pl.LazyFrame:
-    return part[table].filter(test)
-
-
-_ONE_ROW_AT_A_TIME = "a condition looks at one row at a time; the sql command has aggregates and subqueries"
-
-
 class _Condition(NamedTuple):
     text: str
     sql: str
-    """As Polars gets it."""
+    """Polars gets this text, which has the quotes and casts that it needs."""
     fields: dict[str, pl.Expr]
-    """What its names stand for, where they are no columns."""
+    """These expressions stand for the names in the text that are no columns."""
 
-    def applied_to(self, rows: pl.LazyFrame) -> pl.Series:
-        """Null where the condition cannot tell."""
+    def run(self, rows: pl.LazyFrame) -> pl.Series:
+        rows = rows.with_columns(value.alias(name) for name, value in self.fields.items())
         # On a line of its own, a comment at its end swallows nothing of ours.
         # Beside a column, a constant has a value for each row, and an aggregate is refused.
         query = f'SELECT ({self.sql}\n) AS ":is_met", record FROM records'
-        return eager(pl.SQLContext(records=self.named(rows), eager=False).execute(query)).to_series()
+        return eager(pl.SQLContext(records=rows, eager=False).execute(query)).to_series()
 
-    def named(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.with_columns(value.alias(name) for name, value in self.fields.items())
+    def test(self, rows: pl.LazyFrame) -> pl.Series:
+        """Run the condition, and turn an error of Polars into a refusal."""
+        try:
+            return self.run(rows)
+        except sql_text.SQL_FAULTS as error:
+            raise self.fault(error) from None
 
     def names(self) -> set[str]:
-        """Its words, and the columns behind them."""
-        return sql_text.names_in(self.text).union(*(own.meta.root_names() for own in self.fields.values()))
+        """List the names in the condition, and the columns that they stand for."""
+        columns = (value.meta.root_names() for value in self.fields.values())
+        return sql_text.names_in(self.text).union(*columns)
 
     def refusal(self, cause: str) -> UsageError:
         return UsageError(f"--where {self.text}: {cause}")
@@ -171,6 +99,34 @@ class _Condition(NamedTuple):
         )
 
 
+def where(tables: Tables, text: str) -> Tables:
+    """Keep the records that meet a condition in SQL."""
+
+    def look_up(name: str) -> pl.Expr:
+        refusal = f"--where {text}: no column or key"
+        if f'"{name}"' in text:
+            refusal = f"--where {text}: text goes in single quotes, and there is no column or key"
+        return field(name, tables, refusal=refusal)
+
+    condition = _parsed(text, tables.format, look_up)
+    null_reason = "a null where it needs a value"
+    kept = _narrowed(tables, condition.test, "the condition", f"--where {text}", null_reason)
+    return replace(kept, condition_names=tables.condition_names | condition.names())
+
+
+def check_condition(text: str, format: Format) -> None:
+    """Refuse what is wrong whatever the rows. An unknown name may yet be a key in `extra`."""
+
+    def declared(name: str) -> pl.Expr:
+        value = declared_field(name, format.tables[format.main].schema, format.aliases)
+        if value is None:
+            raise UnknownKeyError(name)
+        return value
+
+    with suppress(UnknownKeyError):
+        _parsed(text, format, declared)
+
+
 def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Condition:
     hiding = (name for name in sql_text.names_in(text) if is_hidden(name, format.aliases))
     sql = sql_text.with_names_quoted(text, format.aliases)
@@ -183,7 +139,7 @@ def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Co
         raise condition.refusal(_ONE_ROW_AT_A_TIME)
 
     no_rows = format.tables[format.main].frame([]).lazy()
-    if _trial_with_names_looked_up(condition, no_rows, look_up).dtype != pl.Boolean:
+    if _trial(condition, no_rows, look_up).dtype != pl.Boolean:
         raise condition.refusal("it is neither true nor false; compare it with something")
     if prepared := condition.names().intersection(Preparing.of(format).prepared_columns):
         raise condition.refusal(
@@ -191,19 +147,17 @@ def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Co
             "use the sql command, or filter the frame"
         )
     try:
-        exact = with_casts(sql, lambda variant: condition._replace(sql=variant).applied_to(no_rows))
+        exact = with_casts(sql, lambda variant: condition._replace(sql=variant).run(no_rows))
     except MisleadingSqlError as error:
         raise condition.refusal(str(error)) from None
     return condition._replace(sql=exact)
 
 
-def _trial_with_names_looked_up(
-    condition: _Condition, no_rows: pl.LazyFrame, look_up: Callable[[str], pl.Expr]
-) -> pl.Series:
-    """Adds each name that Polars misses to the condition's fields."""
+def _trial(condition: _Condition, no_rows: pl.LazyFrame, look_up: Callable[[str], pl.Expr]) -> pl.Series:
+    """Run the condition, adding each name that Polars misses to its fields."""
     while True:
         try:
-            return condition.applied_to(no_rows)
+            return condition.run(no_rows)
         except sql_text.SQL_FAULTS as error:
             name = sql_text.unknown_column(error)
             if name is None or name in condition.fields:
@@ -211,36 +165,73 @@ def _trial_with_names_looked_up(
             condition.fields[name] = look_up(name)
 
 
-def check_condition(text: str, format: Format) -> None:
-    """Refuse what is wrong whatever the rows. An unknown name may yet be a key in `extra`."""
-
-    def declared(name: str) -> pl.Expr:
-        found = declared_field(name, format.tables[format.main].schema, format.aliases)
-        if found is None:
-            raise UnknownKeyError(name)
-        return found
-
-    with suppress(UnknownKeyError):
-        _parsed(text, format, declared)
+def filtered(tables: Tables, test: pl.Expr, option: str, null_reason: str) -> Tables:
+    """Keep the records that meet the test of an option such as `--since`."""
+    return _narrowed(tables, lambda rows: eager(rows.select(test)).to_series(), option, option, null_reason)
 
 
-def where(tables: Tables, text: str) -> Tables:
-    format = tables.format
+def _narrowed(tables: Tables, test: _RowTest, name_in_note: str, option: str, null_reason: str) -> Tables:
+    """Keep the records that meet the test, and note for each run how many did not.
 
-    def look_up(name: str) -> pl.Expr:
-        refusal = f"--where {text}: no column or key"
-        if f'"{name}"' in text:
-            refusal = f"--where {text}: text goes in single quotes, and there is no column or key"
-        return field(name, tables, format.aliases, refusal)
+    `name_in_note` must not quote a user's text. `option` opens a refusal. `null_reason` is what a row has
+    if the test cannot tell, such as "no date".
+    """
+    format, parts = tables.format, []
+    tested, spared = defaultdict[str, _Tally](_Tally), defaultdict[str, _Tally](_Tally)
+    for part, (matches, tally) in zip(tables.parts, tables.stream(partial(_matches, test)), strict=True):
+        run = part.run_name if format.has_separate_runs else tables.name
+        if tables.spares(part):
+            parts.append(part)
+            spared[run].add(tally)
+            continue
+        if column := part.format.selection_column:
+            parts.append(part.with_view(format.main, partial(_unselected, column, matches)))
+        else:
+            parts.append(with_only(part, matches.test()))
+        tested[run].add(tally)
 
-    condition = _parsed(text, format, look_up)
-    judge = partial(_judged, condition)
-    kept = narrowed(tables, judge, "the condition", f"--where {text}", "a null where it needs a value")
-    return replace(kept, condition_names=tables.condition_names | condition.names())
+    kept = replace(tables, parts=parts, unfiltered=tables.unfiltered or tables)
+    for run, tally in tested.items():
+        if tally.rows and not tally.met and run not in spared:
+            raise UsageError(f"{option}: no record of {run} meets it")
+        kept = kept.with_note(run, f"{name_in_note} {_what_it_left_out(format, tally, null_reason)}")
+    for run, tally in spared.items():
+        if tally.met < tally.rows:
+            stored = counted(tally.rows - tally.met, f"stored {Combining.of(format).row_noun}")
+            kept = kept.with_note(
+                run, f"{name_in_note} no longer holds for {stored}, but an append takes nothing out"
+            )
+    return kept
 
 
-def _judged(condition: _Condition, rows: pl.LazyFrame) -> pl.Series:
-    try:
-        return condition.applied_to(rows)
-    except sql_text.SQL_FAULTS as error:
-        raise condition.fault(error) from None
+def _matches(test: _RowTest, part: Part) -> tuple[Matches, _Tally]:
+    rows, selection = part[part.format.main], part.format.selection_column
+    records = eager(rows.select("record", selected=pl.col(selection) if selection else True))
+    selected = records.with_columns(is_met=test(rows)).filter("selected")
+    met = selected.filter("is_met")["record"]
+    tally = _Tally(selected.height, len(met), selected["is_met"].null_count())
+    return Matches.of(records["record"], met), tally
+
+
+def _what_it_left_out(format: Format, tally: _Tally, null_reason: str) -> str:
+    verb = "unselects" if format.selection_column else "leaves out"
+    note = f"{verb} {tally.rows - tally.met:,} of {counted(tally.rows, Combining.of(format).row_noun)}"
+    if tally.null_results:
+        have = "has" if tally.null_results == 1 else "have"
+        note += f", of which {tally.null_results:,} {have} {null_reason}"
+    return note
+
+
+def with_only(part: Part, test: pl.Expr) -> Part:
+    """Keep, in every table, the rows whose `record` meets the test."""
+    for table in part.format.tables:
+        part = part.with_view(table, partial(_filtered, table, test))
+    return part
+
+
+def _filtered(table: str, test: pl.Expr, part: Part) -> pl.LazyFrame:
+    return part[table].filter(test)
+
+
+def _unselected(column: str, matches: Matches, part: Part) -> pl.LazyFrame:
+    return part[part.format.main].with_columns(matches.test().alias(column))
