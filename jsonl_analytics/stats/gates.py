@@ -49,8 +49,13 @@ def allowed_codes(allow: str | Sequence[str], all_rules: Collection[Rules]) -> s
     return codes
 
 
+def _counted_codes(codes: Counter[str]) -> list[str]:
+    """List the most frequent first. Ties go by code, as a counter's order depends on chunks and on chance."""
+    return [f"{codes[code]:,} {code}" for code in sorted(codes, key=lambda code: (-codes[code], code))]
+
+
 def by_code(codes: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {code}" for code, count in codes.most_common())
+    return ", ".join(_counted_codes(codes))
 
 
 def unread_files(codes: Counter[str]) -> str | None:
@@ -111,7 +116,7 @@ def validation_summary(runs: Sequence[Tables]) -> list[str]:
     sentences = [f"Accepted: {records - rejected:,} of {counted(records, 'record')}."]
     for noun, codes in (("error", errors), ("warning", warnings)):
         if codes:
-            kinds = [f"{count:,} {code}" for code, count in codes.most_common()]
+            kinds = _counted_codes(codes)
             more = f", and {counted(len(kinds) - 3, 'more kind')}" if len(kinds) > 3 else ""
             sentences.append(f"Found {counted(codes.total(), noun)}: {', '.join(kinds[:3])}{more}.")
     return sentences
