@@ -1,4 +1,4 @@
-"""`request_date` in its many spellings."""
+"""Reads a time, such as a `request_date`, in its many spellings."""
 
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -10,9 +10,9 @@ _ZONE_NAME = re.compile(r" ?(UTC|GMT)$")
 
 
 def to_utc(value: str | float, zone: tzinfo = UTC) -> datetime | None:
-    """None if the value is ambiguous or no date at all. Only year-first dates are read.
+    """Read a date that has its year first, or a Unix time. Give None for anything else.
 
-    `zone` is that of a time that names none.
+    A time that names no zone is taken to be in `zone`.
     """
     if not isinstance(value, str):
         return _from_epoch(value)
@@ -28,7 +28,7 @@ def to_utc(value: str | float, zone: tzinfo = UTC) -> datetime | None:
 
 
 def _from_epoch(number: float) -> datetime | None:
-    """Seconds down to nanoseconds: at most one unit gives a date from 2001 to 2128."""
+    """Try seconds down to nanoseconds. At most one of those units gives a date from 2001 to 2128."""
     for per_second in (1, 10**3, 10**6, 10**9):
         if 10**9 * per_second <= number < 5 * 10**9 * per_second:
             seconds, rest = divmod(number, per_second)

@@ -1,4 +1,4 @@
-"""Numbers and dates as people type them. One that could be read two ways is settled or refused."""
+"""Reads numbers and dates as people type them. One that could be read two ways is settled or refused."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 
 
 def split_price(text: str) -> tuple[str, str] | None:
-    """The number of `$2 / 1M tokens`, and its currency and unit. None if the text is no price."""
+    """Split `$2 / 1M tokens` into its number and the text of its unit. Give None if it is no price."""
     if text.lower() == "free":
         return "0", ""
     match = _PRICE.fullmatch(_GROUP_SPACE.sub("", _CURRENCY.sub("", text[:_LONGEST_VALUE])).strip())
@@ -32,18 +32,14 @@ def split_price(text: str) -> tuple[str, str] | None:
     return match[1], f"{currency[0]} {match[2]}" if currency else match[2]
 
 
-def _marks_that_fit(number: str) -> list[str]:
-    return [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(number)]
-
-
 def decimal_marks(texts: Iterable[str]) -> set[str]:
-    """Those that the prices show beyond doubt."""
+    """Collect the decimal marks that these prices show beyond doubt."""
     fits = (_marks_that_fit(price[0]) for price in map(split_price, texts) if price)
     return {marks[0] for marks in fits if len(marks) == 1}
 
 
 def price_of(text: str, marks: set[str], presumes_a_point: bool, where: str) -> tuple[float, str]:
-    """The number, and the text of its unit. `marks` are the decimal marks of the table's other prices."""
+    """Give a price's number and the text of its unit. `marks` are the table's `decimal_marks`."""
     price = split_price(text)
     if price is None or not _marks_that_fit(price[0]):
         raise InputError(f"{where}: {text[:80]!r} is not a price; write a number from 0 up, such as 0.5")
@@ -54,6 +50,10 @@ def price_of(text: str, marks: set[str], presumes_a_point: bool, where: str) -> 
         raise InputError(f"{where}: {text!r} is ambiguous; write it as {either}")
     group_mark = "," if mark == "." else "."
     return float(number.replace(group_mark, "").replace(",", ".")), unit
+
+
+def _marks_that_fit(number: str) -> list[str]:
+    return [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(number)]
 
 
 def _decimal_mark(number: str, table_marks: set[str], presumes_a_point: bool) -> str | None:
@@ -84,6 +84,7 @@ def date_of(text: str, where: str) -> datetime:
 
 
 def _readings(text: str) -> set[datetime]:
+    """Give every date that the text could mean."""
     from dateutil import parser
 
     # Without a whole year or a month's name, any of the numbers could be the year.
