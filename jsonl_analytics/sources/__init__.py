@@ -1,1 +1,1 @@
-"""Paths to chunks of text: folders, archives, compression, encodings and record boundaries."""
+"""This package turns paths into chunks of whole records, through folders, archives and encodings."""

@@ -25,22 +25,14 @@ class Chunk:
     data: bytes
     style: Style
     dropped_line_ends: int = 0
-    """Of text that the chunk stands in for and does not hold: blank lines, or a record over the limit."""
+    """A chunk may stand for blank lines, or a record over the limit, and keep only this count of them."""
     is_oversized: bool = False
     added_line_ends: frozenset[int] = frozenset()
-    """In a chunk of several files, the offset after each line end that its file did not have."""
-
-
-def with_lf(data: bytes) -> bytes:
-    """Turn CR line ends into LF, keeping every offset. The CR of a CRLF stays, as white space."""
-    if b"\r" not in data or data.count(b"\r") == data.count(b"\r\n"):
-        return data
-    if b"\n" not in data:
-        return data.replace(b"\r", b"\n")
-    return _LONE_CR.sub(b"\n", data)
+    """In a chunk of several files, these offsets follow each line end that a file did not have."""
 
 
 def cut(blocks: Iterable[bytes], style: Style, is_record: IsRecord, size: int) -> Iterator[Chunk]:
+    """Cut blocks into chunks of about `size` bytes, each ending where a record starts."""
     pieces = (block[at : at + size] for block in blocks for at in range(0, len(block), size))
     held: list[bytes] = []
     length, wanted = 0, size
@@ -92,7 +84,7 @@ def _last_record_line(buffer: bytes, style: Style) -> int:
 
 
 def _last_line_of_a_gap(buffer: bytes) -> int:
-    """Where to cut a buffer that ends in more blank lines than a record may hold."""
+    """Find where to cut a buffer that ends in more blank lines than a record may hold."""
     tail = buffer[-MAX_GAP_BYTES:]
     if len(tail) < MAX_GAP_BYTES or not _is_blank(tail):
         return 0
@@ -102,24 +94,13 @@ def _last_line_of_a_gap(buffer: bytes) -> int:
 
 
 def _last_line_of_prose(buffer: bytes) -> int:
-    """A line that starts with a word belongs to no record before it."""
+    """Find the last line that starts with a word, since it belongs to no record before it."""
     lines = _PROSE_LINE.finditer(buffer, max(len(buffer) - HEAD_BYTES, 0))
     return max((line.start() + 1 for line in lines), default=0)
 
 
-def array_elements(line: bytes) -> list[msgspec.Raw] | None:
-    """The objects of a sound stretch of a one-line array. None for any other text."""
-    if b"\n" in line or b"\r" in line:
-        return None
-    try:
-        elements = _decode_elements(b"[%b]" % line.strip(b" ,").removeprefix(b"[").removesuffix(b"]"))
-    except (msgspec.MsgspecError, ValueError, RecursionError):
-        return None
-    return elements if len(elements) > 1 and all(memoryview(e)[0] == ord("{") for e in elements) else None
-
-
 def _last_scanned_record(buffer: bytes, style: Style, is_record: IsRecord) -> int:
-    """For a one-line array, or a long stretch that is not JSON."""
+    """Find where to cut a one-line array, or a long stretch that is not JSON."""
     blank = len(buffer) - len(buffer.lstrip(b" \t\r\n"))
     if end := buffer.rfind(b"\n", 0, blank) + 1:
         return end
@@ -143,7 +124,7 @@ def _last_scanned_record(buffer: bytes, style: Style, is_record: IsRecord) -> in
 
 
 def _skip_record(start: bytes, pieces: Blocks, style: Style) -> tuple[int, bytes]:
-    """Drop a record up to the next line that cannot belong to it. Gives its line ends and the rest."""
+    """Drop a record up to the next line that cannot belong to it. Give its line ends and the rest."""
     next_line = re.compile(rb"(?:\n|\r(?!\r?\n))(?=[ \t]{0,%d}[^ \t\r\n}])" % style.indent)
     kept = style.indent + 3
     lines, data = with_lf(start).count(b"\n", 0, -kept), start[-kept:]
@@ -154,3 +135,23 @@ def _skip_record(start: bytes, pieces: Blocks, style: Style) -> tuple[int, bytes
         lines += with_lf(data).count(b"\n", 0, -kept)
         data = data[-kept:]
     return lines + with_lf(data).count(b"\n"), b""
+
+
+def array_elements(line: bytes) -> list[msgspec.Raw] | None:
+    """Split a sound stretch of a one-line array into its objects. Give None for any other text."""
+    if b"\n" in line or b"\r" in line:
+        return None
+    try:
+        elements = _decode_elements(b"[%b]" % line.strip(b" ,").removeprefix(b"[").removesuffix(b"]"))
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        return None
+    return elements if len(elements) > 1 and all(memoryview(e)[0] == ord("{") for e in elements) else None
+
+
+def with_lf(data: bytes) -> bytes:
+    """Turn CR line ends into LF, keeping every offset. The CR of a CRLF stays, as white space."""
+    if b"\r" not in data or data.count(b"\r") == data.count(b"\r\n"):
+        return data
+    if b"\n" not in data:
+        return data.replace(b"\r", b"\n")
+    return _LONE_CR.sub(b"\n", data)

@@ -8,7 +8,7 @@ _HTML = re.compile(rb"<(?:!doctype html|html|head|body|title|h1)\b", re.IGNORECA
 
 
 def foreign_content(head: bytes) -> str | None:
-    """For the kinds of file that stand in for a log by mistake. None for any other."""
+    """Describe a kind of file that stands in for a log by mistake. Give None for any other."""
     head = head.removeprefix(b"\xef\xbb\xbf")
     if head.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, not the data; run git lfs pull"

@@ -1,4 +1,4 @@
-"""The streams inside a file: the file itself, or each member of an archive, read in place."""
+"""Opens the streams inside a file: the file itself, or each member of an archive, read in place."""
 
 import io
 import lzma
@@ -19,28 +19,14 @@ from jsonl_analytics.sources.paths import Input, is_litter, printable_name, reas
 from jsonl_analytics.sources.streams import Blocks, Stream
 
 Advance = Callable[[int], None]
+"""A progress display is told each number of bytes that were read."""
+
+# zipfile reports damage in many ways.
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, ValueError, RuntimeError)
 
 
 class NestedArchiveError(InputError):
-    pass
-
-
-@dataclass(frozen=True)
-class Member:
-    name: str
-    """As messages show it: `extract.zip/part-0.jsonl`."""
-    within: str | None
-    """Its path inside the folder or archive that held it. None if the user named it."""
-    raw: Stream
-
-    def open(self) -> Stream:
-        """The text, in UTF-8."""
-        stream = streams.decompressed(self.raw, self.name)
-        if archive_of(stream.peek(512)):
-            raise NestedArchiveError(
-                f"{self.name}: an archive within an archive is not read (the limit is one level); unpack it"
-            )
-        return streams.as_utf8(stream)
+    """A member of an archive is an archive too."""
 
 
 class CutShortError(InputError):
@@ -51,19 +37,26 @@ class ArchiveCutError(InputError):
     """The archive ends early, outside any member."""
 
 
-def archive_of(head: bytes) -> str | None:
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return "zip"
-    return "tar" if head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257] else None
+@dataclass(frozen=True)
+class Member:
+    name: str
+    """Messages show this name, such as `extract.zip/part-0.jsonl`."""
+    within: str | None
+    """This is its path inside the folder or archive that held it, or None if the user named it."""
+    raw: Stream
 
-
-def is_plain(head: bytes) -> bool:
-    """Whether a file with this start can be read from any byte offset."""
-    return not (archive_of(head) or streams.compression_of(head) or streams.wide_encoding_of(head))
+    def open(self) -> Stream:
+        """Give the text, decompressed and in UTF-8."""
+        stream = streams.decompressed(self.raw, self.name)
+        if archive_of(stream.peek(512)):
+            raise NestedArchiveError(
+                f"{self.name}: an archive within an archive is not read (the limit is one level); unpack it"
+            )
+        return streams.as_utf8(stream)
 
 
 def members(source: Input, advance: Advance) -> Generator[Member]:
-    """Use each member before asking for the next: a tar stream cannot go back."""
+    """Give a file's members. Use each before asking for the next, as a tar stream cannot go back."""
     with ExitStack() as stack:
         try:
             file = _opened(source, stack)
@@ -91,6 +84,17 @@ def members(source: Input, advance: Advance) -> Generator[Member]:
                 yield Member(f"{source.name}/{path}", within, content)
 
 
+def archive_of(head: bytes) -> str | None:
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "zip"
+    return "tar" if head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257] else None
+
+
+def is_plain(head: bytes) -> bool:
+    """Tell whether a file with this start can be read from any byte offset."""
+    return not (archive_of(head) or streams.compression_of(head) or streams.wide_encoding_of(head))
+
+
 def _opened(source: Input, stack: ExitStack) -> IO[bytes]:
     if source.path:
         return stack.enter_context(source.path.open("rb"))
@@ -106,10 +110,6 @@ def _file_blocks(file: IO[bytes], source: Input, advance: Advance) -> Blocks:
             yield block
     except OSError as error:
         raise InputError(f"{source.name}: {reason(error)}") from None
-
-
-# zipfile reports damage in many ways.
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, ValueError, RuntimeError)
 
 
 def _zip_entries(file: IO[bytes], name: str, advance: Advance) -> Iterator[tuple[str, Stream]]:

@@ -1,4 +1,4 @@
-"""What the user named, expanded into files."""
+"""Expands the paths, folders and globs that the user named into files, and tells files by their names."""
 
 import glob
 import os
@@ -21,117 +21,71 @@ _SCHEME = re.compile(r"[a-z][a-z0-9+.:-]+:", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Input:
-    """A file to read, or a folder that is read as a whole."""
+    """An input is a file to read, or a folder that is read as a whole."""
 
     path: Path | None
-    """Absolute, so that it means the same to every worker. None is standard input, or `data`."""
+    """The path is absolute, to mean the same to every worker. It is None for standard input and `data`."""
     name: str
-    """As messages show it."""
+    """Messages show this name."""
     within: str | None = None
-    """Its path inside the folder or glob that held it. None if the user named it."""
+    """This is its path inside the folder or glob that held it, or None if the user named it."""
     size: int | None = None
-    """None unless it is a regular file."""
+    """Only a regular file has a size."""
     is_folder: bool = False
     data: bytes | None = None
-    """Records that were given in Python."""
+    """Records that were passed in Python are held here, as JSON Lines."""
     other_names: tuple[str, ...] = ()
-    """Under which the same file was given again."""
+    """The user named the same file again under these names."""
 
     @property
     def is_pipe(self) -> bool:
         return self.size is None and not (self.within or self.is_folder)
 
 
-def is_litter(*parts: str) -> bool:
-    """Whether this path is something that travels beside logs, and is skipped without a word."""
-    hidden = any(part == "__MACOSX" or (part.startswith(".") and part != "..") for part in parts)
-    return hidden or (bool(parts) and parts[-1].lower().partition(".")[0] == "readme")
-
-
-def is_named_as_log(name: str) -> bool:
-    return _LOG_NAME.search(name) is not None
-
-
-def is_named_as_json(name: str) -> bool:
-    return _JSON_NAME.search(name) is not None
-
-
-def is_named_as_archive(name: str) -> bool:
-    return _ARCHIVE_NAME.search(name) is not None
-
-
-def printable_name(name: str) -> str:
-    """File names are bytes, and need not be valid UTF-8."""
-    return name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
-
-
 def expand(paths: Iterable[str | os.PathLike[str] | Input], is_whole: Callable[[Path], bool]) -> list[Input]:
-    """Each file once, in the order given. A folder for which `is_whole` holds is not entered."""
-    found: dict[str, Input] = {}
-    for given in paths:
-        if isinstance(given, Input):
-            found[given.name] = given
+    """List each file once, in the order of the paths. A folder for which `is_whole` holds is not entered."""
+    inputs: dict[str, Input] = {}
+    for path in paths:
+        if isinstance(path, Input):
+            inputs[path.name] = path
             continue
-        path = os.fspath(given)
         try:
-            for real, item in _expand(path, is_whole):
-                if first := found.get(real):
-                    found[real] = replace(first, other_names=(*first.other_names, item.name))
+            for real, source in _expand(os.fspath(path), is_whole):
+                if first := inputs.get(real):
+                    inputs[real] = replace(first, other_names=(*first.other_names, source.name))
                 else:
-                    found[real] = item
+                    inputs[real] = source
         except OSError as error:
-            raise InputError(f"{error.filename or path}: {reason(error)}") from None
-    return list(found.values())
+            raise InputError(f"{error.filename or os.fspath(path)}: {reason(error)}") from None
+    return list(inputs.values())
 
 
-def address_in(path: Path) -> str | None:
-    """`s3://bucket/logs`, of which `Path` has made `s3:/bucket/logs`. A drive has only one letter."""
-    scheme, *rest = path.parts or ("",)
-    return f"{scheme}//{'/'.join(rest)}" if _SCHEME.fullmatch(scheme) else None
-
-
-def real_path(path: Path) -> Path:
-    """As `resolve`, which raises on a link that leads back to itself."""
-    return Path(os.path.realpath(path))
-
-
-def reason(error: OSError) -> str:
-    return (error.strerror or str(error)).lower()
-
-
-def _expand(given: str, is_whole: Callable[[Path], bool]) -> Iterator[tuple[str, Input]]:
-    """Each input, after its real path."""
-    if given == STDIN:
+def _expand(typed: str, is_whole: Callable[[Path], bool]) -> Iterator[tuple[str, Input]]:
+    """Give each input that a path or a glob stands for, as a pair of its real path and the input."""
+    if typed == STDIN:
         yield STDIN, Input(None, "stdin")
         return
-    path = Path(given) if os.path.lexists(given) else Path(os.path.expanduser(given))  # noqa: PTH111
-    is_named = bool(given) and os.path.lexists(path)
+    path = Path(typed) if os.path.lexists(typed) else Path(os.path.expanduser(typed))  # noqa: PTH111
+    is_named = bool(typed) and os.path.lexists(path)
     if is_named:
-        path.stat()  # Says what is wrong with a link that leads nowhere.
+        path.stat()  # This says what is wrong with a link that leads nowhere.
         matches = [path]
     else:
         # pathlib cannot match an absolute pattern.
-        matches = sorted(map(Path, glob.glob(str(path), recursive=True))) if given else []  # noqa: PTH207
+        matches = sorted(map(Path, glob.glob(str(path), recursive=True))) if typed else []  # noqa: PTH207
         matches = [match for match in matches if not is_litter(match.name)]
     if not matches and address_in(path):
-        raise InputError(f"{given}: only local files can be read; download it first")
+        raise InputError(f"{typed}: only local files can be read; download it first")
     if not matches:
-        raise InputError(f"{given}: " + ("no file matches" if "*" in given else "no such file or folder"))
+        raise InputError(f"{typed}: " + ("no file matches" if "*" in typed else "no such file or folder"))
     for match in matches:
         if match.is_dir() and not is_whole(match):
             files = list(_walk(match, "", is_whole, set()))
             if is_named and not files:
-                raise InputError(f"{given}: the folder is empty")
+                raise InputError(f"{typed}: the folder is empty")
             yield from files
         else:
             yield os.path.realpath(match), _input(match, None if is_named or match.is_dir() else match.name)
-
-
-def _input(path: Path, within: str | None) -> Input:
-    name, within = printable_name(str(path)), within and printable_name(within)
-    if path.is_file():
-        return Input(path.absolute(), name, within, path.stat().st_size)
-    return Input(path.absolute(), name, within, is_folder=path.is_dir())
 
 
 def _walk(
@@ -157,8 +111,53 @@ def _walk(
             yield os.path.realpath(path), _input(path, within)
 
 
+def _input(path: Path, within: str | None) -> Input:
+    name, within = printable_name(str(path)), within and printable_name(within)
+    if path.is_file():
+        return Input(path.absolute(), name, within, path.stat().st_size)
+    return Input(path.absolute(), name, within, is_folder=path.is_dir())
+
+
+def is_litter(*parts: str) -> bool:
+    """Tell whether this path is something that travels beside logs, and is skipped without a word."""
+    hidden = any(part == "__MACOSX" or (part.startswith(".") and part != "..") for part in parts)
+    return hidden or (bool(parts) and parts[-1].lower().partition(".")[0] == "readme")
+
+
+def is_named_as_log(name: str) -> bool:
+    return _LOG_NAME.search(name) is not None
+
+
+def is_named_as_json(name: str) -> bool:
+    return _JSON_NAME.search(name) is not None
+
+
+def is_named_as_archive(name: str) -> bool:
+    return _ARCHIVE_NAME.search(name) is not None
+
+
 def ids_in_name(within: str) -> set[str]:
-    """The ids that a file could be named for: `ID`, `ID.png`, `ID_photo.png` or `ID/photo.png`."""
+    """List the ids that a file could be named for: `ID`, `ID.png`, `ID_photo.png` or `ID/photo.png`."""
     path = PurePath(within)
     ends = (at for at, letter in enumerate(path.name) if letter in "._")
     return {path.name, path.parent.name, *(path.name[:end] for end in ends)} - {""}
+
+
+def printable_name(name: str) -> str:
+    """Replace the bytes of a file's name that are not valid UTF-8."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
+def address_in(path: Path) -> str | None:
+    """Restore `s3://bucket` from the `s3:/bucket` that `Path` makes of it. A drive's letter is no scheme."""
+    scheme, *rest = path.parts or ("",)
+    return f"{scheme}//{'/'.join(rest)}" if _SCHEME.fullmatch(scheme) else None
+
+
+def real_path(path: Path) -> Path:
+    """Resolve a path. Unlike `Path.resolve`, do not raise on a link that leads back to itself."""
+    return Path(os.path.realpath(path))
+
+
+def reason(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()

@@ -1,4 +1,4 @@
-"""Byte ranges of a plain file, which workers read for themselves."""
+"""Reads a byte range of a plain file, so that workers can each read their share for themselves."""
 
 import os
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from jsonl_analytics.sources.streams import Blocks
 
 @dataclass(frozen=True)
 class Range:
-    """The records whose first line follows a line end in [start, end).
+    """A range holds the records whose first line follows a line end in [start, end).
 
     Ranges that tile a file give each of its bytes once, without looking at each other.
     """
@@ -23,7 +23,7 @@ class Range:
     path: Path
     name: str
     file_size: int
-    """When reading began. All ranges must agree on where a growing file ends."""
+    """This was the size when reading began. All ranges must agree on where a growing file ends."""
     style: Style
     start: int
     end: int

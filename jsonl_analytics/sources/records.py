@@ -1,4 +1,4 @@
-"""Records that are already in Python, as the JSON Lines that they stand for."""
+"""Turns records and frames that are already in Python into the JSON Lines that they stand for."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,11 +12,11 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 
 AllowsNull = Callable[[tuple[str, ...]], bool]
-"""Takes the keys that lead to a value."""
+"""The function takes the keys that lead to a value, and tells whether null has a meaning there."""
 
 
 def is_frame(data: object) -> bool:
-    """Of Polars or of pandas, which need not be installed."""
+    """Recognise a frame of Polars, or of pandas, which need not be installed."""
     return isinstance(data, pl.DataFrame | pl.LazyFrame) or hasattr(data, "itertuples")
 
 
@@ -31,7 +31,7 @@ def rows_of_frame(frame: Any) -> Iterable[dict[str, Any]]:
 
 
 def records_of_frame(frame: Any, allows_null: AllowsNull) -> Iterator[Any]:
-    """A frame cannot tell null from an absent key. So null stays only where the format gives it a meaning."""
+    """Give the rows without the nulls that have no meaning, as a frame cannot tell them from absent keys."""
 
     def without_nulls(value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, list):
@@ -42,6 +42,18 @@ def records_of_frame(frame: Any, allows_null: AllowsNull) -> Iterator[Any]:
         return {key: without_nulls(value[key], (*path, key)) for key in kept}
 
     return (without_nulls(row, ()) for row in rows_of_frame(frame))
+
+
+def json_lines(records: Iterable[Any], name: str) -> bytes:
+    """Encode the records. NaN and lone surrogates are written as they are, for validation to find."""
+    encode = json.JSONEncoder(default=_as_json).encode
+    lines = bytearray()
+    for number, record in enumerate(records, 1):
+        try:
+            lines += f"{encode(record)}\n".encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UsageError(f"{name}:{number}: {error}") from None
+    return bytes(lines)
 
 
 def _as_json(value: Any) -> Any:
@@ -56,15 +68,3 @@ def _as_json(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
         return value.tolist()
     raise TypeError(f"JSON has no value of the type {type(value).__name__}")
-
-
-def json_lines(records: Iterable[Any], name: str) -> bytes:
-    """NaN and lone surrogates are written as they are, for validation to find."""
-    encode = json.JSONEncoder(default=_as_json).encode
-    lines = bytearray()
-    for number, record in enumerate(records, 1):
-        try:
-            lines += f"{encode(record)}\n".encode()
-        except (TypeError, ValueError, RecursionError) as error:
-            raise UsageError(f"{name}:{number}: {error}") from None
-    return bytes(lines)

@@ -15,75 +15,10 @@ from msgspec import Struct
 
 from jsonl_analytics import limits
 
-_SHORTEST_RECORD_BYTES = 32
-_SAMPLING_STEP = 251
-
-
-class Style(NamedTuple):
-    """How a file lays its records out, as its start shows."""
-
-    indent: int = 0
-    """A line that opens an object, indented this far at most, always starts a record."""
-    array: bool = False
-
-    @classmethod
-    def of(cls, head: bytes) -> "Style":
-        head = head.removeprefix(b"\xef\xbb\xbf")
-        every_line_opens_an_object = head.count(b"\n", 0, -1) == head.count(b"\n{") and head[:1] == b"{"
-        if every_line_opens_an_object and (b"\r" not in head or head.count(b"\r") == head.count(b"\r\n")):
-            return cls()
-        indents = [len(indent) for indent in re.findall(rb"(?:^|[\r\n])([ \t]*)\{", head)]
-        array = re.search(rb"(?:^|[\r\n])[ \t]*\[\s*\{|^\s*\[[ \t]*[\r\n][ \t]", head) is not None
-        # After `[{` or `}, {` the lines that open an object are those of nested ones.
-        hanging = re.search(rb"(?:^|[\r\n])[ \t]*(?:\[|\},)[ \t]*\{", head) is not None
-        return cls(0 if hanging else min(indents, default=0), array)
-
-
-def record_line(style: Style) -> re.Pattern[bytes]:
-    """For text with LF line ends."""
-    return re.compile(rb"\n[ \t]{0,%d}\{" % style.indent)
-
-
-def has_mostly_short_lines(text: bytes) -> bool:
-    """Too short to be records: they are blank, or those of pretty-printed records."""
-    sample = text[::_SAMPLING_STEP]
-    return len(sample) > 64 and sample.count(b"\n") * _SHORTEST_RECORD_BYTES > len(sample)
-
-
-def numbered_lines(text: bytes, style: Style) -> Iterator[tuple[int, bytes]]:
-    """Counted from 0. Where lines are mostly short, those between two that open a record come as one."""
-    if has_mostly_short_lines(text):
-        return _grouped_lines(text, style)
-    # On long lines this is several times faster than `split`.
-    lines = (line.removesuffix(b"\n") for line in io.BytesIO(text))
-    return enumerate(chain(lines, [b""]) if text.endswith(b"\n") or not text else lines)
-
-
-def _grouped_lines(text: bytes, style: Style) -> Iterator[tuple[int, bytes]]:
-    ends = [match.start() for match in record_line(style).finditer(text, 0, text.rfind(b"{") + 1)]
-    number, start = 0, 0
-    for end in [*ends, len(text)]:
-        first, line_end, rest = text[start:end].partition(b"\n")
-        yield number, first
-        if line_end:
-            yield number + 1, rest
-            number += 1 + rest.count(b"\n")
-        number, start = number + 1, end + 1
-
-
-def after_lines(text: bytes, start: int, count: int) -> int:
-    """The offset that lies this many line ends after `start`, or the end of the text."""
-    block = 4096
-    while count > block and start < len(text):
-        count -= text.count(b"\n", start, start + block)
-        start += block
-    for _ in range(count):
-        start = text.find(b"\n", start) + 1 or len(text)
-    return start
-
-
 IsRecord = Callable[[dict[str, Any]], bool]
 
+_SHORTEST_RECORD_BYTES = 32
+_SAMPLING_STEP = 251
 _MAX_RECOVERY_ATTEMPTS = 200
 _LONGEST_TOKEN = 12  # An error this near the end may be a literal or an escape that was cut.
 
@@ -103,18 +38,43 @@ _quoted = json.JSONEncoder(ensure_ascii=False).encode
 _decode = json.JSONDecoder().raw_decode
 
 
+class Style(NamedTuple):
+    """A style is how a file lays its records out, as its start shows."""
+
+    indent: int = 0
+    """A line that opens an object, indented this far at most, always starts a record."""
+    array: bool = False
+
+    @classmethod
+    def of(cls, head: bytes) -> "Style":
+        head = head.removeprefix(b"\xef\xbb\xbf")
+        every_line_opens_an_object = head.count(b"\n", 0, -1) == head.count(b"\n{") and head[:1] == b"{"
+        if every_line_opens_an_object and (b"\r" not in head or head.count(b"\r") == head.count(b"\r\n")):
+            return cls()
+        indents = [len(indent) for indent in re.findall(rb"(?:^|[\r\n])([ \t]*)\{", head)]
+        array = re.search(rb"(?:^|[\r\n])[ \t]*\[\s*\{|^\s*\[[ \t]*[\r\n][ \t]", head) is not None
+        # After `[{` or `}, {` the lines that open an object are those of nested ones.
+        hanging = re.search(rb"(?:^|[\r\n])[ \t]*(?:\[|\},)[ \t]*\{", head) is not None
+        return cls(0 if hanging else min(indents, default=0), array)
+
+
 class Broken(Struct, frozen=True):
-    """Why some text is not JSON."""
+    """A `Broken` says why some text is not JSON."""
 
     code: str
     message: str
+
+
+TOO_DEEP = Broken(
+    "too_deep", f"the record is nested deeper than the limit of {limits.MAX_RECORD_DEPTH} levels"
+)
 
 
 class Span(Struct, frozen=True):
     start: int
     end: int
     value: Any
-    """The decoded value, or a `Broken`."""
+    """This is the decoded value, or a `Broken`."""
     starts_line: bool
 
 
@@ -144,7 +104,7 @@ class Scanner:
             end = span.end
 
     def _is_bracket(self, at: int, starts_line: bool) -> bool:
-        """Whether this bracket belongs to an array of records."""
+        """Tell whether this bracket belongs to an array of records."""
         if self._text[at] == "]":
             return (self._style.array or not starts_line) and bool(_AFTER_ARRAY.match(self._text, at + 1))
         alone = self._style.array and _LINE_END.match(self._text, at + 1)
@@ -153,8 +113,8 @@ class Scanner:
     def _read(self, start: int, starts_line: bool, follows_comma: bool) -> Span:
         text = self._text
         looks_like_json = _LOOKS_LIKE_JSON.match(text, start) is not None
-        if looks_like_json and (found := self._value_at(start)):
-            value, end = found
+        if looks_like_json and (decoded := self._value_at(start)):
+            value, end = decoded
             if isinstance(value, dict) or (_AFTER_VALUE if starts_line else _AFTER_ELEMENT).match(text, end):
                 return Span(start, end, value, starts_line)
         if self._line_end < start:
@@ -192,22 +152,22 @@ class Scanner:
             size *= 8
 
     def _end_of_continuation(self, line_end: int) -> int:
-        """A broken pretty-printed record takes its indented lines and its closing brace with it."""
+        """Find the end of a broken pretty-printed record, with its indented lines and closing brace."""
         lines = re.compile(rf"(?:\n[\r\n]*[ \t]{{{self._style.indent + 1},}}{_JSON_START}[^\n]*)*+")
         end = _end_of(lines, self._text, line_end)
         return _end_of(_CLOSING_LINE, self._text, end) if end > line_end else end
 
     def _next_record(self, start: int, end: int) -> int:
-        """Where the first whole record inside broken text starts, or else where that text ends."""
+        """Find where the first whole record inside broken text starts, or else where that text ends."""
         at, failures = start + 1, 0
         while failures < _MAX_RECOVERY_ATTEMPTS and (opening := _OBJECT_START.search(self._text, at, end)):
-            found = self._value_at(opening.start())
-            if found is None:
+            decoded = self._value_at(opening.start())
+            if decoded is None:
                 at, failures = opening.start() + 1, failures + 1
-            elif self._is_record(found[0]) and _AFTER_ELEMENT.match(self._text, found[1]):
+                continue
+            value, at = decoded
+            if self._is_record(value) and _AFTER_ELEMENT.match(self._text, at):
                 return opening.start()
-            else:
-                at = found[1]
         return end
 
 
@@ -216,8 +176,15 @@ def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
     return match.end() if match else at
 
 
+def _diagnose(text: str) -> Broken:
+    if text.startswith(("{", '["', "[[")) and (broken := why_no_object(text)):
+        return broken
+    start = text if len(text) <= 40 else text[:40] + "…"
+    return Broken("invalid_json", f"not JSON: {_quoted(start)}")
+
+
 def why_no_object(text: str) -> Broken | None:
-    """For text that opens an object or a list. None if it starts with a whole one."""
+    """Say what is wrong with text that opens an object or a list, unless it starts with a whole one."""
     try:
         _decode(text)
     except json.JSONDecodeError as error:
@@ -234,13 +201,44 @@ def why_no_object(text: str) -> Broken | None:
     return None
 
 
-def _diagnose(text: str) -> Broken:
-    if text.startswith(("{", '["', "[[")) and (broken := why_no_object(text)):
-        return broken
-    start = text if len(text) <= 40 else text[:40] + "…"
-    return Broken("invalid_json", f"not JSON: {_quoted(start)}")
+def record_line(style: Style) -> re.Pattern[bytes]:
+    """Give the pattern of a line that starts a record, in text with LF line ends."""
+    return re.compile(rb"\n[ \t]{0,%d}\{" % style.indent)
 
 
-TOO_DEEP = Broken(
-    "too_deep", f"the record is nested deeper than the limit of {limits.MAX_RECORD_DEPTH} levels"
-)
+def numbered_lines(text: bytes, style: Style) -> Iterator[tuple[int, bytes]]:
+    """Number the lines from 0. If most are short, those between two that open a record come as one."""
+    if has_mostly_short_lines(text):
+        return _grouped_lines(text, style)
+    # On long lines this is several times faster than `split`.
+    lines = (line.removesuffix(b"\n") for line in io.BytesIO(text))
+    return enumerate(chain(lines, [b""]) if text.endswith(b"\n") or not text else lines)
+
+
+def has_mostly_short_lines(text: bytes) -> bool:
+    """Tell whether most lines are too short to be records, as blank or pretty-printed ones are."""
+    sample = text[::_SAMPLING_STEP]
+    return len(sample) > 64 and sample.count(b"\n") * _SHORTEST_RECORD_BYTES > len(sample)
+
+
+def _grouped_lines(text: bytes, style: Style) -> Iterator[tuple[int, bytes]]:
+    ends = [match.start() for match in record_line(style).finditer(text, 0, text.rfind(b"{") + 1)]
+    number, start = 0, 0
+    for end in [*ends, len(text)]:
+        first, line_end, rest = text[start:end].partition(b"\n")
+        yield number, first
+        if line_end:
+            yield number + 1, rest
+            number += 1 + rest.count(b"\n")
+        number, start = number + 1, end + 1
+
+
+def after_lines(text: bytes, start: int, count: int) -> int:
+    """Find the offset that lies this many line ends after `start`, or the end of the text."""
+    block = 4096
+    while count > block and start < len(text):
+        count -= text.count(b"\n", start, start + block)
+        start += block
+    for _ in range(count):
+        start = text.find(b"\n", start) + 1 or len(text)
+    return start

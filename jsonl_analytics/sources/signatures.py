@@ -19,7 +19,7 @@ _OPENING_BYTES = 1024
 
 
 class Prefix(Struct, frozen=True):
-    """The start of a text. Carriage returns and a byte order mark count for neither field."""
+    """A prefix is the start of a text. Carriage returns and a byte order mark count for neither field."""
 
     size: int
     digest: str
@@ -27,10 +27,18 @@ class Prefix(Struct, frozen=True):
 
 class Signature(Struct, frozen=True):
     opening: str
-    """A digest of the first line. Only logs that share it are compared any further."""
+    """This is a digest of the first line. Only logs that share it are compared any further."""
     whole: Prefix
-    """Without the white space at its end."""
+    """This covers the whole text, without the white space at its end."""
     before_last_line: Prefix
+
+
+class Probe(NamedTuple):
+    """A probe holds what is needed to tell whether a text starts with one of some known texts."""
+
+    signature: Signature
+    following: dict[Prefix, bytes]
+    """This maps each prefix that was asked for to the bytes that come next."""
 
 
 def plain_text(data: bytes) -> bytes:
@@ -49,7 +57,7 @@ def _opening(head: bytes) -> str:
 
 
 class Signer:
-    """Takes a text block by block."""
+    """A signer works out the signature of a text, which it takes block by block."""
 
     def __init__(self) -> None:
         self._hash, self._size, self._head = xxh3_128(), 0, b""
@@ -84,20 +92,20 @@ class Signer:
             yield block
 
     def blocks_up_to(self, size: int, stream: Stream) -> Blocks:
-        """Reads on until the prefix has this size, or the stream ends."""
+        """Read on until the prefix has this size, or the stream ends."""
         while self._size < size and (block := _next_block(stream, min(size - self._size, BLOCK_BYTES))):
             self.add(block)
             yield block
 
 
 def _next_block(stream: Stream, size: int) -> bytes:
-    """It does not end between a CR and its LF."""
+    """Read a block that does not end between a CR and its LF."""
     block = stream.read(size)
     return block + stream.read(1) if block.endswith(b"\r") else block
 
 
 def signature_of_file(path: Path, name: str, size: int) -> Signature:
-    """Of the first bytes of a plain file, which may be growing."""
+    """Sign the first `size` bytes of a plain file, which may be growing."""
     signer = Signer()
     try:
         with path.open("rb") as file:
@@ -108,23 +116,17 @@ def signature_of_file(path: Path, name: str, size: int) -> Signature:
     return signer.signature()
 
 
-class Probe(NamedTuple):
-    """A text, held against the sizes of others."""
-
-    signature: Signature
-    following: dict[Prefix, bytes]
-    """Each prefix that was asked for, with the bytes that come next."""
-
-
 def sizes_by_opening(signatures: Iterable[Signature]) -> dict[str, set[int]]:
     sizes: dict[str, set[int]] = {}
-    for own in signatures:
-        sizes.setdefault(own.opening, set()).update((own.whole.size, own.before_last_line.size))
+    for signature in signatures:
+        sizes.setdefault(signature.opening, set()).update(
+            (signature.whole.size, signature.before_last_line.size)
+        )
     return sizes
 
 
 def probe(stream: Stream, sizes: Mapping[str, Collection[int]]) -> Probe | None:
-    """None for a text with none of these openings. No more of it is read."""
+    """Take a text's prefixes at the sizes for its opening. If there are none, read no more and give None."""
     opening = opening_of(stream)
     if opening not in sizes:
         return None

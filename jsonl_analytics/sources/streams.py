@@ -1,4 +1,4 @@
-"""Byte streams as iterators of blocks, decompressed and turned into UTF-8 by their content."""
+"""Reads bytes in blocks, and decompresses them and turns them into UTF-8 as their content requires."""
 
 import bz2
 import codecs
@@ -26,7 +26,7 @@ BLOCK_BYTES = 1 << 20
 
 
 class Stream:
-    """Blocks with look-ahead. A stream that ends early sets `cut`, and keeps what it had."""
+    """A stream gives blocks, and can look ahead. One that ends early sets `cut`, and keeps what it had."""
 
     def __init__(self, blocks: Blocks, outer: "Stream | None" = None) -> None:
         self._blocks = blocks
@@ -77,7 +77,7 @@ class _Decompressor(Protocol):
 
 
 class _Gzip:
-    """zlib-ng, which is twice as fast as zlib, behind the interface that bz2, lzma and zstd share."""
+    """This gives zlib-ng, which is twice as fast as zlib, the interface that bz2, lzma and zstd share."""
 
     def __init__(self) -> None:
         self._zlib = zlib_ng.decompressobj(16 + zlib_ng.MAX_WBITS)
