@@ -16,6 +16,27 @@ from jsonl_analytics.reporting.model import Chart, Document, MarkedText
 from jsonl_analytics.wording import visible
 
 
+def page(report: Document) -> str:
+    return _render("page", report=report, sections=for_people(report), is_page=True)
+
+
+def fragment(report: Document) -> str:
+    """Draw a report for a notebook cell, with all but the first screen folded. Its styles stay within it."""
+    return _render("report", report=report, sections=for_people(report), is_page=False)
+
+
+def dataset(title: str, logs: Sequence[Quality], tables: Grid) -> str:
+    return _render("dataset", title=title, logs=logs, tables=tables)
+
+
+def marked_text(shown: MarkedText) -> str:
+    return _render("shown", shown=shown)
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.html").render(**values)
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -34,24 +55,3 @@ def _svg(chart: Chart) -> Markup:
     from jsonl_analytics.reporting import charts  # Altair is slow to import.
 
     return Markup(charts.to_svg(chart, secrets.token_hex(3)))  # Vega escapes the text in it.
-
-
-def _render(template: str, **values: Any) -> str:
-    return _environment().get_template(f"{template}.html").render(**values)
-
-
-def page(report: Document) -> str:
-    return _render("page", report=report, sections=for_people(report), is_page=True)
-
-
-def fragment(report: Document) -> str:
-    """For a notebook cell, with all but the first screen folded. Its styles reach no further than itself."""
-    return _render("report", report=report, sections=for_people(report), is_page=False)
-
-
-def dataset(title: str, found: Sequence[Quality], tables: Grid) -> str:
-    return _render("dataset", title=title, found=found, tables=tables)
-
-
-def marked_text(shown: MarkedText) -> str:
-    return _render("shown", shown=shown)

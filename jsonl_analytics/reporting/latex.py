@@ -50,27 +50,6 @@ _ACCENTS = dict(
         strict=True,
     )
 )
-
-
-def escaped(text: str) -> str:
-    letters = "".join(map(_letter, unicodedata.normalize("NFC", visible(text))))
-    # Hyphens would join into a dash. The second pass catches those of a longer row.
-    return letters.replace("--", "-{}-").replace("--", "-{}-")
-
-
-def _letter(letter: str) -> str:
-    if letter in _SIGNS:
-        return _SIGNS[letter]
-    if letter.isascii():
-        return letter
-    pieces = unicodedata.normalize("NFD", letter)
-    base, accent = pieces[0], pieces[1:]
-    if base.isascii() and base.isalpha() and accent in _ACCENTS:
-        return f"\\{_ACCENTS[accent]}{{{base}}}"
-    # The standard fonts have no other script, and pdfLaTeX would stop at it.
-    return f"{{[}}U+{ord(letter):04X}{{]}}"
-
-
 # A table that is longer than a page would lose its last rows.
 _MOST_ROWS = 36
 _UNITS = {"rate": r" (\%)", "points": " (pt)"}
@@ -93,7 +72,7 @@ def document(papers: Sequence[PaperTable]) -> str:
 
 
 def _tables(paper: PaperTable) -> Iterator[str]:
-    names, caption = list(paper.metrics), escaped(paper.caption)
+    names, caption = list(paper.metrics), _escaped(paper.caption)
     if any(f"{name}_low" in paper.frame for name in names):
         caption += r" Small figures give the 95\% interval."
     for left in range(0, max(len(names), 1), MOST_PAPER_METRICS):
@@ -106,7 +85,7 @@ def _tables(paper: PaperTable) -> Iterator[str]:
 
 
 def _table(paper: PaperTable, metrics: list[str], rows: list[str], caption: str) -> str:
-    headings = [escaped(paper.terms[name].label) for name in paper.labels]
+    headings = [_escaped(paper.terms[name].label) for name in paper.labels]
     headings += (_heading(paper, name) for name in metrics)
     lines = [
         r"\begin{table}[htbp]",
@@ -129,8 +108,8 @@ def _heading(paper: PaperTable, name: str) -> str:
     ending = _UNITS.get(term.kind, "") + _ARROWS[paper.metrics[name]]
     first, _, rest = term.label.partition(" ")
     if len(term.label) <= 12 or not rest:
-        return escaped(term.label) + ending
-    return rf"\shortstack[r]{{{escaped(first)}\\{escaped(rest)}{ending}}}"
+        return _escaped(term.label) + ending
+    return rf"\shortstack[r]{{{_escaped(first)}\\{_escaped(rest)}{ending}}}"
 
 
 def _rows(paper: PaperTable, metrics: list[str]) -> list[str]:
@@ -138,7 +117,8 @@ def _rows(paper: PaperTable, metrics: list[str]) -> list[str]:
     lines = []
     for at, row in enumerate(paper.frame.iter_rows(named=True)):
         cells = [
-            escaped(str(row[name]) if type(row[name]) is float else spelt(row[name])) for name in paper.labels
+            _escaped(str(row[name]) if type(row[name]) is float else spelt(row[name]))
+            for name in paper.labels
         ]
         if at in paper.daggers:
             cells[0] += r"$^\dagger$"
@@ -148,7 +128,7 @@ def _rows(paper: PaperTable, metrics: list[str]) -> list[str]:
 
 
 def _style(values: pl.Series, kind: str) -> tuple[int, str]:
-    """The factor and the format of a whole column, so that its digits line up."""
+    """Choose the factor and the format for a whole column, so that its digits line up."""
     if kind in _UNITS:
         return 100, ".2f"
     if not values.dtype.is_float():
@@ -162,7 +142,7 @@ def _style(values: pl.Series, kind: str) -> tuple[int, str]:
 def _cell(row: dict[str, Any], name: str, factor: int, style: str, is_best: bool) -> str:
     value, low, high = row[name], row.get(f"{name}_low"), row.get(f"{name}_high")
     if type(value) not in (int, float) or name in P_VALUES:
-        return escaped(spelt(value, name))
+        return _escaped(spelt(value, name))
 
     def number(amount: float) -> str:
         return format(amount * factor, style)
@@ -179,3 +159,22 @@ def _cell(row: dict[str, Any], name: str, factor: int, style: str, is_best: bool
         return rf"{text}{{\tiny\,$\pm${above}}}"
     below, above = (end.replace(",", "{,}") for end in (below, above))
     return rf"{text}$\,^{{+{above}}}_{{-{below}}}$"
+
+
+def _escaped(text: str) -> str:
+    letters = "".join(map(_letter, unicodedata.normalize("NFC", visible(text))))
+    # Hyphens would join into a dash. The second pass catches those of a longer row.
+    return letters.replace("--", "-{}-").replace("--", "-{}-")
+
+
+def _letter(letter: str) -> str:
+    if letter in _SIGNS:
+        return _SIGNS[letter]
+    if letter.isascii():
+        return letter
+    pieces = unicodedata.normalize("NFD", letter)
+    base, accent = pieces[0], pieces[1:]
+    if base.isascii() and base.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{base}}}"
+    # The standard fonts have no other script, and pdfLaTeX would stop at it.
+    return f"{{[}}U+{ord(letter):04X}{{]}}"

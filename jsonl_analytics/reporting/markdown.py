@@ -15,37 +15,14 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 _SPECIAL = re.compile(r"[&<>\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
-def _text(text: str) -> str:
-    return _SPECIAL.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), visible(text))
-
-
-def _table(grid: Grid) -> Iterator[str]:
-    headings, is_number = grid.headings, grid.is_number
-    rows = [[f"{cell.text} {cell.aside}".strip() for cell in row] for row in grid.rows]
-    if grid.meanings:
-        headings, is_number = [*headings, "Meaning"], [*is_number, False]
-        rows = [[*row, meaning] for row, meaning in zip(rows, grid.meanings, strict=True)]
-    lines = [
-        map(_text, headings),
-        ("---:" if right else "---" for right in is_number),
-        *(map(_text, r) for r in rows),
-    ]
-    yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    if grid.note:
-        yield _text(grid.note)
-
-
-def _opening(opening: Opening) -> Iterator[str]:
-    yield from (f"> **{_text(alert)}**" for alert in opening.alerts)
-    yield f"**{_text(' '.join(opening.summary))}**"
-    if opening.grid:
-        yield from _table(opening.grid)
-    elif opening.figures:
-        row = [Cell(figure.value, figure.interval) for figure in opening.figures]
-        yield from _table(
-            Grid("", "", [figure.label for figure in opening.figures], [True] * len(row), [row])
-        )
-    yield "\n".join(f"- {_text(line)}" for line in (f"{opening.quality}.", *opening.caveats))
+def document(report: Document) -> str:
+    blocks = [f"# {_text(report.title)}"]
+    if report.gate:
+        blocks.append(f"**{_text(report.gate.sentence)}**")
+    for opening, section in for_people(report):
+        blocks += _section(opening, section)
+    provenance = [f"- {name}: {_text(value)}" for name, value in cells.provenance(report)]
+    return "\n\n".join([*blocks, "## About this report", "\n".join(provenance)]) + "\n"
 
 
 def _section(opening: Opening, section: Section) -> Iterator[str]:
@@ -67,11 +44,32 @@ def _section(opening: Opening, section: Section) -> Iterator[str]:
         yield from _table(grid)
 
 
-def document(report: Document) -> str:
-    blocks = [f"# {_text(report.title)}"]
-    if report.gate:
-        blocks.append(f"**{_text(report.gate.sentence)}**")
-    for opening, section in for_people(report):
-        blocks += _section(opening, section)
-    facts = [f"- {name}: {_text(value)}" for name, value in cells.provenance(report)]
-    return "\n\n".join([*blocks, "## About this report", "\n".join(facts)]) + "\n"
+def _opening(opening: Opening) -> Iterator[str]:
+    yield from (f"> **{_text(alert)}**" for alert in opening.alerts)
+    yield f"**{_text(' '.join(opening.summary))}**"
+    if opening.grid:
+        yield from _table(opening.grid)
+    elif opening.figures:
+        row = [Cell(figure.value, figure.interval) for figure in opening.figures]
+        yield from _table(Grid([figure.label for figure in opening.figures], [True] * len(row), [row]))
+    yield "\n".join(f"- {_text(line)}" for line in (f"{opening.quality}.", *opening.caveats))
+
+
+def _table(grid: Grid) -> Iterator[str]:
+    headings, is_number = grid.headings, grid.is_number
+    rows = [[f"{cell.text} {cell.interval}".strip() for cell in row] for row in grid.rows]
+    if grid.meanings:
+        headings, is_number = [*headings, "Meaning"], [*is_number, False]
+        rows = [[*row, meaning] for row, meaning in zip(rows, grid.meanings, strict=True)]
+    lines = [
+        map(_text, headings),
+        ("---:" if right else "---" for right in is_number),
+        *(map(_text, row) for row in rows),
+    ]
+    yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    if grid.note:
+        yield _text(grid.note)
+
+
+def _text(text: str) -> str:
+    return _SPECIAL.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), visible(text))

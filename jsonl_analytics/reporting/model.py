@@ -1,6 +1,6 @@
-"""A report as data. Every output is drawn from this, so they cannot disagree."""
+"""A report as data. Every output is drawn from this model, so the outputs cannot disagree."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -11,76 +11,81 @@ from jsonl_analytics.core.glossary import Glossary
 from jsonl_analytics.core.quality import Quality, quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.query.grouping import By
-from jsonl_analytics.reporting.prose import Estimate
+from jsonl_analytics.reporting.prose import Estimate, with_interval
 from jsonl_analytics.stats.gates import Gate
+
+ChartKind = Literal["bars", "lines", "curve", "stacks", "heat", "intervals", "histogram"]
 
 
 @dataclass(frozen=True)
 class ReportTable:
+    """JSON gets the whole `frame` under `name`. The other fields say what a person is shown."""
+
     name: str
     title: str
     frame: pl.DataFrame
-    """In full, for JSON."""
     note: str = ""
     columns: Sequence[str] | None = None
-    """Those that a person is shown."""
+    """By default every column is shown, with `X_low` and `X_high` as the interval of `X`."""
     rows: int = 20
-    """How many a person is shown."""
     is_detail: bool = False
-    """Folded in a page."""
+    """A page folds such a table."""
     is_main: bool = False
-    """The terminal shows it even in brief, as it does any table by the user's `keys`."""
-    shown: pl.DataFrame | None = None
-    """The same numbers in a shape that reads better, such as a cross table."""
+    """The terminal shows such a table even in brief, as it does any table with `keys`."""
     keys: Sequence[str] = ()
-    """Columns of the user's choice. Their values are labels, whatever the column is called."""
+    """The user grouped by these columns, so their values are labels, whatever the columns are called."""
     pieces: Sequence["ReportTable"] = ()
-    """What a person is shown in its place, if it is too wide or has rows that tell them nothing."""
+    """These tables are shown in its place, if another shape, order or choice of rows reads better."""
+
+    @property
+    def for_people(self) -> Sequence["ReportTable"]:
+        return self.pieces or [self]
+
+
+class CrossTable(ReportTable):
+    """Every column after the first is named for a value, so its heading is not looked up in a glossary."""
 
 
 @dataclass(frozen=True)
 class Chart:
     name: str
     title: str
-    kind: Literal["bars", "lines", "curve", "stacks", "heat", "intervals", "histogram"]
+    kind: ChartKind
     frame: pl.DataFrame
-    """Columns `key` and `value`, and maybe `series`, `low` and `high`. A bin runs from `key` to `end`."""
+    """It has `key` and `value`, and maybe `series`, `low` and `high`. A bin runs from `key` to `end`."""
     note: str = ""
     _: KW_ONLY
     key_title: str = ""
     value_title: str = ""
     is_share: bool = False
     reference: float | None = None
-    """Where to draw a line across an interval chart."""
+    """An interval chart gets a line across it at this value."""
 
 
 @dataclass(frozen=True)
 class PaperTable:
-    """A table for LaTeX. `X_low` and `X_high` in the frame are the interval of `X`."""
+    """LaTeX draws this table. `X_low` and `X_high` in the frame are the interval of `X`."""
 
     caption: str
     frame: pl.DataFrame
     labels: Sequence[str]
     metrics: Mapping[str, int]
-    """Each with 1 if more is better, -1 if less is, and 0 if neither."""
+    """Each metric has 1 if more is better, -1 if less is, and 0 if neither."""
     terms: Glossary
     bold: Collection[tuple[int, str]] = ()
-    """Cells, by row and metric."""
+    """These cells, by row number and metric, are in bold."""
     daggers: Collection[int] = ()
-    """Rows."""
+    """The rows with these numbers get a dagger."""
 
 
 class Sheet(NamedTuple):
-    """A report with a row for each run, judge or group."""
+    """The table of runs has a row for each run, judge or group. CSV gets `frame`, and LaTeX `papers`."""
 
     frame: pl.DataFrame
-    """Every number, for CSV."""
     papers: list[PaperTable]
 
 
 class Figure(NamedTuple):
-    """A headline figure, as text."""
-
     label: str
     value: str
     interval: str = ""
@@ -90,30 +95,31 @@ class MarkedWord(NamedTuple):
     gap: str
     text: str
     tone: str
-    """`good`, `plain`, `middling`, `bad`, `muted`, `label` or `speaker`."""
+    """The tones are `good`, `plain`, `middling`, `bad`, `muted`, `label` and `speaker`."""
 
 
 class MarkedText(NamedTuple):
     legend: list[MarkedWord]
     messages: list[tuple[str, list[MarkedWord]]]
-    """Each after its heading."""
+    """Each message is a heading and its words."""
 
 
 @dataclass(eq=False)
 class Passages:
+    """Finding passages takes passes over the log, so only an output that shows them loads them."""
+
     title: str
     find: Callable[[], MarkedText]
-    """Takes passes over the log, so only an output that shows them asks."""
-    _found: MarkedText | None = None
+    _loaded: MarkedText | None = None
 
     def load(self) -> MarkedText:
-        self._found = self._found or self.find()
-        return self._found
+        self._loaded = self._loaded or self.find()
+        return self._loaded
 
 
 @dataclass
 class Entry:
-    """A run, a pooled dataset or a judge."""
+    """An entry holds the numbers of one run, pooled dataset or judge."""
 
     name: str
     metrics: dict[str, Any]
@@ -122,61 +128,101 @@ class Entry:
     passages: Passages | None = None
     quality: Quality | None = None
     bases: Mapping[str, object] = field(default_factory=dict)
-    """By metric, what it was measured on. Only values with the same basis can be ranked."""
+    """A metric's basis is what it was measured on. Only values with the same basis can be ranked."""
     model: str = ""
     """Entries of other sections with the same name here are other logs of one model."""
 
-    def estimate(self, metric: str) -> Estimate:
-        return Estimate(self.metrics[metric], *self.intervals.get(metric, ()))
-
     @classmethod
-    def of_row(cls, name: str, row: dict[str, Any]) -> "Entry":
-        """From a row in which `X_low` and `X_high` are the interval of `X`."""
+    def of_row(cls, name: str, row: Mapping[str, Any]) -> "Entry":
+        """Make an entry from a row of metrics, in which `X_low` and `X_high` are the interval of `X`."""
         intervals = {key: [row[f"{key}_low"], row[f"{key}_high"]] for key in row if f"{key}_low" in row}
         bounds = {f"{key}_{end}" for key in intervals for end in ("low", "high")}
         metrics = {key: value for key, value in row.items() if key not in bounds}
         return cls(name, metrics, {key: ends for key, ends in intervals.items() if None not in ends})
 
+    @classmethod
+    def of_run(
+        cls, run: Tables, has_text: bool, row: Mapping[str, Any], tables: Iterable[ReportTable] = ()
+    ) -> "Entry":
+        """Make the entry of a run, with the quality of its data. Of tables with one name, the first stays."""
+        entry = cls.of_row(run.name, row)
+        entry.quality = quality(run, has_text)
+        for table in tables:
+            if all(table.name != earlier.name for earlier in entry.tables):
+                entry.tables.append(table)
+        return entry
+
+    def as_row(self) -> dict[str, Any]:
+        """Give the metrics, each followed by the ends of its interval."""
+        row = {}
+        for name, value in self.metrics.items():
+            row[name] = value
+            if name in self.intervals and not self.metrics.keys() & {f"{name}_low", f"{name}_high"}:
+                row[f"{name}_low"], row[f"{name}_high"] = self.intervals[name]
+        return row
+
+    def has(self, metric: str) -> bool:
+        return self.metrics.get(metric) is not None
+
+    def estimate(self, metric: str) -> Estimate:
+        return Estimate(self.metrics[metric], *self.intervals.get(metric, ()))
+
+    def in_words(self, metric: str, terms: Glossary) -> str:
+        return with_interval(self.estimate(metric), terms[metric])
+
 
 def most_alike(entries: Sequence[Entry], metric: str) -> list[Entry]:
-    """The largest group that can be ranked by this metric."""
+    """Give the largest group of entries that can be ranked by this metric."""
     by_basis: dict[object, list[Entry]] = {}
     for entry in entries:
-        if entry.metrics.get(metric) is not None:
+        if entry.has(metric):
             by_basis.setdefault(entry.bases.get(metric), []).append(entry)
     return max(by_basis.values(), key=len, default=[])
 
 
 @dataclass
 class Section:
-    """Entries that belong side by side."""
+    """A section holds entries that belong side by side, and what is said and shown about them."""
 
     title: str
     entries: list[Entry] = field(default_factory=list)
     headline: Sequence[str] = ()
-    """The metrics that a person is shown, in order."""
+    """A person is shown these metrics, in this order. By default they are all of the first entry's."""
     terms: Glossary = field(default_factory=Glossary)
-    main_table: ReportTable | None = None
-    """In place of the entries' metrics."""
-    directions: Mapping[str, int] = field(default_factory=dict)
-    """The main metrics, the most telling first. Each has 1 if more is better, and -1 if less is."""
-    summary: list[str] = field(default_factory=list)
-    """One to three sentences that say what was found, and no more than the intervals allow."""
+    _: KW_ONLY
     key_metrics: Sequence[str] = ()
-    """The three to five that open the section. By default, the first of `headline`."""
-    figures: list[Figure] = field(default_factory=list)
-    """In their place, for a section without entries."""
-    notes: list[str] = field(default_factory=list)
-    """On the method."""
-    alerts: list[str] = field(default_factory=list)
-    """Signs that the numbers are not those that the user is after. They come before all else."""
-    caveats: list[str] = field(default_factory=list)
-    """Whatever changes how the numbers must be read."""
+    """These three to five metrics open the section. By default they are the first of `headline`."""
+    directions: Mapping[str, int] = field(default_factory=dict)
+    """These metrics rank the entries, the most telling first. 1 says that more is better, and -1 less."""
     quality: list[Quality] = field(default_factory=list)
+    """By default it is that of the entries."""
+
+    summary: list[str] = field(default_factory=list)
+    """One to three sentences say what was found, and no more than the intervals allow."""
+    alerts: list[str] = field(default_factory=list)
+    """An alert says that the numbers may not be those that the user is after. Alerts come before all else."""
+    caveats: list[str] = field(default_factory=list)
+    """A caveat changes how the numbers must be read."""
+    notes: list[str] = field(default_factory=list)
+    """A note explains the method."""
+
     charts: list[Chart] = field(default_factory=list)
-    """The main one first."""
+    """The main chart comes first."""
     tables: list[ReportTable] = field(default_factory=list)
     passages: Passages | None = None
+
+    # A section without entries, such as a comparison, has these in place of key metrics and headline.
+    figures: list[Figure] = field(default_factory=list)
+    main_table: ReportTable | None = None
+
+    def __post_init__(self) -> None:
+        if self.entries:
+            self.headline = self.headline or list(self.entries[0].metrics)
+            self.quality = self.quality or [entry.quality for entry in self.entries if entry.quality]
+
+    def measured(self, metrics: Iterable[str]) -> list[str]:
+        """Give those of the metrics for which some entry has a value."""
+        return [name for name in metrics if any(entry.has(name) for entry in self.entries)]
 
 
 @dataclass
@@ -189,11 +235,11 @@ class Document:
     skipped: dict[str, str] = field(default_factory=dict)
     gate: Gate | None = None
     issues: pl.DataFrame | None = None
-    """The first of them, in a validation."""
+    """A validation lists its first issues here."""
     candidates: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """In a comparison, each one's differences from the baseline."""
+    """A comparison gives each candidate's differences from the baseline here."""
     sheet: Sheet | None = None
-    """If it is not the entries'."""
+    """By default the table of runs is made from the entries."""
 
     @property
     def entry_noun(self) -> str:
@@ -201,7 +247,11 @@ class Document:
 
 
 class Reporting(Capability):
-    """The format has numbers to report. Without this capability, a report gives only the data's quality."""
+    """The format has numbers to report. Without this capability, a report gives only the data's quality.
+
+    A format names its metrics in a glossary, whose terms decide how each is labelled and rounded. It puts its
+    numbers and tables in `Entry.of_run`, and that entry in a `Section` with its sentences and charts.
+    """
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [Section(tables.format.title, quality=[quality(run, has_text) for run in tables.runs()])]

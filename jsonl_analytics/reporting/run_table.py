@@ -1,4 +1,4 @@
-"""A report with a row for each run or judge, or for each group if it has groups."""
+"""Builds the table of runs for CSV and LaTeX: a row for each run or judge, or for each group if any."""
 
 from collections.abc import Iterator, Mapping
 from itertools import chain, zip_longest
@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.reporting.arranging import in_order, row_of, warnings_of
+from jsonl_analytics.reporting.arranging import in_order, warnings_of
 from jsonl_analytics.reporting.model import Document, Entry, PaperTable, ReportTable, Section, Sheet
 from jsonl_analytics.run_names import natural_order, short_names, without_endings
 
@@ -23,11 +23,11 @@ def sheet_of(report: Document) -> Sheet:
     by_format: dict[str, list[Section]] = {}
     for section in report.sections:
         by_format.setdefault(section.quality[0].format, []).append(section)
-    sheets = [_of_groups(own, report.entry_noun) for own in by_format.values()]
-    if not any(sheets):
-        sheets = [_of_entries(own, report.entry_noun) for own in by_format.values()]
-    frame = pl.concat((sheet.frame for sheet in sheets if sheet), how="diagonal_relaxed")
-    return Sheet(frame, [paper for sheet in sheets if sheet for paper in sheet.papers])
+    noun = report.entry_noun
+    pieces = [piece for sections in by_format.values() if (piece := _of_groups(sections, noun))]
+    pieces = pieces or [_of_entries(sections, noun) for sections in by_format.values()]
+    frame = pl.concat((piece.frame for piece in pieces), how="diagonal_relaxed")
+    return Sheet(frame, [paper for piece in pieces for paper in piece.papers])
 
 
 def _of_entries(sections: list[Section], noun: str) -> Sheet:
@@ -41,7 +41,7 @@ def _of_entries(sections: list[Section], noun: str) -> Sheet:
     if bold:
         entries = [entry for section in sections for entry in section.entries]
         is_one_basis = all(
-            len({own.bases[name] for own in entries if name in own.bases}) < 2 for name in metrics
+            len({entry.bases[name] for entry in entries if name in entry.bases}) < 2 for name in metrics
         )
         among = "" if is_one_basis else f", among the {noun}s that were measured on the same data"
         sentences.append(f"The best value of a column is in bold{among}.")
@@ -51,7 +51,7 @@ def _of_entries(sections: list[Section], noun: str) -> Sheet:
 
 
 def _models_that_share_a_row(sections: list[Section]) -> set[str]:
-    """Those with several logs, no two of which give the same metric."""
+    """Name the models with several logs, no two of which give the same metric."""
     leads_by_model: dict[str, list[str]] = {}
     for section in sections:
         for entry in section.entries:
@@ -70,10 +70,10 @@ def _entries_by_row(sections: list[Section]) -> dict[str, list[Entry]]:
 
 
 def _joined_row(entries: list[Entry], noun: str) -> dict[str, Any]:
-    """What the logs disagree on, such as their number of tokens, is left empty."""
+    """Join the logs of one model. What they disagree on, such as their number of tokens, is left empty."""
     row: dict[str, Any] = {}
     for entry in entries:
-        for name, value in row_of(entry).items():
+        for name, value in entry.as_row().items():
             column = f"{name}_" if name == noun else name
             row[column] = value if row.get(column, value) == value else None
     return row
@@ -94,29 +94,28 @@ def _best_cells(rows: list[list[Entry]], metrics: Mapping[str, int]) -> Iterator
         gains_by_basis: dict[object, dict[int, float]] = {}
         for at, entries in enumerate(rows):
             for entry in entries:
-                if entry.metrics.get(name) is not None:
+                if entry.has(name):
                     gains_by_basis.setdefault(entry.bases.get(name), {})[at] = entry.metrics[name] * direction
         for gains in gains_by_basis.values():
             yield from ((at, name) for at in best_of(gains))
 
 
 def best_of(gains: Mapping[int, float]) -> list[int]:
-    """None is best where all are equal."""
+    """Give the rows with the highest gain. No row is best where all are equal."""
     best = [at for at, gain in gains.items() if gain == max(gains.values())]
     return best if len(best) < len(gains) else []
 
 
 def _of_groups(sections: list[Section], noun: str) -> Sheet | None:
-    """From the tables that `by=` adds."""
+    """Stack the tables that `by=` added, if there are any."""
     frames: list[pl.DataFrame] = []
     papers: list[PaperTable] = []
     for section in sections:
         for entry in in_order(section.entries):
             for table in (table for table in entry.tables if table.keys):
-                has_noun = noun in table.frame
-                name = [] if has_noun else [pl.lit(entry.name).alias(noun)]
+                name = [] if noun in table.frame else [pl.lit(entry.name).alias(noun)]
                 frames.append(table.frame.select(*name, pl.all()))
-                papers += (_paper_of_groups(piece, entry, section) for piece in table.pieces or [table])
+                papers += (_paper_of_groups(piece, entry, section) for piece in table.for_people)
     return Sheet(pl.concat(frames, how="diagonal_relaxed"), papers) if frames else None
 
 

@@ -1,15 +1,13 @@
-"""Builds the report of LM Challenge runs. Runs of the same challenges stand side by side."""
+"""Declares the report of LM Challenge runs. Runs of the same challenges stand side by side."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
 from jsonl_analytics.core import privacy
-from jsonl_analytics.core.quality import quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lmchallenge import passages
 from jsonl_analytics.formats.lmchallenge.definitions import (
@@ -37,8 +35,9 @@ from jsonl_analytics.formats.lmchallenge.tables import TERMS
 from jsonl_analytics.formats.lmchallenge.tally import tally
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.query.grouping import By, Keys
-from jsonl_analytics.reporting.arranging import MOST_ABREAST, frame_of
-from jsonl_analytics.reporting.grouped_table import grouped_table
+from jsonl_analytics.reporting.arranging import MOST_ABREAST
+from jsonl_analytics.reporting.chart_frames import metric_chart, share_chart, spread_chart
+from jsonl_analytics.reporting.grouped_table import tables_by
 from jsonl_analytics.reporting.model import (
     Chart,
     Entry,
@@ -49,138 +48,9 @@ from jsonl_analytics.reporting.model import (
     most_alike,
 )
 from jsonl_analytics.reporting.prose import Estimate, leader, percent, with_interval
-from jsonl_analytics.reporting.run_charts import run_charts
-from jsonl_analytics.run_names import natural_order, short_names, without_endings
-from jsonl_analytics.wording import counted, some_of
-
-_MOST_SENTENCES = 3
-_LEAD_METRICS = {
-    "entropy": ("perplexity", "entropy"),
-    "completion": ("mrr",),
-    "reranking": ("reranking_heldout_accuracy", "reranking_accuracy"),
-}
-
-
-def sentences(entries: list[Entry], challenges: tuple[str, ...], completes_words: bool) -> list[str]:
-    found = []
-    for challenge in challenges:
-        metric = _lead_metric(challenge, entries)
-        measured = [entry for entry in entries if entry.metrics.get(metric) is not None]
-        if len(measured) > 1:
-            found.append(_of_runs(measured, metric))
-        elif measured:
-            found.append(_of_one_run(measured[0], challenge, metric, completes_words))
-    share_a_text = len({entry.metrics["fingerprint"] for entry in entries}) < len(entries)
-    if share_a_text and 0 < len(found) < _MOST_SENTENCES:
-        found.append("The compare command tests runs of one text in pairs, which is sharper.")
-    tokens = sum(entry.metrics["tokens"] for entry in entries)
-    return found or [f"None of the {counted(tokens, 'selected token')} has a score."]
-
-
-def _lead_metric(challenge: str, entries: list[Entry]) -> str:
-    """The first that every run has."""
-    *preferred, last = _LEAD_METRICS[challenge]
-    for name in preferred:
-        if all(entry.metrics.get(name) is not None for entry in entries):
-            return name
-    return last
-
-
-def _of_one_run(entry: Entry, challenge: str, metric: str, completes_words: bool) -> str:
-    def figure(name: str) -> str:
-        return with_interval(entry.estimate(name), TERMS[name])
-
-    name, metrics = without_endings(entry.name), entry.metrics
-    if challenge == "entropy":
-        scored, given = metrics["scored_tokens"], metrics["logp_tokens"]
-        tokens = counted(given, "token")
-        which = tokens if scored == given else f"the {percent(scored, given)} of {tokens} that it scored"
-        return f"The {TERMS[metric].in_a_sentence} of {name} is {figure(metric)}, on {which}."
-    if challenge == "completion":
-        saves = f", and saves {figure('keystroke_savings')} of keystrokes" if completes_words else ""
-        return f"{name} predicts {figure('hit1')} of words at the first try{saves}."
-    before = with_interval(Estimate(metrics["reranking_base_accuracy"]), TERMS["reranking_base_accuracy"])
-    return f"{name} gets {figure(metric)} of words right after reranking, and {before} before."
-
-
-def _of_runs(entries: list[Entry], metric: str) -> str:
-    alike = most_alike(entries, metric)
-    if len(alike) == 1:
-        return f"The {len(entries)} runs scored different tokens, so they cannot be ranked."
-    names = short_names([entry.name for entry in alike])
-    estimates = {name: entry.estimate(metric) for name, entry in zip(names, alike, strict=True)}
-    among = "" if len(alike) == len(entries) else f"Among the {len(alike)} runs that scored the same tokens: "
-    return among + leader(estimates, TERMS[metric], direction(metric))
-
-
-_MOST_CHARTED_USERS = 15
-
-
-def _series(runs: dict[str, Frames], table: str, key: str | pl.Expr, value: str | pl.Expr) -> pl.DataFrame:
-    frames = (own[table].select(key=key, value=value, series=pl.lit(name)) for name, own in runs.items())
-    return pl.concat(frames).drop_nulls("value")
-
-
-def profile_charts(runs: dict[str, Frames], lead: str) -> Iterator[Chart]:
-    first, share = next(iter(runs.values())), pl.col("tokens") / pl.sum("tokens")
-    of_shares = partial(Chart, value_title="share of tokens", is_share=True)
-    if "logp_bins" in first:
-        frame = _series(runs, "logp_bins", pl.col("bin") + 0.25, share)
-        note = "Scored tokens in bins of half a nat. Further right is better."
-        yield of_shares(
-            "logp_distribution",
-            "How likely each token was found",
-            "lines",
-            frame,
-            note,
-            key_title="log probability (nats)",
-        )
-    if "ranks" in first:
-        note = "How often the next word is among the first N predictions."
-        yield of_shares(
-            "hit_curve",
-            "Next words found, by predictions shown",
-            "lines",
-            _series(runs, "ranks", "n", "hit"),
-            note,
-            key_title="predictions shown (N)",
-        )
-        frame = _series(runs, "lengths", "target_length", "completion_hit_rate")
-        note = "How often the rest of a word is on offer."
-        chart = of_shares("completion_by_length", "Completion by word length", "lines", frame, note)
-        yield replace(chart, key_title="characters in the word", value_title="completion hit rate")
-    if "corrections" in first:
-        frame = _series(runs, "corrections", "bin", share)
-        note = "What mixing in the language model does to the error model's choice."
-        yield of_shares("reranking", "Before and after reranking", "bars", frame, note)
-    yield _users_chart(_series(runs, "users", "user_id", lead), lead)
-    if "words" in first:
-        yield _words_chart(runs, hardest_words(first["words"], lead).select(key="target"), lead)
-
-
-def _words_chart(runs: dict[str, Frames], hardest: pl.DataFrame, lead: str) -> Chart:
-    value = -hardness(lead) if RATIOS[lead].is_rate else pl.col(lead)
-    frame = hardest.join(_series(runs, "words", "target", value), on="key", maintain_order="left_right")
-    chart = partial(Chart, f"hardest_words_{lead}", "Hardest words")
-    if RATIOS[lead].is_rate:
-        note = "How often a word occurs, times what its score falls short of 1."
-        return chart("bars", frame, note, value_title="misses, in tokens")
-    note = "The lowest means, among words seen five times if enough are."
-    return chart("intervals", frame, note, value_title=TERMS[lead].with_unit)
-
-
-def _users_chart(users: pl.DataFrame, lead: str) -> Chart:
-    label, is_share = TERMS[lead].with_unit, TERMS[lead].kind == "rate"
-    chart = partial(Chart, f"users_{lead}", "Spread across users", value_title=label, is_share=is_share)
-    if users["key"].n_unique() <= _MOST_CHARTED_USERS:
-        return chart("intervals", users, "One point a user.")
-    by_run = users.group_by("series", maintain_order=True)
-    quantiles = pl.concat(
-        by_run.agg(key=pl.lit(percent, pl.Int64), value=pl.col("value").quantile(percent / 100))
-        for percent in range(0, 101, 5)
-    )
-    return chart("lines", quantiles, "Users from the lowest to the highest.", key_title="percentile of users")
-
+from jsonl_analytics.reporting.run_charts import FramesByRun, entry_charts, of_a_few_runs, series_of
+from jsonl_analytics.run_names import short_names, without_endings
+from jsonl_analytics.wording import counted, once_each, some_of
 
 MOST_SHOWN_TOKENS = 120
 NEXT_WORDS_ONLY = (
@@ -198,7 +68,13 @@ _BY_GROUP = (
     *("reranking_base_accuracy", "reranking_accuracy"),
 )
 _OF_COMPLETIONS = ("keystroke_savings", "completion_hit_rate")
-_MOST_USERS, _MOST_PROFILES = 100, 6
+# The summary gives the first of these metrics that every run has.
+_LEAD_METRICS = {
+    "entropy": ("perplexity", "entropy"),
+    "completion": ("mrr",),
+    "reranking": ("reranking_heldout_accuracy", "reranking_accuracy"),
+}
+_MOST_USERS, _MOST_SENTENCES = 100, 3
 _CHALLENGE_IN_NAME = re.compile(r"[._/-]w[ecr](?![^\W_])|^w[ecr][._/-]", re.IGNORECASE)
 
 
@@ -208,51 +84,50 @@ class _Run(NamedTuple):
     profile: Frames
     completes_midway: bool
     pooled_rivals: tuple[str, str] | None
+    """These two files were pooled as shards, though they are runs of the same text."""
 
 
 def sections(tables: Tables, by: By, has_text: bool) -> list[Section]:
-    together: dict[tuple[str, ...], list[_Run]] = {}
-    salt = privacy.new_salt()
+    by_challenges: dict[tuple[str, ...], list[_Run]] = {}
+    salt = None if has_text else privacy.new_salt()
     for run in tables.runs():
         measured = _measured(run, by, has_text, salt)
-        together.setdefault(measured.challenges, []).append(measured)
-    return [_section(challenges, runs) for challenges, runs in together.items()]
+        by_challenges.setdefault(measured.challenges, []).append(measured)
+    return [_section(challenges, runs) for challenges, runs in by_challenges.items()]
 
 
-def _measured(run: Tables, by: By, has_text: bool, salt: bytes) -> _Run:
-    found = tally(run, with_spreads=True)
-    entry = Entry.of_row(run.name, metrics_of(found, run).drop("run").row(0, named=True))
-    entry.quality = quality(run, has_text)
+def _measured(run: Tables, by: By, has_text: bool, salt: bytes | None) -> _Run:
+    sums = tally(run, with_spreads=True)
+    groups = tables_by(run, by, has_text, partial(_metrics_by_group, salt=salt), _BY_GROUP)
+    entry = Entry.of_run(run, has_text, metrics_of(sums, run).drop("run").row(0, named=True), groups)
     entry.bases = {
         name: entry.metrics["entropy_fingerprint" if name in LOGP_METRICS else "fingerprint"]
         for name in ESTIMATES
         if name in entry.metrics
     }
     entry.model = _CHALLENGE_IN_NAME.sub("", without_endings(run.name))
-    if by is not None:
-        entry.tables.append(_by_group(run, by, has_text, salt))
     challenges = tuple(name for name, challenge in CHALLENGES.items() if challenge.lead in entry.metrics)
-    frames = profile_of(found, list(challenges)) if challenges else {}
-    if frames and has_text:
-        entry.passages = Passages(f"Example messages: {run.name}", partial(_examples, run))
-    elif frames:
-        numbers = pl.format("user {}", pl.int_range(1, pl.len() + 1))
-        frames["users"] = frames["users"].with_columns(user_id=numbers)
-        del frames["words"]
-    if frames:
-        entry.tables += _details(frames, CHALLENGES[challenges[0]].lead)
-    completes_midway = "completion" in challenges and found.clusters.users["completed_midway"].sum() > 0
-    return _Run(entry, challenges, frames, completes_midway, files_of_same_text(run))
+    profile: Frames = {}
+    if challenges:
+        profile = profile_of(sums, list(challenges))
+        if has_text:
+            entry.passages = Passages(f"Example messages: {run.name}", partial(_examples, run))
+        else:
+            numbers = pl.format("user {}", pl.int_range(1, pl.len() + 1))
+            profile["users"] = profile["users"].with_columns(user_id=numbers)
+            del profile["words"]
+        entry.tables += _profile_tables(profile, CHALLENGES[challenges[0]].lead)
+    completes_midway = "completion" in challenges and sums.clusters.users["completed_midway"].sum() > 0
+    return _Run(entry, challenges, profile, completes_midway, files_of_same_text(run))
 
 
-def _by_group(run: Tables, by: By, has_text: bool, salt: bytes) -> ReportTable:
+def _metrics_by_group(run: Tables, by: By, salt: bytes | None) -> pl.DataFrame:
     groups = metrics(run, by)
-    if not has_text:  # A group may be one message, or one word.
+    if salt:  # A group may be one message or one word, which its fingerprint would give away.
         groups = groups.with_columns(
             privacy.salted(groups[name], salt) for name in FINGERPRINTS if name in groups
         )
-    is_by_run = "run" in Keys.of(by, run, ALIASES).labels
-    return grouped_table(run, by, has_text, groups if is_by_run else groups.drop("run"), _BY_GROUP)
+    return groups if "run" in Keys.of(by, run, ALIASES).labels else groups.drop("run")
 
 
 def _examples(run: Tables) -> MarkedText:
@@ -260,61 +135,85 @@ def _examples(run: Tables) -> MarkedText:
 
 
 def _section(challenges: tuple[str, ...], runs: list[_Run]) -> Section:
-    entries = [run.entry for run in runs]
-    title = f"LM Challenge: {', '.join(challenges) or 'tokens without results'}"
-    section = Section(title, entries, _HEADLINE, TERMS, directions=main_metrics(challenges))
+    entries, directions = [run.entry for run in runs], main_metrics(challenges)
     completes_words = all(run.completes_midway for run in runs)
-    section.summary = sentences(entries, challenges, completes_words)
-    telling = [name for name in section.directions if completes_words or name not in _OF_COMPLETIONS]
-    section.key_metrics = [*telling[:4], "tokens", "users", "messages"]
-    section.notes = list(_interval_notes(entries))
-    section.caveats = [*_text_caveats(entries), *_log_caveats(runs)]
-    section.quality = [entry.quality for entry in entries if entry.quality]
-    if len(entries) > 1:
-        metrics = list(section.directions)
-        is_many = len(entries) > MOST_ABREAST
-        section.charts += run_charts(frame_of(entries, "run"), metrics if is_many else metrics[:1], TERMS)
+    telling = [name for name in directions if completes_words or name not in _OF_COMPLETIONS]
+    notes = {
+        entry.name: [interval_note(entry.metrics["clustered_by"], entry.metrics["clusters"])]
+        for entry in entries
+    }
+    section = Section(
+        f"LM Challenge: {', '.join(challenges) or 'tokens without results'}",
+        entries,
+        _HEADLINE,
+        TERMS,
+        key_metrics=[*telling[:4], "tokens", "users", "messages"],
+        directions=directions,
+        summary=_summary(entries, challenges, completes_words),
+        caveats=[*_text_caveats(entries), *_log_caveats(runs)],
+        notes=list(once_each(notes)),
+        charts=entry_charts(entries, list(directions), TERMS),
+    )
     if len(entries) > MOST_ABREAST:
         section.notes.append(f"A report on up to {MOST_ABREAST} runs also lists their users and messages.")
         for entry in entries:
             entry.passages = None
     if challenges:
-        section.charts += _profile_charts(runs, CHALLENGES[challenges[0]].lead)
+        charts_of = partial(_profile_charts, lead=CHALLENGES[challenges[0]].lead)
+        section.charts += of_a_few_runs({run.entry.name: run.profile for run in runs}, charts_of)
     return section
 
 
-def _profile_charts(runs: list[_Run], lead: str) -> Iterator[Chart]:
-    """More lines could not be told apart, so some runs stand for the rest."""
-    runs = sorted(runs, key=lambda run: natural_order(run.entry.name))
-    gaps = _MOST_PROFILES - 1
-    chosen = [runs[round(at * (len(runs) - 1) / gaps)] for at in range(_MOST_PROFILES)]
-    profiles = {run.entry.name: run.profile for run in chosen}
-    for chart in profile_charts(profiles, lead):
-        if len(profiles) < len(runs):
-            chart = replace(
-                chart, note=f"{chart.note} {len(profiles)} of the {len(runs)} runs, evenly spaced."
-            )
-        yield chart
+def _summary(entries: list[Entry], challenges: tuple[str, ...], completes_words: bool) -> list[str]:
+    sentences = []
+    for challenge in challenges:
+        *preferred, fallback = _LEAD_METRICS[challenge]
+        metric = next((name for name in preferred if all(entry.has(name) for entry in entries)), fallback)
+        measured = [entry for entry in entries if entry.has(metric)]
+        if len(measured) > 1:
+            sentences.append(_of_runs(measured, metric))
+        elif measured:
+            sentences.append(_of_one_run(measured[0], challenge, metric, completes_words))
+    share_a_text = len({entry.metrics["fingerprint"] for entry in entries}) < len(entries)
+    if share_a_text and 0 < len(sentences) < _MOST_SENTENCES:
+        sentences.append("The compare command tests runs of one text in pairs, which is sharper.")
+    tokens = sum(entry.metrics["tokens"] for entry in entries)
+    return sentences or [f"None of the {counted(tokens, 'selected token')} has a score."]
+
+
+def _of_one_run(entry: Entry, challenge: str, metric: str, completes_words: bool) -> str:
+    name, figure = without_endings(entry.name), partial(entry.in_words, terms=TERMS)
+    if challenge == "entropy":
+        scored, with_logp = entry.metrics["scored_tokens"], entry.metrics["logp_tokens"]
+        tokens = counted(with_logp, "token")
+        if scored != with_logp:
+            tokens = f"the {percent(scored, with_logp)} of {tokens} that it scored"
+        return f"The {TERMS[metric].in_a_sentence} of {name} is {figure(metric)}, on {tokens}."
+    if challenge == "completion":
+        saves = f", and saves {figure('keystroke_savings')} of keystrokes" if completes_words else ""
+        return f"{name} predicts {figure('hit1')} of words at the first try{saves}."
+    base = "reranking_base_accuracy"
+    before = with_interval(Estimate(entry.metrics[base]), TERMS[base])
+    return f"{name} gets {figure(metric)} of words right after reranking, and {before} before."
+
+
+def _of_runs(entries: list[Entry], metric: str) -> str:
+    alike = most_alike(entries, metric)
+    if len(alike) == 1:
+        return f"The {len(entries)} runs scored different tokens, so they cannot be ranked."
+    names = short_names([entry.name for entry in alike])
+    estimates = {name: entry.estimate(metric) for name, entry in zip(names, alike, strict=True)}
+    among = "" if len(alike) == len(entries) else f"Among the {len(alike)} runs that scored the same tokens: "
+    return among + leader(estimates, TERMS[metric], direction(metric))
 
 
 def interval_note(unit: str, clusters: int) -> str:
     if clusters < 2:
         return "One message is too few for intervals."
     note = f"In brackets: 95% intervals, clustered by {unit}"
-    return (
-        f"{note} (fewer than {MIN_USERS} users, so they speak for these users only)."
-        if unit == "message"
-        else f"{note}."
-    )
-
-
-def _interval_notes(entries: list[Entry]) -> Iterator[str]:
-    by_note: dict[str, list[str]] = {}
-    for entry in entries:
-        note = interval_note(entry.metrics["clustered_by"], entry.metrics["clusters"])
-        by_note.setdefault(note, []).append(entry.name)
-    for note, names in by_note.items():
-        yield note if len(by_note) == 1 else f"{some_of(names)}: {note}"
+    if unit == "message":
+        note += f" (fewer than {MIN_USERS} users, so they speak for these users only)"
+    return f"{note}."
 
 
 def _text_caveats(entries: list[Entry]) -> Iterator[str]:
@@ -343,20 +242,61 @@ def _log_caveats(runs: list[_Run]) -> Iterator[str]:
             yield f"{run.entry.name} pools {files}, which are runs of the same text, not shards of a run."
 
 
-def _details(frames: Frames, lead: str) -> Iterator[ReportTable]:
+def _profile_tables(profile: Frames, lead: str) -> Iterator[ReportTable]:
     detail = partial(ReportTable, is_detail=True)
-    users = frames["users"].sort("tokens", descending=True, maintain_order=True).head(_MOST_USERS)
+    users = profile["users"].sort("tokens", descending=True, maintain_order=True).head(_MOST_USERS)
     yield detail("users", "Users", users, f"At most {_MOST_USERS}, those with most tokens first.")
     note = f"Longer words are counted at {LONGEST_LENGTH}."
-    yield detail("word_lengths", "Word lengths", frames["lengths"], note)
-    if "words" in frames:
-        yield detail("hardest_words", "Hardest words", hardest_words(frames["words"], lead))
-    if "logp_bins" in frames:
-        bins = frames["logp_bins"].rename({"bin": "logp_from"})
+    yield detail("word_lengths", "Word lengths", profile["lengths"], note)
+    if "words" in profile:
+        yield detail("hardest_words", "Hardest words", hardest_words(profile["words"], lead))
+    if "logp_bins" in profile:
+        bins = profile["logp_bins"].rename({"bin": "logp_from"})
         yield detail("logp_bins", "Distribution of logp", bins, "Bins of half a nat.")
-    if "ranks" in frames:
-        yield detail("hit_curve", "Hit@N", frames["ranks"])
-    if "corrections" in frames:
-        yield detail(
-            "corrections", "Before and after reranking", frames["corrections"].rename({"bin": "outcome"})
+    if "ranks" in profile:
+        yield detail("hit_curve", "Hit@N", profile["ranks"])
+    if "corrections" in profile:
+        outcomes = profile["corrections"].rename({"bin": "outcome"})
+        yield detail("corrections", "Before and after reranking", outcomes)
+
+
+def _profile_charts(profiles: FramesByRun, lead: str) -> Iterator[Chart]:
+    first, share = next(iter(profiles.values())), pl.col("tokens") / pl.sum("tokens")
+    if "logp_bins" in first:
+        title, axis = "How likely each token was found", "log probability (nats)"
+        note = "Scored tokens in bins of half a nat. Further right is better."
+        frame = series_of(profiles, "logp_bins", pl.col("bin") + 0.25, share)
+        yield share_chart("logp_distribution", title, "lines", frame, note, of="tokens", key_title=axis)
+    if "ranks" in first:
+        title, axis = "Next words found, by predictions shown", "predictions shown (N)"
+        note = "How often the next word is among the first N predictions."
+        frame = series_of(profiles, "ranks", "n", "hit")
+        yield share_chart("hit_curve", title, "lines", frame, note, of="tokens", key_title=axis)
+        yield Chart(
+            "completion_by_length",
+            "Completion by word length",
+            "lines",
+            series_of(profiles, "lengths", "target_length", "completion_hit_rate"),
+            "How often the rest of a word is on offer.",
+            key_title="characters in the word",
+            value_title="completion hit rate",
+            is_share=True,
         )
+    if "corrections" in first:
+        note = "What mixing in the language model does to the error model's choice."
+        frame = series_of(profiles, "corrections", "bin", share)
+        yield share_chart("reranking", "Before and after reranking", "bars", frame, note, of="tokens")
+    yield spread_chart(f"users_{lead}", "user", series_of(profiles, "users", "user_id", lead), TERMS[lead])
+    if "words" in first:
+        yield _words_chart(profiles, hardest_words(first["words"], lead).select(key="target"), lead)
+
+
+def _words_chart(profiles: FramesByRun, hardest: pl.DataFrame, lead: str) -> Chart:
+    value = -hardness(lead) if RATIOS[lead].is_rate else pl.col(lead)
+    frame = hardest.join(series_of(profiles, "words", "target", value), on="key", maintain_order="left_right")
+    name, title = f"hardest_words_{lead}", "Hardest words"
+    if RATIOS[lead].is_rate:
+        note = "How often a word occurs, times what its score falls short of 1."
+        return Chart(name, title, "bars", frame, note, value_title="misses, in tokens")
+    note = "The lowest means, among words seen five times if enough are."
+    return metric_chart(name, title, "intervals", frame, note, TERMS[lead])

@@ -1,18 +1,17 @@
 """Counts and reports judges' answers on their own, without gold labels."""
 
-from dataclasses import replace
-
 import polars as pl
 
-from jsonl_analytics.core.quality import quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lean.verdicts.copies import doubts_about_labels
 from jsonl_analytics.formats.lean.verdicts.tables import TERMS
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.grouping import By, Keys, each_part
-from jsonl_analytics.reporting.grouped_table import grouped_table
-from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
+from jsonl_analytics.reporting.chart_frames import MOST_BARS, share_chart
+from jsonl_analytics.reporting.grouped_table import tables_by
+from jsonl_analytics.reporting.model import Entry, ReportTable, Section
 from jsonl_analytics.reporting.prose import percent
+from jsonl_analytics.reporting.tables import MANY_ROWS
 from jsonl_analytics.stats import sums
 from jsonl_analytics.wording import counted
 
@@ -26,36 +25,33 @@ COUNTS = {
 }
 
 
-def answer_counts(source: Tables, by: By = None) -> pl.DataFrame:
-    keys = Keys.of(by, source, {})
-    parts = each_part(source, keys, lambda rows: sums.of_part(eager(rows), keys.names, COUNTS))
+def answer_counts(answers: Tables, by: By = None) -> pl.DataFrame:
+    keys = Keys.of(by, answers, {})
+    parts = each_part(answers, keys, lambda rows: sums.of_part(eager(rows), keys.names, COUNTS))
     return keys.labelled(sums.total(parts, keys.names))
 
 
-_MOST_CHARTED = 12
-
-
 def section(answers: Tables, by: By, has_text: bool) -> Section:
+    totals = answer_counts(answers).row(0, named=True)
     by_judge, by_both = answer_counts(answers, "judge"), answer_counts(answers, ["judge", "category"])
     note = "No category is the binary view."
     tables = [
+        *tables_by(answers, by, has_text, answer_counts, list(COUNTS)),
         ReportTable("judges", "Answers by judge", by_judge, is_main=True),
-        ReportTable("judge_by_category", "Answers by judge and category", by_both, note, rows=50),
+        ReportTable("judge_by_category", "Answers by judge and category", by_both, note, rows=MANY_ROWS),
     ]
-    if by is not None:
-        tables.insert(0, grouped_table(answers, by, has_text, answer_counts(answers, by), list(COUNTS)))
-    found = quality(answers, has_text)
-    entry = Entry(answers.name, answer_counts(answers).row(0, named=True), tables=tables, quality=found)
-    bars = by_judge.head(_MOST_CHARTED).select(key="judge", value=pl.col("yes_answers") / pl.col("answers"))
-    chart = Chart("yes_share", "How often each judge says YES", "bars", bars, "Share of its answers.")
-    charts = [replace(chart, value_title="share of answers", is_share=True)]
-    section = Section(answers.format.title, [entry], list(COUNTS), TERMS, quality=[found], charts=charts)
+    bars = by_judge.head(MOST_BARS).select(key="judge", value=pl.col("yes_answers") / pl.col("answers"))
+    title, note = "How often each judge says YES", "Share of its answers."
     labelled = answers.scan("verdicts").filter("single_label").select("single_label", "category", "extra")
-    section.alerts = doubts_about_labels(labelled.collect())
-    total = entry.metrics["answers"]
-    section.summary = [
-        f"{counted(by_judge.height, 'judge')} gave {counted(total, 'answer')}, and "
-        f"{percent(entry.metrics['yes_answers'], total)} of those are YES.",
-        "The score command sets them against gold labels.",
-    ]
-    return section
+    return Section(
+        answers.format.title,
+        [Entry.of_run(answers, has_text, totals, tables)],
+        terms=TERMS,
+        alerts=doubts_about_labels(labelled.collect()),
+        summary=[
+            f"{counted(by_judge.height, 'judge')} gave {counted(totals['answers'], 'answer')}, and "
+            f"{percent(totals['yes_answers'], totals['answers'])} of those are YES.",
+            "The score command sets them against gold labels.",
+        ],
+        charts=[share_chart("yes_share", title, "bars", bars, note, of="answers")],
+    )
