@@ -1,1 +1,1 @@
-"""Chunks to accepted records and issues: JSON Schema, and its fast equivalent."""
+"""Turns a chunk into accepted records and issues, by a JSON Schema or by its fast equivalent."""

@@ -1,4 +1,4 @@
-"""Prove fast, explain slowly: validates a chunk into columns."""
+"""Validates a chunk into columns. Patterns prove most lines, and the rest take the general path."""
 
 from dataclasses import replace
 
@@ -9,8 +9,9 @@ from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.scanner import has_mostly_short_lines
 from jsonl_analytics.validation import decode
 from jsonl_analytics.validation.decode import Columns
-from jsonl_analytics.validation.ledger import Ledger
-from jsonl_analytics.validation.proof import Layout, is_valid_with_unknown_keys, without_unknown_keys
+from jsonl_analytics.validation.ledger import Batch, Ledger
+from jsonl_analytics.validation.proof import Layout, without_unknown_keys
+from jsonl_analytics.validation.rows import strict_value
 
 MAX_LAYOUTS = 8
 _SAMPLED_LINES = 24
@@ -19,14 +20,12 @@ _LONGEST_PROVEN_LINE = 1 << 20
 
 
 def columns(ledger: Ledger) -> Columns:
-    """The accepted records, with their scalars in order. Every frame has `record` and `line`.
+    """Give the accepted records, with their scalars in order. Every frame has `record` and `line`.
 
-    It is for records of scalars and lists of lists, under rules that mend nothing.
+    This serves records of scalars and lists of lists, under rules that mend nothing.
     """
     if has_mostly_short_lines(ledger.text):
-        accepted = list(ledger.rows())
-        places = [(record, line) for record, line, _ in accepted]
-        return decode.from_rows([row for _, _, row in accepted], places, ledger.rules)
+        return decode.from_rows(Batch.of(ledger.rows()), ledger.rules)
     text = ledger.text
     is_one_line = text.find(b"\n") in (-1, len(text) - 1)
     if is_one_line and (elements := chunks.array_elements(text.removesuffix(b"\n"))):
@@ -37,7 +36,7 @@ def columns(ledger: Ledger) -> Columns:
 
 
 def _of_one_line_array(elements: bytes, ledger: Ledger) -> Columns:
-    """Its elements take the same path as lines, and then get their one line back."""
+    """Send the array's elements down the same path as lines, and then give them their one line back."""
     ledger.is_one_line = True
     ledger.line_ends += ledger.text.count(b"\n", -1)
     if ledger.text.lstrip().startswith(b"["):
@@ -49,15 +48,15 @@ def _of_one_line_array(elements: bytes, ledger: Ledger) -> Columns:
 
 
 def _of_lines(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
-    """Also gives the number of lines."""
-    lines, raw_lines = _split(text)
+    """Give the accepted records, and the number of lines."""
+    lines, raw_lines = _numbered_lines(text)
     proven = _prove(lines, text, ledger)
-    if proven and sum(part.scalars.height for part in proven) == lines.height:
+    if proven and sum(decoded.scalars.height for decoded in proven) == lines.height:
         # The usual chunk, in which each line is one record.
         ledger.records = lines.height
         ledger.enter_proven(lines.lazy().rename({"line": "record"}))
         return _merged(decode.of_no_rows(ledger.rules), proven, pl.col("line")), lines.height
-    proven_lines = pl.concat([lines["line"].clear(), *(part.scalars["line"] for part in proven)]).sort()
+    proven_lines = pl.concat([lines["line"].clear(), *(decoded.scalars["line"] for decoded in proven)]).sort()
     rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
     general, other_lines = _of_unproven_lines(rest, raw_lines, proven_lines, ledger)
     ledger.records = len(proven_lines) + len(other_lines)
@@ -68,44 +67,8 @@ def _of_lines(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
     return _merged(general, proven, pl.lit(record_of_line).gather(pl.col("line"))), lines.height
 
 
-def _of_unproven_lines(
-    lines: pl.DataFrame, raw_lines: list[bytes] | None, proven_lines: pl.Series, ledger: Ledger
-) -> tuple[Columns, pl.Series]:
-    """The accepted records, and the line of every record, accepted or not."""
-    numbers = lines["line"].to_list()
-    raw = [raw_lines[number] for number in numbers] if raw_lines else lines["text"].cast(pl.Binary).to_list()
-    proven_before = dict(zip(numbers, proven_lines.search_sorted(lines["line"]).to_list(), strict=True))
-    record_lines, places, rows = [], [], []
-    for others_before, found in enumerate(ledger.finder.find(zip(numbers, raw, strict=True))):
-        record = others_before + proven_before.get(found.line, 0)
-        record_lines.append(found.line)
-        if (row := ledger.enter(record, found)) is not None:
-            places.append((record, found.line))
-            rows.append(row)
-    return decode.from_rows(rows, places, ledger.rules), pl.Series(record_lines, dtype=pl.Int64)
-
-
-def _merged(general: Columns, proven: list[Columns], record: pl.Expr) -> Columns:
-    def numbered(frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.with_columns(record=record)
-
-    lists, entries = dict(general.lists), dict(general.entries)
-    for part in proven:
-        for key, frame in part.lists.items():
-            if key in entries:
-                frame = frame.with_columns(pl.col("entry") + len(entries[key]))
-                entries[key] = pl.concat([entries[key], part.entries[key]])
-            lists[key] = pl.concat([lists[key], numbered(frame)], how="diagonal")
-    scalars = pl.concat([general.scalars, *(numbered(part.scalars) for part in proven)], how="diagonal")
-    return Columns(in_record_order(scalars), lists, entries)
-
-
-def in_record_order(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame if frame["record"].is_sorted() else frame.sort("record", maintain_order=True)
-
-
-def _split(text: bytes) -> tuple[pl.DataFrame, list[bytes] | None]:
-    """The numbered lines; and their bytes too, if some are not UTF-8 and so stand there as blanks."""
+def _numbered_lines(text: bytes) -> tuple[pl.DataFrame, list[bytes] | None]:
+    """Number the lines. If some are not UTF-8, they become blanks, and all the bytes come back too."""
     raw_lines = None
     try:
         # Polars would take some first bytes for the mark of a compressed file.
@@ -124,26 +87,20 @@ def _text_or_blank(line: bytes) -> str:
 
 
 def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> list[Columns]:
-    """The decoded lines of each layout that the chunk shows."""
-    schema = ledger.rules.schema
+    """Decode the lines that a pattern proves, one layout at a time."""
     longest = min(_LONGEST_PROVEN_LINE, limits.MAX_RECORD_BYTES)
-    open_lines = lines.filter(pl.col("text").str.len_bytes().is_between(3, longest))
-    proven, open_lines = _prove_layouts(
-        open_lines, text if open_lines.height == lines.height else None, ledger
-    )
-    if any(is_valid_with_unknown_keys(line, ledger) for line in _sample(open_lines)):
-        proven += _prove_layouts(without_unknown_keys(open_lines, schema), None, ledger)[0]
+    unproven = lines.filter(pl.col("text").str.len_bytes().is_between(3, longest))
+    joined = text if unproven.height == lines.height else None
+    proven, unproven = _prove_layouts(unproven, joined, ledger)
+    if any(_is_valid_with_unknown_keys(line, ledger) for line in _sample(unproven)):
+        proven += _prove_layouts(without_unknown_keys(unproven, ledger.rules.schema), None, ledger)[0]
     return proven
-
-
-def _sample(lines: pl.DataFrame) -> pl.Series:
-    return lines["text"].gather_every(lines.height // _SAMPLED_LINES + 1)
 
 
 def _prove_layouts(
     lines: pl.DataFrame, joined: bytes | None, ledger: Ledger
 ) -> tuple[list[Columns], pl.DataFrame]:
-    """Also gives the lines that are left. `joined` is the text of all of them, if it is at hand."""
+    """Give the proven lines and the rest. `joined` is the text of all the lines, if it is at hand."""
     schema = ledger.rules.schema
     proven: list[Columns] = []
     tried: set[Layout | None] = {None}
@@ -157,12 +114,52 @@ def _prove_layouts(
             matches = lines["text"].str.contains(layout.pattern(schema, ledger.chunk.style.indent))
         except NotImplementedError:
             break  # The schema is beyond a pattern, so every line takes the general path.
-        if matches.all():
-            return [
-                *proven,
-                decode.from_lines(lines, layout, ledger.rules, None if proven else joined),
-            ], lines.clear()
         if matches.any():
-            proven.append(decode.from_lines(lines.filter(matches), layout, ledger.rules, None))
+            matched_text = joined if matches.all() and not proven else None
+            proven.append(decode.from_lines(lines.filter(matches), layout, ledger.rules, matched_text))
             lines = lines.filter(~matches)
     return proven, lines
+
+
+def _sample(lines: pl.DataFrame) -> pl.Series:
+    return lines["text"].gather_every(lines.height // _SAMPLED_LINES + 1)
+
+
+def _is_valid_with_unknown_keys(line: str, ledger: Ledger) -> bool:
+    row = strict_value(line)
+    return type(row) is dict and ledger.checker.validator.is_valid(row) and bool(ledger.rules.extra(row))
+
+
+def _of_unproven_lines(
+    lines: pl.DataFrame, raw_lines: list[bytes] | None, proven_lines: pl.Series, ledger: Ledger
+) -> tuple[Columns, pl.Series]:
+    """Give the accepted records, and the line of every record, accepted or not."""
+    numbers = lines["line"].to_list()
+    raw = [raw_lines[number] for number in numbers] if raw_lines else lines["text"].cast(pl.Binary).to_list()
+    proven_before = dict(zip(numbers, proven_lines.search_sorted(lines["line"]).to_list(), strict=True))
+    record_lines, accepted = [], []
+    for others_before, scanned in enumerate(ledger.finder.find(zip(numbers, raw, strict=True))):
+        record = others_before + proven_before.get(scanned.line, 0)
+        record_lines.append(scanned.line)
+        if (row := ledger.enter(record, scanned)) is not None:
+            accepted.append((record, scanned.line, row))
+    return decode.from_rows(Batch.of(accepted), ledger.rules), pl.Series(record_lines, dtype=pl.Int64)
+
+
+def _merged(general: Columns, proven: list[Columns], record: pl.Expr) -> Columns:
+    def numbered(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(record=record)
+
+    lists, entries = dict(general.lists), dict(general.entries)
+    for decoded in proven:
+        for key, frame in decoded.lists.items():
+            if key in entries:
+                frame = frame.with_columns(pl.col("entry") + len(entries[key]))
+                entries[key] = pl.concat([entries[key], decoded.entries[key]])
+            lists[key] = pl.concat([lists[key], numbered(frame)], how="diagonal")
+    scalars = pl.concat([general.scalars, *(numbered(decoded.scalars) for decoded in proven)], how="diagonal")
+    return Columns(in_record_order(scalars), lists, entries)
+
+
+def in_record_order(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame if frame["record"].is_sorted() else frame.sort("record", maintain_order=True)

@@ -19,28 +19,79 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from jsonl_analytics.frames import eager
+from jsonl_analytics.validation.ledger import Batch
 from jsonl_analytics.validation.proof import Layout
-from jsonl_analytics.validation.rules import Row, Rules, pluck
+from jsonl_analytics.validation.rules import Rules, pluck
 from jsonl_analytics.validation.schema import Schema, type_names
 
 Types = dict[str, type[pl.DataType]]
 
-STRINGS = pl.List(pl.String)
+_DTYPES = {"string": pl.String, "integer": pl.Int64, "number": pl.Float64, "boolean": pl.Boolean}
+_PLACES = {"record": pl.Int64, "line": pl.Int64}
+_STRINGS = pl.List(pl.String)
 
 
-def _split_scalars(lines: pl.Series, joined: bytes | None, layout: Layout, types: Types) -> pl.DataFrame:
-    """The keys of `types`, from lines that hold no list. `joined` is their text in one piece, if at hand."""
-    is_odd = lines.str.contains("\\", literal=True)
-    if 2 * is_odd.sum() > len(lines):
+@dataclass(frozen=True)
+class Columns:
+    """Every frame has `line`, and the lists' frames have `position`. A line's tuples are in order."""
+
+    scalars: pl.DataFrame
+    lists: dict[str, pl.DataFrame]
+    entries: dict[str, pl.Series]
+
+
+def from_lines(lines: pl.DataFrame, layout: Layout, rules: Rules, joined: bytes | None) -> Columns:
+    """Decode the `text` of proven lines. `joined` is the same text in one piece, if it is at hand."""
+    schema = rules.schema
+    text, lists, entries = lines["text"], {}, {}
+    if "," in layout.ending:
+        text, joined = text.str.strip_chars_end(" \t,"), None
+        layout = replace(layout, ending=layout.ending.rstrip(" \t,"))
+    for key, inner in _inner_lists(schema).items():
+        if key in layout.keys:
+            text, value = _cut_out(text, key, layout)
+            joined = None
+            if isinstance(inner["items"], list):
+                lists[key] = _tuples(lines.select("line"), value, layout, _item_types(inner))
+            else:
+                lists[key], entries[key] = _string_lists(lines.select("line"), value, layout)
+    types = {key: dtype for key, dtype in _scalar_types(schema).items() if key in layout.keys}
+    scalars = _scalars(text, joined, layout, types).with_columns(
+        *lines.drop("text"),
+        *(pl.lit(key in layout.keys).alias(f"has_{key}") for key in _optional_keys(schema)),
+    )
+    decoded = Columns(scalars, lists, entries)
+    for key in entries:
+        if _inner_lists(schema)[key].get("uniqueItems"):
+            decoded = _without_repeated_items(decoded, key)
+    return decoded
+
+
+def _without_repeated_items(decoded: Columns, key: str) -> Columns:
+    """Leave to the general path the lines that break `uniqueItems`, which no pattern can check."""
+    entries, uses = decoded.entries[key], decoded.lists[key]
+    has_repeat = entries.list.n_unique() != entries.list.len()
+    if not has_repeat.any():
+        return decoded
+    keep = ~pl.col("line").is_in(uses["line"].filter(has_repeat.gather(uses["entry"])).implode())
+    lists = {name: frame.filter(keep) for name, frame in decoded.lists.items()}
+    return Columns(decoded.scalars.filter(keep), lists, decoded.entries)
+
+
+def _scalars(lines: pl.Series, joined: bytes | None, layout: Layout, types: Types) -> pl.DataFrame:
+    """Read the keys of `types` from lines that hold no list."""
+    needs_parser = lines.str.contains("\\", literal=True)
+    if 2 * needs_parser.sum() > len(lines):
         return _parsed(lines, types)
     values = _cut_at_quotes(joined or _joined(lines), layout, types).get_columns()
     for column in values:
         if column.dtype.is_integer() and column.has_nulls():
-            is_odd |= column.is_null()
-    if is_odd.any():
-        odd = is_odd.arg_true()
-        for column, parsed in zip(values, _parsed(lines.filter(is_odd), types), strict=True):
-            column.scatter(odd, parsed)
+            needs_parser |= column.is_null()
+    if needs_parser.any():
+        indices = needs_parser.arg_true()
+        for column, parsed in zip(values, _parsed(lines.filter(needs_parser), types), strict=True):
+            column.scatter(indices, parsed)
     return pl.DataFrame(values)
 
 
@@ -79,14 +130,13 @@ def _cut_at_quotes(text: bytes, layout: Layout, types: Types) -> pl.DataFrame:
         truncate_ragged_lines=True,
         extra_columns="ignore",
     )
-    typed = {
-        key: values[key] if key in layout.string_keys else _read(values[key], t) for key, t in types.items()
-    }
-    return frame.select(**typed).collect(engine="in-memory").rechunk()
+    for key in types.keys() - layout.string_keys:
+        values[key] = _unquoted(values[key], types[key])
+    return eager(frame.select(values[key].alias(key) for key in types))
 
 
-def _read(bare: pl.Expr, dtype: type[pl.DataType]) -> pl.Expr:
-    """A value that stands without quotes. `null` fails to parse, and so comes out right."""
+def _unquoted(bare: pl.Expr, dtype: type[pl.DataType]) -> pl.Expr:
+    """Read a value that stands without quotes. `null` fails to parse, and so comes out right."""
     if dtype is pl.Boolean:
         return pl.when(bare != "null").then(bare == "true")
     if dtype is pl.String:
@@ -94,8 +144,8 @@ def _read(bare: pl.Expr, dtype: type[pl.DataType]) -> pl.Expr:
     return bare.cast(dtype, strict=False)
 
 
-def cut_out(lines: pl.Series, key: str, layout: Layout) -> tuple[pl.Series, pl.Series]:
-    """The lines with 0 for this key's list, and that list without its two outer pairs of brackets.
+def _cut_out(lines: pl.Series, key: str, layout: Layout) -> tuple[pl.Series, pl.Series]:
+    """Give the lines with 0 for this key's list, and that list without its two outer pairs of brackets.
 
     Polars decodes nested lists slowly. A quoted key and its colon cannot occur inside a string.
     """
@@ -106,34 +156,27 @@ def cut_out(lines: pl.Series, key: str, layout: Layout) -> tuple[pl.Series, pl.S
     else:
         end = lines.str.len_chars() - len(layout.ending)
     value = lines.str.slice(start + brackets, end - start - 2 * brackets)
-    return pl.select(
-        pl.concat_str(lines.str.head(start), pl.lit("0"), lines.str.slice(end))
-    ).to_series(), value
+    rest = pl.concat_str(lines.str.head(start), pl.lit("0"), lines.str.slice(end))
+    return pl.select(rest).to_series(), value
 
 
-def positions(lines: pl.DataFrame, lengths: pl.Series) -> pl.DataFrame:
-    return lines.with_columns(position=pl.int_ranges(lengths, eager=True)).explode("position")
-
-
-def _split(text: pl.Series, separator: str) -> pl.Series:
+def _string_lists(lines: pl.DataFrame, value: pl.Series, layout: Layout) -> tuple[pl.DataFrame, pl.Series]:
+    """Give a row for each inner list, and the distinct lists that its `entry` points into."""
     # The regular expression engine finds a separator faster than the literal search does.
-    return pl.select(pl.lit(text).str.split(re.escape(separator), literal=False)).to_series()
-
-
-def string_lists(lines: pl.DataFrame, value: pl.Series, layout: Layout) -> tuple[pl.DataFrame, pl.Series]:
-    """A row for each inner list, and the distinct lists that its `entry` points into."""
-    pieces = _split(value, f"]{layout.comma}[")
-    distinct = positions(lines, pieces.list.len()).with_columns(text=pieces.explode()).group_by("text").all()
+    separator = re.escape(f"]{layout.comma}[")
+    pieces = pl.select(pl.lit(value).str.split(separator, literal=False)).to_series()
+    inner_lists = _with_positions(lines, pieces.list.len()).with_columns(text=pieces.explode())
+    distinct = inner_lists.group_by("text").all()
     # Splitting is wrong for a list with an escape, and would make one empty string of an empty list.
-    is_odd = distinct["text"].str.contains("\\", literal=True) | (distinct["text"].str.len_bytes() < 2)
-    plain, odd = distinct.filter(~is_odd), distinct.filter(is_odd)
-    bare = plain["text"].str.strip_prefix(f'{layout.padding}"').str.strip_suffix(f'"{layout.padding}')
-    entries = [bare.str.split(f'"{layout.comma}"'), ("[" + odd["text"] + "]").str.json_decode(STRINGS)]
-    uses = pl.concat([plain, odd]).select("line", "position", entry=pl.int_range(pl.len()))
+    needs_parser = distinct["text"].str.contains("\\", literal=True) | (distinct["text"].str.len_bytes() < 2)
+    to_split, to_parse = distinct.filter(~needs_parser), distinct.filter(needs_parser)
+    bare = to_split["text"].str.strip_prefix(f'{layout.padding}"').str.strip_suffix(f'"{layout.padding}')
+    entries = [bare.str.split(f'"{layout.comma}"'), ("[" + to_parse["text"] + "]").str.json_decode(_STRINGS)]
+    uses = pl.concat([to_split, to_parse]).select("line", "position", entry=pl.int_range(pl.len()))
     return uses.explode("line", "position"), pl.concat(entries)
 
 
-def tuples(lines: pl.DataFrame, value: pl.Series, layout: Layout, types: Types) -> pl.DataFrame:
+def _tuples(lines: pl.DataFrame, value: pl.Series, layout: Layout, types: Types) -> pl.DataFrame:
     """With a line end for each pair of brackets, and no quote inside a string, the tuples are CSV."""
     between = f"{layout.padding}]{layout.comma}[{layout.padding}"
     if layout.padding:
@@ -146,49 +189,21 @@ def tuples(lines: pl.DataFrame, value: pl.Series, layout: Layout, types: Types) 
     if len(escaped := strings.str.contains("\\", literal=True).arg_true()):
         strings = strings.scatter(escaped, ('"' + strings.gather(escaped) + '"').str.json_decode(pl.String))
     lengths = rows.str.count_matches("\n", literal=True) + 1
-    return positions(lines, lengths).hstack(items.with_columns(strings))
+    return _with_positions(lines, lengths).hstack(items.with_columns(strings))
 
 
-_DTYPES = {"string": pl.String, "integer": pl.Int64, "number": pl.Float64, "boolean": pl.Boolean}
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Every frame has `line`, and the lists' frames have `position`. A line's tuples are in order."""
-
-    scalars: pl.DataFrame
-    lists: dict[str, pl.DataFrame]
-    entries: dict[str, pl.Series]
-
-
-def _dtype(schema: Schema) -> type[pl.DataType]:
-    return _DTYPES[type_names(schema)[0]]
-
-
-def _item_types(schema: Schema) -> Types:
-    return {f"item_{at}": _dtype(rule) for at, rule in enumerate(schema["items"])}
-
-
-def _scalar_types(schema: Schema) -> Types:
-    return {key: _dtype(rule) for key, rule in schema["properties"].items() if "items" not in rule}
-
-
-def _inner_lists(schema: Schema) -> dict[str, Schema]:
-    return {key: rule["items"] for key, rule in schema["properties"].items() if "items" in rule}
-
-
-def _optional_keys(schema: Schema) -> list[str]:
-    return [key for key in schema["properties"] if key not in schema["required"]]
+def _with_positions(lines: pl.DataFrame, lengths: pl.Series) -> pl.DataFrame:
+    return lines.with_columns(position=pl.int_ranges(lengths, eager=True)).explode("position")
 
 
 @lru_cache(maxsize=8)
 def of_no_rows(rules: Rules) -> Columns:
-    return from_rows([], [], rules)
+    return from_rows(Batch.of([]), rules)
 
 
-def from_rows(rows: list[Row], records_and_lines: list[tuple[int, int]], rules: Rules) -> Columns:
-    schema = rules.schema
-    places = pl.DataFrame(records_and_lines, schema={"record": pl.Int64, "line": pl.Int64}, orient="row")
+def from_rows(batch: Batch, rules: Rules) -> Columns:
+    schema, rows = rules.schema, batch.rows
+    places = pl.DataFrame({"record": batch.records, "line": batch.lines}, _PLACES)
     columns = [_series(key, pluck(rows, key), dtype) for key, dtype in _scalar_types(schema).items()]
     for key in _optional_keys(schema):
         columns.append(pl.Series(f"has_{key}", list(map(contains, rows, repeat(key))), pl.Boolean))
@@ -198,23 +213,23 @@ def from_rows(rows: list[Row], records_and_lines: list[tuple[int, int]], rules: 
         lengths = pl.Series([len(value) if value else 0 for value in pluck(rows, key)], dtype=pl.Int64)
         values = list(chain.from_iterable(filter(None, pluck(rows, key))))
         if isinstance(inner["items"], list):
-            items = zip(_item_types(inner).items(), _items(values, inner), strict=True)
+            items = zip(_item_types(inner).items(), _item_columns(values, inner), strict=True)
             columns = [_series(name, column, dtype) for (name, dtype), column in items]
         else:
             texts = pl.Series("items", [msgspec.json.encode(value) for value in values], pl.Binary)
-            entries[key] = texts.cast(pl.String).str.json_decode(STRINGS)
+            entries[key] = texts.cast(pl.String).str.json_decode(_STRINGS)
             columns = [pl.int_range(len(texts), eager=True).alias("entry")]
-        lists[key] = positions(places, lengths).hstack(columns)
+        lists[key] = _with_positions(places, lengths).hstack(columns)
     return Columns(scalars, lists, entries)
 
 
-def _items(tuples: list[list[Any]], schema: Schema) -> Iterator[list[Any]]:
-    """A column for each place in the tuples, of which the last may be absent."""
+def _item_columns(values: list[list[Any]], schema: Schema) -> Iterator[list[Any]]:
+    """Give a column for each place in the tuples, of which the last may be absent."""
     for at in range(len(schema["items"])):
         if at < schema["minItems"]:
-            yield list(map(itemgetter(at), tuples))
+            yield list(map(itemgetter(at), values))
         else:
-            yield [items[at] if at < len(items) else None for items in tuples]
+            yield [items[at] if at < len(items) else None for items in values]
 
 
 def _series(name: str, values: list[Any], dtype: type[pl.DataType]) -> pl.Series:
@@ -225,34 +240,21 @@ def _series(name: str, values: list[Any], dtype: type[pl.DataType]) -> pl.Series
     return pl.Series(name, values, dtype)
 
 
-def from_lines(lines: pl.DataFrame, layout: Layout, rules: Rules, joined: bytes | None) -> Columns:
-    """Decode the `text` of proven lines. Lines with a repeated item in a unique list are left out.
+def _scalar_types(schema: Schema) -> Types:
+    return {key: _dtype(rule) for key, rule in schema["properties"].items() if "items" not in rule}
 
-    `joined` is the same text in one piece, where the caller has that at hand.
-    """
-    schema = rules.schema
-    text, lists, entries = lines["text"], {}, {}
-    if "," in layout.ending:
-        text, joined = text.str.strip_chars_end(" \t,"), None
-        layout = replace(layout, ending=layout.ending.rstrip(" \t,"))
-    for key, inner in _inner_lists(schema).items():
-        if key in layout.keys:
-            text, value = cut_out(text, key, layout)
-            joined = None
-            if isinstance(inner["items"], list):
-                lists[key] = tuples(lines.select("line"), value, layout, _item_types(inner))
-            else:
-                lists[key], entries[key] = string_lists(lines.select("line"), value, layout)
-    types = {key: dtype for key, dtype in _scalar_types(schema).items() if key in layout.keys}
-    scalars = _split_scalars(text, joined, layout, types).with_columns(
-        *lines.drop("text"),
-        *(pl.lit(key in layout.keys).alias(f"has_{key}") for key in _optional_keys(schema)),
-    )
-    for key, distinct in entries.items():
-        if _inner_lists(schema)[key].get("uniqueItems"):
-            has_repeat = distinct.list.n_unique() != distinct.list.len()
-            if has_repeat.any():
-                repeats = lists[key]["line"].filter(has_repeat.gather(lists[key]["entry"]))
-                keep = ~pl.col("line").is_in(repeats.implode())
-                scalars, lists = scalars.filter(keep), {k: v.filter(keep) for k, v in lists.items()}
-    return Columns(scalars, lists, entries)
+
+def _inner_lists(schema: Schema) -> dict[str, Schema]:
+    return {key: rule["items"] for key, rule in schema["properties"].items() if "items" in rule}
+
+
+def _item_types(schema: Schema) -> Types:
+    return {f"item_{at}": _dtype(rule) for at, rule in enumerate(schema["items"])}
+
+
+def _optional_keys(schema: Schema) -> list[str]:
+    return [key for key in schema["properties"] if key not in schema["required"]]
+
+
+def _dtype(schema: Schema) -> type[pl.DataType]:
+    return _DTYPES[type_names(schema)[0]]

@@ -1,12 +1,13 @@
-"""The issue codes that every format has, and the frame that holds issues."""
+"""Declares the issue codes that every format has, and the frame that holds issues."""
 
 import json
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 import polars as pl
 from msgspec import Struct
+
+KeyPath = tuple[str | int, ...]
 
 ERRORS = {
     "invalid_json": "the text is not valid JSON",
@@ -37,40 +38,34 @@ WARNINGS = {
 SCHEMA = pl.Schema(
     {"line": pl.Int64, "code": pl.String, "field": pl.String, "message": pl.String, "record": pl.Int64}
 )
+NO_ISSUES = pl.DataFrame(schema=SCHEMA)
 _encode = json.JSONEncoder(ensure_ascii=False).encode
-_NONE = pl.DataFrame(schema=SCHEMA)
 
 
 class Fault(Struct, frozen=True, gc=False):
-    # Made for each bad row, and a named tuple takes several times as long.
+    """A record has this issue. One is made for each bad row, and a named tuple is several times slower."""
 
     code: str
     field: str | None
     message: str
 
 
-def issue_frame(rows: Iterable[tuple[int | None, str, str | None, str, int | None]]) -> pl.DataFrame:
-    """Issues from (line, code, field, message, record)."""
-    columns = list(zip(*rows, strict=True))
-    return pl.DataFrame(columns, schema=SCHEMA, orient="col") if columns else _NONE
-
-
 def flag(rows: pl.DataFrame, code: str, field: str | None, message: pl.Expr) -> pl.DataFrame:
-    """One issue for each of `rows`, which have `line` and `record`."""
+    """Make an issue for each of `rows`, which have `line` and `record`."""
     if not rows.height:
-        return _NONE
+        return NO_ISSUES
     named = rows.with_columns(code=pl.lit(code), field=pl.lit(field, pl.String), message=message)
     return named.select(SCHEMA.names())
 
 
 @lru_cache(maxsize=1024)
-def field_name(path: tuple[str | int, ...]) -> str | None:
-    """`results[2][1]`, or `usage.total_tokens`."""
+def field_name(path: KeyPath) -> str | None:
+    """Spell a path as `results[2][1]` or `usage.total_tokens`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in path if step != "")
     return "".join(steps).removeprefix(".") or None
 
 
 def quote(value: Any) -> str:
-    """A value as the file spells it, short enough for a message."""
+    """Spell a value as the file does, short enough for a message."""
     text = _encode(value[:80] if isinstance(value, str | list) else value)
     return text if len(text) <= 60 else text[:59] + "…"

@@ -8,8 +8,8 @@ import polars as pl
 from jsonl_analytics.frames import eager
 from jsonl_analytics.sources.chunks import Chunk, with_lf
 from jsonl_analytics.sources.scanner import after_lines, numbered_lines
-from jsonl_analytics.validation.issues import Fault, issue_frame
-from jsonl_analytics.validation.rows import Finder, Found, all_sound, judge
+from jsonl_analytics.validation.issues import NO_ISSUES, SCHEMA, Fault
+from jsonl_analytics.validation.rows import Finder, Found, judge, rows_if_all_valid
 from jsonl_analytics.validation.rules import Row, Rules
 
 NumberedLine = tuple[int, bytes]
@@ -20,16 +20,14 @@ class Batch(NamedTuple):
     lines: Sequence[int]
     rows: list[Row]
 
-
-def _in_batches(lines: list[NumberedLine], size: int) -> Iterator[list[NumberedLine]]:
-    """Each ends before a line that opens an object, as that always starts a record."""
-    start = 0
-    while start < len(lines):
-        end = start + size
-        while end < len(lines) and not lines[end][1].startswith(b"{"):
-            end += 1
-        yield lines[start:end]
-        start = end
+    @classmethod
+    def of(cls, accepted: Iterable[tuple[int, int, Row]]) -> "Batch":
+        records, lines, rows = [], [], []
+        for record, line, row in accepted:
+            records.append(record)
+            lines.append(line)
+            rows.append(row)
+        return cls(records, lines, rows)
 
 
 class Ledger:
@@ -51,17 +49,19 @@ class Ledger:
         self._sources: dict[int, tuple[int, bytes]] = {}
 
     def rows(self) -> Iterator[tuple[int, int, Row]]:
-        """Record number, line and value of each accepted record, all by the general path."""
+        """Give the number, line and value of each accepted record, all by the general path."""
         return self._rows_in(self._lines())
 
     def batches(self, size: int = 256) -> Iterator[Batch]:
-        """As `rows`, for rules that store no floats and change no row. A batch should fit the cache."""
+        """Give `rows` faster, under rules that store no floats and change no row.
+
+        A batch should be small enough to stay in the processor's cache.
+        """
         for lines in _in_batches(self._lines(), size):
             numbers, texts = zip(*lines, strict=True)
-            rows = all_sound(texts, self.checker)
+            rows = rows_if_all_valid(texts, self.checker)
             if rows is None or any(map(self.rules.mend, rows)):
-                found = list(self._rows_in(lines))
-                yield Batch([own[0] for own in found], [own[1] for own in found], [own[2] for own in found])
+                yield Batch.of(self._rows_in(lines))
                 continue
             records = range(self.records, self.records + len(rows))
             self.records += len(rows)
@@ -75,15 +75,16 @@ class Ledger:
         return lines
 
     def _rows_in(self, lines: list[NumberedLine]) -> Iterator[tuple[int, int, Row]]:
-        for record, found in enumerate(self.finder.find(lines), self.records):
+        for record, scanned in enumerate(self.finder.find(lines), self.records):
             self.records += 1
-            if (row := self.enter(record, found)) is not None:
-                yield record, found.line, row
+            if (row := self.enter(record, scanned)) is not None:
+                yield record, scanned.line, row
 
-    def enter(self, record: int, found: Found) -> Row | None:
-        row, faults = judge(found, self.rules, self.checker)
-        line = 0 if self.is_one_line else found.line
-        self._sources[record] = line, found.raw
+    def enter(self, record: int, scanned: Found) -> Row | None:
+        """Judge a record and note its issues. Give its row, or None if it is rejected."""
+        row, faults = judge(scanned, self.rules, self.checker)
+        line = 0 if self.is_one_line else scanned.line
+        self._sources[record] = line, scanned.raw
         if faults:
             self.note(record, line, faults)
         if row is None:
@@ -95,15 +96,16 @@ class Ledger:
             self._issues.append((line, fault.code, fault.field, fault.message, record))
 
     def issues(self) -> pl.DataFrame:
-        return issue_frame(self._issues)
+        columns = list(zip(*self._issues, strict=True))
+        return pl.DataFrame(columns, schema=SCHEMA, orient="col") if columns else NO_ISSUES
 
     def enter_proven(self, lines: pl.LazyFrame) -> None:
-        """`record` and `text` of what the fast path accepted. Holding them raises the peak of memory."""
+        """Take `record` and `text` from the fast path. Holding them raises the peak of memory."""
         if self.keeps_text:
             self._proven = lines
 
     def accepted_lines(self) -> pl.DataFrame:
-        """`record` and `text`. No line end can stand inside a string, so each record goes on one line."""
+        """Give `record` and `text`, with each record on one line. No string can hold a line end."""
         rejected = set(self.rejected)
         rows = [(record, raw) for record, (_, raw) in self._sources.items() if record not in rejected]
         general = pl.DataFrame(rows, {"record": pl.Int64, "text": pl.Binary}, orient="row")
@@ -112,7 +114,7 @@ class Ledger:
         return lines.with_columns(pl.col("text").str.strip_chars(" \t\r,"))
 
     def source_text(self, records: Collection[int]) -> Iterator[tuple[int, int, bytes]]:
-        """Each record's line and original bytes: whole lines, unless it shares them with another record."""
+        """Give each record's line and original bytes: whole lines, unless another record shares them."""
         start, start_line = 0, 0
         for record in sorted(records):
             line, raw = self._sources[record]
@@ -131,3 +133,14 @@ class Ledger:
             return line + raw.count(b"\n") == self._sources[first + 1][0]
 
         return ends_where_the_next_starts(record - 1) or ends_where_the_next_starts(record)
+
+
+def _in_batches(lines: list[NumberedLine], size: int) -> Iterator[list[NumberedLine]]:
+    """End each batch before a line that opens an object, as such a line always starts a record."""
+    start = 0
+    while start < len(lines):
+        end = start + size
+        while end < len(lines) and not lines[end][1].startswith(b"{"):
+            end += 1
+        yield lines[start:end]
+        start = end

@@ -12,8 +12,8 @@ import msgspec
 import polars as pl
 
 from jsonl_analytics import limits
-from jsonl_analytics.validation.ledger import Ledger
-from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json
+from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json, strict_value
+from jsonl_analytics.validation.rules import encode_json
 from jsonl_analytics.validation.schema import Schema, type_names
 
 _HEX = "[0-9a-fA-F]"
@@ -33,31 +33,30 @@ _NOTHING = r"[^\s\S]"
 _HANDLED_AT_THE_TOP = {"$schema", "title", "type", "properties", "required", "dependencies"}
 _HANDLED = {"type", "items", "minimum", "maximum", "minItems", "maxItems", "uniqueItems", "title"}
 
+_decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
 
 @dataclass(frozen=True)
 class Layout:
-    """How one writer spells a record."""
+    """A layout is how one writer spells a record."""
 
     keys: tuple[str, ...]
     string_keys: frozenset[str]
-    """Those whose value is a string. With them, the number of quotes before each value is known."""
+    """These keys hold a string. With them, the number of quotes before each value is known."""
     colon: str
     separator: str
-    """Between a value and the next key."""
+    """This stands between a value and the next key."""
     ending: str
-    """From the last value to the end of the line."""
+    """This runs from the last value to the end of the line."""
     comma: str
-    """Between the items of a list."""
+    """This stands between the items of a list."""
     padding: str
-    """Inside the brackets of a list."""
+    """This stands inside the brackets of a list."""
 
     @classmethod
     def of(cls, line: str, schema: Schema) -> "Layout | None":
-        """The layout that this line shows, if it has the keys that the schema asks for and no others."""
-        try:
-            row = decode_json(line.rstrip(" \t,"))
-        except JSON_FAULTS:
-            return None
+        """Give the layout of a line, if it has the keys that the schema asks for and no others."""
+        row = strict_value(line.rstrip(" \t,"))
         if not isinstance(row, dict) or not all(re.fullmatch(r"[\w.-]+", key, re.ASCII) for key in row):
             return None
         if not row.keys() <= schema["properties"].keys():
@@ -70,18 +69,19 @@ class Layout:
         # Beyond this, the searches below take quadratic time and the pattern outgrows its engine.
         if _WIDE_SPACING.search(bare):
             return None
-        separator = _first(r'([ \t]*,[ \t]*)""[ \t]*:', bare, ",")
+        separator = _first_match(r'([ \t]*,[ \t]*)""[ \t]*:', bare, ",")
         return cls(
             keys=tuple(row),
             string_keys=frozenset(key for key, value in row.items() if type(value) is str),
-            colon=_first(r'"([ \t]*:[ \t]*)', bare, ":"),
+            colon=_first_match(r'"([ \t]*:[ \t]*)', bare, ":"),
             separator=separator,
-            ending=_first(r"([ \t]*\}[ \t,]*)$", bare, "}"),
-            comma=_first(r"\[[^:,\[]*+(,[ \t]*)", bare, separator.lstrip()),
-            padding=_first(r"\[([ \t]*)", bare, ""),
+            ending=_first_match(r"([ \t]*\}[ \t,]*)$", bare, "}"),
+            comma=_first_match(r"\[[^:,\[]*+(,[ \t]*)", bare, separator.lstrip()),
+            padding=_first_match(r"\[([ \t]*)", bare, ""),
         )
 
     def pattern(self, schema: Schema, indent: int) -> str:
+        """Build the expression that matches valid lines. Some schemas raise `NotImplementedError`."""
         if unknown := schema.keys() - _HANDLED_AT_THE_TOP:
             raise NotImplementedError(f"no pattern for the keywords {unknown}")
         fields = (self._field(key, schema["properties"][key]) for key in self.keys)
@@ -90,7 +90,7 @@ class Layout:
 
     def _field(self, key: str, schema: Schema) -> str:
         names = [name for name in type_names(schema) if (name == "string") == (key in self.string_keys)]
-        value = self._value(schema | {"type": names}, False) if names else _NOTHING
+        value = self._value(schema | {"type": names}, nested=False) if names else _NOTHING
         return f'"{re.escape(key)}"{self.colon}{value}'
 
     def _value(self, schema: Schema, nested: bool) -> str:
@@ -119,37 +119,23 @@ class Layout:
     def _array(self, schema: Schema, nested: bool) -> str:
         items = schema["items"]
         if isinstance(items, list):
-            values = [self._value(item, True) for item in items]
-            optional = ""
+            values = [self._value(item, nested=True) for item in items]
+            required, optional = self.comma.join(values[: schema["minItems"]]), ""
             for value in reversed(values[schema["minItems"] :]):
                 optional = f"(?:{self.comma}{value}{optional})?"
-            return (
-                rf"\[{self.padding}{self.comma.join(values[: schema['minItems']])}{optional}{self.padding}\]"
-            )
-        value = self._value(items, True)
+            return rf"\[{self.padding}{required}{optional}{self.padding}\]"
+        value = self._value(items, nested=True)
         filled = rf"\[{self.padding}{value}(?:{self.comma}{value})*{self.padding}\]"
         return rf"{filled}|\[ ?\]" if nested else filled
 
 
-def _first(pattern: str, text: str, default: str) -> str:
+def _first_match(pattern: str, text: str, default: str) -> str:
     match = re.search(pattern, text)
     return match[1] if match else default
 
 
-_decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_encode = msgspec.json.Encoder().encode
-
-
-def is_valid_with_unknown_keys(line: str, ledger: Ledger) -> bool:
-    try:
-        row = decode_json(line)
-    except JSON_FAULTS:
-        return False
-    return type(row) is dict and ledger.checker.validator.is_valid(row) and bool(ledger.rules.extra(row))
-
-
 def without_unknown_keys(lines: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    """Those of the lines that are strict JSON with unknown keys, which move from `text` to `extra`."""
+    """Keep the lines that are strict JSON with unknown keys, and move those keys from `text` to `extra`."""
     known = frozenset(schema["properties"])
     lines = lines.filter(pl.col("text").str.starts_with("{"))
 
@@ -159,7 +145,7 @@ def without_unknown_keys(lines: pl.DataFrame, schema: Schema) -> pl.DataFrame:
             unknown = {key: decode_json(row.pop(key)) for key in tuple(row) if key not in known}
         except JSON_FAULTS:
             return None, None
-        return _encode(row), _encode(unknown) if unknown else None
+        return encode_json(row), encode_json(unknown) if unknown else None
 
     pairs = list(zip(*map(split, lines["text"].to_list()), strict=True))
     columns = pl.DataFrame(pairs or None, {"text": pl.Binary, "extra": pl.Binary}, orient="col")

@@ -4,14 +4,14 @@ import re
 import sys
 from typing import Any
 
-from jsonl_analytics.validation.breaches import KeyPath
-from jsonl_analytics.validation.issues import Fault, field_name
+from jsonl_analytics.validation.issues import Fault, KeyPath, field_name
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 _READ_AS_NULL = " was read as null"
 
 
 def repaired(value: Any, faults: list[Fault], path: KeyPath = ()) -> Any:
+    """Give a mended copy of the value, and add a warning to `faults` for each repair."""
     kind = type(value)
     if kind is str:
         if value.isascii() or not SURROGATE.search(value):
@@ -39,11 +39,11 @@ def with_null_refused(repairs: list[Fault], faults: list[Fault]) -> list[Fault]:
     """Where the schema refuses the null that a NaN became, tell of the NaN and not of the null."""
     nulled = {fault.field: fault for fault in repairs if fault.code == "non_finite_as_null"}
     refused = {fault.field for fault in faults if fault.code == "wrong_type" and fault.field in nulled}
-    found = [fault for fault in repairs if fault.field not in refused]
+    reported = [fault for fault in repairs if fault.field not in refused]
     for fault in faults:
         if fault.field in refused:
             name = nulled[fault.field].message.removesuffix(_READ_AS_NULL)
-            found.append(Fault("not_finite", fault.field, f"{name} is not allowed here"))
+            reported.append(Fault("not_finite", fault.field, f"{name} is not allowed here"))
         else:
-            found.append(fault)
-    return found
+            reported.append(fault)
+    return reported

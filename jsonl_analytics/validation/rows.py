@@ -1,4 +1,4 @@
-"""The general path: decodes records in Python, and accepts or rejects each with its reasons."""
+"""Takes the general path: decodes records in Python, and accepts or rejects each with its reasons."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
@@ -23,14 +23,14 @@ _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class Found(msgspec.Struct, frozen=True):
-    """One record of a chunk, good or bad."""
+    """A chunk holds this record, which is not yet judged. Its `value` may be `Broken`."""
 
     line: int
-    """Counted from 0 at the start of the chunk."""
+    """Lines count from 0 at the start of the chunk."""
     raw: bytes
     value: Any
     is_plain: bool
-    """Decoded by the strict parser, so free of NaN and lone surrogates."""
+    """If so, the strict parser decoded it, so it is free of NaN and lone surrogates."""
 
 
 class Finder:
@@ -52,7 +52,7 @@ class Finder:
             if held and (opens or number != first + len(held)):
                 yield from self._scan(first, held)
                 held = []
-            if opens and (value := _strictly(line)) is not None:
+            if opens and (value := strict_value(line)) is not None:
                 yield Found(number, line, value, True)
             elif held:
                 held.append(line)
@@ -66,28 +66,28 @@ class Finder:
         if len(lines) == 1 and (broken := self._broken_alone(raw)):
             yield Found(line, raw, broken, False)
             return
-        if type(value := _strictly(raw)) is dict and lines[0].strip():
+        if type(value := strict_value(raw)) is dict and lines[0].strip():
             yield Found(line, raw, value, True)
             return
         text = data.decode("utf-8", "surrogateescape")
-        scanner, counted = Scanner(text, self._chunk.style, self._is_record), 0
+        scanner, counted_to = Scanner(text, self._chunk.style, self._is_record), 0
         for span in scanner:
-            line += text.count("\n", counted, span.start)
-            counted, source, value = span.start, text[span.start : span.end], span.value
+            line += text.count("\n", counted_to, span.start)
+            counted_to, source, value = span.start, text[span.start : span.end], span.value
             if not source.isascii() and (bad := SURROGATE.search(source)):
                 value = _invalid_byte(ord(bad[0]) - 0xDC00, bad.start())
             yield Found(line, source.encode("utf-8", "surrogateescape"), value, False)
         self.open_arrays += scanner.open_arrays
 
     def _broken_alone(self, line: bytes) -> Broken | None:
-        """The usual damage, which needs no scanner: a line that holds no other record or object."""
+        """Explain the usual damage without a scanner: a line that holds no other record or object."""
         if self._chunk.style.array or line.rfind(b"{") != 0 or b"\n" in line or not line.isascii():
             return None
         return why_no_object(line.decode())
 
 
-def _strictly(raw: bytes) -> Any:
-    """None unless this is one value of strict JSON."""
+def strict_value(raw: bytes | str) -> Any:
+    """Give None unless the text is one value of strict JSON."""
     try:
         return decode_json(raw)
     except JSON_FAULTS:
@@ -102,44 +102,15 @@ def _too_large(note: str = "") -> Broken:
     return Broken("too_large", f"the record is over the limit of {limits.MAX_RECORD_BYTES >> 20} MiB.{note}")
 
 
-def is_too_deep(value: Any, raw: bytes) -> bool:
-    # This counts the opening brackets, and is faster than `count`.
-    if len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) <= limits.MAX_RECORD_DEPTH:
-        return False
-    level = [value]
-    for _ in range(limits.MAX_RECORD_DEPTH):
-        items = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
-        if not (level := [item for item in items if type(item) in (dict, list)]):
-            return False
-    return True
-
-
-def all_sound(lines: Sequence[bytes], checker: Checker) -> list[Row] | None:
-    """The records, if each line is one and the schema finds no fault. Its loops run in C."""
-    if not all(map(bytes.startswith, lines, repeat(b"{"))) or max(map(len, lines)) > limits.MAX_RECORD_BYTES:
-        return None
-    try:
-        rows: list[Row] = list(map(decode_json, lines))
-    except JSON_FAULTS:
-        return None
-    opening_brackets = b"\n".join(lines).translate(None, _ALL_BUT_OPENING_BRACKETS).split(b"\n")
-    may_be_too_deep = max(map(len, opening_brackets)) > limits.MAX_RECORD_DEPTH or len(
-        opening_brackets
-    ) > len(lines)
-    if may_be_too_deep and any(map(is_too_deep, rows, lines)):
-        return None
-    return rows if all(map(checker.validator.is_valid, rows)) else None
-
-
-def judge(found: Found, rules: Rules, checker: Checker) -> tuple[Row | None, list[Fault]]:
-    """The row as it is to be stored, or None if it is rejected, and everything that is wrong with it."""
-    raw, value = found.raw, found.value
+def judge(scanned: Found, rules: Rules, checker: Checker) -> tuple[Row | None, list[Fault]]:
+    """Give the row as it is to be stored, or None if it is rejected, and all that is wrong with it."""
+    raw, value = scanned.raw, scanned.value
     repairs: list[Fault] = []
     if len(raw) > len(_BEYOND_A_FLOAT):  # No shorter record is beyond any limit.
         value = _within_limits(value, raw, rules, repairs)
     if type(value) is not dict:
         return None, [_why_it_is_no_record(value)]
-    if not found.is_plain and _strictly(raw) is None:
+    if not scanned.is_plain and strict_value(raw) is None:
         value = repaired(value, repairs)
     faults = [*rules.mend(value), *checker.faults(value)]
     if repairs:
@@ -167,3 +138,31 @@ def _why_it_is_no_record(value: Any) -> Fault:
     if type(value) is Broken:
         return Fault(value.code, None, value.message.rstrip("."))
     return Fault("not_an_object", None, f"a record must be an object, found {quote(repaired(value, []))}")
+
+
+def rows_if_all_valid(lines: Sequence[bytes], checker: Checker) -> list[Row] | None:
+    """Give the records if each line is one and the schema finds no fault. The loops run in C."""
+    if not all(map(bytes.startswith, lines, repeat(b"{"))) or max(map(len, lines)) > limits.MAX_RECORD_BYTES:
+        return None
+    try:
+        rows: list[Row] = list(map(decode_json, lines))
+    except JSON_FAULTS:
+        return None
+    opening_brackets = b"\n".join(lines).translate(None, _ALL_BUT_OPENING_BRACKETS).split(b"\n")
+    spans_lines = len(opening_brackets) > len(lines)
+    may_be_too_deep = spans_lines or max(map(len, opening_brackets)) > limits.MAX_RECORD_DEPTH
+    if may_be_too_deep and any(map(is_too_deep, rows, lines)):
+        return None
+    return rows if all(map(checker.validator.is_valid, rows)) else None
+
+
+def is_too_deep(value: Any, raw: bytes) -> bool:
+    # This counts the opening brackets, and is faster than `count`.
+    if len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) <= limits.MAX_RECORD_DEPTH:
+        return False
+    level = [value]
+    for _ in range(limits.MAX_RECORD_DEPTH):
+        items = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
+        if not (level := [item for item in items if type(item) in (dict, list)]):
+            return False
+    return True

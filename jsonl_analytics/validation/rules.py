@@ -1,4 +1,4 @@
-"""The rules by which a format's records are recognised and validated."""
+"""Holds the rules by which a format's records are recognised and validated."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,26 +13,26 @@ from jsonl_analytics.validation.schema import Checker, Schema
 
 Row = dict[str, Any]
 
-_encode = msgspec.json.Encoder().encode
+encode_json = msgspec.json.Encoder().encode
 
 
 class Rules:
     """A JSON Schema is enough. A subclass adds issue codes, mending, or another way to recognise a record."""
 
     errors: Mapping[str, str] = ERRORS
-    """Each code that rejects a record, with its meaning. A format adds its own."""
+    """These codes reject a record. Each has its meaning, and a format can add more."""
     warnings: Mapping[str, str] = WARNINGS
     nulling_warnings: Collection[str] = ("non_finite_as_null",)
-    """Those that leave a null in place of a value, and so change the numbers."""
+    """These warnings leave a null in place of a value, and so change the numbers."""
     doubtful_warnings: Collection[str] = ()
-    """Others that a reader of the numbers must hear of."""
+    """These warnings change no value, but a reader of the numbers must hear of them."""
     stores_floats = True
-    """If so, a whole number beyond their range counts as infinite."""
+    """If so, a whole number beyond the range of a float counts as infinite."""
 
     is_detected = True
     """If not, the format is read only on request, and then takes every file of records in a folder."""
     spreadsheet_headings: str | None = None
-    """The headings that a CSV file of these records needs, in words. None if the format has no CSV form."""
+    """This says in words which headings a CSV file needs. It is None if the format has no CSV form."""
     notes: Sequence[str] = ()
     """Reports say these of any input that is read under these rules."""
 
@@ -43,28 +43,28 @@ class Rules:
         return Checker(self.schema)
 
     def is_record(self, row: Row) -> bool:
-        """Whether the row has this format's keys."""
+        """Tell whether the row has this format's keys."""
         return has_most(row, self.schema["required"])
 
     def is_typical(self, row: Row) -> bool:
-        """Whether a row with the right keys has values that fit too. Other logs may have the same keys."""
+        """Tell whether a row with the right keys has values that fit too, as other logs may share keys."""
         return True
 
     def allows_null(self, path: tuple[str, ...]) -> bool:
-        """Whether the schema names this key, and lets it be null."""
+        """Tell whether the schema names this key, and lets it be null."""
         rule = self.schema["properties"].get(path[0], {})
         return len(path) == 1 and "null" in rule.get("type", ())
 
     def mend(self, row: Row) -> Iterable[Fault]:
-        """Runs before the schema, so it can rely on no type. It may change the row."""
+        """Change the row or find faults in it. This runs before the schema, so it can rely on no type."""
         return ()
 
     def extra(self, row: Row) -> str | None:
-        """The keys that the schema does not know, as JSON text."""
+        """Give the keys that the schema does not know, as JSON text."""
         known = self.known_keys
         if known.issuperset(row):
             return None
-        return _encode({key: row[key] for key in row if key not in known}).decode()
+        return encode_json({key: row[key] for key in row if key not in known}).decode()
 
     @cached_property
     def known_keys(self) -> frozenset[str]:
@@ -84,12 +84,12 @@ def has_most(row: Row, keys: Collection[str]) -> bool:
 
 
 def pluck(rows: list[Row], key: str) -> list[Any]:
-    """The key's value in each row, or None. It loops in C."""
+    """Give the key's value in each row, or None. The loop runs in C."""
     return list(map(dict.get, rows, repeat(key)))
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value that is no object or list, after its dotted path. An empty list gives a null."""
+    """Give each value that is no object or list, after its dotted path. An empty list gives a null."""
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from leaves(inner, f"{path}.{key}" if path else key)

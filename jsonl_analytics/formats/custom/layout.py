@@ -1,4 +1,4 @@
-"""Where each value of a record goes: a tree with a column or a child table at the end of each branch."""
+"""Says where each value of a record goes: a tree with a column or a child table at the end of each branch."""
 
 import json
 import re
@@ -18,14 +18,16 @@ from jsonl_analytics.core.declarations import (
     TIME,
     Column,
     Table,
-    text,
 )
 
 MAIN = "records"
 OUR_NAMES = ("record", "records", "file", "line", "extra")
 """No key gets these in the main table. `records` is the metric that counts them."""
 AS_JSON = {"x-column": "json"}
-"""In a schema, it keeps a value as JSON text, whatever else is said of it."""
+"""In a schema, this keyword keeps a value as JSON text, whatever else is said of the value."""
+_PLAIN_KEY = re.compile(r'[^.\[\]"]+')
+
+Holds = Literal["object", "array", "json", "boolean", "integer", "number", "string", "date", "date-time"]
 JSON_TYPES = {
     type(None): "null",
     bool: "boolean",
@@ -35,7 +37,6 @@ JSON_TYPES = {
     list: "array",
     dict: "object",
 }
-Holds = Literal["object", "array", "json", "boolean", "integer", "number", "string", "date", "date-time"]
 DTYPES = {
     "json": STRING,
     "boolean": BOOL,
@@ -45,9 +46,13 @@ DTYPES = {
     "date": DATE,
     "date-time": TIME,
 }
-POSITION = Column(INT, "Index in its list, from 0.")
-EXTRA = text("Keys that the schema does not list, and values that fit no column, as a JSON object.")._replace(
-    is_json=True
+
+_POSITION = Column(INT, "Index in its list, from 0.")
+_EXTRA = Column(
+    STRING,
+    "Keys that the schema does not list, and values that fit no column, as a JSON object.",
+    is_text=True,
+    is_json=True,
 )
 BLANKS = Table(
     "Each null, empty list and empty object, which the other tables cannot tell from an absent key.",
@@ -59,16 +64,15 @@ BLANKS = Table(
     },
     is_optional=True,
 )
-_PLAIN_KEY = re.compile(r'[^.\[\]"]+')
 
 
 class Node(Struct, omit_defaults=True):
-    """An export stores these, so that it reads back as it was written."""
+    """A node is one path in the records. An export stores the tree, to read back as it was written."""
 
     holds: Holds
     path: str = ""
     name: str = ""
-    """Of its column, or of a list's table."""
+    """This names the node's column, or a list's table."""
     description: str = ""
     format: str | None = None
     is_enumerated: bool = False
@@ -78,7 +82,7 @@ class Node(Struct, omit_defaults=True):
     item: "Node | None" = None
 
     def ends(self) -> Iterator["Node"]:
-        """The columns and lists in its own table."""
+        """Give the columns and lists under this node, without going into a list."""
         if self.holds != "object":
             yield self
         for node in self.keys.values():
@@ -90,32 +94,14 @@ class Node(Struct, omit_defaults=True):
             yield from node.descendants()
 
 
-def path_to(parent: str, key: str) -> str:
-    """`result.score`, or `metrics["eval.loss"]` for a key that could be misread."""
-    if not _PLAIN_KEY.fullmatch(key):
-        return f"{parent}[{json.dumps(key, ensure_ascii=False)}]"
-    return f"{parent}.{key}" if parent else key
-
-
-def columns_by_path(node: Node, keys: tuple[str, ...] = ()) -> dict[str, str]:
-    """Those of the main table. A key with a dot in it can also be written as it is."""
-    if node.holds == "array":
-        return {}
-    if node.holds != "object":
-        return {".".join(keys): node.name, node.path: node.name}
-    found: dict[str, str] = {}
-    for key, inner in sorted(node.keys.items(), key=lambda pair: "." not in pair[0]):
-        found |= columns_by_path(inner, (*keys, key))
-    return found
-
-
-def place_columns(table: str) -> tuple[str, ...]:
-    """Those that say where a row comes from."""
-    return tuple(PROVENANCE) if table == MAIN else ("record", "position")
-
-
-def default_description(path: str | None) -> str:
-    return f"`{path}`."
+def tables_of(root: Node) -> dict[str, Table]:
+    description = "One row a record, with a column for each value that the schema lists."
+    tables = {MAIN: Table(description, PROVENANCE | _columns(root))}
+    for node in root.ends():
+        if node.item:
+            columns = {"record": RECORD, "position": _POSITION} | _columns(node.item)
+            tables[node.name] = Table(f"One row an item of `{node.path}`.", columns)
+    return tables | {"blanks": BLANKS}
 
 
 def _columns(row: Node) -> dict[str, Column]:
@@ -130,18 +116,32 @@ def _columns(row: Node) -> dict[str, Column]:
             columns[node.name] = Column(
                 DTYPES[node.holds], description, is_text=is_text, path=node.path, is_json=is_json
             )
-    return columns | {"extra": EXTRA} if row.holds == "object" else columns
+    return columns | {"extra": _EXTRA} if row.holds == "object" else columns
 
 
-def tables_of(root: Node) -> dict[str, Table]:
-    tables = {
-        MAIN: Table(
-            "One row a record, with a column for each value that the schema lists.",
-            PROVENANCE | _columns(root),
-        )
-    }
-    for node in root.ends():
-        if node.item:
-            columns = {"record": RECORD, "position": POSITION} | _columns(node.item)
-            tables[node.name] = Table(f"One row an item of `{node.path}`.", columns)
-    return tables | {"blanks": BLANKS}
+def default_description(path: str | None) -> str:
+    return f"`{path}`."
+
+
+def place_columns(table: str) -> tuple[str, ...]:
+    """Name the columns that say where a row comes from."""
+    return tuple(PROVENANCE) if table == MAIN else ("record", "position")
+
+
+def path_to(parent: str, key: str) -> str:
+    """Spell a path as `result.score`, or as `metrics["eval.loss"]` for a key that could be misread."""
+    if not _PLAIN_KEY.fullmatch(key):
+        return f"{parent}[{json.dumps(key, ensure_ascii=False)}]"
+    return f"{parent}.{key}" if parent else key
+
+
+def columns_by_path(node: Node, keys: tuple[str, ...] = ()) -> dict[str, str]:
+    """Give the main table's columns by path. A key with a dot in it can also be written as it is."""
+    if node.holds == "array":
+        return {}
+    if node.holds != "object":
+        return {".".join(keys): node.name, node.path: node.name}
+    by_path: dict[str, str] = {}
+    for key, inner in sorted(node.keys.items(), key=lambda pair: "." not in pair[0]):
+        by_path |= columns_by_path(inner, (*keys, key))
+    return by_path

@@ -1,4 +1,7 @@
-"""Works out the mean of each number and boolean, and finds the fields with numbers that get none."""
+"""Works out the mean of each number and boolean, and finds the fields with numbers that get none.
+
+Only a column's name tells whether it holds a result, a cost or an identifier.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -27,73 +30,21 @@ _COST = re.compile(
 )
 _NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match")
 
+_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
+# A digit outside any string, or else one boolean or one number in quotes.
+_JSON_WITH_A_NUMBER = rf'^(?:[^"]|"(?:[^"\\]|\\.)*")*?[0-9]|^(?:true|false|"{_NUMBER}")$'
+_STRING_VALUE = r':"(?:[^"\\]|\\.)*"'
+_MOST_SHAPES = 500
 
-def measured(schema: pl.Schema) -> list[str]:
-    """The numbers and booleans."""
-    names = (name for name in schema if name not in PROVENANCE and name != "records")
-    return [name for name in names if schema[name].is_numeric() or schema[name] == pl.Boolean]
-
-
-def main_columns(tables: Tables) -> Mapping[str, Column]:
-    return tables.format.tables[tables.format.main].columns
-
-
-def label_of(name: str, column: Column) -> str:
-    return column.path or name
+_IS_JSON = (
+    "has mixed types or no fixed shape; under a schema that gives it one type, validate names the others"
+)
+_IS_TEXT = "is text; in sql, average CAST(column AS DOUBLE)"
+_IS_UNLISTED = "is in extra; list it in the schema, with a type that holds it"
 
 
-def is_identifier(name: str, column: Column) -> bool:
-    return column.dtype.is_integer() and sounds_like_an_identifier(label_of(name, column))
-
-
-def sounds_like_an_identifier(path: str) -> bool:
-    return _IDENTIFIER.search(path) is not None
-
-
-def sounds_like_a_cost(name: str) -> bool:
-    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return _COST.search(words) is not None
-
-
-def in_order_of_interest(names: list[str], lower_is_better: Collection[str] = ()) -> list[str]:
-    """Those that are named like a result first, and costs of unknown direction last."""
-
-    def place(name: str) -> int:
-        for at, words in enumerate(_NAMES_OF_RESULTS):
-            if re.search(f"(^|_)({words})($|_)", name):
-                return at
-        last = len(_NAMES_OF_RESULTS)
-        return last + 1 if sounds_like_a_cost(name) and name not in lower_is_better else last
-
-    return sorted(names, key=place)
-
-
-def selected(columns: list[pl.Expr], part: Part) -> pl.LazyFrame:
-    return part[part.format.main].select(columns)
-
-
-def terms_of(tables: Tables) -> Glossary:
-    terms = Glossary(records=Term("count", "Records", "Accepted records that are counted."))
-    columns = main_columns(tables)
-    for name in measured(tables.format.tables[tables.format.main].schema):
-        column = columns[name]
-        kind, meaning = ("rate", "Share that is true.") if column.dtype == pl.Boolean else ("mean", "Mean.")
-        if column.description != default_description(column.path):
-            meaning = f"{meaning} {column.description}".strip()
-        terms[name] = Term(kind, visible(label_of(name, column)), meaning)
-    return terms
-
-
-def bound_names(name: str, columns: Collection[str]) -> tuple[str, str]:
-    """`NAME_low` and `NAME_high`. They give way to a column of the user's that is called so."""
-    low, high = f"{name}_low", f"{name}_high"
-    while low in columns or high in columns:
-        low, high = f"{low}_", f"{high}_"
-    return low, high
-
-
-def means(source: Tables, by: By, aliases: Aliases) -> pl.DataFrame:
-    schema, keys = source.schema, Keys.of(by, source, aliases)
+def means(tables: Tables, by: By, aliases: Aliases) -> pl.DataFrame:
+    schema, keys = tables.schema, Keys.of(by, tables, aliases)
     # A group's own key has no mean worth giving.
     names = [
         name
@@ -102,33 +53,35 @@ def means(source: Tables, by: By, aliases: Aliases) -> pl.DataFrame:
     ]
     numbers = [name for name in names if schema[name] != pl.Boolean]
 
-    totals = _totals(source, keys, names)
-    totals = totals.with_columns(
-        sums.ratio(f"sum:{name}", f"count:{name}").alias(f"mean:{name}") for name in names
-    )
-    squares = _squared_deviations(source, keys, numbers, totals)
+    totals = _totals(tables, keys, names)
+    squares = _squared_deviations(tables, keys, numbers, totals)
 
     columns = []
     for name in names:
-        mean, count = pl.col(f"mean:{name}"), pl.col(f"count:{name}")
+        mean = pl.col(f"mean:{name}")
         if name in numbers:
-            error = (
-                squares[f"squares:{name}"] / (totals[f"count:{name}"] - 1) / totals[f"count:{name}"]
-            ).sqrt()
-            half = pl.lit(intervals.margin(error, totals[f"count:{name}"]))
+            counts = totals[f"count:{name}"]
+            error = (squares[f"squares:{name}"] / (counts - 1) / counts).sqrt()
+            half = pl.lit(intervals.margin(error, counts))
             low, high = sums.finite(mean - half), sums.finite(mean + half)
         else:
-            low, high = intervals.wilson(mean, count)
+            low, high = intervals.wilson(mean, pl.col(f"count:{name}"))
         low_name, high_name = bound_names(name, schema)
         columns += [mean.alias(name), low.alias(low_name), high.alias(high_name)]
     return keys.labelled(totals.select(*keys.names, "records", *columns))
+
+
+def measured(schema: pl.Schema) -> list[str]:
+    """Name the columns that have a mean: the numbers and booleans."""
+    names = (name for name in schema if name not in PROVENANCE and name != "records")
+    return [name for name in names if schema[name].is_numeric() or schema[name] == pl.Boolean]
 
 
 def _value(name: str) -> pl.Expr:
     return pl.col(name).cast(FLOAT).fill_nan(None)
 
 
-def _totals(source: Tables, keys: Keys, names: list[str]) -> pl.DataFrame:
+def _totals(tables: Tables, keys: Keys, names: list[str]) -> pl.DataFrame:
     values = {"records": sums.one()}
     for name in names:
         values |= {f"sum:{name}": _value(name), f"count:{name}": _value(name).is_not_null().cast(INT)}
@@ -137,11 +90,13 @@ def _totals(source: Tables, keys: Keys, names: list[str]) -> pl.DataFrame:
         terms = eager(rows.select(*keys.names, **values))
         return sums.of_part(terms, keys.names, {name: pl.col(name) for name in values})
 
-    return sums.total(each_part(source, keys, of_part), keys.names)
+    totals = sums.total(each_part(tables, keys, of_part), keys.names)
+    averages = {f"mean:{name}": sums.ratio(f"sum:{name}", f"count:{name}") for name in names}
+    return totals.with_columns(**averages)
 
 
-def _squared_deviations(source: Tables, keys: Keys, names: list[str], totals: pl.DataFrame) -> pl.DataFrame:
-    """A second pass, as sums of squares would lose the spread of large values, such as times in seconds."""
+def _squared_deviations(tables: Tables, keys: Keys, names: list[str], totals: pl.DataFrame) -> pl.DataFrame:
+    """Take a second pass, as sums of squares would lose the spread of large values such as timestamps."""
     if not names:
         return totals
     centres = totals.lazy().select(*keys.names, *(f"mean:{name}" for name in names))
@@ -155,23 +110,61 @@ def _squared_deviations(source: Tables, keys: Keys, names: list[str], totals: pl
             rows = rows.join(centres, how="cross")
         return sums.of_part(eager(rows), keys.names, values)
 
-    return sums.total(each_part(source, keys, of_part), keys.names)
+    return sums.total(each_part(tables, keys, of_part), keys.names)
 
 
-_IS_JSON = (
-    "has mixed types or no fixed shape; under a schema that gives it one type, validate names the others"
-)
-_IS_TEXT = "is text; in sql, average CAST(column AS DOUBLE)"
-_IS_UNLISTED = "is in extra; list it in the schema, with a type that holds it"
-_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
-# A digit outside any string, or else one boolean or one number in quotes.
-_JSON_WITH_A_NUMBER = rf'^(?:[^"]|"(?:[^"\\]|\\.)*")*?[0-9]|^(?:true|false|"{_NUMBER}")$'
-_STRING_VALUE = r':"(?:[^"\\]|\\.)*"'
-_MOST_SHAPES = 500
+def bound_names(name: str, columns: Collection[str]) -> tuple[str, str]:
+    """Give `NAME_low` and `NAME_high`. They give way to a column of the user's that is called so."""
+    low, high = f"{name}_low", f"{name}_high"
+    while low in columns or high in columns:
+        low, high = f"{low}_", f"{high}_"
+    return low, high
+
+
+def terms_of(tables: Tables) -> Glossary:
+    terms = Glossary(records=Term("count", "Records", "Accepted records that are counted."))
+    columns = main_columns(tables)
+    for name in measured(tables.schema):
+        column = columns[name]
+        kind, meaning = ("rate", "Share that is true.") if column.dtype == pl.Boolean else ("mean", "Mean.")
+        if column.description != default_description(column.path):
+            meaning = f"{meaning} {column.description}".strip()
+        terms[name] = Term(kind, visible(label_of(name, column)), meaning)
+    return terms
+
+
+def main_columns(tables: Tables) -> Mapping[str, Column]:
+    return tables.format.tables[tables.format.main].columns
+
+
+def label_of(name: str, column: Column) -> str:
+    return column.path or name
+
+
+def is_identifier(name: str, column: Column) -> bool:
+    return column.dtype.is_integer() and _IDENTIFIER.search(label_of(name, column)) is not None
+
+
+def sounds_like_a_cost(name: str) -> bool:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return _COST.search(words) is not None
+
+
+def in_order_of_interest(names: list[str], lower_is_better: Collection[str] = ()) -> list[str]:
+    """Sort names that sound like a result first, and costs of unknown direction last."""
+
+    def place(name: str) -> int:
+        for at, words in enumerate(_NAMES_OF_RESULTS):
+            if re.search(f"(^|_)({words})($|_)", name):
+                return at
+        last = len(_NAMES_OF_RESULTS)
+        return last + 1 if sounds_like_a_cost(name) and name not in lower_is_better else last
+
+    return sorted(names, key=place)
 
 
 def fields_without_a_mean(tables: Tables, has_text: bool = True) -> dict[str, str]:
-    """The path of each, with the cause. Identifiers are left out."""
+    """Give the path of each field that holds numbers and has no mean, with the cause. Skip identifiers."""
     in_extra = _numbers_in_extra(tables)
     if in_extra and not has_text:  # Such a key may be data, such as a name.
         in_extra = ["some key"]
@@ -179,16 +172,21 @@ def fields_without_a_mean(tables: Tables, has_text: bool = True) -> dict[str, st
     for name, table in tables.format.tables.items():
         if not table.is_optional and tables.has_table(name):
             causes |= _causes_in_table(tables, name)
-    return {path: cause for path, cause in causes.items() if not sounds_like_an_identifier(path)}
+    return {path: cause for path, cause in causes.items() if not _IDENTIFIER.search(path)}
 
 
-def caveats_on(causes: Mapping[str, str]) -> Iterator[str]:
-    paths_by_cause: dict[str, list[str]] = {}
-    for path, cause in causes.items():
-        paths_by_cause.setdefault(cause, []).append(path)
-    for cause, paths in paths_by_cause.items():
-        subject = "it" if len(paths) == 1 else "each"
-        yield f"No mean for {some_of(paths, 10)}: {subject} holds numbers, but {cause}."
+def _numbers_in_extra(tables: Tables) -> list[str]:
+    extra = pl.col("extra")
+    with_numbers = extra.filter(extra.str.contains(_JSON_WITH_A_NUMBER))
+    shape = with_numbers.str.replace_all(_STRING_VALUE, ':""').str.replace_all(f"([:,\\[]){_NUMBER}", "${1}0")
+    examples = with_numbers.filter(shape.is_first_distinct()).head(_MOST_SHAPES)
+    texts = tables.gather(partial(selected, [examples])).to_series()
+    values = (leaf for text in texts for leaf in leaves(decode_json(text)))
+    return list(dict.fromkeys(path for path, value in values if type(value) in (int, float)))
+
+
+def selected(columns: list[pl.Expr], part: Part) -> pl.LazyFrame:
+    return part[part.format.main].select(columns)
 
 
 def _causes_in_table(tables: Tables, table: str) -> dict[str, str]:
@@ -216,7 +214,7 @@ def _causes_in_table(tables: Tables, table: str) -> dict[str, str]:
 
 
 def _evidence_of_numbers(table: str, name: str, column: Column) -> pl.Expr | None:
-    """A count that adds up to more than 0 if the column holds numbers and has no mean."""
+    """Give a count that adds up to more than 0 if the column holds numbers and has no mean."""
     values = pl.col(name)
     if column.is_json:
         return values.str.contains(_JSON_WITH_A_NUMBER).sum().cast(pl.Int64)
@@ -227,11 +225,10 @@ def _evidence_of_numbers(table: str, name: str, column: Column) -> pl.Expr | Non
     return None
 
 
-def _numbers_in_extra(tables: Tables) -> list[str]:
-    extra = pl.col("extra")
-    with_numbers = extra.filter(extra.str.contains(_JSON_WITH_A_NUMBER))
-    shape = with_numbers.str.replace_all(_STRING_VALUE, ':""').str.replace_all(f"([:,\\[]){_NUMBER}", "${1}0")
-    some = with_numbers.filter(shape.is_first_distinct()).head(_MOST_SHAPES)
-    texts = tables.gather(partial(selected, [some])).to_series()
-    values = (leaf for text in texts for leaf in leaves(decode_json(text)))
-    return list(dict.fromkeys(path for path, value in values if type(value) in (int, float)))
+def caveats_on(causes: Mapping[str, str]) -> Iterator[str]:
+    paths_by_cause: dict[str, list[str]] = {}
+    for path, cause in causes.items():
+        paths_by_cause.setdefault(cause, []).append(path)
+    for cause, paths in paths_by_cause.items():
+        subject = "it" if len(paths) == 1 else "each"
+        yield f"No mean for {some_of(paths, 10)}: {subject} holds numbers, but {cause}."

@@ -1,15 +1,16 @@
-"""JSON values as a typed column. A value that the column cannot hold exactly is handed back."""
+"""Turns JSON values into a typed column. A value that the column cannot hold exactly is handed back."""
 
 from datetime import MAXYEAR, MINYEAR
 from functools import cache
 from typing import Any, NamedTuple
 
-import msgspec
 import polars as pl
 
 from jsonl_analytics.core.declarations import DATE, STRING, TIME
 from jsonl_analytics.formats.custom.layout import DTYPES, Node
 from jsonl_analytics.validation.issues import quote
+from jsonl_analytics.validation.rules import encode_json
+from jsonl_analytics.validation.schema import new_validator
 
 LARGEST_INTEGER, LARGEST_EXACT_FLOAT = 2**63 - 1, 2**53
 DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -19,35 +20,29 @@ _ZONE = r"([Zz]|[+-][0-9]{2}:?[0-9]{2})"
 _FINER_THAN_A_TIMESTAMP = r":60[.Zz+-]|\.[0-9]{6}0*[1-9]"
 _PYTHON_TYPES = {"boolean": bool, "integer": int, "number": float}
 
-_encode = msgspec.json.Encoder().encode
-
 
 class Miss(NamedTuple):
+    """A column cannot hold a value exactly, for this cause."""
+
     code: str | None
-    """Of the warning. None where the column still holds the value, only less finely."""
+    """This is the warning's code. It is None if the column still holds the value, only less finely."""
     cause: str
 
 
 Misses = dict[int, Miss]
-"""By index."""
-
-
-def json_text(value: Any) -> str | None:
-    return None if value is None else _encode(value).decode()
-
-
-def unfit(value: Any) -> Miss:
-    return Miss("unfit_value", f"{quote(value)} does not fit its column")
+"""Each miss is under the index of its value."""
 
 
 def typed(values: list[Any], types: set[type], node: Node) -> tuple[pl.Series, Misses]:
-    """`types` are those of the values that are not None."""
+    """Make the column of a node. `types` are those of the values that are not None."""
     if node.holds == "json":
         return pl.Series(node.name, list(map(json_text, values)), STRING), {}
     misses: Misses = {}
     if not _all_fit(values, types, node.holds):
         fitted = [_fitted(value, node.holds) for value in values]
-        misses = {at: unfit(own) for at, own in enumerate(values) if own is not None and fitted[at] is None}
+        misses = {
+            at: unfit(value) for at, value in enumerate(values) if fitted[at] is None and value is not None
+        }
         values = fitted
     if node.holds in ("date", "date-time"):
         texts = pl.Series(node.name, values, STRING)
@@ -59,6 +54,14 @@ def typed(values: list[Any], types: set[type], node: Node) -> tuple[pl.Series, M
     return pl.Series(node.name, values, DTYPES[node.holds]), misses
 
 
+def json_text(value: Any) -> str | None:
+    return None if value is None else encode_json(value).decode()
+
+
+def unfit(value: Any) -> Miss:
+    return Miss("unfit_value", f"{quote(value)} does not fit its column")
+
+
 def _all_fit(values: list[Any], types: set[type], holds: str) -> bool:
     if int in types and holds in ("integer", "number"):
         limit = LARGEST_INTEGER if holds == "integer" else LARGEST_EXACT_FLOAT
@@ -68,7 +71,7 @@ def _all_fit(values: list[Any], types: set[type], holds: str) -> bool:
 
 
 def _fitted(value: Any, holds: str) -> Any:
-    """None unless the column can hold it exactly."""
+    """Convert a value for the column, or give None if the column cannot hold it exactly."""
     if holds == "integer" and type(value) in (int, float):
         # A float beyond its exact range was rounded as it was read.
         largest = LARGEST_INTEGER if type(value) is int else LARGEST_EXACT_FLOAT
@@ -79,13 +82,13 @@ def _fitted(value: Any, holds: str) -> Any:
 
 
 def moments(texts: pl.Series, format: str) -> pl.Series:
-    """Dates, or times in UTC, as RFC 3339 spells them. Null for any other text."""
+    """Parse dates, or times into UTC, as RFC 3339 spells them. Any other text gives null."""
     if format == "date":
-        found, spelling = texts.str.strptime(DATE, "%F", strict=False), DAY
+        parsed, spelling = texts.str.strptime(DATE, "%F", strict=False), DAY
     else:
-        found, spelling = texts.str.strptime(TIME, "%+", strict=False, cache=False), _CLOCK + _ZONE
-    is_held = texts.str.contains(f"^{spelling}$") & found.dt.year().is_between(MINYEAR, MAXYEAR)
-    return found if is_held.all() else found.set(~is_held.fill_null(False), None)
+        parsed, spelling = texts.str.strptime(TIME, "%+", strict=False, cache=False), _CLOCK + _ZONE
+    is_held = texts.str.contains(f"^{spelling}$") & parsed.dt.year().is_between(MINYEAR, MAXYEAR)
+    return parsed if is_held.all() else parsed.set(~is_held.fill_null(False), None)
 
 
 def _missed_moments(texts: pl.Series, column: pl.Series, format: str) -> Misses:
@@ -111,6 +114,4 @@ def _missed_format(texts: list[str | None], format: str) -> Misses:
 @cache
 def _format_validator(format: str) -> Any:
     """A format that the library does not know lets everything pass."""
-    import jsonschema_rs
-
-    return jsonschema_rs.validator_for({"format": format}, offline=True, validate_formats=True)
+    return new_validator({"format": format}, validate_formats=True)

@@ -1,4 +1,4 @@
-"""Each metric as a ratio of two sums over the selected tokens."""
+"""Defines each metric as a ratio of two sums over the selected tokens, and what one token adds to it."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,11 @@ from jsonl_analytics.formats.lmchallenge.tables import TOKENS
 
 CLUSTER = ["user_id", "message"]
 MIN_USERS = 10
-"""With fewer, intervals are clustered by message."""
+"""With fewer users, intervals are clustered by message."""
+HIT_RANKS = (1, 3, 10, 20)
+ZERO_PROBABILITY = -700
+"""A logp below this, such as -9999, stands in for minus infinity."""
+_LOWEST_BINNED_LOGP = -30
 
 ALIASES = {
     "user": pl.col("user_id"),
@@ -23,8 +27,38 @@ ALIASES = {
     "token_position": pl.col("token"),
 }
 
+
+class Challenge(NamedTuple):
+    carried: pl.Expr
+    """This is true for a row that has the challenge's payload."""
+    columns: tuple[str, ...]
+    """`values` reads these columns."""
+    values: dict[str, pl.Expr]
+    """Each row adds these to the sums. The first counts the rows that carry the payload."""
+    broken_down: tuple[str, ...]
+    """A report gives these metrics by user, word and length."""
+    bin: pl.Expr
+    """This says where a row falls in the distribution of results."""
+
+    @property
+    def lead(self) -> str:
+        """Name the metric that stands for the challenge where there is room for only one."""
+        return self.broken_down[0]
+
+
+class Ratio(NamedTuple):
+    challenge: str
+    numerator: str
+    denominator: str
+    scale: float = 1.0
+    """The scale is negative where less is better."""
+    is_rate: bool = True
+
+
 _logp, _rank, _length = pl.col("logp"), pl.col("rank"), pl.col("target_length")
 _has_completions = pl.col("completed").is_not_null()
+_if_completions = pl.when(_has_completions).then
+COMPLETED_MIDWAY = pl.col("characters_completed").is_between(0, _length, closed="none")
 _CORRECTION = (
     pl.when("correct_before", "correct_after")
     .then(pl.lit("right both times"))
@@ -34,28 +68,6 @@ _CORRECTION = (
     .then(pl.lit("spoilt by the LM"))
     .otherwise(pl.lit("wrong both times"))
 )
-COMPLETED_MIDWAY = pl.col("characters_completed").is_between(0, _length, closed="none")
-HIT_RANKS = (1, 3, 10, 20)
-LOWEST_LOGP = -30
-
-
-class Challenge(NamedTuple):
-    carried: pl.Expr
-    """Whether a row has this challenge's payload."""
-    columns: tuple[str, ...]
-    """What its values read."""
-    values: dict[str, pl.Expr]
-    """What each row adds to each sum. The first counts the rows that carry the payload."""
-    broken_down: tuple[str, ...]
-    """The metrics that a report gives by user, word and length."""
-    bin: pl.Expr
-    """Where a row falls in the distribution of results."""
-
-    @property
-    def lead(self) -> str:
-        """The metric that stands for it where there is room for one."""
-        return self.broken_down[0]
-
 
 CHALLENGES = {
     "entropy": Challenge(
@@ -68,7 +80,7 @@ CHALLENGES = {
             "logp_sum": _logp,
         },
         ("mean_logp",),
-        (_logp.clip(LOWEST_LOGP, -0.25) * 2).floor() / 2,
+        (_logp.clip(_LOWEST_BINNED_LOGP, -0.25) * 2).floor() / 2,
     ),
     "completion": Challenge(
         _has_completions,
@@ -100,16 +112,7 @@ CHALLENGES = {
         _CORRECTION,
     ),
 }
-
-
-class Ratio(NamedTuple):
-    challenge: str
-    numerator: str
-    denominator: str
-    scale: float = 1.0
-    """Negative where less is better."""
-    is_rate: bool = True
-
+RESULTS = [column for challenge in CHALLENGES.values() for column in challenge.columns]
 
 RATIOS = {
     "mean_logp": Ratio("entropy", "logp_sum", "scored_tokens", is_rate=False),
@@ -128,81 +131,66 @@ RATIOS = {
     "reranking_logged_accuracy": Ratio("reranking", "right_logged", "logged_tokens"),
 }
 ESTIMATES = list(dict.fromkeys(["mean_logp", "entropy", "perplexity", *RATIOS]))
-"""The metrics that have an interval."""
-ZERO_PROBABILITY = -700
-"""A logp below this, such as -9999, stands in for minus infinity."""
+"""These metrics have an interval."""
 LOGP_METRICS = ("mean_logp", "entropy", "perplexity", "bits_per_character")
 _MAIN_METRICS = {
     "entropy": ("mean_logp", "perplexity", "bits_per_character", "logp_coverage"),
     "completion": ("mrr", "keystroke_savings", "hit1", "hit3", "completion_hit_rate"),
     "reranking": ("reranking_heldout_accuracy", "reranking_accuracy", "reranking_base_accuracy"),
 }
-RESULTS = [column for challenge in CHALLENGES.values() for column in challenge.columns]
 
 
 def terms_of_breakdowns(challenges: Iterable[str]) -> Iterator[str]:
-    """The sums behind the metrics that a report gives by user, word and length."""
+    """Name the sums behind the metrics that a report gives by user, word and length."""
     for challenge in challenges:
         for metric in CHALLENGES[challenge].broken_down:
             yield from (RATIOS[metric].numerator, RATIOS[metric].denominator)
 
 
 def main_metrics(challenges: Iterable[str]) -> dict[str, int]:
-    """Those of a table with a row a run, in order of importance. -1 means that less is better."""
+    """Give the metrics for a table of runs, in order of importance, each with its `direction`."""
     in_turn = zip_longest(*(_MAIN_METRICS[challenge] for challenge in challenges))
     return {name: direction(name) for name in chain.from_iterable(in_turn) if name}
 
 
 def direction(metric: str) -> int:
+    """Give -1 if less is better, and otherwise 1."""
     return -1 if metric == "perplexity" or RATIOS[metric].scale < 0 else 1
 
 
-_KEYS = ("record", "run", "user_id", "message", "token", "target", "target_length", "selected")
-_logged_rank, _carried = pl.col("rank"), pl.when(pl.col("completed").is_not_null())
+def _averaged(value: pl.Expr, metric: str, dtype: pl.DataType = INT) -> tuple[pl.Expr, Column]:
+    # Numbers and not booleans, since SQL cannot average those.
+    return value, Column(dtype, f"Its average is `{metric}`.")
 
-# Numbers and not booleans, since SQL cannot average those.
+
+_OUTCOME_KEYS = ("record", "run", "user_id", "message", "token", "target", "target_length", "selected")
 _OUTCOMES = {
-    "logp": (pl.col("logp"), Column(FLOAT, "Its average is `mean_logp`.")),
-    "scored": (
-        pl.when("has_logp").then(pl.col("logp").is_not_null()),
-        Column(INT, "Its average is `logp_coverage`."),
-    ),
-    "rank": (_logged_rank, TOKENS.columns["rank"]),
-    "reciprocal_rank": (
-        _carried.then((1 / _logged_rank).fill_null(0)),
-        Column(FLOAT, "Its average is `mrr`."),
-    ),
-    "hit": (_carried.then(_logged_rank.is_not_null()), Column(INT, "Its average is `hit`.")),
-    **{
-        f"hit{n}": (
-            _carried.then((_logged_rank <= n).fill_null(False)),
-            Column(INT, f"Its average is `hit{n}`."),
-        )
-        for n in HIT_RANKS
-    },
-    "completed": (pl.col("completed"), Column(INT, "Its average is `completion_hit_rate`.")),
+    "logp": _averaged(_logp, "mean_logp", FLOAT),
+    "scored": _averaged(pl.when("has_logp").then(_logp.is_not_null()), "logp_coverage"),
+    "rank": (_rank, TOKENS.columns["rank"]),
+    "reciprocal_rank": _averaged(_if_completions((1 / _rank).fill_null(0)), "mrr", FLOAT),
+    "hit": _averaged(_if_completions(_rank.is_not_null()), "hit"),
+    **{f"hit{n}": _averaged(_if_completions((_rank <= n).fill_null(False)), f"hit{n}") for n in HIT_RANKS},
+    "completed": _averaged(pl.col("completed"), "completion_hit_rate"),
     "characters_completed": (
         pl.col("characters_completed"),
         Column(INT, "Its sum over that of `characters_offered` is `completion_character_rate`."),
     ),
     "characters_offered": (
-        _carried.then("target_length"),
+        _if_completions(_length),
         Column(INT, "Length of a target that has completions. Add 1 for the divisor of `keystroke_savings`."),
     ),
-    "correct_before": (pl.col("correct_before"), Column(INT, "Its average is `reranking_base_accuracy`.")),
-    "correct_after": (pl.col("correct_after"), Column(INT, "Its average is `reranking_accuracy`.")),
-    "correct_heldout": (
-        pl.col("correct_heldout"),
-        Column(INT, "Its average is `reranking_heldout_accuracy`."),
-    ),
-    "correct_logged": (pl.col("correct_logged"), Column(INT, "Its average is `reranking_logged_accuracy`.")),
+    "correct_before": _averaged(pl.col("correct_before"), "reranking_base_accuracy"),
+    "correct_after": _averaged(pl.col("correct_after"), "reranking_accuracy"),
+    "correct_heldout": _averaged(pl.col("correct_heldout"), "reranking_heldout_accuracy"),
+    "correct_logged": _averaged(pl.col("correct_logged"), "reranking_logged_accuracy"),
 }
 TOKEN_OUTCOMES = Table(
     "One row a token. A result is null where the token is unselected or lacks that challenge.",
-    TOKENS.some(*_KEYS) | {name: column for name, (_, column) in _OUTCOMES.items()},
+    TOKENS.some(*_OUTCOME_KEYS) | {name: column for name, (_, column) in _OUTCOMES.items()},
 )
 
 
 def token_outcomes(part: Part) -> pl.LazyFrame:
-    results = {name: pl.when("selected").then(value).cast(c.dtype) for name, (value, c) in _OUTCOMES.items()}
-    return part["tokens"].select(*_KEYS, **results)
+    results = {name: pl.when("selected").then(value) for name, (value, _) in _OUTCOMES.items()}
+    return part["tokens"].select(*_OUTCOME_KEYS, **results).cast(TOKEN_OUTCOMES.schema)

@@ -13,8 +13,87 @@ from jsonl_analytics.validation.columns import columns, in_record_order
 from jsonl_analytics.validation.issues import flag
 from jsonl_analytics.validation.ledger import Ledger
 
+_POSITIVE_LOGP = pl.format("a log probability should be at most 0, found {}", "logp")
+_NO_TARGET = pl.format('the target "{}" is not a candidate, so it is a miss', pl.col("target").str.head(60))
+_OUT_OF_ORDER = pl.format(
+    "message {}, token {} follows message {}, token {} of the same user; are logs concatenated or shuffled?",
+    "message",
+    "token",
+    "earlier_message",
+    "earlier_token",
+)
+_SAME_USER = pl.col("user_id").eq_missing(pl.col("user_id").shift()) & pl.col("record").shift().is_not_null()
 
-def candidates_of(results: pl.DataFrame, tokens: pl.DataFrame) -> pl.DataFrame:
+
+def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
+    decoded = columns(ledger)
+    tokens = decoded.scalars.rename({"user": "user_id"}).with_columns(
+        selected=pl.col("select").fill_null(True), target_length=pl.col("target").str.len_chars()
+    )
+    frames: Frames = {}
+    issues = [flag(tokens.filter(pl.col("logp") > 0), "positive_logp", "logp", _POSITIVE_LOGP)]
+    if tokens["has_completions"].any():
+        lists = decoded.lists["completions"].rename({"position": "prefix_length"})
+        entries = decoded.entries["completions"]
+        tokens = _with_completion_results(tokens, lists, entries)
+        if "completions" in wanted:
+            frames["completions"] = _suggestions(lists.sort("record", "prefix_length"), entries)
+    if tokens["has_results"].any():
+        candidates = _candidates_of(in_record_order(decoded.lists["results"]), tokens)
+        pairs = _beside_target(candidates)
+        tokens = _with_reranking_results(tokens, candidates, pairs)
+        contests = tokens.filter("has_results")
+        issues.append(flag(contests.filter(has_target=False), "target_not_in_results", "results", _NO_TARGET))
+        frames |= {"_rivals": _rivals_among(pairs), "_contests": contests}
+        if "candidates" in wanted:
+            frames["candidates"] = candidates
+    out_of_order, edges = _order_in_chunk(tokens)
+    return frames | {"tokens": tokens, "_edges": edges, "issues": pl.concat([*issues, out_of_order])}
+
+
+def restore(part: Part) -> Frames:
+    """Work out the internal tables from an export's."""
+    tokens = eager(part["tokens"].select(*PLACE, "correct_before"))
+    frames = {"_edges": _order_in_chunk(tokens)[1]}
+    if tokens["correct_before"].count():
+        candidates = eager(part["candidates"].drop("candidate"))
+        has_target = pl.col("record").is_in(candidates["record"].filter(candidates["is_target"]).implode())
+        frames["_contests"] = tokens.drop_nulls("correct_before").with_columns(has_target=has_target)
+        frames["_rivals"] = _rivals_among(_beside_target(candidates))
+    return frames
+
+
+def _with_completion_results(tokens: pl.DataFrame, lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
+    lists = lists.hstack(by_record(lists, tokens.select("record", "target")))
+    predictions = lists.filter(pl.col("prefix_length") == 0)
+    used = predictions.select(pl.col("entry").unique())
+    ranks = predictions.join(
+        _suggestions(used, entries), left_on=["entry", "target"], right_on=["entry", "completion"]
+    )
+    rest = lists["target"].str.slice(lists["prefix_length"])
+    choices = (entries.list.get(at, null_on_oob=True) for at in range(COMPLETION_CHOICES))
+    hits = lists.filter(pl.any_horizontal(choice.gather(lists["entry"]) == rest for choice in choices))
+    ranked = tokens.hstack(by_record(tokens, ranks.select("record", "rank")))
+    return with_completions(ranked, hits, pl.col("has_completions"))
+
+
+def with_completions(tokens: pl.DataFrame, hits: pl.DataFrame, carried: pl.Expr) -> pl.DataFrame:
+    """Fill in what completion saves. `hits` has `record` and `prefix_length` of each list that completes."""
+    earliest = by_record(tokens, hits.group_by("record").agg(pl.min("prefix_length")))["prefix_length"]
+    saved = (pl.col("target_length").cast(pl.Int64) - earliest).clip(0).fill_null(0)
+    return tokens.with_columns(
+        completed=pl.when(carried).then(earliest.is_not_null()),
+        characters_completed=pl.when(carried).then(saved),
+    )
+
+
+def _suggestions(lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
+    ranks = pl.int_ranges(1, pl.col("completion").list.len() + 1)
+    filled = lists.with_columns(completion=entries.gather(lists["entry"]))
+    return filled.with_columns(rank=ranks).explode("rank", "completion")
+
+
+def _candidates_of(results: pl.DataFrame, tokens: pl.DataFrame) -> pl.DataFrame:
     names = {"item_0": "candidate", "item_1": "error_score", "item_2": "lm_score", "item_3": "combined_score"}
     targets = by_record(results, tokens.select("record", "target"))["target"]
     matches = (results["item_0"] == targets).arg_true()
@@ -23,8 +102,8 @@ def candidates_of(results: pl.DataFrame, tokens: pl.DataFrame) -> pl.DataFrame:
     return results.drop("line").rename(names).with_columns(is_target=is_target)
 
 
-def beside_target(candidates: pl.DataFrame) -> pl.DataFrame:
-    """Every other candidate of a token whose target is a candidate, with the target's scores."""
+def _beside_target(candidates: pl.DataFrame) -> pl.DataFrame:
+    """Give the other candidates of each token whose target is a candidate, with the target's scores."""
     scores = candidates.select("record", "error_score", "lm_score", "combined_score")
     targets = scores.filter(candidates["is_target"]).rename(
         {"error_score": "target_error", "lm_score": "target_lm", "combined_score": "target_combined"}
@@ -33,13 +112,11 @@ def beside_target(candidates: pl.DataFrame) -> pl.DataFrame:
     return beside.filter(~candidates["is_target"] & pl.col("target_error").is_not_null())
 
 
-def with_reranking_results(
+def _with_reranking_results(
     tokens: pl.DataFrame, candidates: pl.DataFrame, pairs: pl.DataFrame
 ) -> pl.DataFrame:
     counts = candidates.group_by("record").agg(
-        candidate_count=pl.len(),
-        has_target=pl.col("is_target").any(),
-        combined=pl.col("combined_score").count(),
+        candidate_count=pl.len(), has_target=pl.col("is_target").any(), combined=pl.count("combined_score")
     )
 
     def wins(score: str, target_score: str) -> pl.Expr:
@@ -48,20 +125,15 @@ def with_reranking_results(
         return pl.col("has_target") & ~pl.col("record").is_in(beaten.implode())
 
     count, carried = pl.col("candidate_count").fill_null(0), pl.col("has_results")
-    return (
-        tokens.join(counts, on="record", how="left", maintain_order="left")
-        .with_columns(pl.col("has_target").fill_null(False))
-        .with_columns(
-            candidate_count=pl.when(carried).then(count),
-            correct_before=pl.when(carried).then(wins("error_score", "target_error")),
-            correct_logged=pl.when(pl.col("combined") == count).then(
-                wins("combined_score", "target_combined")
-            ),
-        )
+    tokens = tokens.join(counts, on="record", how="left", maintain_order="left")
+    return tokens.with_columns(pl.col("has_target").fill_null(False)).with_columns(
+        candidate_count=pl.when(carried).then(count),
+        correct_before=pl.when(carried).then(wins("error_score", "target_error")),
+        correct_logged=pl.when(pl.col("combined") == count).then(wins("combined_score", "target_combined")),
     )
 
 
-def rivals_among(pairs: pl.DataFrame) -> pl.DataFrame:
+def _rivals_among(pairs: pl.DataFrame) -> pl.DataFrame:
     """Drop the rivals that the target, or another rival, clearly beats on both scores."""
     error, lm = pl.col("error_score"), pl.col("lm_score")
     above_target = (lm > pl.col("target_lm")).fill_null(lm.is_not_null())
@@ -73,50 +145,22 @@ def rivals_among(pairs: pl.DataFrame) -> pl.DataFrame:
     return rivals.filter(level == level.cum_max())
 
 
-def with_completions(tokens: pl.DataFrame, hits: pl.DataFrame, carried: pl.Expr) -> pl.DataFrame:
-    """`hits` has `record` and `prefix_length` of each list that offers the rest of the target."""
-    earliest = by_record(tokens, hits.group_by("record").agg(pl.min("prefix_length")))["prefix_length"]
-    saved = (pl.col("target_length").cast(pl.Int64) - earliest).clip(0).fill_null(0)
-    return tokens.with_columns(
-        completed=pl.when(carried).then(earliest.is_not_null()),
-        characters_completed=pl.when(carried).then(saved),
-    )
+def _order_in_chunk(tokens: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Give the issues of rows that are out of order, and the `_edges` table for `order_across_chunks`."""
+    by_user = _grouped_by_user(tokens)
+    edges = by_user.filter(pl.col("is_first") | pl.col("is_first").shift(-1, fill_value=True))
+    return flag(_out_of_order(by_user), "out_of_order", "token", _OUT_OF_ORDER), edges
 
 
-def suggestions(lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
-    ranks = pl.int_ranges(1, pl.col("completion").list.len() + 1)
-    filled = lists.with_columns(completion=entries.gather(lists["entry"]))
-    return filled.with_columns(rank=ranks).explode("rank", "completion")
-
-
-def with_completion_results(tokens: pl.DataFrame, lists: pl.DataFrame, entries: pl.Series) -> pl.DataFrame:
-    lists = lists.hstack(by_record(lists, tokens.select("record", "target")))
-    predictions = lists.filter(pl.col("prefix_length") == 0)
-    used = predictions.select(pl.col("entry").unique())
-    ranks = predictions.join(
-        suggestions(used, entries), left_on=["entry", "target"], right_on=["entry", "completion"]
-    )
-    ranks = ranks.select("record", "rank")
-    rest = lists["target"].str.slice(lists["prefix_length"])
-    choices = (
-        entries.list.get(at, null_on_oob=True).gather(lists["entry"]) for at in range(COMPLETION_CHOICES)
-    )
-    hits = lists.filter(pl.any_horizontal(choice == rest for choice in choices))
-    return with_completions(tokens.hstack(by_record(tokens, ranks)), hits, pl.col("has_completions"))
-
-
-_SAME_USER = pl.col("user_id").eq_missing(pl.col("user_id").shift()) & pl.col("record").shift().is_not_null()
-_OUT_OF_ORDER = pl.format(
-    "message {}, token {} follows message {}, token {} of the same user; are logs concatenated or shuffled?",
-    "message",
-    "token",
-    "earlier_message",
-    "earlier_token",
-)
+def order_across_chunks(run: Tables) -> Findings:
+    edges = run.gather(lambda part: part["_edges"]).sort("record")
+    openers = edges["record"].filter(edges["is_first"])
+    late = _out_of_order(_grouped_by_user(edges)).filter(pl.col("record").is_in(openers.implode()))
+    return Findings([finding(late, "out_of_order", "token", _OUT_OF_ORDER)])
 
 
 def _grouped_by_user(rows: pl.DataFrame) -> pl.DataFrame:
-    """Each user's rows together and in order, with `is_first` on the first of them."""
+    """Put each user's rows together and in order, with `is_first` on the first of them."""
     rows = rows.select(PLACE).with_columns(is_first=~_SAME_USER)
     if rows["user_id"].filter(rows["is_first"]).is_unique().all():
         return rows
@@ -131,60 +175,3 @@ def _out_of_order(by_user: pl.DataFrame) -> pl.DataFrame:
         earlier_message=message.shift(),
         earlier_token=pl.col("token").shift(),
     ).filter(~pl.col("is_first") & back)
-
-
-def order_in_chunk(tokens: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The issues, and the `_edges` table."""
-    by_user = _grouped_by_user(tokens)
-    edges = by_user.filter(pl.col("is_first") | pl.col("is_first").shift(-1, fill_value=True))
-    return flag(_out_of_order(by_user), "out_of_order", "token", _OUT_OF_ORDER), edges
-
-
-def order_across_chunks(run: Tables) -> Findings:
-    edges = run.gather(lambda part: part["_edges"]).sort("record")
-    openers = edges["record"].filter(edges["is_first"])
-    late = _out_of_order(_grouped_by_user(edges)).filter(pl.col("record").is_in(openers.implode()))
-    return Findings([finding(late, "out_of_order", "token", _OUT_OF_ORDER)])
-
-
-def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
-    decoded = columns(ledger)
-    tokens = decoded.scalars.rename({"user": "user_id"}).with_columns(
-        selected=pl.col("select").fill_null(True), target_length=pl.col("target").str.len_chars()
-    )
-    frames: Frames = {}
-    message = pl.format("a log probability should be at most 0, found {}", "logp")
-    issues = [flag(tokens.filter(pl.col("logp") > 0), "positive_logp", "logp", message)]
-    if tokens["has_completions"].any():
-        lists = decoded.lists["completions"].rename({"position": "prefix_length"})
-        entries = decoded.entries["completions"]
-        tokens = with_completion_results(tokens, lists, entries)
-        if "completions" in wanted:
-            frames["completions"] = suggestions(lists.sort("record", "prefix_length"), entries)
-    if tokens["has_results"].any():
-        candidates = candidates_of(in_record_order(decoded.lists["results"]), tokens)
-        pairs = beside_target(candidates)
-        tokens = with_reranking_results(tokens, candidates, pairs)
-        contests = tokens.filter("has_results")
-        message = pl.format(
-            'the target "{}" is not a candidate, so it is a miss', pl.col("target").str.head(60)
-        )
-        issues.append(
-            flag(contests.filter(~pl.col("has_target")), "target_not_in_results", "results", message)
-        )
-        frames |= {"_rivals": rivals_among(pairs), "_contests": contests}
-        if "candidates" in wanted:
-            frames["candidates"] = candidates
-    out_of_order, edges = order_in_chunk(tokens)
-    return frames | {"tokens": tokens, "_edges": edges, "issues": pl.concat([*issues, out_of_order])}
-
-
-def restore(part: Part) -> Frames:
-    tokens = eager(part["tokens"].select(*PLACE, "correct_before"))
-    frames = {"_edges": order_in_chunk(tokens)[1]}
-    if tokens["correct_before"].count():
-        candidates = eager(part["candidates"].drop("candidate"))
-        has_target = pl.col("record").is_in(candidates["record"].filter(candidates["is_target"]).implode())
-        frames["_contests"] = tokens.drop_nulls("correct_before").with_columns(has_target=has_target)
-        frames["_rivals"] = rivals_among(beside_target(candidates))
-    return frames

@@ -5,6 +5,7 @@ for a given floor, and on one interval of the floor for a given weight. So eithe
 a sweep, along a grid of the other.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,39 +26,70 @@ class _Point(NamedTuple):
     floor: float
 
 
+def fit(rivals: pl.DataFrame, folds: int) -> list[tuple[float, float]]:
+    """Fit `a` and `b` of `(1 - a) * error + max(a * lm, b)`: to all the tokens, then without each fold."""
+    scores = pl.concat([rivals["target_lm"], rivals["lm_score"]]).drop_nulls().sort().to_numpy()
+    if not len(scores):
+        return [(0.0, 0.0)] * (folds + 1)
+    contests, ceiling = _Contests(rivals, folds), float(scores[-1]) + 2
+    # With few tokens the accuracy is jagged, and a finer search is cheap.
+    steps = int(np.clip(100_000 // rivals.height, 16, 64))
+    quantiles = np.unique(np.quantile(scores, np.linspace(0, 1, steps), method="lower"))
+    floors = [*quantiles, *(scores[0] - [1, 8, 1e3])]
+    shares = (np.arange(steps) + 0.5) / steps
+    with np.errstate(all="ignore"):
+        trials = [contests.best_weights(float(floor), folds + 1) for floor in floors]
+        trials += [contests.best_floors(float(w), folds + 1, ceiling) for w in shares / (1 - shares)]
+        best = [_best(points) for points in zip(*trials, strict=True)]
+        starts = sorted((points[0] for points in trials), key=lambda point: -point.correct)
+        best[0] = _best(_refined(contests, start, ceiling) for start in starts[: steps // 6])
+    return [(share := point.weight / (1 + point.weight), share * point.floor) for point in best]
+
+
+def _refined(contests: "_Contests", best: _Point, ceiling: float) -> _Point:
+    for reach in (0.1, 0.025):
+        for weight in np.minimum(best.weight * (1 + reach * np.array([-1, -0.5, 0, 0.5, 1])), _MAX_WEIGHT):
+            best = _best([best, *contests.best_floors(float(weight), 1, ceiling)])
+        best = _best([best, *contests.best_weights(best.floor, 1)])
+    return best
+
+
+def _best(points: Iterable[_Point]) -> _Point:
+    return max(points, key=lambda point: point.correct)
+
+
 class _Contests:
-    """Each target against each of its rivals. Fit 0 sees every token, and fit k + 1 all but fold k."""
+    """Each target meets each of its rivals. Fit 0 sees every token, and fit k + 1 all but fold k."""
 
     def __init__(self, rivals: pl.DataFrame, folds: int) -> None:
         firsts = rivals["record"].is_first_distinct()
         self.starts = firsts.arg_true().to_numpy().astype(np.intp)
-        self.lead = (rivals["target_error"] - rivals["error_score"]).to_numpy()
-        self.own, self.rival = (
-            rivals[name].fill_null(-np.inf).to_numpy() for name in ("target_lm", "lm_score")
-        )
-        self.seen = (rivals["fold"].filter(firsts).to_numpy() != np.arange(-1, folds)[:, None]).astype(
-            np.int8
-        )
+        self.error_lead = (rivals["target_error"] - rivals["error_score"]).to_numpy()
+        self.target_lm = rivals["target_lm"].fill_null(-np.inf).to_numpy()
+        self.rival_lm = rivals["lm_score"].fill_null(-np.inf).to_numpy()
+        fold_of_token = rivals["fold"].filter(firsts).to_numpy()
+        self.seen = (fold_of_token != np.arange(-1, folds)[:, None]).astype(np.int8)
 
     def best_weights(self, floor: float, fits: int) -> list[_Point]:
-        gain = np.maximum(self.own, floor) - np.maximum(self.rival, floor)
-        turn = -self.lead / gain
+        gain = np.maximum(self.target_lm, floor) - np.maximum(self.rival_lm, floor)
+        turn = -self.error_lead / gain
         low = np.where(gain > 0, np.maximum(turn, 0), 0)
-        high = np.where(gain < 0, turn, np.where((gain > 0) | (self.lead > 0), np.inf, 0))
-        return [_Point(n, at, floor) for n, at in self._sweep(low, np.minimum(high, _MAX_WEIGHT), fits)]
+        high = np.where(gain < 0, turn, np.where((gain > 0) | (self.error_lead > 0), np.inf, 0))
+        best = self._sweep(low, np.minimum(high, _MAX_WEIGHT), fits)
+        return [_Point(correct, weight, floor) for correct, weight in best]
 
     def best_floors(self, weight: float, fits: int, ceiling: float) -> list[_Point]:
         # As the floor rises, the target's gain in LM score shrinks from its full size to nothing.
-        needed = -self.lead / weight
-        full = np.where(self.own == self.rival, 0, self.own - self.rival)
+        needed = -self.error_lead / weight
+        full = np.where(self.target_lm == self.rival_lm, 0, self.target_lm - self.rival_lm)
         wins_low, wins_high = full > needed, needed < 0
-        low = np.where(wins_low, _LOWEST_FLOOR, np.where(wins_high, self.rival + needed, ceiling))
-        high = np.where(wins_high, ceiling, np.where(wins_low, self.own - needed, _LOWEST_FLOOR))
-        found = self._sweep(np.maximum(low, _LOWEST_FLOOR), np.minimum(high, ceiling), fits)
-        return [_Point(n, weight, at) for n, at in found]
+        low = np.where(wins_low, _LOWEST_FLOOR, np.where(wins_high, self.rival_lm + needed, ceiling))
+        high = np.where(wins_high, ceiling, np.where(wins_low, self.target_lm - needed, _LOWEST_FLOOR))
+        best = self._sweep(np.maximum(low, _LOWEST_FLOOR), np.minimum(high, ceiling), fits)
+        return [_Point(correct, weight, floor) for correct, floor in best]
 
     def _sweep(self, low: Floats, high: Floats, fits: int) -> list[tuple[int, float]]:
-        """For each fit, the most tokens that one value gets right, and such a value."""
+        """For each fit, give the most tokens that one value gets right, and such a value."""
         low, high = np.maximum.reduceat(low, self.starts), np.minimum.reduceat(high, self.starts)
         winnable = np.flatnonzero(low < high)
         edges = np.concatenate([low[winnable], high[winnable]])
@@ -74,40 +106,7 @@ class _Contests:
 
 
 def _inside(low: float, high: float) -> float:
-    """The middle, or a modest value where one end is only our own limit."""
+    """Choose the middle of an interval, or a modest value where one end is only a limit of the search."""
     if low == _LOWEST_FLOOR and high > low / 2:
         return float(high - 1)
     return float(min((low + high) / 2, 2 * low + 1) if high == _MAX_WEIGHT else (low + high) / 2)
-
-
-def fit(rivals: pl.DataFrame, folds: int) -> list[tuple[float, float]]:
-    """`a` and `b` of `(1 - a) * error + max(a * lm, b)`: for all the tokens, then without each fold."""
-    scores = pl.concat([rivals["target_lm"], rivals["lm_score"]]).drop_nulls().sort().to_numpy()
-    if not len(scores):
-        return [(0.0, 0.0)] * (folds + 1)
-    contests, ceiling = _Contests(rivals, folds), float(scores[-1]) + 2
-    # With few tokens the accuracy is jagged, and a finer search is cheap.
-    steps = int(np.clip(100_000 // rivals.height, 16, 64))
-    floors = [
-        *np.unique(np.quantile(scores, np.linspace(0, 1, steps), method="lower")),
-        *(scores[0] - [1, 8, 1e3]),
-    ]
-    shares = (np.arange(steps) + 0.5) / steps
-    with np.errstate(all="ignore"):
-        trials = [contests.best_weights(float(floor), folds + 1) for floor in floors]
-        trials += [contests.best_floors(float(w), folds + 1, ceiling) for w in shares / (1 - shares)]
-        best = [max(points, key=lambda point: point.correct) for points in zip(*trials, strict=True)]
-        starts = sorted((points[0] for points in trials), key=lambda point: -point.correct)
-        best[0] = max(
-            (_refined(contests, start, ceiling) for start in starts[: steps // 6]), key=lambda p: p.correct
-        )
-    return [(share := point.weight / (1 + point.weight), share * point.floor) for point in best]
-
-
-def _refined(contests: _Contests, best: _Point, ceiling: float) -> _Point:
-    for reach in (0.1, 0.025):
-        for weight in np.minimum(best.weight * (1 + reach * np.array([-1, -0.5, 0, 0.5, 1])), _MAX_WEIGHT):
-            (along_floor,) = contests.best_floors(float(weight), 1, ceiling)
-            best = max(best, along_floor, key=lambda point: point.correct)
-        best = max(best, *contests.best_weights(best.floor, 1), key=lambda point: point.correct)
-    return best

@@ -1,4 +1,4 @@
-"""Selects tokens by `lmc grep` patterns, and copies a log with those marks."""
+"""Applies `--select` and `--completion-choices`, and copies a log with its selected tokens marked."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,7 @@ _NAMED = {
     "$alphaemoji": rf"\p{{L}}|{_EMOJI}",
 }
 _KEYS = {"$user": "user_id", "$message": "message", "$token": "token", "$character": "character"}
+_MARK = r'("select"\s*:\s*)(?:true|false)'
 
 
 class _Pattern(NamedTuple):
@@ -39,45 +40,8 @@ class _Pattern(NamedTuple):
 
         compiled = regex.compile(self.expression)
         test = compiled.search if self.column == "target" else compiled.fullmatch
-        return distinct.filter(
-            pl.Series([bool(test(str(v))) != self.negated for v in distinct], dtype=pl.Boolean)
-        )
-
-
-def _parse(given: str) -> _Pattern:
-    import regex
-
-    text = _NAMED.get(given, given)
-    key, _, value = text.partition("=")
-    if key in _KEYS and value:
-        pattern = _Pattern(_KEYS[key], value)
-    elif text.startswith("$"):
-        known = ", ".join([*_NAMED, *(f"{key}=REGEX" for key in _KEYS)])
-        raise UsageError(f"unknown pattern {given!r}; the named patterns are {known}")
-    else:
-        pattern = _Pattern("target", text.removeprefix("~"), text.startswith("~"))
-    try:
-        regex.compile(pattern.expression)
-    except (regex.error, ValueError, RecursionError, OverflowError) as error:
-        raise UsageError(f"the pattern {given!r} is not a valid regular expression: {error}") from None
-    return pattern
-
-
-def check_patterns(patterns: str | Sequence[str]) -> None:
-    for pattern in strings_of("select", patterns):
-        _parse(pattern)
-
-
-def _distinct(tables: Tables, column: str) -> pl.Series:
-    found = sums.Total([column])
-    for values in tables.map(lambda part: detached(eager(part["tokens"].select(pl.col(column).unique())))):
-        found.add(values)
-    return found.result()[column]
-
-
-def _selected(wanted: list[pl.Series], part: Part) -> pl.LazyFrame:
-    matches = (pl.col(values.name).is_in(values.implode(), nulls_equal=True) for values in wanted)
-    return part["tokens"].with_columns(selected=pl.all_horizontal("selected", *matches))
+        matches = [bool(test(str(value))) != self.negated for value in distinct]
+        return distinct.filter(pl.Series(matches, dtype=pl.Boolean))
 
 
 def select(tables: Tables, patterns: Sequence[str]) -> Tables:
@@ -86,21 +50,44 @@ def select(tables: Tables, patterns: Sequence[str]) -> Tables:
     wanted = [pattern.matching(_distinct(tables, pattern.column)) for pattern in map(_parse, patterns)]
     tables = tables.with_view("tokens", partial(_selected, wanted)).with_context("patterns", patterns)
     for run in tables.runs():
-        has_some = run.map(lambda part: eager(part["tokens"].select(pl.any("selected"))).item())
-        if run.counts.accepted and not any(has_some):
+        has_selected = run.map_rows(lambda tokens: eager(tokens.select(pl.any("selected"))).item())
+        if run.counts.accepted and not any(has_selected):
             raise UsageError(f"no token of {run.name} matches {' and '.join(map(repr, patterns))}")
     return tables
 
 
-def _recompleted(choices: int, part: Part) -> pl.LazyFrame:
-    tokens = part["tokens"]
-    offered = (
-        part["completions"]
-        .filter(pl.col("rank") <= choices)
-        .join(tokens.select("record", "target"), on="record")
-    )
-    hits = offered.filter(pl.col("completion") == pl.col("target").str.slice(pl.col("prefix_length")))
-    return with_completions(eager(tokens), eager(hits), pl.col("completed").is_not_null()).lazy()
+def check_patterns(patterns: str | Sequence[str]) -> None:
+    for pattern in strings_of("select", patterns):
+        _parse(pattern)
+
+
+def _parse(written: str) -> _Pattern:
+    import regex
+
+    text = _NAMED.get(written, written)
+    key, _, value = text.partition("=")
+    if key in _KEYS and value:
+        pattern = _Pattern(_KEYS[key], value)
+    elif text.startswith("$"):
+        known = ", ".join([*_NAMED, *(f"{key}=REGEX" for key in _KEYS)])
+        raise UsageError(f"unknown pattern {written!r}; the named patterns are {known}")
+    else:
+        pattern = _Pattern("target", text.removeprefix("~"), text.startswith("~"))
+    try:
+        regex.compile(pattern.expression)
+    except (regex.error, ValueError, RecursionError, OverflowError) as error:
+        raise UsageError(f"the pattern {written!r} is not a valid regular expression: {error}") from None
+    return pattern
+
+
+def _distinct(tables: Tables, column: str) -> pl.Series:
+    of_parts = tables.map_rows(lambda tokens: detached(eager(tokens.select(pl.col(column).unique()))))
+    return sums.total(of_parts, [column])[column]
+
+
+def _selected(wanted: list[pl.Series], part: Part) -> pl.LazyFrame:
+    matches = (pl.col(values.name).is_in(values.implode(), nulls_equal=True) for values in wanted)
+    return part["tokens"].with_columns(selected=pl.all_horizontal("selected", *matches))
 
 
 def with_completion_choices(tables: Tables, choices: int) -> Tables:
@@ -111,7 +98,12 @@ def with_completion_choices(tables: Tables, choices: int) -> Tables:
     return tables.with_view("tokens", partial(_recompleted, choices))
 
 
-_MARK = r'("select"\s*:\s*)(?:true|false)'
+def _recompleted(choices: int, part: Part) -> pl.LazyFrame:
+    tokens = part["tokens"]
+    targets = tokens.select("record", "target")
+    offered = part["completions"].filter(pl.col("rank") <= choices).join(targets, on="record")
+    hits = offered.filter(pl.col("completion") == pl.col("target").str.slice(pl.col("prefix_length")))
+    return with_completions(eager(tokens), eager(hits), pl.col("completed").is_not_null()).lazy()
 
 
 def marked_lines(run: Tables, keep: str) -> Iterator[pl.Series]:
@@ -131,7 +123,7 @@ def _lines(is_narrowed: bool, part: Part) -> pl.DataFrame:
 
 
 def _marked(rows: pl.DataFrame) -> pl.Series:
-    """The rest of each line stays as it was written."""
+    """Set `select` in each line. The rest of the line stays as it was written."""
     text, selected = pl.col("text"), pl.col("selected").cast(pl.String)
     replaced = pl.when("selected").then(text).otherwise(text.str.replace_all(_MARK, "${1}false"))
     added = pl.concat_str(text.str.strip_suffix("}"), pl.lit(', "select": '), selected, pl.lit("}"))
@@ -146,7 +138,7 @@ def _marked(rows: pl.DataFrame) -> pl.Series:
 
 
 def _selected_messages(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """A message is a stretch of rows, and the last one of a batch may go on in the next."""
+    """Keep the messages that have a selected token. The last message of a batch may go on in the next."""
     stretch = pl.struct(CLUSTER).rle_id()
     unfinished: list[pl.DataFrame] = []
     for batch in batches:

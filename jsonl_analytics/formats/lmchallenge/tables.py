@@ -1,4 +1,4 @@
-"""The tables of an LM Challenge log, and what its metrics mean."""
+"""Declares the tables of an LM Challenge log, and the glossary of its metrics."""
 
 from jsonl_analytics.core.declarations import (
     BOOL,
@@ -16,6 +16,7 @@ from jsonl_analytics.core.glossary import glossary_in
 
 TERMS = glossary_in("jsonl_analytics.formats.lmchallenge")
 COMPLETION_CHOICES = 2
+PLACE = ("record", "line", "user_id", "message", "token")
 
 TOKENS = Table(
     "One row a token. A result is null where the row lacks that challenge.",
@@ -74,7 +75,6 @@ RIVALS = Table(
 CONTESTS = Table(
     "One row a token with results.", {"record": RECORD, "has_target": Column(BOOL, "It is a candidate.")}
 )
-PLACE = ("record", "line", "user_id", "message", "token")
 EDGES = Table(
     "Each user's first and last row in a chunk.",
     TOKENS.some(*PLACE) | {"is_first": Column(BOOL, "is_first")},

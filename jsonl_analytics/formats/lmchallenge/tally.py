@@ -25,10 +25,13 @@ from jsonl_analytics.query.grouping import By, Keys, each_part, listed
 from jsonl_analytics.stats import intervals, sums
 
 _BUCKETS = 16
+_COLUMNS = ("user_id", "message", "token", "target", "target_length", "selected", "candidate_count")
+# The tokens that each fingerprint covers, and the sum that it is printed from.
+_TERMS = {"tokens": "terms", "scored_tokens": "scored_terms"}
 
 
 class Clusters:
-    """Takes partial sums by group and message. Messages are many, so they are put aside in buckets."""
+    """This adds up partial sums by group and message. Messages are many, so they wait in buckets."""
 
     def __init__(self, keys: list[str]) -> None:
         self._keys = keys
@@ -46,18 +49,17 @@ class Clusters:
 
     def _put_aside(self) -> None:
         messages = pl.concat(self._waiting, how="diagonal")
-        self._aside.add(
-            messages.with_columns((messages.select(CLUSTER).hash_rows() % _BUCKETS).alias(BUCKET))
-        )
+        buckets = messages.select(CLUSTER).hash_rows() % _BUCKETS
+        self._aside.add(messages.with_columns(buckets.alias(BUCKET)))
         self._waiting = []
 
     @cached_property
     def users(self) -> pl.DataFrame:
-        """The sums by group and user."""
+        """Give the sums by group and user."""
         return self._users.result()
 
-    def _messages(self) -> Iterator[pl.DataFrame]:
-        """Whole messages, some at a time."""
+    def _whole_messages(self) -> Iterator[pl.DataFrame]:
+        """Give the sums by group and message, a bucket at a time."""
         if self._aside.handles and self._waiting:
             self._put_aside()
         for frames in self._aside if self._aside.handles else [self._waiting]:
@@ -65,7 +67,7 @@ class Clusters:
             yield sums.total([*frames, self.users.clear()], self._keys + CLUSTER)
 
     def errors(self, ratios: Mapping[str, tuple[pl.Expr, pl.Expr]]) -> pl.DataFrame:
-        """By group: `clustered_by`, `clusters`, and each ratio's `NAME:error` and `NAME:clusters`."""
+        """Give `clustered_by` and `clusters` by group, with each ratio's `NAME:error` and `NAME:clusters`."""
         keys = self._keys
         totals = self.users.group_by(keys).agg(
             *(top.sum().alias(f"{name}:top") for name, (top, _) in ratios.items()),
@@ -77,62 +79,55 @@ class Clusters:
             shift = intervals.jackknife_shift(top, bottom, pl.col(f"{name}:top"), pl.col(f"{name}:bottom"))
             terms |= {f"{name}:error": (shift**2).sum(), f"{name}:clusters": (bottom > 0).sum()}
 
-        def spread(clusters: pl.DataFrame, unit: str) -> pl.DataFrame:
-            own = totals.filter(clustered_by=unit)
-            rows = clusters.join(own, on=keys, nulls_equal=True, maintain_order="left")
+        def summed_shifts(clusters: pl.DataFrame, unit: str) -> pl.DataFrame:
+            groups = totals.filter(clustered_by=unit)
+            rows = clusters.join(groups, on=keys, nulls_equal=True, maintain_order="left")
             return rows.group_by(*keys, "clustered_by").agg(**terms)
 
-        spreads = [spread(self.users, "user")]
+        shifts = [summed_shifts(self.users, "user")]
         if "message" in totals["clustered_by"]:
-            spreads += (spread(messages, "message") for messages in self._messages())
+            shifts += (summed_shifts(messages, "message") for messages in self._whole_messages())
         errors = {
             f"{name}:error": intervals.jackknife_error(pl.col(f"{name}:error"), pl.col(f"{name}:clusters"))
             for name in ratios
         }
-        return pl.concat(spreads).group_by(*keys, "clustered_by").sum().with_columns(**errors)
-
-
-_COLUMNS = ("user_id", "message", "token", "target", "target_length", "selected", "candidate_count")
-# The tokens that each fingerprint covers, and the sum that it is printed from.
-_TERMS = {"tokens": "terms", "scored_tokens": "scored_terms"}
+        return pl.concat(shifts).group_by(*keys, "clustered_by").sum().with_columns(**errors)
 
 
 class Tally(NamedTuple):
     keys: Keys
     clusters: Clusters
     groups: pl.DataFrame
-    """What does not add up by cluster: messages, unselected tokens and the fingerprints' terms."""
+    """These sums do not add up by cluster: messages, unselected tokens and the fingerprints' terms."""
     spreads: Frames
-    """If asked for: `words`, and each challenge's tokens by bin. Both by `value`, over all groups."""
+    """If asked for, these sum `words` and each challenge's bins, by `value` and over all groups."""
 
 
 class _PartSums(NamedTuple):
-    """What one part adds."""
-
     clusters: pl.DataFrame
     groups: list[pl.DataFrame]
     messages: pl.DataFrame
     spreads: Frames
 
 
-def tally(source: Tables, by: By = None, with_spreads: bool = False) -> Tally:
+def tally(tables: Tables, by: By = None, with_spreads: bool = False) -> Tally:
     # Runs are never pooled, so the run is always the first key.
-    keys = Keys.of(["run", *listed(by)], source, ALIASES)
+    keys = Keys.of(["run", *listed(by)], tables, ALIASES)
     names = keys.names
     clusters, groups = Clusters(names), sums.Total(names)
     spreads: dict[str, sums.Total] = defaultdict(lambda: sums.Total(["value"]))
     messages: list[pl.DataFrame] = []
-    source = replace(source, parts=[part for run in source.runs() for part in in_log_order(run).parts])
-    for own in each_part(source, keys, partial(_part_sums, names, with_spreads)):
-        clusters.add(own.clusters)
-        groups.add(*own.groups)
-        for name, frame in own.spreads.items():
+    tables = replace(tables, parts=[part for run in tables.runs() for part in in_log_order(run).parts])
+    for part_sums in each_part(tables, keys, partial(_part_sums, names, with_spreads)):
+        clusters.add(part_sums.clusters)
+        groups.add(*part_sums.groups)
+        for name, frame in part_sums.spreads.items():
             spreads[name].add(frame)
-        messages.append(own.messages)
+        messages.append(part_sums.messages)
         if len(messages) > 16:
             messages = [_joined_stretches(pl.concat(messages), names)]
     groups.add(_joined_stretches(pl.concat(messages), names).drop("first", "last"))
-    return Tally(keys, clusters, groups.result(), {n: total.result() for n, total in spreads.items()})
+    return Tally(keys, clusters, groups.result(), {name: total.result() for name, total in spreads.items()})
 
 
 def _part_sums(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _PartSums:
@@ -159,26 +154,30 @@ def _part_sums(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _Pa
         for name, challenge in carried.items():
             bins = rows.select(value=pl.when(challenge.carried).then(challenge.bin)).drop_nulls()
             spreads[name] = sums.of_part(bins, ["value"], {"tokens": sums.one()}, any_order=True)
-    groups = [unselected, _terms(clusters, words, keys, counts)]
-    return _PartSums(clusters.drop(*numbers), groups, _messages(stretches, keys), spreads)
+    groups = [unselected, _fingerprint_terms(clusters, words, keys, counts)]
+    return _PartSums(clusters.drop(*numbers), groups, _message_counts(stretches, keys), spreads)
 
 
 def _stretches(rows: pl.DataFrame, keys: list[str], values: dict[str, pl.Expr]) -> pl.DataFrame:
-    """Partial sums of each stretch of rows with equal keys, in order. That is faster than hashing."""
+    """Sum each stretch of rows with equal keys, in order. That is faster than hashing."""
     changes = (pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
     opens = rows.select(pl.any_horizontal(*changes, pl.int_range(pl.len()) == 0)).to_series()
-    found = sums.of_part(rows.with_columns(_stretch=opens.cum_sum()), ["_stretch"], values, any_order=True)
-    return rows.select(keys).filter(opens).hstack(found.sort("_stretch").drop("_stretch"))
+    totals = sums.of_part(rows.with_columns(_stretch=opens.cum_sum()), ["_stretch"], values, any_order=True)
+    return rows.select(keys).filter(opens).hstack(totals.sort("_stretch").drop("_stretch"))
 
 
-def _terms(messages: pl.DataFrame, words: pl.DataFrame, keys: list[str], counts: list[str]) -> pl.DataFrame:
-    of_messages = {_TERMS[n]: fingerprint.message_terms(messages, n, f"{n}:numbers") for n in counts}
-    of_words = {_TERMS[n]: fingerprint.word_terms(words, n) for n in counts}
+def _fingerprint_terms(
+    messages: pl.DataFrame, words: pl.DataFrame, keys: list[str], counts: list[str]
+) -> pl.DataFrame:
+    of_messages = {
+        _TERMS[count]: fingerprint.message_terms(messages, count, f"{count}:numbers") for count in counts
+    }
+    of_words = {_TERMS[count]: fingerprint.word_terms(words, count) for count in counts}
     both = pl.concat([messages.select(*keys, **of_messages), words.select(*keys, **of_words)])
     return sums.of_part(both, keys, {name: pl.col(name).cast(pl.Int64) for name in of_words})
 
 
-def _messages(stretches: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+def _message_counts(stretches: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     message = stretches.select(CLUSTER).hash_rows()
     return _joined_stretches(stretches.select(*keys, first=message, last=message, messages=sums.one()), keys)
 

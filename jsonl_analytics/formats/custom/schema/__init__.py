@@ -1,1 +1,1 @@
-"""A user's schema: reading it, and laying tables out for it."""
+"""Reads a user's schema, checks records against it, and lays tables out for it."""

@@ -10,37 +10,35 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from jsonl_analytics import limits
 from jsonl_analytics.errors import InputError, UsageError
-from jsonl_analytics.formats.custom.schema.checking import draft_of, new_validator, require_sound
+from jsonl_analytics.formats.custom.schema.proofreading import draft_of, require_sound
 from jsonl_analytics.sources.paths import reason
-from jsonl_analytics.validation.issues import field_name
+from jsonl_analytics.validation.issues import KeyPath, field_name
+from jsonl_analytics.validation.schema import new_validator
 
 _SAFE_IN_AN_ADDRESS = "%/:?#@!$&'()*+,;="
 
 
 class Documents(NamedTuple):
+    """A schema is held at `uri` in `by_uri`, beside each document that it refers to."""
+
     name: str
-    """As messages show it."""
+    """Messages call the schema this."""
     uri: str
     by_uri: dict[str, Any]
-    """The schema, and each document that it refers to."""
     paths: tuple[Path, ...] = ()
 
     @property
     def root(self) -> Any:
         return self.by_uri[self.uri]
 
-    @property
-    def draft(self) -> str:
-        return draft_of(self.root, self.name)
-
     def referenced(self) -> dict[str, Any]:
-        """By their addresses from the schema's own folder."""
+        """Give the other documents, by their addresses from the schema's folder."""
         folder = urljoin(self.uri, ".")
-        return {uri.removeprefix(folder): own for uri, own in self.by_uri.items() if uri != self.uri}
+        return {uri.removeprefix(folder): schema for uri, schema in self.by_uri.items() if uri != self.uri}
 
 
 def documents_of(schema: object) -> Documents:
-    """From a path, or from a dict, whose references start in the working folder."""
+    """Read a schema from a path, or from a dict, whose references start in the working folder."""
     if isinstance(schema, str | os.PathLike):
         path = Path(schema).expanduser()
         return _with_references(str(path), path.resolve().as_uri(), _read(path), [path])
@@ -72,18 +70,18 @@ def _read(path: Path) -> Any:
 
 
 def _object_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
+    members = dict(pairs)
     for key, value in pairs:
-        if key in ("properties", "required") and value != found[key]:
+        if key in ("properties", "required") and value != members[key]:
             raise ValueError(f'one object has "{key}" twice, and the first would be ignored')
     # Generators write names such as `Page[int]` into references as they are, which an address does not allow.
-    if isinstance(found.get("$ref"), str):
-        found["$ref"] = quote(found["$ref"], safe=_SAFE_IN_AN_ADDRESS)
-    return found
+    if isinstance(members.get("$ref"), str):
+        members["$ref"] = quote(members["$ref"], safe=_SAFE_IN_AN_ADDRESS)
+    return members
 
 
 def _with_references(name: str, uri: str, root: Any, paths: list[Path]) -> Documents:
-    """Compiling the schema is what finds them."""
+    """Compile the schema, and keep each file that the library asks for on the way."""
     import jsonschema_rs
 
     by_uri, refusals = {uri: root}, []
@@ -101,7 +99,7 @@ def _with_references(name: str, uri: str, root: Any, paths: list[Path]) -> Docum
 
     require_sound(root, name)
     try:
-        new_validator(root, uri, retrieve)
+        new_validator(root, base_uri=uri, retriever=retrieve)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         if refusals:
             raise refusals[0] from None
@@ -148,9 +146,7 @@ def _compile_error(error: Exception, name: str, by_uri: dict[str, Any]) -> Input
     return InputError(f"{name}: a fault in the schema{where}: {cause}")
 
 
-def _references_to(
-    target: str, value: Any, path: tuple[str | int, ...] = ()
-) -> Iterator[tuple[str | int, ...]]:
+def _references_to(target: str, value: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
     if path[-1:] == ("$ref",) and isinstance(value, str) and value.endswith(target):
         yield path
     elif isinstance(value, dict | list):

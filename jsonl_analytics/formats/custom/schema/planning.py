@@ -1,10 +1,9 @@
-"""Lays a schema out as columns and child tables."""
+"""Lays a schema out as columns and child tables, and names them."""
 
-import difflib
 from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import count
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from jsonl_analytics import limits
 from jsonl_analytics.core.declarations import column_name
@@ -20,107 +19,35 @@ from jsonl_analytics.formats.custom.schema.kinds import (
     Subschema,
     stated_kind,
 )
+from jsonl_analytics.formats.custom.schema.proofreading import require_a_check, slips_in
 
+_ITEM_KEYWORDS = ("prefixItems", "items", "additionalItems")
+_MOST_SLIPS = 3
 _OURS_IN_A_CHILD_TABLE = ("record", "position", "extra")
 # A table's name is also a folder's.
 _LONGEST_NAME_BYTES = 200
 
 
-def name_columns(root: Node, main: str) -> None:
-    ends = list(_with_joined_keys(root, ()))
-    _name([(node, keys) for node, keys in ends if not node.item], OUR_NAMES)
-    lists = [(node, f"{main}__{keys}") for node, keys in ends if node.item]
-    _name(lists, ())
-    for item in (node.item for node, _ in lists if node.item):
-        if item.holds == "object":
-            _name(list(_with_joined_keys(item, ())), _OURS_IN_A_CHILD_TABLE)
-        else:
-            item.name = "value"
-
-
-def _with_joined_keys(node: Node, keys: tuple[str, ...]) -> Iterator[tuple[Node, str]]:
-    if node.holds != "object":
-        yield node, "__".join(keys)
-    for key, inner in node.keys.items():
-        yield from _with_joined_keys(inner, (*keys, key))
-
-
-def _name(nodes: list[tuple[Node, str]], ours: Collection[str]) -> None:
-    """A key that needs no change keeps its name, whatever comes before it."""
-    wanted = []
-    for node, keys in nodes:
-        name = column_name(keys).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
-        wanted.append((node, f"{name}_" if name in ours else name))
-    taken, all_wanted = set(ours), {name for _, name in wanted}
-    unchanged = [(node, name) for node, name in wanted if node.path == name]
-    for node, name in unchanged + [(node, name) for node, name in wanted if node.path != name]:
-        if name in taken:
-            numbered = (f"{name}_{number}" for number in count(2))
-            node.name = next(own for own in numbered if own not in taken and own not in all_wanted)
-        else:
-            node.name = name
-        taken.add(node.name)
-
-
-_CHECKS = frozenset(
-    """
-    $ref $dynamicRef $recursiveRef type enum const allOf anyOf oneOf not if then else format properties
-    required additionalProperties patternProperties unevaluatedProperties propertyNames minProperties
-    maxProperties dependencies dependentRequired dependentSchemas items prefixItems additionalItems
-    unevaluatedItems contains minContains maxContains minItems maxItems uniqueItems minLength maxLength
-    pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf
-    """.split()  # noqa: SIM905
-)
-_OTHERS = ("$defs", "definitions", "default", "example", "examples", "contentSchema")
-
-
-def require_a_check(documents: Documents) -> None:
-    """Otherwise an example of the data, given as the schema, would let everything pass."""
-    root = documents.root
-    if isinstance(root, dict) and root and "$schema" not in root and _CHECKS.isdisjoint(root):
-        raise InputError(
-            f'{documents.name}: it has no keyword of JSON Schema, such as "properties", so it would check '
-            "nothing; the schema command writes one to start from"
-        )
-
-
-def slips_in(keywords: dict[str, Any], path: str) -> Iterator[str]:
-    for key, value in keywords.items():
-        if key in _CHECKS or key in _OTHERS or key.startswith("x-"):
-            continue
-        ignored = (
-            f'"{key[:60]}" in the schema{f" of {path}" if path else ""} is no keyword, and checks nothing'
-        )
-        if close := difflib.get_close_matches(key[:60], _CHECKS, n=1, cutoff=0.8):
-            yield f'{ignored} (did you mean "{close[0]}"?)'
-        elif isinstance(value, dict) and "type" in value:
-            yield f'{ignored} (should it be inside "properties"?)'
-
-
-_MOST_SLIPS = 3
-_ITEM_KEYWORDS = ("prefixItems", "items", "additionalItems")
-
-
 class _Place(NamedTuple):
-    """A node that is yet to be looked into."""
+    """The planner has yet to look into this node."""
 
     node: Node
     steps: Steps
     facets: list[Subschema]
     enclosing: frozenset[int]
-    """The subschemas that it is a key or an item of, at any depth. To meet one again is recursion."""
+    """The node lies inside the subschemas with these ids. To meet one of them again is recursion."""
 
 
 class _Key(NamedTuple):
     name: str
     owners: list[Subschema]
-    """The facets that list it."""
+    """These facets list the key."""
     subschemas: list[Subschema]
 
 
 def layout_of(documents: Documents) -> tuple[Node, list[str]]:
-    """Also gives the likely slips that it came across."""
-    require_a_check(documents)
+    """Give the root of the layout, and the likely slips in the schema."""
+    require_a_check(documents.root, documents.name)
     outline = Outline(documents)
     if "object" not in outline.kind_at(()).types:
         raise InputError(
@@ -128,12 +55,12 @@ def layout_of(documents: Documents) -> tuple[Node, list[str]]:
         )
     planner = _Planner(outline)
     root = planner.plan()
-    name_columns(root, MAIN)
+    _name_columns(root)
     return root, planner.slips[:_MOST_SLIPS]
 
 
 class _Planner:
-    """Goes level by level, so that what the limits leave as JSON text is the deepest."""
+    """The planner goes level by level, so that what the limits leave as JSON text is the deepest."""
 
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
@@ -159,7 +86,7 @@ class _Planner:
                 self.slips += slips_in(facet.keywords, place.node.path)
 
     def _look_into(self, place: _Place) -> None:
-        """It stays JSON text unless a column, columns or a table can hold it."""
+        """Decide what a node holds. It stays JSON text unless a column, columns or a table can hold it."""
         node, kind = place.node, self._kind_of(place)
         node.is_nullable = "null" in kind.types
         node.description = _description(place.facets)
@@ -192,24 +119,20 @@ class _Planner:
 
     def _open_object(self, place: _Place) -> None:
         keys = self._keys_of(place)
-        has_room = (
-            self._columns - 1 + len(keys) <= limits.MAX_COLUMNS and len(place.steps) < limits.MAX_COLUMN_DEPTH
-        )
-        if keys and has_room and not place.node.is_recursive:
+        has_room = self._columns - 1 + len(keys) <= limits.MAX_COLUMNS
+        is_shallow = len(place.steps) < limits.MAX_COLUMN_DEPTH
+        if keys and has_room and is_shallow and not place.node.is_recursive:
             place.node.holds = "object"
             self._columns -= 1
             self._add_keys(place, keys)
 
     def _open_list(self, place: _Place) -> None:
         lists = [facet for facet in place.facets if not facet.keywords.keys().isdisjoint(_ITEM_KEYWORDS)]
-        items = [own for facet in lists for own in self._outline.under(facet, *_ITEM_KEYWORDS)]
+        items = [subschema for facet in lists for subschema in self._outline.under(facet, *_ITEM_KEYWORDS)]
         item = self._inside(place, ITEM, f"{place.node.path}[]", lists, items)
         place.node.is_recursive |= _is_recursive(item)
-        if (
-            ITEM not in place.steps
-            and self._child_tables < limits.MAX_CHILD_TABLES
-            and not place.node.is_recursive
-        ):
+        has_room = self._child_tables < limits.MAX_CHILD_TABLES
+        if has_room and ITEM not in place.steps and not place.node.is_recursive:
             place.node.holds, place.node.item = "array", item.node
             self._child_tables += 1
             self._waiting.append(item)
@@ -246,3 +169,38 @@ def _is_recursive(place: _Place) -> bool:
 def _description(facets: list[Subschema]) -> str:
     texts = (facet.keywords.get("description") for facet in facets)
     return next((" ".join(text.split()) for text in texts if isinstance(text, str)), "")
+
+
+def _name_columns(root: Node) -> None:
+    ends = list(_with_joined_keys(root, ()))
+    _name([(node, keys) for node, keys in ends if not node.item], OUR_NAMES)
+    _name([(node, f"{MAIN}__{keys}") for node, keys in ends if node.item], ())
+    for item in (node.item for node, _ in ends if node.item):
+        if item.holds == "object":
+            _name(list(_with_joined_keys(item, ())), _OURS_IN_A_CHILD_TABLE)
+        else:
+            item.name = "value"
+
+
+def _with_joined_keys(node: Node, keys: tuple[str, ...]) -> Iterator[tuple[Node, str]]:
+    if node.holds != "object":
+        yield node, "__".join(keys)
+    for key, inner in node.keys.items():
+        yield from _with_joined_keys(inner, (*keys, key))
+
+
+def _name(nodes: list[tuple[Node, str]], reserved: Collection[str]) -> None:
+    """A key that needs no change keeps its name, whatever comes before it."""
+    wanted = []
+    for node, keys in nodes:
+        name = column_name(keys).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+        wanted.append((node, f"{name}_" if name in reserved else name))
+    taken, all_wanted = set(reserved), {name for _, name in wanted}
+    unchanged = [(node, name) for node, name in wanted if node.path == name]
+    for node, name in unchanged + [(node, name) for node, name in wanted if node.path != name]:
+        if name in taken:
+            numbered = (f"{name}_{number}" for number in count(2))
+            node.name = next(free for free in numbered if free not in taken and free not in all_wanted)
+        else:
+            node.name = name
+        taken.add(node.name)
