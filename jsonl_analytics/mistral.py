@@ -11,9 +11,8 @@ from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.reports import TokenView, require_limit
 from jsonl_analytics.api.settings import PathLike, PriceTable
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.traffic import finetune, periods
+from jsonl_analytics.formats.traffic import cost, finetune, selection
 from jsonl_analytics.formats.traffic import usage as measures
-from jsonl_analytics.formats.traffic.finetune import Wanted
 from jsonl_analytics.formats.traffic.prices.table import read_prices
 from jsonl_analytics.formats.traffic.threads import laid_out
 from jsonl_analytics.query.grouping import By
@@ -28,9 +27,9 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _prices(traffic: Tables, prices: PriceTable) -> pl.DataFrame | None:
-    """An export brings its own prices, and a frame may bring its costs."""
-    return traffic.context.get("prices") if prices is None else read_prices(prices)
+def _with_prices(tables: Tables, prices: PriceTable) -> Tables:
+    """Without `prices`, those of an export or the costs in a frame hold."""
+    return tables if prices is None else cost.with_prices(tables, read_prices(prices))
 
 
 def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
@@ -40,8 +39,7 @@ def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFra
     `extra`, path such as `metadata.team` or expression, or a list of these.
     `prices` is a CSV or TOML file, or a frame with the same columns. An export brings its own.
     """
-    traffic = source_of(logs, _FORMAT)
-    return measures.usage(traffic, by, _prices(traffic, prices))
+    return measures.usage(_with_prices(source_of(logs, _FORMAT), prices), by)
 
 
 def breakdown(logs: Data, by: By = None, *, of: str = "finish_reason") -> pl.DataFrame:
@@ -56,14 +54,12 @@ def percentiles(logs: Data, by: By = None) -> pl.DataFrame:
 
 def largest(logs: Data, *, limit: int = 10, prices: PriceTable = None) -> pl.DataFrame:
     """The calls with the most tokens, each with its file and line."""
-    traffic = source_of(logs, _FORMAT)
-    return measures.largest(traffic, limit, _prices(traffic, prices))
+    return measures.largest(_with_prices(source_of(logs, _FORMAT), prices), limit)
 
 
 def threads(logs: Data, *, prices: PriceTable = None) -> pl.DataFrame:
     """One row a thread, with its requests, tokens and cost. The costliest come first, or else the largest."""
-    traffic = source_of(logs, _FORMAT)
-    return measures.threads(traffic, _prices(traffic, prices))
+    return measures.threads(_with_prices(source_of(logs, _FORMAT), prices))
 
 
 def show(
@@ -71,8 +67,7 @@ def show(
 ) -> TokenView:
     """At most `limit` threads, with their tool calls. `worst` puts them in the order of `threads`."""
     require_limit(limit)
-    traffic = tables_of(logs, _FORMAT)
-    return TokenView(laid_out(traffic, _prices(traffic, prices), worst, limit))
+    return TokenView(laid_out(_with_prices(tables_of(logs, _FORMAT), prices), worst, limit))
 
 
 def write_finetune(
@@ -92,12 +87,12 @@ def write_finetune(
     the threads, such as `"10%"`, for `NAME.validation.jsonl`. The row `written` has more counts beside it.
     """
     tables = tables_of(logs, _FORMAT)
-    zone = periods.zone_of(tables)
-    wanted = Wanted(
+    zone = selection.zone_of(tables)
+    choice = finetune.ChatChoice(
         strings_of("model", model),
-        None if since is None else periods.start_of(since, zone),
-        None if until is None else periods.end_of(until, zone),
+        None if since is None else selection.start_of(since, zone),
+        None if until is None else selection.end_of(until, zone),
         whole_threads,
     )
     share = None if holdout is None else finetune.share_in(holdout)
-    return finetune.write_finetune(tables, Path(file), wanted, share, overwrite, logs._provenance.paths)
+    return finetune.write_finetune(tables, Path(file), choice, share, overwrite, logs._provenance.paths)

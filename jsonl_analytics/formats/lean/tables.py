@@ -1,4 +1,4 @@
-"""The tables of a set of Lean labels, and what its counts mean."""
+"""Declares the tables of a set of Lean labels, and what its counts mean."""
 
 from jsonl_analytics.core.declarations import EXTRA, INT, PROVENANCE, RECORD, STRING, Column, Table, text
 from jsonl_analytics.core.glossary import glossary_in

@@ -1,4 +1,4 @@
-"""The taxonomy of semantic Lean errors, and the mending of labels as people type them."""
+"""Lists the taxonomy of semantic Lean errors, and mends labels as people type them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -28,12 +28,12 @@ CATEGORY_OF_TAG = {tag: category for category, tags in _TAGS.items() for tag in 
 
 @lru_cache(maxsize=1024)
 def letters_of(label: str) -> str:
-    """`Needs Review`, `NeedsReview` and `needs_review` are the same."""
+    """Reduce a label so that `Needs Review`, `NeedsReview` and `needs_review` are the same."""
     return re.sub(r"[\s_/-]", "", label).lower()
 
 
 def known_label(label: str, known: Iterable[str]) -> str | None:
-    """The one that differs from `label` at most in case, spaces or hyphens."""
+    """Give the known label that differs from `label` at most in case, spaces or hyphens."""
     letters = letters_of(label)
     return next((option for option in known if letters_of(option) == letters), None)
 

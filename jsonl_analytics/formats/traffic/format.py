@@ -1,4 +1,4 @@
-"""The format `mistral`."""
+"""Declares the format `mistral`, of Data Capture extracts."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -23,8 +23,7 @@ from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats import options
-from jsonl_analytics.formats.traffic import calls, cost, finetune, load, periods, report, usage
-from jsonl_analytics.formats.traffic.calls import read_body
+from jsonl_analytics.formats.traffic import calls, cost, finetune, load, report, selection, usage
 from jsonl_analytics.formats.traffic.reconcile import reconcile
 from jsonl_analytics.formats.traffic.shapes import string
 from jsonl_analytics.formats.traffic.tables import (
@@ -64,17 +63,13 @@ _DAILY_USAGE = (
 _MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
 
 
+_PRICED_AGAIN = "the prices are new, so every request was priced again"
+
+
 def _read_prices(prices: object) -> pl.DataFrame:
     from jsonl_analytics.formats.traffic.prices.table import read_prices  # Slow to import.
 
     return read_prices(prices)
-
-
-def _with_prices(tables: Tables, prices: pl.DataFrame) -> Tables:
-    return tables.with_context("prices", prices)
-
-
-_PRICE_TABLE = OptionTable(PRICES, _read_prices, "the prices are new, so every request was priced again")
 
 
 class MistralRules(Rules):
@@ -91,11 +86,13 @@ class MistralRules(Rules):
         return "request" in row and ("response" in row or "model" in row)
 
     def is_typical(self, row: Row) -> bool:
-        """Any server's log has a request and a response."""
+        """Ask for more than a request and a response, which any server's log has."""
         model = string(row.get("model"))
         if model and ("request_date" in row or _MISTRAL_MODEL.search(model)):
             return "request" in row or "response" in row
-        return calls.is_api_call(_fields_of(row.get("request")), _fields_of(row.get("response")))
+        bodies = (row.get("request"), row.get("response"))
+        fields = [calls.read_body(body).fields if isinstance(body, str | dict) else {} for body in bodies]
+        return calls.is_api_call(*fields)
 
     def mend(self, row: Row) -> Iterable[Fault]:
         if row.get("request") is None and row.get("response") is None:
@@ -121,15 +118,11 @@ class Mistral(Format, Reporting, Configurable, Reconciling, Pricing, Exporting):
     }
     cost_columns = {"cost": COST}
     effects = {
-        options.PRICES: Effect(_with_prices, table=_PRICE_TABLE),
-        options.DROP_REPEATS: Effect(lambda tables, _: usage.drop_repeats(tables)),
-        options.TZ: Effect(periods.in_zone, check=periods.zone_named),
-        options.SINCE: Effect(periods.since, check=periods.start_of, combine=periods.later_start),
-        options.UNTIL: Effect(periods.until, check=periods.start_of, combine=periods.earlier_end),
-        options.MODEL: Effect(periods.of_models, combine=periods.models_of_both),
+        options.PRICES: Effect(cost.with_prices, table=OptionTable(PRICES, _read_prices, _PRICED_AGAIN)),
+        **selection.EFFECTS,
     }
     argument_checks = {"holdout": finetune.share_in}
-    aliases = periods.aliases_in(None)
+    aliases = selection.aliases_in(None)
     asset_table: str | None = "files"
     holds_gil = True
 
@@ -143,39 +136,32 @@ class Mistral(Format, Reporting, Configurable, Reconciling, Pricing, Exporting):
         return load.restore(part)
 
     def as_frame(self, tables: Tables) -> pl.LazyFrame:
-        return periods.with_zone_column(super().as_frame(tables), tables)
+        return selection.with_zone_column(super().as_frame(tables), tables)
 
     def with_options_of_frame(self, tables: Tables, rows: pl.LazyFrame) -> Tables:
-        if zone := periods.zone_of_frame(rows):
-            tables = periods.in_zone(tables, zone)
-        return tables.with_context("prices", cost.prices_of_frame(rows.collect_schema()))
+        return cost.with_costs_of_frame(selection.in_zone_of_frame(tables, rows), rows)
 
     def priced(self, tables: Tables) -> Tables:
-        if tables.context.get("prices") is None:
+        if cost.prices_of(tables) is None:
             return tables
         if self.added_columns.get("cost", COST).description != COST.description:
             raise UsageError("a joined column is named cost, as the prices' own is; give it another heading")
-        return cost.in_requests(tables.with_format(with_cost_columns(self)))
+        return cost.with_cost_column(tables.with_format(with_cost_columns(self)))
 
     def cost_notes(self, tables: Tables) -> list[str]:
-        prices = tables.context.get("prices")
-        return (
-            [] if prices is None else [f"{tables.name}: {note}" for note in report.cost_notes(tables, prices)]
-        )
+        if (prices := cost.prices_of(tables)) is None:
+            return []
+        return [f"{tables.name}: {note}" for note in report.cost_notes(tables, prices)]
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
 
     def export_summaries(self, tables: Tables) -> Summaries:
-        keys = ["day", "model", "endpoint"]
-        return {"daily_usage": partial(usage.usage, tables, keys, tables.context.get("prices"))}
+        return {"daily_usage": partial(usage.usage, tables, ["day", "model", "endpoint"])}
 
     def export_notes(self, tables: Tables) -> list[str]:
-        if not tables.counts.warnings["repeated_request"] or not (repeats := usage.repeat_count(tables)):
+        if not tables.counts.warnings["repeated_request"]:
             return []
+        repeats = tables.gather(lambda part: part["requests"].select(pl.sum("is_repeat"))).sum().item()
         included = f"the export includes {counted(repeats, 'repeat')} of earlier requests"
-        return [f"{tables.name}: {included}; --drop-repeats leaves them out"]
-
-
-def _fields_of(body: object) -> Row:
-    return read_body(body, "", []).fields if isinstance(body, str | dict) else {}
+        return [f"{tables.name}: {included}; --drop-repeats leaves them out"] if repeats else []

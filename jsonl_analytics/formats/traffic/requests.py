@@ -1,38 +1,244 @@
-"""The `requests` table, a column at a time.
+"""Builds the `requests` table, a column at a time.
 
-Python's cost is in its calls. So each column is one pass over some rows, mostly inside `map`,
+Python's cost is in its calls. So each column is one pass over a batch of rows, mostly inside `map`,
 and only the rare row, such as a failure, is looked at alone.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import compress, count
-from typing import Any
-
-import msgspec
-import xxhash
+from typing import Any, NamedTuple
 
 from jsonl_analytics.formats.traffic import calls, dates, shapes
-from jsonl_analytics.formats.traffic.calls import Body, json_text, read_body
-from jsonl_analytics.formats.traffic.messages import (
-    digests,
-    function_of,
-    history_of,
-    response_messages,
-    system_prompt,
-)
-from jsonl_analytics.formats.traffic.shapes import mapping, objects, string
+from jsonl_analytics.formats.traffic.digests import call_digests, turn_digests
+from jsonl_analytics.formats.traffic.shapes import function_of, json_text, mapping, objects, string
 from jsonl_analytics.formats.traffic.tables import THREADED_ENDPOINTS
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.rules import Row, pluck
 
 Values = list[Any]
 
+_TRUNCATIONS = {"length", "model_length"}
 _MAX_COUNT = 10**12
 _JSON_START = re.compile(r'\s*+\[?\s*+\{\s*+"')
 _NONE = type(None)
 _EMPTY: Row = {}
-_pack = msgspec.msgpack.Encoder(order="sorted").encode
+
+
+class Bodies(NamedTuple):
+    """The requests or the responses of a batch are held as one list for each member of `Body`."""
+
+    fields: list[Row]
+    captured: Values
+    is_text: list[bool]
+    streamed: list[bool]
+
+
+class Calls:
+    """A batch of accepted rows gives columns. `faults` gathers each warning after the index of its row."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = rows
+        self.faults: list[tuple[int, Fault]] = []
+        self.requests, self.responses = self._bodies("request"), self._bodies("response")
+        self.models = self._models()
+        self.endpoints = list(
+            map(calls.endpoint_of, self.requests.fields, self.responses.fields, self.models)
+        )
+
+    def columns(self) -> dict[str, Values]:
+        sent, received = self.requests.fields, self.responses.fields
+        moments, ids, usage = self._moments(), _strings(received, "id"), _mappings(received, "usage")
+        digested_dates = _either(moments, pluck(self.rows, "request_date"))
+        return {
+            "request_date": moments,
+            "model": self.models,
+            "request_model": _strings(sent, "model"),
+            "endpoint": self.endpoints,
+            "streamed": self.responses.streamed,
+            **self._outcomes(),
+            **self._counts(usage),
+            "response_id": ids,
+            "conversation_id": self._conversations(),
+            "agent_id": _strings(sent, "agent_id"),
+            "metadata": [None if value is None else json_text(value) for value in pluck(sent, "metadata")],
+            "is_repeat": [False] * len(sent),
+            **call_digests(digested_dates, self.requests.captured, self.responses.captured, ids),
+            "service_tier": _either(_strings(usage, "service_tier"), _strings(received, "service_tier")),
+            "uses_extras": self._uses_extras(usage),
+            **self._transcripts(),
+            "previous_response_id": _strings(sent, "previous_response_id"),
+            "answered": [True] * len(sent),
+        }
+
+    def _warn(self, at: int, code: str, field: str, message: str) -> None:
+        self.faults.append((at, Fault(code, field, message)))
+
+    def _bodies(self, side: str) -> Bodies:
+        fields = _mappings(self.rows, side)
+        captured: Values = list(fields)
+        is_text, streamed = [False] * len(fields), [False] * len(fields)
+        for at, value in enumerate(pluck(self.rows, side)):
+            if type(value) is str or (side == "response" and shapes.is_from_responses_api(fields[at])):
+                faults: list[Fault] = []
+                fields[at], captured[at], is_text[at], streamed[at] = calls.read_body(value, side, faults)
+                for fault in faults:
+                    self.faults.append((at, fault))
+        return Bodies(fields, captured, is_text, streamed)
+
+    def _models(self) -> Values:
+        models = pluck(self.rows, "model")
+        for at in _where([not model for model in models]):
+            models[at] = None
+            self._warn(at, "missing_model", "model", "the row names no model")
+        return models
+
+    def _moments(self) -> Values:
+        logged = pluck(self.rows, "request_date")
+        moments = [None if value is None else dates.to_utc(value) for value in logged]
+        for at in _where([moment is None for moment in moments]):
+            if logged[at] is None:
+                self._warn(at, "missing_date", "request_date", "the row has no date")
+            else:
+                cause = "is ambiguous or no date, so it is null; use ISO 8601 or epoch time"
+                self._warn(at, "unreadable_date", "request_date", f"{quote(logged[at])} {cause}")
+        return moments
+
+    def _outcomes(self) -> dict[str, Values]:
+        """Read every response as one message that did not fail, and then correct the exceptions."""
+        received, size = self.responses.fields, len(self.rows)
+        sole_choices = [
+            choices[0] if type(choices) is list and len(choices) == 1 and type(choices[0]) is dict else _EMPTY
+            for choices in pluck(received, "choices")
+        ]
+        reasons, messages = _strings(sole_choices, "finish_reason"), _mappings(sole_choices, "message")
+        columns: dict[str, Values] = {
+            "response_model": _strings(received, "model"),
+            "finish_reason": reasons,
+            "truncated": [reason in _TRUNCATIONS if reason else None for reason in reasons],
+            "failed": [False] * size,
+            "tool_call_count": [0] * size,
+            **{name: [None] * size for name in ("error_type", "error_code", "error_message", "tool_names")},
+        }
+        for at in _where(pluck(messages, "tool_calls")):
+            if names := _tool_names(messages[at]):
+                columns["tool_call_count"][at], columns["tool_names"][at] = len(names), json_text(names)
+        signs = zip(messages, pluck(received, "failure"), reasons, strict=True)
+        for at in _where([not message or failure or reason == "error" for message, failure, reason in signs]):
+            for name, value in _outcome_of_any_response(received[at]).items():
+                columns[name][at] = value
+            self._check_response(at)
+        return columns
+
+    def _check_response(self, at: int) -> None:
+        """Without these warnings, a writer that changed would only lower the totals."""
+        logged, fields = self.rows[at].get("response"), self.responses.fields[at]
+        if logged is None or logged == "":
+            self._warn(at, "missing_response", "response", "the row has no response, so no usage")
+        elif self.responses.is_text[at]:
+            if _JSON_START.match(logged):
+                message = f"{quote(logged)} starts as JSON and is no whole object, so it has no usage"
+                self._warn(at, "unknown_response", "response", message)
+        elif not calls.has_known_shape(fields, self.endpoints[at]):
+            message = f"a response with the keys {quote(list(fields))} fits no known shape"
+            self._warn(at, "unknown_response", "response", message)
+
+    def _counts(self, usage: list[Row]) -> dict[str, Values]:
+        logged = pluck(self.responses.fields, "usage")
+        for at in _where([value is not None and type(value) is not dict for value in logged]):
+            self._warn(at, "unusable_count", "response.usage", f"{quote(logged[at])} is not an object")
+        prompt = _either(_mappings(usage, "prompt_tokens_details"), _mappings(usage, "prompt_token_details"))
+        counts = {
+            **{name: pluck(usage, name) for name in ("prompt_tokens", "completion_tokens", "total_tokens")},
+            "cached_tokens": _either(pluck(prompt, "cached_tokens"), pluck(usage, "num_cached_tokens")),
+            "reasoning_tokens": pluck(_mappings(usage, "completion_tokens_details"), "reasoning_tokens"),
+            "audio_tokens": pluck(prompt, "audio_tokens"),
+            "connector_tokens": pluck(usage, "connector_tokens"),
+            "pages": pluck(_mappings(self.responses.fields, "usage_info"), "pages_processed"),
+        }
+        totals = zip(counts["prompt_tokens"], counts["total_tokens"], counts["pages"], strict=True)
+        for at in _where([total == (None, None, None) for total in totals]):
+            self._check_for_renamed_usage(at)
+        for name, values in counts.items():
+            self._make_whole_or_null(name, values)
+        counts["audio_seconds"] = [
+            float(seconds) if seconds is not None and _is_amount(seconds) else None
+            for seconds in pluck(usage, "prompt_audio_seconds")
+        ]
+        return counts
+
+    def _check_for_renamed_usage(self, at: int) -> None:
+        response = self.responses.fields[at]
+        if mapping(response.get("usage")).get("completion_tokens") is not None:
+            return
+        for key in [key for key in response if "usage" in key.lower()]:
+            if names := [name for name, n in mapping(response[key]).items() if "token" in name.lower() and n]:
+                message = f"counts stand under {quote(names)}, where none are expected, so the usage is null"
+                self._warn(at, "unusable_count", f"response.{key[:60]}", message)
+
+    def _make_whole_or_null(self, name: str, values: Values) -> None:
+        if set(map(type, values)) <= {int, _NONE}:
+            numbers = set(values) - {None} or {0}
+            if min(numbers) >= 0 and max(numbers) < _MAX_COUNT:
+                return
+        for at in _where([value is not None for value in values]):
+            value = values[at]
+            values[at] = int(value) if _is_amount(value) and value == int(value) else None
+            if values[at] is None:
+                message = f"a count must be a whole number from 0 up, found {quote(value)}, so it is null"
+                self._warn(at, "unusable_count", f"response.usage.{name}", message)
+
+    def _conversations(self) -> Values:
+        sent, received = self.requests.fields, self.responses.fields
+        ids = _either(_strings(received, "conversation_id"), _strings(sent, "conversation_id"))
+        for at in _where([endpoint == "responses" for endpoint in self.endpoints]):
+            ids[at] = ids[at] or shapes.conversation_of(sent[at])
+        return ids
+
+    def _uses_extras(self, usage: list[Row]) -> Values:
+        uses_extras = list(map(bool, pluck(usage, "connectors")))
+        for at in _where([endpoint != "chat" for endpoint in self.endpoints]):
+            uses_extras[at] = calls.uses_extras(self.requests.fields[at], self.responses.fields[at])
+        return uses_extras
+
+    def _transcripts(self) -> dict[str, Values]:
+        prompts: Values = [None] * len(self.rows)
+        turns, answers = list(prompts), list(prompts)
+        for at in _where([endpoint in THREADED_ENDPOINTS for endpoint in self.endpoints]):
+            history = shapes.history_of(self.requests.fields[at])
+            prompts[at] = _system_prompt(history)
+            turns[at], answers[at] = turn_digests(history, self.responses.fields[at])
+        return {"system_prompt": prompts, "history_hashes": turns, "answer_hashes": answers}
+
+
+def _outcome_of_any_response(response: Row) -> dict[str, Any]:
+    outcome = calls.failure_of(response)
+    if reasons := [string(choice.get("finish_reason")) for choice in objects(response.get("choices"))]:
+        outcome["finish_reason"] = reasons[0]
+        outcome["truncated"] = not _TRUNCATIONS.isdisjoint(reasons) if any(reasons) else None
+    tools = []
+    for _, message in shapes.response_messages(response):
+        if "model" in message and not response.get("model"):
+            outcome["response_model"] = string(message["model"])
+        tools += _tool_names(message)
+    return outcome | {"tool_call_count": len(tools), "tool_names": json_text(tools)} if tools else outcome
+
+
+def _tool_names(message: Row) -> list[str | None]:
+    return [string(function_of(call).get("name")) for call in objects(message.get("tool_calls"))]
+
+
+def _system_prompt(history: list[Row]) -> str | None:
+    prompts = []
+    for message in history:
+        if shapes.role_of(message) != "system":
+            break
+        prompts.append(shapes.split_content(message.get("content"))[0] or "")
+    return "\n\n".join(prompts) or None
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < _MAX_COUNT
 
 
 def _strings(rows: list[Row], key: str) -> Values:
@@ -49,243 +255,5 @@ def _either(first: Values, second: Values) -> Values:
 
 
 def _where(values: Values) -> Iterator[int]:
+    """Give the indices of the values that are true."""
     return compress(count(), values)
-
-
-def _packed_digest(value: object) -> str:
-    return xxhash.xxh3_128_hexdigest(_pack(value))
-
-
-def _digest(value: object) -> str:
-    """Blind to key order and spacing. Exports store it, so it must never change."""
-    try:
-        return _packed_digest(value)
-    except OverflowError:  # An integer beyond 64 bits.
-        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
-
-
-class Calls:
-    """Some accepted rows. `note` is told of each fault, with the index of its row."""
-
-    def __init__(self, rows: list[Row], note: Callable[[int, Fault], None]) -> None:
-        self._rows, self._note = rows, note
-        self.sent, self.sent_texts = self._bodies("request")
-        self.received, self.received_texts = self._bodies("response")
-
-    def _bodies(self, side: str) -> tuple[list[Row], dict[int, Body]]:
-        """Every body as an object, and what became of those that came as strings or in another shape."""
-        fields, texts = _mappings(self._rows, side), {}
-        for at, value in enumerate(pluck(self._rows, side)):
-            if type(value) is str or (side == "response" and shapes.is_response(fields[at])):
-                faults: list[Fault] = []
-                texts[at] = read_body(value, side, faults)
-                fields[at] = texts[at].fields
-                for fault in faults:
-                    self._note(at, fault)
-        return fields, texts
-
-    def columns(self) -> dict[str, Values]:
-        sent, received = self.sent, self.received
-        models, moments = self._models(), self._dates()
-        streamed = [False] * len(models)
-        for at, body in self.received_texts.items():
-            streamed[at] = body.streamed
-        ids = _strings(received, "id")
-        endpoints = list(map(calls.endpoint_of, sent, received, models))
-        return {
-            "request_date": moments,
-            "model": models,
-            "request_model": _strings(sent, "model"),
-            "endpoint": endpoints,
-            "streamed": streamed,
-            **self._outcomes(endpoints),
-            **self._usage(),
-            "response_id": ids,
-            "conversation_id": self._conversations(endpoints),
-            "agent_id": _strings(sent, "agent_id"),
-            "metadata": [None if value is None else json_text(value) for value in pluck(sent, "metadata")],
-            "is_repeat": [False] * len(models),
-            **self._digests(moments, ids),
-            **self._billing(endpoints),
-            **self._transcripts(endpoints),
-            "previous_response_id": _strings(sent, "previous_response_id"),
-            "answered": [True] * len(models),
-        }
-
-    def _conversations(self, endpoints: list[str]) -> Values:
-        ids = _either(_strings(self.received, "conversation_id"), _strings(self.sent, "conversation_id"))
-        for at in _where([endpoint == "responses" for endpoint in endpoints]):
-            ids[at] = ids[at] or shapes.conversation_of(self.sent[at])
-        return ids
-
-    def _transcripts(self, endpoints: list[str]) -> dict[str, Values]:
-        prompts: Values = [None] * len(endpoints)
-        turns, answers = list(prompts), list(prompts)
-        for at in _where([endpoint in THREADED_ENDPOINTS for endpoint in endpoints]):
-            history = history_of(self.sent[at])
-            prompts[at] = system_prompt(history)
-            turns[at], answers[at] = digests(history, self.received[at])
-        return {"system_prompt": prompts, "history_hashes": turns, "answer_hashes": answers}
-
-    def _billing(self, endpoints: list[str]) -> dict[str, Values]:
-        usage = _mappings(self.received, "usage")
-        tiers = _either(_strings(usage, "service_tier"), _strings(self.received, "service_tier"))
-        extras = list(map(bool, pluck(usage, "connectors")))
-        for at in _where([endpoint != "chat" for endpoint in endpoints]):
-            extras[at] = calls.uses_extras(self.sent[at], self.received[at])
-        return {"service_tier": tiers, "uses_extras": extras}
-
-    def _models(self) -> Values:
-        models = pluck(self._rows, "model")
-        for at in _where([not model for model in models]):
-            models[at] = None
-            self._note(at, Fault("missing_model", "model", "the row names no model"))
-        return models
-
-    def _dates(self) -> Values:
-        given = pluck(self._rows, "request_date")
-        moments = [None if value is None else dates.to_utc(value) for value in given]
-        for at in _where([moment is None for moment in moments]):
-            if given[at] is None:
-                self._note(at, Fault("missing_date", "request_date", "the row has no date"))
-            else:
-                message = (
-                    f"{quote(given[at])} is ambiguous or no date, so it is null; use ISO 8601 or epoch time"
-                )
-                self._note(at, Fault("unreadable_date", "request_date", message))
-        return moments
-
-    def _outcomes(self, endpoints: list[str]) -> dict[str, Values]:
-        received, size = self.received, len(self.received)
-        only = [
-            c[0] if type(c) is list and len(c) == 1 and type(c[0]) is dict else _EMPTY
-            for c in pluck(received, "choices")
-        ]
-        reasons, messages = _strings(only, "finish_reason"), _mappings(only, "message")
-        columns: dict[str, Values] = {
-            "response_model": _strings(received, "model"),
-            "finish_reason": reasons,
-            "truncated": [reason in calls.TRUNCATIONS if reason else None for reason in reasons],
-            "failed": [False] * size,
-            "tool_call_count": [0] * size,
-            **{name: [None] * size for name in ("error_type", "error_code", "error_message", "tool_names")},
-        }
-        # For a response of one message, only its tool calls remain.
-        for at in _where(pluck(messages, "tool_calls")):
-            if names := _tool_names(messages[at]):
-                columns["tool_call_count"][at], columns["tool_names"][at] = len(names), json_text(names)
-        signs = zip(messages, pluck(received, "failure"), reasons, strict=True)
-        for at in _where([not message or failure or reason == "error" for message, failure, reason in signs]):
-            for name, value in _outcome(received[at]).items():
-                columns[name][at] = value
-            self._check_response(at, endpoints[at])
-        return columns
-
-    def _check_response(self, at: int, endpoint: str) -> None:
-        """Without these warnings, a writer that changed would only lower the totals."""
-        given, fields = self._rows[at].get("response"), self.received[at]
-        if given is None or given == "":
-            self._note(at, Fault("missing_response", "response", "the row has no response, so no usage"))
-        elif at in self.received_texts and self.received_texts[at].text is not None:
-            if _JSON_START.match(given):
-                message = f"{quote(given)} starts as JSON and is no whole object, so it has no usage"
-                self._note(at, Fault("unknown_response", "response", message))
-        elif not calls.has_known_shape(fields, endpoint):
-            message = f"a response with the keys {quote(list(fields))} fits no known shape"
-            self._note(at, Fault("unknown_response", "response", message))
-
-    def _usage(self) -> dict[str, Values]:
-        given, usage = pluck(self.received, "usage"), _mappings(self.received, "usage")
-        for at in _where([own is not None and type(own) is not dict for own in given]):
-            self._note(at, Fault("unusable_count", "response.usage", f"{quote(given[at])} is not an object"))
-        prompt = _either(_mappings(usage, "prompt_tokens_details"), _mappings(usage, "prompt_token_details"))
-        counts = {
-            **{name: pluck(usage, name) for name in ("prompt_tokens", "completion_tokens", "total_tokens")},
-            "cached_tokens": _either(pluck(prompt, "cached_tokens"), pluck(usage, "num_cached_tokens")),
-            "reasoning_tokens": pluck(_mappings(usage, "completion_tokens_details"), "reasoning_tokens"),
-            "audio_tokens": pluck(prompt, "audio_tokens"),
-            "connector_tokens": pluck(usage, "connector_tokens"),
-            "pages": pluck(_mappings(self.received, "usage_info"), "pages_processed"),
-        }
-        totals = zip(counts["prompt_tokens"], counts["total_tokens"], counts["pages"], strict=True)
-        for at in _where([total == (None, None, None) for total in totals]):
-            self._check_for_renamed_usage(at)
-        seconds = [
-            float(s) if s is not None and _is_amount(s) else None
-            for s in pluck(usage, "prompt_audio_seconds")
-        ]
-        return {name: self._counts(name, values) for name, values in counts.items()} | {
-            "audio_seconds": seconds
-        }
-
-    def _check_for_renamed_usage(self, at: int) -> None:
-        response = self.received[at]
-        if mapping(response.get("usage")).get("completion_tokens") is not None:
-            return
-        for key in [key for key in response if "usage" in key.lower()]:
-            if names := [name for name, n in mapping(response[key]).items() if "token" in name.lower() and n]:
-                message = f"counts stand under {quote(names)}, where none are expected, so the usage is null"
-                self._note(at, Fault("unusable_count", f"response.{key[:60]}", message))
-
-    def _counts(self, name: str, values: Values) -> Values:
-        if set(map(type, values)) <= {int, _NONE}:
-            known = set(values) - {None} or {0}
-            if min(known) >= 0 and max(known) < _MAX_COUNT:
-                return values
-        for at in _where([value is not None for value in values]):
-            value = values[at]
-            values[at] = int(value) if _is_amount(value) and value == int(value) else None
-            if values[at] is None:
-                message = f"a count must be a whole number from 0 up, found {quote(value)}, so it is null"
-                self._note(at, Fault("unusable_count", f"response.usage.{name}", message))
-        return values
-
-    def _as_captured(self, side: str, fields: list[Row], texts: dict[int, Body]) -> Values:
-        bodies: Values = list(fields)
-        for at, body in texts.items():
-            if body.streamed or body.text is not None:
-                bodies[at] = self._rows[at][side]
-            else:
-                bodies[at] = body.original or body.fields
-        return bodies
-
-    def _digests(self, moments: Values, ids: Values) -> dict[str, Values]:
-        dates = _either(moments, pluck(self._rows, "request_date"))
-        sent = self._as_captured("request", self.sent, self.sent_texts)
-        received = self._as_captured("response", self.received, self.received_texts)
-        try:
-            # Each request is packed only once.
-            packed = list(map(msgspec.Raw, map(_pack, sent)))
-            return _both_digests(_packed_digest, dates, packed, received, ids)
-        except OverflowError:
-            return _both_digests(_digest, dates, sent, received, ids)
-
-
-def _both_digests(
-    digest: Callable[[object], str], dates: Values, sent: Values, received: Values, ids: Values
-) -> dict[str, Values]:
-    return {
-        "content_hash": list(map(digest, zip(dates, sent, received, strict=True))),
-        "call_hash": [digest(pair) if pair[1] else None for pair in zip(sent, ids, strict=True)],
-    }
-
-
-def _is_amount(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < _MAX_COUNT
-
-
-def _tool_names(message: Row) -> list[str | None]:
-    return [string(function_of(call).get("name")) for call in objects(message.get("tool_calls"))]
-
-
-def _outcome(response: Row) -> dict[str, Any]:
-    found = calls.failure_of(response)
-    if reasons := [string(choice.get("finish_reason")) for choice in objects(response.get("choices"))]:
-        found["finish_reason"] = reasons[0]
-        found["truncated"] = not calls.TRUNCATIONS.isdisjoint(reasons) if any(reasons) else None
-    tools = []
-    for _, message in response_messages(response):
-        if "model" in message and not response.get("model"):
-            found["response_model"] = string(message["model"])
-        tools += _tool_names(message)
-    return found | {"tool_call_count": len(tools), "tool_names": json_text(tools)} if tools else found

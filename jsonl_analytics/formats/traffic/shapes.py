@@ -1,8 +1,32 @@
-"""Reads bodies whose shape nothing guarantees, and gives the Responses API the shapes that chat uses."""
+"""Gives the bodies and messages of every endpoint the shapes that chat uses.
 
+Nothing guarantees a body's shape, so a value of the wrong type is read as if it were absent.
+"""
+
+import json
+from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
+from jsonl_analytics import limits
+from jsonl_analytics.validation.issues import Fault
+from jsonl_analytics.validation.repair import repaired
+from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json, is_too_deep
 from jsonl_analytics.validation.rules import Row
+
+_ERROR_TYPES = ("error", "conversation.response.error")
+# The Responses API has these names for what chat has.
+_TEXT_KEYS = {
+    **dict.fromkeys(("input_text", "output_text", "reasoning_text", "summary_text"), "text"),
+    "refusal": "refusal",
+}
+_USAGE_KEYS = {
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "input_tokens_details": "prompt_tokens_details",
+    "output_tokens_details": "completion_tokens_details",
+}
 
 
 def string(value: Any) -> str | None:
@@ -21,20 +45,30 @@ def index(value: Any, default: int) -> int:
     return value if type(value) is int and 0 <= value < 2**31 else default
 
 
-def chunks(content: Any) -> list[Row]:
-    """Content as a list of chunks, whether it is a string, one chunk or several."""
-    items = content if type(content) is list else [content]
-    as_chunks = ({"type": "text", "text": item} if type(item) is str else item for item in items)
-    return [chunk for chunk in as_chunks if type(chunk) is dict]
+def json_text(value: Any) -> str | None:
+    """Give a string or None as it is, and anything else as JSON."""
+    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def decode_object(text: str, field: str, faults: list[Fault]) -> Row | None:
+    """Give the object that the text holds, if it holds one. Any repair is added to `faults`."""
+    try:
+        value = decode_json(text)
+    except JSON_FAULTS:
+        try:
+            value = repaired(json.loads(text), faults, (field,))
+        except JSON_FAULTS:
+            return None
+    may_be_too_deep = len(text) >= 2 * limits.MAX_RECORD_DEPTH
+    if type(value) is not dict or (may_be_too_deep and is_too_deep(value, text.encode())):
+        return None
+    return value
 
 
 def is_error(body: Row) -> bool:
     if body.get("choices") or body.get("outputs"):
         return False
-    if body.get("object") in ("error", "Error") or body.get("type") in (
-        "error",
-        "conversation.response.error",
-    ):
+    if body.get("object") in ("error", "Error") or body.get("type") in _ERROR_TYPES:
         return True
     return is_from_a_gateway(body) or bool(body.get("detail") or body.get("error"))
 
@@ -43,31 +77,96 @@ def is_from_a_gateway(body: Row) -> bool:
     return type(body.get("message")) is str and body.keys() <= {"message", "request_id"}
 
 
-FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
-_REQUEST_KEYS = ("instructions", "previous_response_id", "max_output_tokens", "tools", "reasoning", "store")
-_TEXT_KEYS = {
-    **dict.fromkeys(("input_text", "output_text", "reasoning_text", "summary_text"), "text"),
-    "refusal": "refusal",
-}
-_USAGE_KEYS = {
-    "input_tokens": "prompt_tokens",
-    "output_tokens": "completion_tokens",
-    "input_tokens_details": "prompt_tokens_details",
-    "output_tokens_details": "completion_tokens_details",
-}
+def request_messages(request: Row) -> list[Row]:
+    if request.get("messages") is not None:
+        return objects(request["messages"])
+    if (inputs := request.get("inputs")) is not None or (inputs := request.get("input")) is not None:
+        instructions = string(request.get("instructions"))
+        system: list[Row] = [{"role": "system", "content": instructions}] if instructions else []
+        return system + list(_input_messages(inputs))
+    if request.get("prompt") is not None:
+        return list(_input_messages([request["prompt"], request.get("suffix")]))
+    return [] if request.get("document") is None else [{"role": "user", "content": request["document"]}]
 
 
-def is_response(body: Row) -> bool:
+def _input_messages(inputs: Any) -> Iterator[Row]:
+    for item in inputs if type(inputs) is list else [inputs]:
+        if type(item) is str:
+            yield {"role": "user", "content": item}
+        elif type(item) is dict:
+            yield from objects(item["messages"]) if "messages" in item else [_entry_as_message(item, "user")]
+        elif type(item) is list:
+            yield from _input_messages(item)
+
+
+def history_of(request: Row) -> list[Row]:
+    """Give a request's messages without a closing prefix, which the answer repeats."""
+    history = request_messages(request)
+    return history[:-1] if history and history[-1].get("prefix") is True else history
+
+
+def response_messages(response: Row) -> list[tuple[int | None, Row]]:
+    """Give each message of a response after the index of its choice."""
+    if "choices" in response:
+        messages: list[tuple[int | None, Row]] = []
+        for at, choice in enumerate(objects(response["choices"])):
+            number = index(choice.get("index"), at)
+            for message in choice_messages(choice):
+                messages.append((number, message))
+        return messages
+    if "outputs" in response:
+        return [(None, _entry_as_message(entry, "assistant")) for entry in objects(response["outputs"])]
+    texts = [page.get("markdown") for page in objects(response.get("pages"))] or [response.get("text")]
+    return [(None, {"role": "assistant", "content": text}) for text in texts if type(text) is str]
+
+
+def choice_messages(choice: Row) -> list[Row]:
+    message = choice.get("message")
+    return [message] if type(message) is dict else objects(choice.get("messages"))
+
+
+def role_of(message: Row) -> str | None:
+    """`developer` is OpenAI's newer name for `system`."""
+    role = string(message.get("role"))
+    return "system" if role == "developer" else role
+
+
+def function_of(call: Row) -> Row:
+    return mapping(call.get("function"))
+
+
+def chunks(content: Any) -> list[Row]:
+    """Give content as a list of chunks, whether it is a string, one chunk or several."""
+    items = content if type(content) is list else [content]
+    as_chunks = ({"type": "text", "text": item} if type(item) is str else item for item in items)
+    return [chunk for chunk in as_chunks if type(chunk) is dict]
+
+
+def split_content(content: Any) -> tuple[str | None, str | None, list[Row]]:
+    """Give a message's text, its thinking, and the chunks that are neither."""
+    if content is None or type(content) is str:
+        return content, None, []
+    if type(content) is list and set(map(type, content)) <= {str}:  # The pieces of a stream.
+        return "".join(content), None, []
+    said, thought, attachments = [], [], []
+    for chunk in chunks(content):
+        kind = chunk.get("type", "text")
+        if kind == "text":
+            said.append(string(chunk.get("text")) or "")
+        elif kind == "thinking":
+            thought.append(split_content(chunk.get("thinking"))[0] or "")
+        else:
+            attachments.append(chunk)
+    return "".join(said), "".join(thought) or None, attachments
+
+
+def is_from_responses_api(body: Row) -> bool:
     return body.get("object") == "response" or ("status" in body and type(body.get("output")) is list)
 
 
-def is_request(body: Row) -> bool:
-    """Other endpoints take `input` too, so a call with no more than that is told by its response."""
-    return body.get("input") is not None and any(body.get(key) is not None for key in _REQUEST_KEYS)
-
-
 def as_chat(response: Row) -> Row:
-    messages = [as_message(item, "assistant") for item in objects(response.get("output"))]
+    """Reshape a response of the Responses API. An error goes under the key `failure`."""
+    messages = [_item_as_message(item, "assistant") for item in objects(response.get("output"))]
     usage = response.get("usage")
     if type(usage) is dict:
         usage = {_USAGE_KEYS.get(key, key): value for key, value in usage.items()}
@@ -96,7 +195,20 @@ def _finish_reason(response: Row, messages: list[Row]) -> str | None:
     return None
 
 
-def as_message(item: Row, role: str) -> Row:
+def _entry_as_message(entry: Row, role: str) -> Row:
+    """Reshape an entry of the Conversations API, or else an item of the Responses API."""
+    kind = entry.get("type")
+    if kind in ("function.call", "tool.execution"):
+        call = {"id": entry.get("tool_call_id") or entry.get("id"), "function": entry}
+        return {"role": "assistant", "tool_calls": [call]}
+    if kind == "function.result":
+        return {"role": "tool", "content": entry.get("result"), "tool_call_id": entry.get("tool_call_id")}
+    if kind == "agent.handoff":
+        return {"role": "assistant", "content": [entry]}
+    return _item_as_message(entry, role)
+
+
+def _item_as_message(item: Row, role: str) -> Row:
     kind = item.get("type")
     if kind == "function_call":
         return {"role": "assistant", "tool_calls": [{"id": item.get("call_id"), "function": item}]}
@@ -112,34 +224,9 @@ def as_message(item: Row, role: str) -> Row:
 
 
 def _content(content: Any) -> Any:
-    if type(content) is not list:
-        return content
-    return [_text_or_as_it_is(part) for part in chunks(content)]
+    return list(map(_as_chat_chunk, chunks(content))) if type(content) is list else content
 
 
-def _text_or_as_it_is(part: Row) -> Row:
-    key = _TEXT_KEYS.get(string(part.get("type")) or "")
-    return {"type": "text", "text": part.get(key)} if key else part
-
-
-def response_of_events(events: list[Row]) -> Row:
-    """A final event holds the whole response. Without one, the deltas say how far it got."""
-    response: Row = {"object": "response"}
-    items: dict[int, Row] = {}
-    pieces: dict[int, list[str]] = {}
-    for event in events:
-        kind, at = string(event.get("type")) or "", index(event.get("output_index"), 0)
-        response |= mapping(event.get("response"))
-        if kind in FINAL_EVENTS:
-            return {"status": kind.removeprefix("response.")} | response
-        if kind.startswith("response.output_item."):
-            items[at], pieces[at] = mapping(event.get("item")), []
-        elif kind.endswith(".delta"):
-            pieces.setdefault(at, []).append(string(event.get("delta")) or "")
-    output = [_with_deltas(items.get(at, {}), "".join(pieces[at])) for at in sorted(pieces)]
-    return response | {"output": output}
-
-
-def _with_deltas(item: Row, text: str) -> Row:
-    key = "arguments" if item.get("type") == "function_call" else "content"
-    return item | {key: text} if text else item
+def _as_chat_chunk(chunk: Row) -> Row:
+    key = _TEXT_KEYS.get(string(chunk.get("type")) or "")
+    return {"type": "text", "text": chunk.get(key)} if key else chunk

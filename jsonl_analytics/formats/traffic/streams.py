@@ -1,18 +1,36 @@
-"""Adds the events of a stream up to the body that the same call would give unstreamed.
+"""Adds the events of a stream up to the body that the same call would give unstreamed."""
 
-Most of an event repeats the one before, and the typed decoder builds only what is declared here.
-"""
-
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, json
 
-from jsonl_analytics.formats.traffic import shapes
-from jsonl_analytics.formats.traffic.shapes import index, is_error, mapping, objects, string
+from jsonl_analytics.formats.traffic.shapes import (
+    as_chat,
+    decode_object,
+    index,
+    is_error,
+    mapping,
+    objects,
+    string,
+)
+from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.rows import JSON_FAULTS
 from jsonl_analytics.validation.rules import Row
 
+_FIELD = re.compile(r"[\w-]*+(?::|$)")
 _LONGEST_EVENT = 800  # Too short to nest deep enough to do harm.
+_CARRIED_KEYS = ("id", "model", "conversation_id", "service_tier")
+_FINAL_RESPONSE_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_FINAL_EVENTS = (
+    *_FINAL_RESPONSE_EVENTS,
+    "conversation.response.done",
+    "transcription.done",
+    "speech.audio.done",
+)
+_UNFINISHED = {"error": {"type": "unfinished_stream", "message": "the stream stops before its end"}}
 
 
 class _Delta(Struct, gc=False):
@@ -31,6 +49,8 @@ class _Update(Struct, gc=False):
 
 
 class _Event(Struct, gc=False):
+    """Only these fields of a plain chat stream's event matter. Any other event fails to decode."""
+
     id: str
     model: str
     choices: tuple[_Update]
@@ -39,14 +59,50 @@ class _Event(Struct, gc=False):
     service_tier: UnsetType = UNSET
 
 
-_decode_lines = json.Decoder(_Event).decode_lines
+_decode_events = json.Decoder(_Event).decode_lines
+
+
+def read_stream(text: str, field: str, faults: list[Fault]) -> Row | None:
+    """Give the body that a stream adds up to, or None if the text is no stream or has no readable event."""
+    if not _is_stream(text):
+        return None
+    summary = as_one_event(text)
+    events = [summary] if summary else list(_events(text, field, faults))
+    return assemble(events, _has_end_mark(text)) if events else None
+
+
+def _is_stream(text: str) -> bool:
+    """Only comments and fields stand before a stream's first event, which is not so in prose about one."""
+    if text.startswith("data: {"):
+        return True
+    if "data:" not in text:
+        return False
+    for line in _lines(text):
+        if line.startswith("data:") and line[5:].lstrip().startswith(("{", "[")):
+            return True
+        if line.strip() and not _FIELD.match(line):
+            return False
+    return False
+
+
+def _lines(stream: str) -> list[str]:
+    # Not splitlines: that also splits at U+2028, which may stand inside a string.
+    return stream.lstrip("\ufeff \t").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def _has_end_mark(stream: str) -> bool:
+    before, mark, _ = stream.rpartition("[DONE]")
+    return bool(mark) and before.rstrip(" ").endswith(("\ndata:", "\rdata:"))
 
 
 def as_one_event(stream: str) -> Row | None:
-    """An event that says what the whole stream says. None for any other kind of stream."""
+    """Sum up a plain chat stream in one event, or give None for any other stream.
+
+    This is the fast path: most of an event repeats the one before, and the typed decoder skips that.
+    """
     lines = f"\n{stream}".replace("\ndata: [DONE]", "").split("\ndata:")
     try:
-        events = None if max(map(len, lines)) > _LONGEST_EVENT else _decode_lines("\n".join(lines))
+        events = None if max(map(len, lines)) > _LONGEST_EVENT else _decode_events("\n".join(lines))
     except JSON_FAULTS:
         return None
     if not events:
@@ -64,21 +120,40 @@ def as_one_event(stream: str) -> Row | None:
     return {"id": event.id, "model": event.model, "usage": usage, "choices": [choice]}
 
 
-_CARRIED = ("id", "model", "conversation_id", "service_tier")
-_FINAL_EVENTS = (
-    *shapes.FINAL_EVENTS,
-    "conversation.response.done",
-    "transcription.done",
-    "speech.audio.done",
-)
-_UNFINISHED = {"error": {"type": "unfinished_stream", "message": "the stream stops before its end"}}
+def _events(stream: str, field: str, faults: list[Fault]) -> Iterator[Row]:
+    broken = 0
+    for lines in _data_of_each_event(stream):
+        if len(lines) > 1 and (event := decode_object("".join(lines), field, faults)) is not None:
+            yield event
+            continue
+        # Some writers leave out the blank lines between events.
+        for line in lines:
+            if "{" not in line and "}" not in line:
+                continue  # A ping, or an empty event.
+            if (event := decode_object(line, field, faults)) is not None:
+                yield event
+            else:
+                broken += 1
+    if broken:
+        faults.append(Fault("broken_stream", field, f"{broken} of the stream's events could not be read"))
+
+
+def _data_of_each_event(stream: str) -> Iterator[list[str]]:
+    """A blank line ends an event. Comments and fields other than `data` say nothing of the body."""
+    data: list[str] = []
+    for line in [*_lines(stream), ""]:
+        if line.startswith("data:") and line[5:].strip() != "[DONE]":
+            data.append(line[5:].removeprefix(" "))
+        elif data and not line.strip():
+            yield data
+            data = []
 
 
 def assemble(events: list[Row], has_end_mark: bool = False) -> Row:
-    """`has_end_mark` says that `[DONE]` came after them."""
+    """Add the events up to a body. If the stream failed or broke off, the key `failure` tells how."""
     kinds = [string(event.get("type")) or "" for event in events]
     if any(kind.startswith("response.") for kind in kinds):
-        body = shapes.as_chat(shapes.response_of_events(events))
+        body = as_chat(_responses_api_body(events, kinds))
     else:
         body = _added_up(events, kinds)
     if errors := [event for event in events if is_error(event)]:
@@ -91,20 +166,39 @@ def assemble(events: list[Row], has_end_mark: bool = False) -> Row:
     return body
 
 
+def _responses_api_body(events: list[Row], kinds: list[str]) -> Row:
+    """A final event holds the whole response. Without one, the deltas say how far it got."""
+    response: Row = {"object": "response"}
+    items: dict[int, Row] = {}
+    pieces: dict[int, list[str]] = {}
+    for event, kind in zip(events, kinds, strict=True):
+        at = index(event.get("output_index"), 0)
+        response |= mapping(event.get("response"))
+        if kind in _FINAL_RESPONSE_EVENTS:
+            return {"status": kind.removeprefix("response.")} | response
+        if kind.startswith("response.output_item."):
+            items[at], pieces[at] = mapping(event.get("item")), []
+        elif kind.endswith(".delta"):
+            pieces.setdefault(at, []).append(string(event.get("delta")) or "")
+    output = []
+    for at in sorted(pieces):
+        item, text = items.get(at, {}), "".join(pieces[at])
+        key = "arguments" if item.get("type") == "function_call" else "content"
+        output.append(item | {key: text} if text else item)
+    return response | {"output": output}
+
+
 def _added_up(events: list[Row], kinds: list[str]) -> Row:
     body: Row = {}
     latest: Row = {}
     usage = None
-    choices: dict[int, _Choice] = {}
+    choices: dict[int, _Choice] = defaultdict(_Choice)
     outputs: dict[tuple[int, str], Row] = {}
     spoken: list[str] = []
     for event, kind in zip(events, kinds, strict=True):
         if type(updates := event.get("choices")) is list:
             for update in objects(updates):
-                at = index(update.get("index"), 0)
-                if at not in choices:
-                    choices[at] = _Choice()
-                choices[at].add(update)
+                choices[index(update.get("index"), 0)].add(update)
         elif is_error(event):
             continue
         elif kind.startswith(("message.", "function.", "tool.", "agent.")):
@@ -122,7 +216,7 @@ def _added_up(events: list[Row], kinds: list[str]) -> Row:
             body["audio_data"] = ""
         usage = event.get("usage") or usage
         latest.update(event)
-    body |= {key: latest[key] for key in _CARRIED if key in latest} | {"usage": usage}
+    body |= {key: latest[key] for key in _CARRIED_KEYS if key in latest} | {"usage": usage}
     if "segments" in body:
         body["text"] = "".join(spoken)
     if choices:
@@ -130,6 +224,41 @@ def _added_up(events: list[Row], kinds: list[str]) -> Row:
     if outputs:
         body["outputs"] = [entry | _function(entry) for entry in outputs.values()]
     return body
+
+
+def _add_output(outputs: dict[tuple[int, str], Row], event: Row, kind: str) -> None:
+    kind = kind.rpartition(".")[0]
+    new: Row = {"type": kind, "content": [], "id": event.get("id"), "tool_call_id": event.get("tool_call_id")}
+    entry = outputs.setdefault((index(event.get("output_index"), 0), f"{kind} {event.get('id')}"), new)
+    _add_content(entry["content"], event.get("content"))
+    _add_fragment(entry, event)
+
+
+class _Choice:
+    def __init__(self) -> None:
+        self._reason = None
+        self._by_index: dict[int, _Message] = defaultdict(_Message)
+        self._current: _Message | None = None
+
+    def add(self, update: Row) -> None:
+        self._reason = update.get("finish_reason") or self._reason
+        if type(delta := update.get("delta") or update.get("message")) is dict:
+            self._current = self._message_of(delta)
+            self._current.add(delta)
+
+    def _message_of(self, delta: Row) -> "_Message":
+        """A delta with its own index, or with a new role, starts another message."""
+        at = delta.get("index")
+        if type(at) is not int:
+            if self._current and self._current.is_continued_by(delta):
+                return self._current
+            at = max(self._by_index, default=-1) + 1
+        return self._by_index[at]
+
+    def finished(self) -> Row:
+        messages = [self._by_index[at].finished() for at in sorted(self._by_index)] or [_Message().finished()]
+        said = {"message": messages[0]} if len(messages) == 1 else {"messages": messages}
+        return {"finish_reason": self._reason} | said
 
 
 class _Message:
@@ -171,35 +300,6 @@ class _Message:
         return message | {"tool_call_id": self.tool_call_id} if self.tool_call_id else message
 
 
-class _Choice:
-    def __init__(self) -> None:
-        self._reason = None
-        self._by_index: dict[int, _Message] = {}
-        self._current: _Message | None = None
-
-    def add(self, update: Row) -> None:
-        self._reason = update.get("finish_reason") or self._reason
-        if type(delta := update.get("delta") or update.get("message")) is dict:
-            self._current = self._message_of(delta)
-            self._current.add(delta)
-
-    def _message_of(self, delta: Row) -> _Message:
-        """A delta with its own index, or with a new role, starts another message."""
-        at = delta.get("index")
-        if type(at) is not int:
-            if self._current and self._current.is_continued_by(delta):
-                return self._current
-            at = max(self._by_index, default=-1) + 1
-        if at not in self._by_index:
-            self._by_index[at] = _Message()
-        return self._by_index[at]
-
-    def finished(self) -> Row:
-        messages = [self._by_index[at].finished() for at in sorted(self._by_index)] or [_Message().finished()]
-        said = {"message": messages[0]} if len(messages) == 1 else {"messages": messages}
-        return {"finish_reason": self._reason} | said
-
-
 def _add_content(pieces: list[Any], content: Any) -> None:
     """Content switches between string and list in mid-stream. A list may hold both."""
     if type(content) is list:
@@ -217,15 +317,6 @@ def _add_fragment(call: Row, fragment: Row) -> None:
 def _function(call: Row) -> Row:
     """Arguments come as pieces of text, or whole as an object."""
     fragments = call.get("fragments", [])
-    whole = [own for own in fragments if type(own) is not str]
-    if whole or not fragments:
-        return {"name": call.get("name"), "arguments": whole[-1] if whole else None}
-    return {"name": call.get("name"), "arguments": "".join(fragments)}
-
-
-def _add_output(outputs: dict[tuple[int, str], Row], event: Row, kind: str) -> None:
-    kind = kind.rpartition(".")[0]
-    new: Row = {"type": kind, "content": [], "id": event.get("id"), "tool_call_id": event.get("tool_call_id")}
-    entry = outputs.setdefault((index(event.get("output_index"), 0), f"{kind} {event.get('id')}"), new)
-    _add_content(entry["content"], event.get("content"))
-    _add_fragment(entry, event)
+    if wholes := [fragment for fragment in fragments if type(fragment) is not str]:
+        return {"name": call.get("name"), "arguments": wholes[-1]}
+    return {"name": call.get("name"), "arguments": "".join(fragments) if fragments else None}

@@ -1,4 +1,4 @@
-"""The tables of a Mistral extract, and what its metrics mean."""
+"""Declares the tables of traffic, and what its metrics mean."""
 
 from jsonl_analytics.core.declarations import (
     BOOL,
@@ -19,7 +19,7 @@ TERMS = glossary_in("jsonl_analytics.formats.traffic")
 
 TOKEN_RATES = ("input", "output", "cached_input")
 RATES = (*TOKEN_RATES, "page")
-"""The prices of a price table."""
+"""A price table has a column for each of these."""
 STANDARD_TIERS = ("", "standard", "default")
 
 THREADED_ENDPOINTS = ("chat", "agents", "conversations", "responses")

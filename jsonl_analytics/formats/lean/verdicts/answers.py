@@ -1,5 +1,6 @@
-"""Gathers every answer, from any number of files and batch jobs."""
+"""Gathers the judges' answers into one frame, from any number of files and batch jobs."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import polars as pl
@@ -8,62 +9,118 @@ from jsonl_analytics.core.declarations import BOOL, STRING
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.analysis import table_of
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, known_label
-from jsonl_analytics.formats.lean.verdicts.load import (
-    QUESTION,
-    judges_by_model,
-    name_of_file,
-    with_distinct_judges,
-)
+from jsonl_analytics.formats.lean.verdicts.load import QUESTION, judges_by_model, name_of_file
 from jsonl_analytics.formats.lean.verdicts.words import answer_in
 from jsonl_analytics.frames import eager
 
+IS_YES = (pl.col("verdict") == "YES").fill_null(False)
+HAS_CATEGORY = pl.col("category").is_not_null()
+
+_COLUMNS = (
+    *("file", "line", "judge", "id", "category", "verdict"),
+    *("explanation", "single_label", "unreadable", "extra"),
+)
 _SPELLINGS = "|".join(name.replace("_", r"[\s_/-]?") for name in CATEGORIES)
 _SIGN = r"[^\pL\pN]"
 _ID_AND_CATEGORY = rf"(?is)^(?P<before_category>.+{_SIGN})(?P<category>{_SPELLINGS})[\])]?$"
 _LONGEST_SEPARATOR = 4
 
 
-def answers_of(job: Tables, known_ids: pl.Series) -> pl.DataFrame:
+def all_answers(gold: Tables, datasets: Sequence[Tables]) -> pl.DataFrame:
+    """An answer `is_unknown` if the labels lack its problem, and `is_left_out` if a condition drops that."""
+    chosen_ids = eager(gold.scan("problems").select("id"))["id"]
+    ids = eager(gold.unfiltered.scan("problems").select("id"))["id"] if gold.unfiltered else chosen_ids
+    answers = pl.concat(_with_distinct_judges([_answers_of_whole_judges(tables, ids) for tables in datasets]))
+    is_known = pl.col("id").is_in(ids.implode())
+    return answers.with_columns(
+        is_repeat=~pl.struct("judge", question=QUESTION).is_first_distinct(),
+        is_unknown=~is_known,
+        is_left_out=is_known & ~pl.col("id").is_in(chosen_ids.implode()),
+    )
+
+
+def _with_distinct_judges(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Judges of one name in different datasets get their file before it."""
+    uses = Counter(judge for frame in frames for judge in frame["judge"].unique())
+    is_shared = pl.col("judge").is_in([judge for judge, count in uses.items() if count > 1])
+    file, judge = pl.col("file").first().over("judge"), pl.col("judge")
+    with_file = pl.when(file.str.ends_with(judge)).then(file).otherwise(pl.format("{}: {}", file, judge))
+    renamed, taken = [], set[str]()
+    for number, frame in enumerate(frames, 1):
+        frame = frame.with_columns(judge=pl.when(is_shared).then(with_file).otherwise(judge))
+        # Frames have no file to tell them apart.
+        frame = frame.with_columns(
+            judge=pl.when(judge.is_in(list(taken))).then(judge + f" {number}").otherwise(judge)
+        )
+        taken.update(frame["judge"].unique())
+        renamed.append(frame)
+    return renamed
+
+
+def _answers_of_whole_judges(tables: Tables, known_ids: pl.Series) -> pl.DataFrame:
+    """Refuse a condition that keeps only some of a judge's answers."""
+    is_job = tables.format.name == "batch"
+
+    def answers_of(log: Tables) -> pl.DataFrame:
+        return _answers_of_job(log, known_ids) if is_job else _answers_of_verdicts(log)
+
+    kept = answers_of(tables)
+    if tables.unfiltered is None:
+        return kept
+    before = answers_of(tables.unfiltered)
+    if is_job:
+        # A job's judges are named by the models that it has before any condition.
+        kept = before.join(kept, on=["file", "line"], how="semi", maintain_order="left")
+    cut = kept.group_by("judge").len().join(before.group_by("judge").len(), on=["judge", "len"], how="anti")
+    if cut.height:
+        raise UsageError(
+            f"the condition leaves out some answers of {cut['judge'].min()!s}, which would count as "
+            "wrong; put it on the problems, or choose whole judges"
+        )
+    return kept
+
+
+def _answers_of_verdicts(tables: Tables) -> pl.DataFrame:
+    unreadable = (
+        pl.when(pl.col("verdict").is_null()).then("extra").str.json_path_match("$.unreadable_verdict")
+    )
+    return eager(tables.scan("verdicts").with_columns(unreadable=unreadable).select(_COLUMNS))
+
+
+def _answers_of_job(job: Tables, known_ids: pl.Series) -> pl.DataFrame:
     """A line that failed, or has no result, gives no answer."""
-    rows = pl.concat(job.map(_read))
+    rows = pl.concat(job.map(_read_results))
     if not rows.height:
         raise UsageError(f"{job.name}: no line of the batch job has an answer; give its output file")
     rows = _with_questions(rows, known_ids).with_columns(file_name=name_of_file(job))
     # Where the question names no category, the answer may. A label is no answer to a question that does.
-    is_beside_the_point = pl.col("single_label") & pl.col("category").is_not_null()
+    is_beside_the_point = pl.col("single_label") & HAS_CATEGORY
     rows = rows.with_columns(
         category=pl.coalesce("category", "named"),
         verdict=pl.when(is_beside_the_point).then(None).otherwise("verdict"),
-        single_label=pl.when(pl.col("category").is_null()).then("single_label"),
+        single_label=pl.when(~HAS_CATEGORY).then("single_label"),
     )
-    return rows.with_columns(judges_by_model(rows, joins_files=True), extra=pl.lit(None, STRING))
+    rows = rows.with_columns(judges_by_model(rows, joins_files=True), extra=pl.lit(None, STRING))
+    return rows.select(_COLUMNS)
 
 
-def _read(part: Part) -> pl.DataFrame:
+def _read_results(part: Part) -> pl.DataFrame:
     is_answer = pl.col("side") == "response"
     said = part["messages"].filter(is_answer, pl.col("choice").fill_null(0) == 0).select("record", "content")
     called = part["tool_calls"].filter(is_answer).select("record", content="arguments")
     texts = pl.concat([said, called]).group_by("record").agg(text=pl.col("content").str.join("\n"))
     results = part["requests"].filter("answered", ~pl.col("failed"))
-    rows = (
-        results.join(texts, on="record", how="left", maintain_order="left")
-        .select(
-            "custom_id", "model", file="result_file", line="result_line", text=pl.col("text").fill_null("")
-        )
-        .collect()
-    )
+    results = results.join(texts, on="record", how="left", maintain_order="left")
+    text = pl.col("text").fill_null("")
+    rows = results.select("custom_id", "model", text, file="result_file", line="result_line").collect()
     schema = {"verdict": STRING, "explanation": STRING, "named": STRING, "single_label": BOOL}
-    found = pl.DataFrame([answer_in(text) for text in rows["text"]], schema, orient="row")
-    return (
-        rows.hstack(found)
-        .with_columns(unreadable=pl.when(pl.col("verdict").is_null()).then("text"))
-        .drop("text")
-    )
+    rows = rows.hstack(pl.DataFrame(list(map(answer_in, rows["text"])), schema, orient="row"))
+    return rows.with_columns(unreadable=pl.when(pl.col("verdict").is_null()).then("text")).drop("text")
 
 
 def _with_questions(rows: pl.DataFrame, known_ids: pl.Series) -> pl.DataFrame:
+    """Split each `custom_id` into a problem's `id` and any `category`."""
     parts = pl.col("custom_id").str.extract_groups(_ID_AND_CATEGORY)
     rows = rows.with_columns(parts=parts).unnest("parts").with_columns(id=_problem_id(known_ids))
     spellings = rows["category"].drop_nulls().unique()
@@ -82,77 +139,11 @@ def _problem_id(known_ids: pl.Series) -> pl.Expr:
     return pl.coalesce(*known, without_signs("1,"), "custom_id")
 
 
-_COLUMNS = ("file", "line", "judge", "id", "category", "verdict", "explanation", "single_label")
-_COLUMNS_TO_EXPLAIN = ("unreadable", "extra")
-
-
-def all_answers(gold: Tables, sources: Sequence[Tables]) -> pl.DataFrame:
-    """With `is_repeat`, and `is_unknown` for a problem that is not in the gold set."""
-    ids = eager(table_of(gold, "problems").select("id"))["id"]
-    whole_set = _before_conditions(gold)
-    all_ids = ids if whole_set is None else eager(whole_set.scan("problems").select("id"))["id"]
-    answers = pl.concat(with_distinct_judges([_whole_judges(source, all_ids) for source in sources]))
-    return answers.with_columns(
-        is_repeat=~pl.struct("judge", question=QUESTION).is_first_distinct(),
-        is_unknown=~pl.col("id").is_in(all_ids.implode()),
-        is_left_out=~pl.col("id").is_in(ids.implode()) & pl.col("id").is_in(all_ids.implode()),
-    )
-
-
-def _before_conditions(source: Tables) -> Tables | None:
-    return source.unfiltered
-
-
-def _is_batch_job(source: Tables) -> bool:
-    return source.format.name == "batch"
-
-
-def _rows_of(source: Tables, known_ids: pl.Series) -> pl.DataFrame:
-    if _is_batch_job(source):
-        return answers_of(source, known_ids).select(*_COLUMNS, *_COLUMNS_TO_EXPLAIN)
-    as_given = pl.when(pl.col("verdict").is_null()).then("extra").str.json_path_match("$.unreadable_verdict")
-    return eager(
-        table_of(source, "verdicts").with_columns(unreadable=as_given).select(*_COLUMNS, *_COLUMNS_TO_EXPLAIN)
-    )
-
-
-def _whole_judges(source: Tables, known_ids: pl.Series) -> pl.DataFrame:
-    rows = _rows_of(source, known_ids)
-    if (unfiltered := _before_conditions(source)) is None:
-        return rows
-    before, kept = _rows_of(unfiltered, known_ids), rows
-    if _is_batch_job(source):
-        # Its judges are named by the models that it has before any condition.
-        kept = before.join(rows, on=["file", "line"], how="semi", maintain_order="left")
-    partial = (
-        kept.group_by("judge").len().join(before.group_by("judge").len(), on=["judge", "len"], how="anti")
-    )
-    if partial.height:
-        raise UsageError(
-            f"the condition leaves out some answers of {partial['judge'].min()!s}, which would count as "
-            "wrong; put it on the problems, or choose whole judges"
-        )
-    return kept
-
-
-IS_YES = (pl.col("verdict") == "YES").fill_null(False)
-_HAS_CATEGORY = pl.col("category").is_not_null()
-
-
-def with_implied_answers(answers: pl.DataFrame) -> pl.DataFrame:
-    """A judge that names a problem's category, or calls it clean, says NO to the other categories."""
-    is_unclear = pl.col("verdict").is_null() | (IS_YES & ~_HAS_CATEGORY)
-    is_clear = (IS_YES & _HAS_CATEGORY).any() | ~is_unclear.any()
-    problems = answers.group_by("id", maintain_order=True).agg(verdict=pl.when(is_clear).then(pl.lit("NO")))
-    implied = problems.join(pl.DataFrame({"category": CATEGORIES}), how="cross")
-    return pl.concat([answers, implied.join(answers, on=["id", "category"], how="anti")], how="diagonal")
-
-
 def looks_single_label(answers: pl.DataFrame) -> bool:
-    """About one answer a problem, and those that name a category mostly say YES."""
-    named = answers.filter(_HAS_CATEGORY)
+    """Tell whether there is about one answer a problem, and those that name a category mostly say YES."""
+    named = answers.filter(HAS_CATEGORY)
     return 2 * named.filter(IS_YES).height > named.height and named.height < 2 * answers["id"].n_unique()
 
 
 def has_several_labels(answers: pl.DataFrame) -> bool:
-    return answers.filter(IS_YES, _HAS_CATEGORY)["id"].is_duplicated().any()
+    return answers.filter(IS_YES, HAS_CATEGORY)["id"].is_duplicated().any()

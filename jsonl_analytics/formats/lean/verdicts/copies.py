@@ -1,7 +1,9 @@
-"""Notices answers that carry a copy of the gold labels, with the judge's own answer under another key."""
+"""Notices a judge's answer under a key that is not read, as beside a copy of the gold labels."""
 
 import json
 import re
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import polars as pl
@@ -9,7 +11,7 @@ import polars as pl
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean.taxonomy import letters_of
 from jsonl_analytics.formats.lean.verdicts.words import answer_in, category_of, is_clean, verdict_of
-from jsonl_analytics.validation.rules import leaves
+from jsonl_analytics.validation.rules import Row, leaves
 from jsonl_analytics.wording import some_of
 
 _SAMPLED = 500
@@ -28,7 +30,7 @@ _AGREEMENT_OF_A_COPY = 0.9
 
 
 def refuse_copied_labels(answers: pl.DataFrame, problems: pl.DataFrame) -> None:
-    """`answers` are one judge's. `problems` has each `id` with its `error_primary`."""
+    """Refuse one judge's answers if they look copied from the `error_primary` of the problems."""
     rows = answers.join(problems, on="id", maintain_order="left")
     category, label, is_yes = pl.col("category"), pl.col("error_primary"), pl.col("verdict") == "YES"
     if rows["single_label"].any():
@@ -36,7 +38,7 @@ def refuse_copied_labels(answers: pl.DataFrame, problems: pl.DataFrame) -> None:
     else:
         expected = pl.when(category.is_null()).then(label.is_not_null()).otherwise(category.eq_missing(label))
         key, is_a_copy = "verdict", is_yes.eq_missing(expected).all()
-    if rows.select(is_a_copy).item() and (others := other_answer_keys(rows)):
+    if rows.select(is_a_copy).item() and (others := _other_answer_keys(rows)):
         raise UsageError(
             f"{rows['file'][0]}: its {key} agrees with the gold labels, so it may be a copy of them, and "
             f"{some_of(others)} could be the answer. Remove the copy and name the answer verdict (YES or NO) "
@@ -44,20 +46,43 @@ def refuse_copied_labels(answers: pl.DataFrame, problems: pl.DataFrame) -> None:
         )
 
 
-def other_answer_keys(answers: pl.DataFrame) -> list[str]:
-    """The unread keys that could hold the answer, and do not give the one that was read."""
+def doubts_about_labels(answers: pl.DataFrame) -> list[str]:
+    """Warn of single labels that another key contradicts, where they are not known to be a copy."""
+    others = _other_answer_keys(answers.filter("single_label"))
+    return [f"The answer is read from error_primary, and not from {some_of(others)}."] if others else []
+
+
+def unread_keys(answers: pl.DataFrame) -> list[str]:
+    """Name the unread keys that are not known to hold something other than an answer."""
+    sample = answers.drop_nulls("extra").head(_SAMPLED)
+    uses = _count_unread_keys(sample, lambda key, *_: key != "model" and not _NEVER_AN_ANSWER.search(key))
+    return list(uses)
+
+
+def _other_answer_keys(answers: pl.DataFrame) -> list[str]:
+    """Name the unread keys that could hold the answer, and do not give the one that was read."""
     sample = answers.drop_nulls("extra").gather_every(answers.height // _SAMPLED + 1)
-    keys = (
+    return list(_count_unread_keys(sample, _could_be_another_answer, entries=leaves))
+
+
+def _count_unread_keys(
+    sample: pl.DataFrame,
+    is_suspect: Callable[[str, Any, Row], bool],
+    entries: Callable[[Row], Iterable[tuple[str, Any]]] = dict.items,
+) -> Counter[str]:
+    """Count the suspect keys in `extra`. The test gets a key, its value and the answer as it was read."""
+    return Counter(
         key
-        for answer in sample.iter_rows(named=True)
-        for key, value in leaves(json.loads(answer["extra"]))
-        if not _NEVER_AN_ANSWER.search(key) and _could_be_another_answer(key, value, answer)
+        for answer in sample.drop_nulls("extra").iter_rows(named=True)
+        for key, value in entries(json.loads(answer["extra"]))
+        if is_suspect(key, value, answer)
     )
-    return list(dict.fromkeys(keys))
 
 
-def _could_be_another_answer(key: str, value: Any, answer: dict[str, Any]) -> bool:
+def _could_be_another_answer(key: str, value: Any, answer: Row) -> bool:
     """Words that spell an answer count under any key. A null, a number or other text needs a likely key."""
+    if _NEVER_AN_ANSWER.search(key):
+        return False
     category, verdict = category_of(value), _verdict_in(value)
     spells_an_answer = isinstance(value, str) and value != "" and (category or verdict or is_clean(value))
     if not spells_an_answer and not _NAMED_AS_AN_ANSWER.search(key):
@@ -76,14 +101,3 @@ def _verdict_in(value: Any) -> str | None:
         return verdict_of(value)
     opening = _OPENING_VERDICT.match(value)
     return answer_in(value).verdict or (opening[1].upper() if opening else None)
-
-
-def doubts_about_labels(answers: pl.DataFrame) -> list[str]:
-    """For answers that are not known to be a copy."""
-    others = other_answer_keys(answers.filter("single_label"))
-    return [f"The answer is read from error_primary, and not from {some_of(others)}."] if others else []
-
-
-def unread_keys(answers: pl.DataFrame) -> list[str]:
-    keys = (key for extra in answers["extra"].drop_nulls().head(_SAMPLED) for key in json.loads(extra))
-    return [key for key in dict.fromkeys(keys) if key != "model" and not _NEVER_AN_ANSWER.search(key)]

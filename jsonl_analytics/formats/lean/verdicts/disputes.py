@@ -1,36 +1,37 @@
 """Finds where the judges and the labels part, and lays those problems out for a person."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
 from jsonl_analytics.core.declarations import INT
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.lean.analysis import CLEAN, confusion, has_lists, table_of
+from jsonl_analytics.formats.lean.analysis import CLEAN, confusion, has_lists
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
 from jsonl_analytics.formats.lean.verdicts.answers import IS_YES
 from jsonl_analytics.formats.lean.verdicts.cells import Answers
 from jsonl_analytics.frames import eager
 from jsonl_analytics.reporting.model import MarkedText, MarkedWord
+from jsonl_analytics.validation.rules import Row
 from jsonl_analytics.wording import counted, shortened, visible
 
-
-def lenient_cells(answers: Answers, judge: str) -> pl.DataFrame:
-    """Naming a secondary category disputes nothing."""
-    view = answers.natural_view(judge)
-    return answers.cells(judge, "lenient" if view == "category" and has_lists(answers.gold) else view)
+_LONGEST_LINE, _MOST_LINES, _LONGEST_REASON = 2000, 200, 400
+_LEGEND = [
+    MarkedWord(" ", "agrees with the label", "good"),
+    MarkedWord(" ", "disputes it", "bad"),
+    MarkedWord(" ", "missing or unreadable", "middling"),
+]
 
 
 def disputed(answers: Answers) -> pl.DataFrame:
-    """The problems whose label some readable answer contradicts, those of most judges first."""
+    """Give the problems whose label some readable answer contradicts, those of most judges first."""
     against = pl.concat(
-        lenient_cells(answers, judge)
+        _lenient_cells(answers, judge)
         .filter(pl.col("verdict") != pl.col("expected"))
         .select("record", "category", "verdict", judge=pl.lit(judge))
         for judge in answers.judges
     )
-    labels = table_of(answers.gold, "problems").select(
+    labels = answers.gold.scan("problems").select(
         "record", "id", label=pl.col("error_primary").fill_null(CLEAN)
     )
     against = against.join(eager(labels), on="record").with_columns(votes=pl.len().over("record", "category"))
@@ -46,12 +47,18 @@ def disputed(answers: Answers) -> pl.DataFrame:
             suggested=pl.when(IS_YES).then("category").first(ignore_nulls=True),
         )
     )
-    found = by_problem.sort("judges", "denying", "votes", "record", descending=[True, True, True, False])
-    return found.drop("denying", "votes")
+    ranked = by_problem.sort("judges", "denying", "votes", "record", descending=[True, True, True, False])
+    return ranked.drop("denying", "votes")
+
+
+def _lenient_cells(answers: Answers, judge: str) -> pl.DataFrame:
+    """Naming a secondary category disputes nothing."""
+    view = answers.natural_view(judge)
+    return answers.cells(judge, "lenient" if view == "category" and has_lists(answers.gold) else view)
 
 
 def confusion_of(answers: Answers, judge: str) -> pl.DataFrame:
-    """The confusion matrix of a single-label judge."""
+    """Give the confusion matrix of a single-label judge."""
     counts = (
         answers.cells(judge, "category")
         .group_by("record")
@@ -71,18 +78,8 @@ def confusion_of(answers: Answers, judge: str) -> pl.DataFrame:
     return confusion(counts.select("label", answer=answer))
 
 
-_LONGEST_LINE, _MOST_LINES, _LONGEST_REASON = 2000, 200, 400
-_LEGEND = [
-    MarkedWord(" ", "agrees with the label", "good"),
-    MarkedWord(" ", "disputes it", "bad"),
-    MarkedWord(" ", "missing or unreadable", "middling"),
-]
-
-Row = dict[str, Any]
-
-
 def laid_out(gold: Tables, answers: Answers | None, worst: bool, limit: int | None) -> MarkedText:
-    problems = table_of(gold, "problems")
+    problems = gold.scan("problems")
     if answers is not None:
         disputes = disputed(answers).with_row_index("place").select("record", "judges", "place")
         problems = problems.join(disputes.lazy(), on="record", how="left", maintain_order="left")
@@ -93,36 +90,41 @@ def laid_out(gold: Tables, answers: Answers | None, worst: bool, limit: int | No
 
     lists = {}
     if has_lists(gold):
-        lists["Also"] = _by_record(eager(table_of(gold, "secondary_categories").filter(is_shown)), "category")
-        lists["Tags"] = _by_record(eager(table_of(gold, "tags").filter(is_shown)), "tag")
-    said = {}
+        for label, table, column in (("Also", "secondary_categories", "category"), ("Tags", "tags", "tag")):
+            items = eager(gold.scan(table).filter(is_shown))
+            lists[label] = dict(items.group_by("record").agg(column).rows())
+    cells = {}
     if answers is not None:
         for judge in answers.judges:
-            cells = lenient_cells(answers, judge).filter(is_shown)
-            said[judge] = cells.rows_by_key("record", named=True)
+            cells[judge] = _lenient_cells(answers, judge).filter(is_shown).rows_by_key("record", named=True)
 
     shown = []
-    for row in rows.iter_rows(named=True):
-        words = list(_problem(row, {name: own.get(row["record"], []) for name, own in lists.items()}))
-        for judge, by_record in said.items():
-            words += _judgement(judge, by_record.get(row["record"], []))
-        shown.append((_heading(row, len(said)), words))
-    return MarkedText(_LEGEND if said else [], shown)
+    for problem in rows.iter_rows(named=True):
+        words = list(_problem_words(problem, lists))
+        for judge, by_record in cells.items():
+            words += _judge_words(judge, by_record.get(problem["record"], []))
+        shown.append((_heading(problem, len(cells)), words))
+    return MarkedText(_LEGEND if cells else [], shown)
 
 
-def _by_record(rows: pl.DataFrame, column: str) -> dict[int, list[str]]:
-    return dict(rows.group_by("record").agg(column).rows())
-
-
-def _heading(row: Row, judges: int) -> str:
-    heading = f"{row['id']} ({row['source']})"
-    if row.get("judges"):
-        heading += f", disputed by {row['judges']} of {counted(judges, 'judge')}"
+def _heading(problem: Row, judges: int) -> str:
+    heading = f"{problem['id']} ({problem['source']})"
+    if problem.get("judges"):
+        heading += f", disputed by {problem['judges']} of {counted(judges, 'judge')}"
     return visible(heading)
 
 
+def _problem_words(problem: Row, lists: dict[str, dict[int, list[str]]]) -> Iterator[MarkedWord]:
+    yield from _lines("Problem", problem["problem_nl"])
+    yield from _lines("Lean", problem["lean_code"])
+    yield from _lines("Label", problem["error_primary"] or CLEAN)
+    for label, by_record in lists.items():
+        yield from _lines(label, ", ".join(by_record.get(problem["record"], [])))
+    yield from _lines("Why", problem["gold_explanation"])
+
+
 def _lines(label: str, text: str | None) -> Iterator[MarkedWord]:
-    """Text of several lines keeps them, and their indentation."""
+    """Lay out a labelled text. One of several lines keeps its line breaks and indentation."""
     lines = (text or "").strip("\r\n").expandtabs(4).splitlines()
     if lines:
         yield MarkedWord("\n", f"{label}:", "label")
@@ -135,17 +137,8 @@ def _lines(label: str, text: str | None) -> Iterator[MarkedWord]:
         yield MarkedWord("\n", f"  … and {counted(len(lines) - _MOST_LINES, 'more line')}", "label")
 
 
-def _problem(row: Row, lists: dict[str, list[str]]) -> Iterator[MarkedWord]:
-    yield from _lines("Problem", row["problem_nl"])
-    yield from _lines("Lean", row["lean_code"])
-    yield from _lines("Label", row["error_primary"] or CLEAN)
-    for name, items in lists.items():
-        yield from _lines(name, ", ".join(items))
-    yield from _lines("Why", row["gold_explanation"])
-
-
-def _judgement(judge: str, cells: list[Row]) -> Iterator[MarkedWord]:
-    """Each YES, and each answer that contradicts the label, with the judge's reason for those."""
+def _judge_words(judge: str, cells: list[Row]) -> Iterator[MarkedWord]:
+    """Show each YES, and each answer that contradicts the label, with the judge's reason for those."""
     yield MarkedWord("\n", visible(f"{judge}:"), "speaker")
     readable = [cell for cell in cells if cell["verdict"]]
     wrong = [cell for cell in readable if cell["verdict"] != cell["expected"]]

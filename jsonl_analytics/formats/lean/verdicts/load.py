@@ -1,6 +1,5 @@
 """Turns judges' answers into tables, and finds who gave each and which are repeats."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
@@ -27,6 +26,8 @@ _KEY_BY_LETTERS = {letters_of(key): key for key in (*_KEYS, "error_primary")}
 _PLAIN_KEYS = frozenset(_KEY_BY_LETTERS.values())
 # A mark for `load`, spelt so that it is no key of a user's.
 _SINGLE_LABEL = "\0single_label"
+QUESTION = pl.struct("id", category=pl.when(pl.col("single_label").is_null()).then("category"))
+"""A single label answers for the whole problem."""
 
 
 def is_record(row: Row) -> bool:
@@ -36,15 +37,36 @@ def is_record(row: Row) -> bool:
     return "id" in keys and ("verdict" in keys or "errorprimary" in keys)
 
 
-def _with_plain_keys(row: Row) -> None:
+def is_typical(row: Row) -> bool:
+    """Ask for more than an id and a verdict, which any test result has."""
+    plain = {letters_of(key): value for key, value in row.items()}
+    verdict, category = plain.get("verdict"), plain.get("category", plain.get("errorprimary"))
+    return (
+        (isinstance(verdict, str) and undressed(verdict).upper() in VERDICTS)
+        or (isinstance(category, str) and known_label(category, CATEGORIES) is not None)
+        or not plain.keys().isdisjoint(("detailtags", "needsreview"))
+        or ("errorprimary" in plain and is_clean(plain["errorprimary"]))
+    )
+
+
+def mend_answer(row: Row) -> Iterator[Fault]:
     for spelling in [key for key in row if key not in _PLAIN_KEYS]:
         key = _KEY_BY_LETTERS.get(letters_of(spelling))
         if key and key not in row:
             row[key] = row.pop(spelling)
+    if "custom_id" in row and "response" in row and "verdict" not in row and "error_primary" not in row:
+        message = "it is a line of a batch job; leave out --format, and score will read the answer in it"
+        yield Fault("missing_field", "verdict", message)
+        return
+    if "error_primary" in row and "verdict" not in row and "category" not in row:
+        yield from _mend_single_label(row)
+    else:
+        yield from _mend_verdict(row)
+    yield from _mend_remarks(row)
 
 
 def _mend_single_label(row: Row) -> Iterator[Fault]:
-    """The row names one category, or none for a clean problem."""
+    """Read a row that names one category, or none for a clean problem."""
     label = row.pop("error_primary")
     row[_SINGLE_LABEL] = True
     if is_clean(label) and not row.get("error"):  # A call that failed names no category either.
@@ -55,19 +77,6 @@ def _mend_single_label(row: Row) -> Iterator[Fault]:
         row["unreadable_verdict"] = label
         message = f"{quote(label)} is none of the six categories, so it counts as wrong"
         yield Fault("unreadable_verdict", "error_primary", message)
-
-
-def mend_answer(row: Row) -> Iterator[Fault]:
-    _with_plain_keys(row)
-    if "custom_id" in row and "response" in row and "verdict" not in row and "error_primary" not in row:
-        message = "it is a line of a batch job; leave out --format, and score will read the answer in it"
-        yield Fault("missing_field", "verdict", message)
-        return
-    if "error_primary" in row and "verdict" not in row and "category" not in row:
-        yield from _mend_single_label(row)
-    else:
-        yield from _mend_verdict(row)
-    yield from _mend_remarks(row)
 
 
 def _mend_verdict(row: Row) -> Iterator[Fault]:
@@ -103,7 +112,7 @@ def _mend_remarks(row: Row) -> Iterator[Fault]:
 
 
 def _set_aside(row: Row, key: str) -> None:
-    """Move a value to `extra`."""
+    """Move a value to a key that the schema does not know, so that `extra` keeps it."""
     if (value := row.pop(key, None)) is not None:
         row[f"unreadable_{key}"] = value
 
@@ -113,8 +122,8 @@ def load(ledger: Ledger) -> Frames:
     verdicts: list[tuple[object, ...]] = []
     tags: list[tuple[object, ...]] = []
     for record, line, row in ledger.rows():
-        is_single = True if row.pop(_SINGLE_LABEL, None) else None
-        verdicts.append((record, line, *map(row.get, keys), False, ledger.rules.extra(row), is_single))
+        is_single_label = True if row.pop(_SINGLE_LABEL, None) else None
+        verdicts.append((record, line, *map(row.get, keys), False, ledger.rules.extra(row), is_single_label))
         tags += [(record, *entry) for entry in enumerate(row.get("detail_tags") or ())]
     return {
         "verdicts": VERDICT_TABLE.frame(verdicts, without=["file"]),
@@ -122,20 +131,28 @@ def load(ledger: Ledger) -> Frames:
     }
 
 
-def is_typical(row: Row) -> bool:
-    """Any test result has an id and a verdict."""
-    plain = {letters_of(key): value for key, value in row.items()}
-    verdict, category = plain.get("verdict"), plain.get("category", plain.get("errorprimary"))
-    return (
-        (isinstance(verdict, str) and undressed(verdict).upper() in VERDICTS)
-        or (isinstance(category, str) and known_label(category, CATEGORIES) is not None)
-        or not plain.keys().isdisjoint(("detailtags", "needsreview"))
-        or ("errorprimary" in plain and is_clean(plain["errorprimary"]))
+def reconcile(tables: Tables) -> Findings:
+    model = pl.col("extra").str.json_path_match("$.model")
+    columns = (*PROVENANCE, "judge", "id", "category", "single_label")
+    as_read = tables.gather(lambda part: part["verdicts"].select(*columns, model=model))
+    answers = _with_default_judges(as_read, tables) if as_read["model"].count() else as_read
+    repeats = later_repeats(answers.with_columns(question=QUESTION), "judge", "question")
+    is_repeat = pl.col("record").is_in(repeats["record"].implode())
+    changed = answers.filter(is_repeat | (pl.col("judge") != as_read["judge"]))
+    message = pl.format("already answered at {}, and the first answer counts", "earlier_place")
+    return Findings(
+        [finding(repeats, "repeated_answer", "id", message)],
+        updates={"verdicts": changed.select("record", "judge", is_repeat=is_repeat)},
     )
 
 
-QUESTION = pl.struct("id", category=pl.when(pl.col("single_label").is_null()).then("category"))
-"""A single label answers for the whole problem."""
+def _with_default_judges(answers: pl.DataFrame, tables: Tables) -> pl.DataFrame:
+    """Name by their models the judges of rows that name none, which go by their file's name so far."""
+    rows = answers.with_columns(file_name=name_of_file(tables))
+    has_no_judge = pl.col("judge") == pl.col("file_name")
+    # The rows that an earlier append named by their model still count among the file's models.
+    rows = rows.with_columns(model=pl.when(has_no_judge | (pl.col("judge") == pl.col("model"))).then("model"))
+    return rows.with_columns(judge=pl.when(has_no_judge).then(judges_by_model(rows)).otherwise("judge"))
 
 
 def name_of_file(tables: Tables) -> pl.Expr:
@@ -164,45 +181,3 @@ def judges_by_model(answers: pl.DataFrame, joins_files: bool = False) -> pl.Seri
         .otherwise(file_name)
     )  # fmt: skip
     return rows.select(judge=name).to_series()
-
-
-def with_distinct_judges(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
-    """Judges of one name in different datasets get their file before it."""
-    uses = Counter(judge for frame in frames for judge in frame["judge"].unique())
-    is_shared = pl.col("judge").is_in([judge for judge, count in uses.items() if count > 1])
-    file, judge = pl.col("file").first().over("judge"), pl.col("judge")
-    with_file = pl.when(file.str.ends_with(judge)).then(file).otherwise(pl.format("{}: {}", file, judge))
-    renamed, taken = [], set[str]()
-    for number, frame in enumerate(frames, 1):
-        frame = frame.with_columns(judge=pl.when(is_shared).then(with_file).otherwise(judge))
-        # Frames have no file to tell them apart.
-        frame = frame.with_columns(
-            judge=pl.when(judge.is_in(list(taken))).then(judge + f" {number}").otherwise(judge)
-        )
-        taken.update(frame["judge"].unique())
-        renamed.append(frame)
-    return renamed
-
-
-def _with_default_judges(answers: pl.DataFrame, tables: Tables) -> pl.DataFrame:
-    """A row that names no judge has its file's name so far."""
-    rows = answers.with_columns(file_name=name_of_file(tables))
-    has_no_judge = pl.col("judge") == pl.col("file_name")
-    # The rows that an earlier append named by their model still count among the file's models.
-    rows = rows.with_columns(model=pl.when(has_no_judge | (pl.col("judge") == pl.col("model"))).then("model"))
-    return rows.with_columns(judge=pl.when(has_no_judge).then(judges_by_model(rows)).otherwise("judge"))
-
-
-def reconcile(tables: Tables) -> Findings:
-    model = pl.col("extra").str.json_path_match("$.model")
-    columns = (*PROVENANCE, "judge", "id", "category", "single_label")
-    given = tables.gather(lambda part: part["verdicts"].select(*columns, model=model))
-    answers = _with_default_judges(given, tables) if given["model"].count() else given
-    repeats = later_repeats(answers.with_columns(question=QUESTION), "judge", "question")
-    is_repeat = pl.col("record").is_in(repeats["record"].implode())
-    changed = answers.filter(is_repeat | (pl.col("judge") != given["judge"]))
-    message = pl.format("already answered at {}, and the first answer counts", "earlier_place")
-    return Findings(
-        [finding(repeats, "repeated_answer", "id", message)],
-        updates={"verdicts": changed.select("record", "judge", is_repeat=is_repeat)},
-    )

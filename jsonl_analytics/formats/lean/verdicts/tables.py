@@ -1,4 +1,4 @@
-"""The tables of judges' answers, and what their scores mean."""
+"""Declares the tables of judges' answers, and what their scores mean."""
 
 from jsonl_analytics.core.declarations import BOOL, EXTRA, PROVENANCE, RECORD, STRING, Column, Table, text
 from jsonl_analytics.core.glossary import glossary_in

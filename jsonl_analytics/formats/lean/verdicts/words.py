@@ -28,47 +28,18 @@ _CLEAN = ("", "none", "null", "clean", "noerror")
 _MOST_OBJECTS = 100
 
 
-def undressed(text: str) -> str:
-    return text.strip(_DRESSING)
-
-
-def without_thinking(text: str) -> str:
-    """A chat template may put the opening tag in the prompt, so that the reply has only the closing one."""
-    *closed, rest = _CLOSES_THINKING.split(text)
-    said = [before for before, *thinking in map(_OPENS_THINKING.split, closed) if thinking]
-    return "".join([*said, _OPENS_THINKING.split(rest)[0]]).strip()
-
-
-def verdict_of(value: Any) -> str | None:
-    """Of a value that is the verdict and nothing else."""
-    if isinstance(value, str):
-        return _MEANINGS.get(undressed(value).lower().removesuffix(".0"))
-    if isinstance(value, bool | int | float) and value in (0, 1):
-        return "YES" if value else "NO"
-    return None
-
-
-def is_clean(label: Any) -> bool:
-    """Whether this stands in place of a category, for a problem without an error."""
-    return label is None or (isinstance(label, str) and letters_of(undressed(label)) in _CLEAN)
-
-
-def category_of(label: Any) -> str | None:
-    return known_label(undressed(label), CATEGORIES) if isinstance(label, str) else None
-
-
 class Answer(NamedTuple):
     verdict: str | None
     explanation: str
     named: str | None
-    """A category that the answer gives of its own accord."""
+    """The answer gives this category of its own accord."""
     single_label: bool | None
 
 
 def answer_in(text: str) -> Answer:
-    """From a model's whole text. Verdicts that disagree give none."""
+    """Read the answer in a model's whole text. Verdicts that disagree give none."""
     text = without_thinking(text)
-    objects = [found for found in _objects(text) if "verdict" in found or "errorprimary" in found]
+    objects = [fields for fields in _objects(text) if "verdict" in fields or "errorprimary" in fields]
     verdicts = set(map(_verdict_of_object, objects))
     verdicts |= {_verdict_before_a_remark(line["answer"]) for line in _VERDICT_LINE.finditer(text)}
     if objects:
@@ -87,16 +58,16 @@ def answer_in(text: str) -> Answer:
     )
 
 
-def _verdict_of_object(found: Row) -> str | None:
-    if "verdict" in found:
-        return verdict_of(found["verdict"])
-    if is_clean(found["errorprimary"]):
+def _verdict_of_object(fields: Row) -> str | None:
+    if "verdict" in fields:
+        return verdict_of(fields["verdict"])
+    if is_clean(fields["errorprimary"]):
         return "NO"
-    return "YES" if category_of(found["errorprimary"]) else None
+    return "YES" if category_of(fields["errorprimary"]) else None
 
 
 def _objects(text: str) -> Iterator[Row]:
-    """Fenced or not, and with any prose around them."""
+    """Give the JSON objects in a text, fenced or not, with their keys reduced to letters."""
     # Models write LaTeX, such as \in, without doubling its backslash.
     text = _ESCAPE.sub(lambda match: match[0] if match[1] else "\\\\", text)
     decoder, at = json.JSONDecoder(strict=False), 0
@@ -105,11 +76,11 @@ def _objects(text: str) -> Iterator[Row]:
         if start is None:
             return
         try:
-            found, at = decoder.raw_decode(text, start.start())
+            fields, at = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError):
             at = start.end()
         else:
-            yield {letters_of(key): value for key, value in found.items()}
+            yield {letters_of(key): value for key, value in fields.items()}
 
 
 def _verdict_before_a_remark(line: str) -> str | None:
@@ -119,3 +90,32 @@ def _verdict_before_a_remark(line: str) -> str | None:
     if is_a_fraction or _TAKES_IT_BACK.match(remark) or _DOUBTS.search(remark):
         return None
     return verdict_of(word)
+
+
+def undressed(text: str) -> str:
+    return text.strip(_DRESSING)
+
+
+def without_thinking(text: str) -> str:
+    """A chat template may put the opening tag in the prompt, so that the reply has only the closing one."""
+    *closed, rest = _CLOSES_THINKING.split(text)
+    said = [before for before, *thinking in map(_OPENS_THINKING.split, closed) if thinking]
+    return "".join([*said, _OPENS_THINKING.split(rest)[0]]).strip()
+
+
+def verdict_of(value: Any) -> str | None:
+    """Read a value that is the verdict and nothing else."""
+    if isinstance(value, str):
+        return _MEANINGS.get(undressed(value).lower().removesuffix(".0"))
+    if isinstance(value, bool | int | float) and value in (0, 1):
+        return "YES" if value else "NO"
+    return None
+
+
+def is_clean(label: Any) -> bool:
+    """Tell whether the label stands in place of a category, for a problem without an error."""
+    return label is None or (isinstance(label, str) and letters_of(undressed(label)) in _CLEAN)
+
+
+def category_of(label: Any) -> str | None:
+    return known_label(undressed(label), CATEGORIES) if isinstance(label, str) else None

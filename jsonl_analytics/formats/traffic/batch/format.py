@@ -1,4 +1,4 @@
-"""The format `batch`."""
+"""Declares the format `batch`, whose copy of a log is an input file that can be sent again."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -12,55 +12,12 @@ from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.traffic.batch import load, pairing, resubmitted
-from jsonl_analytics.formats.traffic.batch.load import IS_A_LONE_RESULT
 from jsonl_analytics.formats.traffic.format import Mistral, MistralRules
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rules import Row
 from jsonl_analytics.validation.schema import schema_in
-
-_HAS_SUCCEEDED = pl.col("answered") & ~pl.col("failed")
-
-
-def _keys(part: Part) -> pl.LazyFrame:
-    rows = part.with_lines(
-        "custom_id", "file", "line", "result_file", "result_line", "answered", "failed"
-    ).lazy()
-    hashes = {"id": pl.col("custom_id").hash(), "text": pl.col("text").hash()}
-    return rows.select("record", **hashes, is_input=~IS_A_LONE_RESULT, has_succeeded=_HAS_SUCCEEDED)
-
-
-def _request(tables: Tables, record: int) -> dict[str, object]:
-    return tables.scan("requests").filter(record=record).collect().row(0, named=True)
-
-
-def input_lines(tables: Tables) -> Iterator[pl.Series]:
-    """Each once. A line that failed is left out if it succeeded when it was sent again."""
-    wanted = tables.gather(_keys)
-    inputs = (tables.unfiltered.gather(_keys) if tables.unfiltered else wanted).filter("is_input")
-
-    lone = wanted.filter(~pl.col("is_input")).join(inputs, on="id", how="anti")
-    if lone.height:
-        request = _request(tables, lone["record"][0])
-        raise UsageError(
-            f"{request['file']}:{request['line']}: this result has no input line to write; "
-            "give the job's input file too, from the same folder"
-        )
-    is_made_good = ~pl.col("has_succeeded") & pl.col("text").is_in(
-        inputs.filter("has_succeeded")["text"].implode()
-    )
-    chosen = wanted.filter("is_input", ~is_made_good).filter(pl.col("text").is_first_distinct())
-    if not chosen.height:
-        raise UsageError("each of those lines succeeded when it was sent again, so there is none to write")
-    clashes = chosen.filter(pl.col("id").is_duplicated())
-    if clashes.height:
-        shared = quote(_request(tables, clashes["record"][0])["custom_id"])
-        raise UsageError(f"the custom_id {shared} would be there twice; copy each job on its own")
-
-    is_chosen = pl.col("record").is_in(chosen["record"].implode())
-    return tables.stream(lambda part: part.with_lines().filter(is_chosen)["text"])
-
 
 _ERRORS = {"repeated_custom_id": "an earlier line of this input file has the same custom_id"}
 _WARNINGS = {"repeated_result": "another result has been paired with the input line of this custom_id"}
@@ -86,7 +43,7 @@ class BatchRules(MistralRules):
 class Batch(Mistral, Combining):
     name, title = "batch", "Batch job"
     rules = BatchRules(schema_in(__package__))
-    tables = {**Mistral.tables, **load.TABLES, "_source": SOURCE}
+    tables = {**Mistral.tables, "_halves": load.HALVES, "_body_issues": load.BODY_ISSUES, "_source": SOURCE}
     row_noun = "request"
     asset_table = None
 
@@ -100,8 +57,49 @@ class Batch(Mistral, Combining):
         return resubmitted.inputs_sent_again(tables, copies)
 
     def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
-        found = super().reconcile(tables, {})
-        return replace(found, issues=[*found.issues, pairing.issues_of(tables)])
+        findings = super().reconcile(tables, {})
+        return replace(findings, issues=[*findings.issues, pairing.issues_of(tables)])
 
     def copied_lines(self, tables: Tables, keep: str) -> Iterator[pl.Series]:
-        return input_lines(tables) if keep == "all" else super().copied_lines(tables, keep)
+        return _input_lines(tables) if keep == "all" else super().copied_lines(tables, keep)
+
+
+def _input_lines(tables: Tables) -> Iterator[pl.Series]:
+    """Give each input line once. A line that failed is left out if it succeeded when it was sent again."""
+    wanted = tables.gather(_hashed_lines)
+    inputs = (tables.unfiltered.gather(_hashed_lines) if tables.unfiltered else wanted).filter("is_input")
+
+    lone = wanted.filter(~pl.col("is_input")).join(inputs, on="id", how="anti")
+    if lone.height:
+        request = _first_request(tables, lone)
+        raise UsageError(
+            f"{request['file']}:{request['line']}: this result has no input line to write; "
+            "give the job's input file too, from the same folder"
+        )
+    successes = inputs.filter("has_succeeded")["text"].implode()
+    is_made_good = ~pl.col("has_succeeded") & pl.col("text").is_in(successes)
+    chosen = wanted.filter("is_input", ~is_made_good).filter(pl.col("text").is_first_distinct())
+    if not chosen.height:
+        raise UsageError("each of those lines succeeded when it was sent again, so there is none to write")
+    clashes = chosen.filter(pl.col("id").is_duplicated())
+    if clashes.height:
+        shared = quote(_first_request(tables, clashes)["custom_id"])
+        raise UsageError(f"the custom_id {shared} would be there twice; copy each job on its own")
+
+    is_chosen = pl.col("record").is_in(chosen["record"].implode())
+    return tables.stream(lambda part: part.with_lines().filter(is_chosen)["text"])
+
+
+def _hashed_lines(part: Part) -> pl.LazyFrame:
+    lines = part.with_lines("custom_id", "file", "line", "result_file", "result_line", "answered", "failed")
+    return lines.lazy().select(
+        "record",
+        id=pl.col("custom_id").hash(),
+        text=pl.col("text").hash(),
+        is_input=~load.IS_A_LONE_RESULT,
+        has_succeeded=pl.col("answered") & ~pl.col("failed"),
+    )
+
+
+def _first_request(tables: Tables, lines: pl.DataFrame) -> Row:
+    return tables.scan("requests").filter(record=lines["record"][0]).collect().row(0, named=True)

@@ -1,8 +1,14 @@
-"""Brings each result to its input line, and lists what is wrong with the ids."""
+"""Brings each result of a job to its input line, and lists what is wrong with the ids.
+
+Each result claims the input line in its folder that has its `custom_id`, and the best claim wins. That takes
+only hashes of the ids. `rebuilt` then moves the lines themselves, and `load` makes a request of each pair.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 
 import polars as pl
@@ -13,282 +19,249 @@ from jsonl_analytics.core.shuffle import rebuilt
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.formats.traffic.batch import load
-from jsonl_analytics.formats.traffic.batch.load import IS_A_LONE_RESULT
-from jsonl_analytics.frames import Frames, eager, positions_in, repeated_values
+from jsonl_analytics.frames import eager, positions_in, repeated_values
 from jsonl_analytics.validation.issues import SCHEMA
 from jsonl_analytics.wording import counted
 
+Lines = dict[str, pl.DataFrame]
+"""Each file has a frame with some columns of `keyed_lines`."""
+
+# A job may have millions of lines, so what is held for each is as narrow as it goes.
+_NUMBER = pl.UInt32()
+_INPUT_COLUMNS = ("record", "key")
+_RESULT_COLUMNS = ("record", "key", "has_failed", "size")
+_CLAIM = {"record": _NUMBER, "destination": _NUMBER, "has_failed": BOOL, "size": _NUMBER, "is_namesake": BOOL}
+_STORED_LINE = {
+    **{"record": _NUMBER, "key": pl.UInt64(), "file": STRING, "log": STRING},
+    **dict.fromkeys(("is_input", "answered", "has_failed"), BOOL),
+}
 _ROLE = re.compile(
     r"(?<![a-z])(in|out|(input|output|request|response|result|error)s?|batch|jsonl?|gz)(?![a-z])"
 )
-# A job may have millions of lines, so what is held for each is as narrow as it goes.
-NUMBER = pl.UInt32
-Lines = dict[str, pl.DataFrame]
-"""By file: `record`, and `key`, which is the hash of the `custom_id`."""
-
-
-def _job_of(file: str) -> str:
-    """What its name has beside the words that say whether it is an input or an output."""
-    return " ".join(re.findall(r"[^\W_]+", _ROLE.sub(" ", PurePosixPath(file).name.lower())))
-
-
-def by_folder(lines: Lines) -> dict[PurePosixPath, Lines]:
-    folders: dict[PurePosixPath, Lines] = {}
-    for file, rows in lines.items():
-        folders.setdefault(PurePosixPath(file).parent, {})[file] = rows
-    return folders
-
-
-def claims(inputs: Lines, results: Lines) -> Iterator[pl.DataFrame]:
-    """In one folder: each result that has an input line, with that line as its `destination`."""
-    files = list(inputs)
-    lines = pl.concat(
-        rows.select("key", destination="record", input=pl.lit(at, pl.UInt32))
-        for at, rows in enumerate(inputs.values())
-    ).sort("key")
-    is_shared = (lines["key"] == lines["key"].shift(-1)).fill_null(False)
-    jobs = [_job_of(file) for file in files]
-    for file, rows in results.items():
-        namesakes = [at for at, job in enumerate(jobs) if job == _job_of(file)]
-        at = positions_in(lines["key"], rows["key"])
-        found = _beside(rows, lines, at)
-        if is_shared.gather(at).any():
-            if len(namesakes) != 1:
-                raise _cannot_be_paired(file, files, lines.filter(pl.col("key").is_in(rows["key"].implode())))
-            own = lines.filter(input=namesakes[0])
-            found = _beside(rows, own, positions_in(own["key"], rows["key"]))
-        yield found.select(
-            "record", "destination", "has_failed", "size", is_named=pl.col("input").is_in(namesakes)
-        )
-
-
-def _beside(results: pl.DataFrame, lines: pl.DataFrame, at: pl.Series) -> pl.DataFrame:
-    return results.filter(at.is_not_null()).hstack(lines.drop("key")[at.drop_nulls()])
-
-
-def _cannot_be_paired(file: str, inputs: list[str], lines: pl.DataFrame) -> InputError:
-    sharing = lines.filter(pl.col("key").is_duplicated())["input"].unique().sort()
-    first, second = (PurePosixPath(inputs[at]).name for at in sharing[:2])
-    return InputError(
-        f"{file}: its results cannot be paired, as {first} and {second} share custom_ids; put each job in a "
-        "folder of its own, or name its files alike, as in a_input.jsonl and a_output.jsonl"
-    )
-
-
-_SCHEMA = {
-    "record": INT,
-    "answered": BOOL,
-    "file": STRING,
-    "log": STRING,
-    "key": pl.UInt64(),
-    "has_failed": BOOL,
-    "is_lone_result": BOOL,
-}
-
-
-def _by_file(rows: pl.DataFrame, *columns: str) -> Lines:
-    return {file: own.select(columns) for (file,), own in rows.partition_by("file", as_dict=True).items()}
-
-
-class StoredRequests:
-    def __init__(self, tables: Tables, inputs: Lines, results: Lines) -> None:
-        keys = [rows["key"] for rows in (*inputs.values(), *results.values())]
-        self._rows = _with_ids(tables, keys).cast({"record": NUMBER})
-        self._logs = {part.segments[0].file: part.segments[0].log for part in tables.parts}
-
-    def has_inputs(self) -> bool:
-        return not self._rows["is_lone_result"].all()
-
-    def clashes(self, inputs: Lines) -> list[pl.DataFrame]:
-        """The new lines of a grown input file whose id one of its stored lines has."""
-        sent = self._rows.filter(~pl.col("is_lone_result"))
-        return [
-            rows.join(sent.filter(log=self._logs[file]), on="key", how="semi").select("record")
-            for file, rows in inputs.items()
-        ]
-
-    def with_waiting(self, inputs: Lines) -> Lines:
-        """Where one path has held several jobs, a result is for the latest line with its id."""
-        found = dict(inputs)
-        for file, waiting in _by_file(self._rows.filter(~pl.col("answered")), "record", "key").items():
-            rows = pl.concat([waiting, inputs[file]]) if file in inputs else waiting
-            found[file] = rows.filter(pl.col("key").is_last_distinct())
-        return found
-
-    def lone_results(self) -> Lines:
-        rows = self._rows.filter("is_lone_result").with_columns(size=pl.lit(0, NUMBER))
-        return _by_file(rows, "record", "has_failed", "key", "size")
-
-    def answered_already(self, results: Lines, apart_from: pl.DataFrame) -> list[pl.DataFrame]:
-        """The results whose input line, in their folder, has another."""
-        pairs = _by_file(self._rows.filter("answered", ~pl.col("is_lone_result")), "key")
-        found = []
-        for file, rows in results.items():
-            near = [
-                own for name, own in pairs.items() if PurePosixPath(name).parent == PurePosixPath(file).parent
-            ]
-            if near:
-                with_a_pair = rows.join(pl.concat(near), on="key", how="semi")
-                found.append(with_a_pair.join(apart_from, on="record", how="anti"))
-        return found
-
-
-def _with_ids(tables: Tables, keys: list[pl.Series]) -> pl.DataFrame:
-    """The stored requests whose `custom_id` has one of these hashes."""
-
-    stored = tables.stored_only()
-    if not (keys and stored.parts):
-        return pl.DataFrame(schema=_SCHEMA)
-    wanted = pl.concat(keys).implode()
-
-    def matching(part: Part) -> pl.DataFrame:
-        rows = part["requests"].select(
-            "record",
-            "answered",
-            file=pl.lit(part.stored.path_now if part.stored else ""),
-            log=pl.lit(part.segments[0].log),
-            key=pl.col("custom_id").hash(),
-            has_failed="failed",
-            is_lone_result=IS_A_LONE_RESULT,
-        )
-        return eager(rows.filter(pl.col("key").is_in(wanted)))
-
-    return pl.concat(stored.stream(matching))
-
-
 _CAUSES = {
     "repeated_custom_id": "is already the id of an earlier line, which stays",
     "repeated_result": "has another result, so this one counts as a request of its own",
 }
-_NO_CLAIMS = pl.DataFrame(
-    schema={
-        "record": NUMBER,
-        "destination": NUMBER,
-        "has_failed": pl.Boolean,
-        "size": NUMBER,
-        "is_named": pl.Boolean,
-    }
-)
 
 
-def _lines(tables: Tables) -> tuple[Lines, Lines]:
-    """Of the inputs, and of the results."""
-
-    def keys(part: Part) -> pl.DataFrame:
-        size = pl.col("json").str.len_bytes()
-        return eager(
-            part["_halves"].select(
-                pl.col("record").cast(NUMBER),
-                "is_input",
-                "has_failed",
-                key=pl.col("custom_id").hash(),
-                size=size,
-            )
-        )
-
-    inputs: dict[str, list[pl.DataFrame]] = defaultdict(list)
-    results: dict[str, list[pl.DataFrame]] = defaultdict(list)
-    for part, rows in zip(tables.parts, tables.stream(keys), strict=True):
-        for (is_input,), own in rows.partition_by("is_input", as_dict=True, include_key=False).items():
-            if is_input:
-                inputs[part.segments[0].file].append(own.select("record", "key"))
-            else:
-                results[part.segments[0].file].append(own)
-    return _whole(inputs), _whole(results)
-
-
-def _whole(pieces: dict[str, list[pl.DataFrame]]) -> Lines:
-    return {file: pl.concat(own, rechunk=False) for file, own in pieces.items()}
-
-
-def _clashes(rows: pl.DataFrame) -> pl.DataFrame:
-    """The lines of one input file whose id an earlier one has."""
-    sharing = rows.filter(pl.col("key").is_in(repeated_values(rows["key"]).implode()))
-    return sharing.filter(~pl.col("key").is_first_distinct()).select("record")
-
-
-def _claims(inputs: Lines, results: Lines) -> pl.DataFrame:
-    inputs_by_folder, found = by_folder(inputs), [_NO_CLAIMS]
-    for folder, own in by_folder(results).items():
-        if folder in inputs_by_folder:
-            found += claims(inputs_by_folder[folder], own)
-    return pl.concat(found, rechunk=False)
-
-
-def _losers(claims: pl.DataFrame) -> pl.DataFrame:
-    """Where several results claim one input line, the file's name decides, and then success."""
-    contested = claims.filter(pl.col("destination").is_in(repeated_values(claims["destination"]).implode()))
-    ranked = contested.sort(~pl.col("is_named"), "has_failed", "record")
-    return ranked.filter(~pl.col("destination").is_first_distinct()).select("record")
-
-
-def _without(lines: Lines, records: pl.Series) -> Lines:
-    if not len(records):
-        return lines
-    return {file: rows.filter(~pl.col("record").is_in(records.implode())) for file, rows in lines.items()}
-
-
-def _records(frames: Iterable[pl.DataFrame]) -> pl.Series:
-    return pl.concat([pl.Series("record", [], NUMBER), *(frame["record"] for frame in frames)])
+def paired(tables: Tables) -> Tables:
+    tables, moves = _matched(tables)
+    return rebuilt(_reopened(tables, moves["destination"]), "_halves", moves, load.tables_of_pairs)
 
 
 def _matched(tables: Tables) -> tuple[Tables, pl.DataFrame]:
-    """The tables with what there is to say of the ids, and the move of each line that has another half."""
-    inputs, results = _lines(tables.new_only())
-    stored = StoredRequests(tables, inputs, results)
+    """Give the tables with what there is to say of the ids, and the move of each line to its other half."""
+    inputs, results = _new_lines(tables.new_only())
+    stored = _StoredLines(tables, [lines["key"] for lines in (*inputs.values(), *results.values())])
     clashes = _records([*map(_clashes, inputs.values()), *stored.clashes(inputs)]).unique()
     inputs = _without(inputs, clashes)
 
     claims = _claims(stored.with_waiting(inputs), results)
     repeated = _records([_losers(claims), *stored.answered_already(results, apart_from=claims)])
     moves = claims.filter(~pl.col("record").is_in(repeated.implode())).select("record", "destination", "size")
-    lone = sum(rows.height for rows in results.values()) - moves.height - len(repeated)
+    lone = sum(lines.height for lines in results.values()) - moves.height - len(repeated)
     if stored_results := stored.lone_results():
-        moves = pl.concat([moves, _moves_to(stored_results, _without(inputs, moves["destination"]))])
+        claims = _claims(_without(inputs, moves["destination"]), stored_results)
+        winners = claims.join(_losers(claims), on="record", how="anti")
+        # A stored row keeps its number, so here it is the input line that moves.
+        moves = pl.concat([moves, winners.select(record="destination", destination="record", size="size")])
 
-    faulty = [
-        clashes.to_frame().with_columns(code=pl.lit("repeated_custom_id")),
-        repeated.to_frame().with_columns(code=pl.lit("repeated_result")),
-    ]
-    tables = tables.with_context("id_issues", _issues(tables, pl.concat(faulty).cast({"record": INT})))
+    id_issues = _id_issues(tables, repeated_custom_id=clashes, repeated_result=repeated)
+    tables = tables.with_context("id_issues", id_issues)
     if lone and (inputs or stored.has_inputs()):
         note = f"{counted(lone, 'result')} met no input line; only files in one folder are paired"
         tables = tables.with_note(tables.name, note)
     return tables, moves if moves["record"].is_sorted() else moves.sort("record")
 
 
-def _moves_to(stored_results: Lines, inputs: Lines) -> pl.DataFrame:
-    """A stored row keeps its number, so here it is the input line that moves."""
-    claims = _claims(inputs, stored_results)
-    winners = claims.join(_losers(claims), on="record", how="anti")
-    return winners.select(record="destination", destination="record", size="size")
+def keyed_lines(part: Part) -> pl.LazyFrame:
+    """Give a part's lines before pairing, each with its hashed `custom_id` as `key`.
+
+    In an export, an input line may be `answered` already, by a `result_file`.
+    """
+    if part.export:
+        lines = part["requests"].with_columns(is_input=~load.IS_A_LONE_RESULT, has_failed="failed")
+    else:
+        size = pl.col("json").str.len_bytes()
+        lines = part["_halves"].with_columns(answered=False, result_file=pl.lit(None, STRING), size=size)
+    return lines.with_columns(pl.col("record").cast(_NUMBER), key=pl.col("custom_id").hash())
 
 
-def paired(tables: Tables) -> Tables:
-    tables, moves = _matched(tables)
-    return rebuilt(load.reopened(tables, moves["destination"]), "_halves", moves, _tables_of)
+def folder_of(file: str) -> str:
+    return str(PurePosixPath(file).parent)
 
 
-def _tables_of(part: Part, staying: pl.DataFrame, arriving: pl.DataFrame) -> Frames:
-    return load.tables_of(staying, arriving, part.format.tables.keys() - part.unwanted)
+def _new_lines(tables: Tables) -> tuple[Lines, Lines]:
+    """Give the input lines, and then the results."""
+    pieces: dict[tuple[bool, str], list[pl.DataFrame]] = defaultdict(list)
+    frames = tables.stream(lambda part: eager(keyed_lines(part).select("is_input", *_RESULT_COLUMNS)))
+    for part, frame in zip(tables.parts, frames, strict=True):
+        for (is_input,), lines in frame.partition_by("is_input", as_dict=True).items():
+            columns = _INPUT_COLUMNS if is_input else _RESULT_COLUMNS
+            pieces[is_input, part.segments[0].file].append(lines.select(columns))
+    inputs: Lines = {}
+    results: Lines = {}
+    for (is_input, file), pieces_of_file in pieces.items():
+        (inputs if is_input else results)[file] = pl.concat(pieces_of_file, rechunk=False)
+    return inputs, results
 
 
-def _issues(tables: Tables, faulty: pl.DataFrame) -> pl.DataFrame:
-    """`faulty` has each `record` with its `code`."""
+class _StoredLines:
+    """The exports among the inputs have these lines with the same keys as new ones."""
+
+    def __init__(self, tables: Tables, new_keys: list[pl.Series]) -> None:
+        self._log_of_file = {part.segments[0].file: part.segments[0].log for part in tables.parts}
+        self._lines = pl.DataFrame(schema=_STORED_LINE)
+        stored = tables.stored_only()
+        if new_keys and stored.parts:
+            self._lines = pl.concat(stored.stream(partial(_stored_lines, pl.concat(new_keys).implode())))
+
+    def has_inputs(self) -> bool:
+        return self._lines["is_input"].any()
+
+    def clashes(self, inputs: Lines) -> Iterator[pl.DataFrame]:
+        """Give the new lines of a grown input file whose id one of its stored lines has."""
+        for file, lines in inputs.items():
+            yield lines.join(
+                self._lines.filter("is_input", log=self._log_of_file[file]), on="key", how="semi"
+            )
+
+    def with_waiting(self, inputs: Lines) -> Lines:
+        """Add the unanswered lines. If one path has held several jobs, the latest line with an id counts."""
+        all_inputs = dict(inputs)
+        for file, waiting in _by_file(self._lines.filter(~pl.col("answered")), _INPUT_COLUMNS).items():
+            lines = pl.concat([waiting, inputs[file]]) if file in inputs else waiting
+            all_inputs[file] = lines.filter(pl.col("key").is_last_distinct())
+        return all_inputs
+
+    def lone_results(self) -> Lines:
+        results = self._lines.filter(~pl.col("is_input"))
+        return _by_file(results.with_columns(size=pl.lit(0, _NUMBER)), _RESULT_COLUMNS)
+
+    def answered_already(self, results: Lines, apart_from: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Give the new results whose input line, in their folder, has a stored result."""
+        answered = _by_folder(_by_file(self._lines.filter("answered", "is_input"), ["key"]))
+        for file, lines in results.items():
+            if neighbours := answered.get(folder_of(file)):
+                repeated = lines.join(pl.concat(neighbours.values()), on="key", how="semi")
+                yield repeated.join(apart_from, on="record", how="anti")
+
+
+def _stored_lines(keys: pl.Series, part: Part) -> pl.DataFrame:
+    lines = keyed_lines(part).filter(pl.col("key").is_in(keys))
+    file, log = part.stored.path_now if part.stored else "", part.segments[0].log
+    return eager(lines.with_columns(file=pl.lit(file), log=pl.lit(log)).select(*_STORED_LINE))
+
+
+def _clashes(lines: pl.DataFrame) -> pl.DataFrame:
+    """Give the lines of one input file whose id an earlier line has."""
+    sharing = lines.filter(pl.col("key").is_in(repeated_values(lines["key"]).implode()))
+    return sharing.filter(~pl.col("key").is_first_distinct())
+
+
+def _claims(inputs: Lines, results: Lines) -> pl.DataFrame:
+    """Give each result that has an input line in its folder, with that line as its `destination`."""
+    inputs_by_folder, claims = _by_folder(inputs), [pl.DataFrame(schema=_CLAIM)]
+    for folder, results_in_folder in _by_folder(results).items():
+        if folder in inputs_by_folder:
+            claims += _claims_in_folder(inputs_by_folder[folder], results_in_folder)
+    return pl.concat(claims, rechunk=False)
+
+
+def _claims_in_folder(inputs: Lines, results: Lines) -> Iterator[pl.DataFrame]:
+    """Where input files share ids, results go to their namesake: the one file that is named like theirs."""
+    all_lines = pl.concat(
+        lines.select("key", destination="record", input=pl.lit(number, _NUMBER))
+        for number, lines in enumerate(inputs.values())
+    ).sort("key")
+    is_shared = (all_lines["key"] == all_lines["key"].shift(-1)).fill_null(False)
+    jobs = list(map(_job_name, inputs))
+    for file, claimants in results.items():
+        namesakes = [number for number, job in enumerate(jobs) if job == _job_name(file)]
+        lines, at = all_lines, positions_in(all_lines["key"], claimants["key"])
+        if is_shared.gather(at).any():
+            if len(namesakes) != 1:
+                claimed = lines.filter(pl.col("key").is_in(claimants["key"].implode()))
+                raise _cannot_be_paired(file, list(inputs), claimed)
+            lines = all_lines.filter(input=namesakes[0])
+            at = positions_in(lines["key"], claimants["key"])
+        claims = claimants.filter(at.is_not_null()).hstack(lines.drop("key")[at.drop_nulls()])
+        yield claims.with_columns(is_namesake=pl.col("input").is_in(namesakes)).select(*_CLAIM)
+
+
+def _job_name(file: str) -> str:
+    """Give a file's name without the words that say whether it is an input or an output."""
+    return " ".join(re.findall(r"[^\W_]+", _ROLE.sub(" ", PurePosixPath(file).name.lower())))
+
+
+def _cannot_be_paired(file: str, input_files: list[str], claimed: pl.DataFrame) -> InputError:
+    sharing = claimed.filter(pl.col("key").is_duplicated())["input"].unique().sort()
+    first, second = (PurePosixPath(input_files[number]).name for number in sharing[:2])
+    return InputError(
+        f"{file}: its results cannot be paired, as {first} and {second} share custom_ids; put each job in a "
+        "folder of its own, or name its files alike, as in a_input.jsonl and a_output.jsonl"
+    )
+
+
+def _losers(claims: pl.DataFrame) -> pl.DataFrame:
+    """Where several results claim one input line, the file's name decides, and then success."""
+    contested = claims.filter(pl.col("destination").is_in(repeated_values(claims["destination"]).implode()))
+    ranked = contested.sort(~pl.col("is_namesake"), "has_failed", "record")
+    return ranked.filter(~pl.col("destination").is_first_distinct()).select("record")
+
+
+def _reopened(tables: Tables, destinations: pl.Series) -> Tables:
+    """Give a table of halves to each stored part that a line moves to."""
+
+    def reopened(part: Part) -> Part:
+        is_in_part = destinations.is_between(part.first_record, part.end_record, closed="left")
+        records = destinations.filter(is_in_part).cast(INT)
+        if not len(records):
+            return part
+        part = replace(part, heights=part.heights | {"_halves": len(records)})
+        return part.with_view("_halves", partial(load.stored_halves, records))
+
+    return replace(tables, parts=[reopened(part) if part.export else part for part in tables.parts])
+
+
+def _id_issues(tables: Tables, **by_code: pl.Series) -> pl.DataFrame:
+    faulty = pl.concat(
+        records.cast(INT).to_frame().with_columns(code=pl.lit(code)) for code, records in by_code.items()
+    )
     if not faulty.height:
         return pl.DataFrame(schema=SCHEMA)
-    rows = tables.gather(
+    lines = tables.gather(
         lambda part: part["_halves"].select("record", "line", "custom_id").join(faulty.lazy(), on="record")
     )
     message = pl.format('"{}" {}', pl.col("custom_id").str.head(60), pl.col("code").replace(_CAUSES))
-    return rows.with_columns(field=pl.lit("custom_id"), message=message).select(SCHEMA.names())
+    return lines.with_columns(field=pl.lit("custom_id"), message=message).select(SCHEMA.names())
 
 
 def issues_of(tables: Tables) -> pl.DataFrame:
-    """After pairing, as findings."""
-    of_bodies = tables.gather(lambda part: part["_body_issues"]).rename(
-        {"its_record": "record", "its_line": "line"}
+    """Give what pairing met in the ids and in the bodies, in the shape of `Findings.issues`."""
+    body_issues = tables.gather(lambda part: part["_body_issues"])
+    body_issues = body_issues.rename({"result_record": "record", "result_line": "line"}).select(
+        SCHEMA.names()
     )
-    return pl.concat([tables.context["id_issues"], of_bodies.select(SCHEMA.names())]).with_columns(
-        earlier=None
-    )
+    return pl.concat([tables.context["id_issues"], body_issues]).with_columns(earlier=None)
+
+
+def _by_file(lines: pl.DataFrame, columns: Iterable[str]) -> Lines:
+    return {file: rows.select(columns) for (file,), rows in lines.partition_by("file", as_dict=True).items()}
+
+
+def _by_folder(files: Lines) -> dict[str, Lines]:
+    folders: dict[str, Lines] = {}
+    for file, lines in files.items():
+        folders.setdefault(folder_of(file), {})[file] = lines
+    return folders
+
+
+def _without(files: Lines, records: pl.Series) -> Lines:
+    if not len(records):
+        return files
+    return {file: lines.filter(~pl.col("record").is_in(records.implode())) for file, lines in files.items()}
+
+
+def _records(frames: Iterable[pl.DataFrame]) -> pl.Series:
+    return pl.concat([pl.Series("record", [], _NUMBER), *(frame["record"] for frame in frames)])
