@@ -81,7 +81,7 @@ def confusion(pairs: pl.DataFrame) -> pl.DataFrame:
 
 
 def breakdown(gold: Tables, by: By = None, of: str = "primary") -> pl.DataFrame:
-    keys = Keys.of(by, gold, ALIASES)
+    keys = Keys.of(by, gold)
     rows, always_listed, among_errors = _subject(gold, of)
     label = rows.columns[1:]
     group = ["_all", *keys.names]  # The constant makes one group where there are no keys.

@@ -88,9 +88,8 @@ def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFra
     ) / 1e6
     cost = pl.when(pages.is_not_null()).then(_charge(pages, pl.col(":page"))).otherwise(for_tokens)
     # A call without a date has a price only if its model's price never changes.
-    has_price = pl.col(":is_fixed").is_not_null() & (
-        pl.col("request_date").is_not_null() | pl.col(":is_fixed")
-    )
+    has_date = pl.col("request_date").is_not_null()
+    has_price = pl.col(":is_fixed").is_not_null() & (has_date | pl.col(":is_fixed"))
     lacks_cached_rate = pl.col("cost").is_not_null() & (cached > 0) & pl.col(":cached_input").is_null()
     return (
         priced.with_columns(cost=pl.when(has_price).then(cost))

@@ -61,8 +61,6 @@ _DAILY_USAGE = (
     columns_of(TERMS, "day") | REQUESTS.some("model", "endpoint") | columns_of(TERMS, *usage.METRICS)
 )
 _MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
-
-
 _PRICED_AGAIN = "the prices are new, so every request was priced again"
 
 

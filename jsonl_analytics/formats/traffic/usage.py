@@ -48,7 +48,7 @@ _SUBJECTS = {
 
 
 def usage(tables: Tables, by: By = None, _prices: object = None) -> pl.DataFrame:
-    keys = _keys(tables, by)
+    keys = Keys.of(by, tables)
     groups = _metrics(_sums(tables, keys), keys.names)
     counts = _thread_counts(tables, keys)
     threads = _group_hash(keys).replace_strict(
@@ -59,17 +59,13 @@ def usage(tables: Tables, by: By = None, _prices: object = None) -> pl.DataFrame
 
 def usage_sums(tables: Tables, by: By, _prices: object = None) -> pl.DataFrame:
     """Give sums for `rolled_up`, so that one pass serves several groupings."""
-    keys = _keys(tables, by)
+    keys = Keys.of(by, tables)
     return keys.labelled(_sums(tables, keys))
 
 
 def rolled_up(fine_sums: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """Give the metrics of `usage_sums` by some of their keys."""
     return _metrics(sums.total([sums.of_part(fine_sums, keys, _SUMMED)], keys), keys)
-
-
-def _keys(tables: Tables, by: By) -> Keys:
-    return Keys.of(by, tables, tables.format.aliases)
 
 
 def _sums(tables: Tables, keys: Keys) -> pl.DataFrame:
@@ -99,7 +95,7 @@ def _metrics(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
 
 
 def threads(tables: Tables) -> pl.DataFrame:
-    keys = _keys(tables, "thread")
+    keys = Keys.of("thread", tables)
     return costliest_first(keys.labelled(_metrics(_sums(tables, keys), keys.names)).drop_nulls("thread"))
 
 
@@ -108,7 +104,7 @@ def costliest_first(groups: pl.DataFrame) -> pl.DataFrame:
 
 
 def thread_count(tables: Tables) -> int:
-    return int(_thread_counts(tables, _keys(tables, None))["threads"].sum())
+    return int(_thread_counts(tables, Keys.of(None, tables))["threads"].sum())
 
 
 def _thread_counts(tables: Tables, keys: Keys) -> pl.DataFrame:
@@ -128,7 +124,7 @@ def _group_hash(keys: Keys) -> pl.Expr:
 def breakdown(tables: Tables, by: By = None, of: str = "finish_reason") -> pl.DataFrame:
     if of not in _SUBJECTS:
         raise UsageError(f"cannot break down {of!r}; use one of {', '.join(_SUBJECTS)}")
-    keys, (unit, share_of) = _keys(tables, by), _SUBJECTS[of]
+    keys, (unit, share_of) = Keys.of(by, tables), _SUBJECTS[of]
     group = [*keys.names, "label"]
 
     def part_counts(requests: pl.LazyFrame) -> pl.DataFrame:
@@ -152,7 +148,7 @@ def _labelled_rows(of: str, requests: pl.LazyFrame) -> pl.LazyFrame:
 
 def percentiles(tables: Tables, by: By = None) -> pl.DataFrame:
     """The percentiles are exact, by nearest rank: each is the count of some request."""
-    keys = _keys(tables, by)
+    keys = Keys.of(by, tables)
     group = [*keys.names, "measure"]
 
     def part_counts(requests: pl.LazyFrame) -> pl.DataFrame:

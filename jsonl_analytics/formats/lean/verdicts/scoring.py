@@ -12,7 +12,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jsonl_analytics.core.declarations import FLOAT, INT, STRING, Column
-from jsonl_analytics.formats.lean.analysis import ALIASES
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
 from jsonl_analytics.formats.lean.verdicts.cells import BASELINES, Answers
 from jsonl_analytics.frames import eager
@@ -102,7 +101,7 @@ def _keys_of_cells(answers: Answers, by: By) -> tuple[Keys, pl.DataFrame]:
     problems = answers.gold.scan("problems").drop("category", strict=False)
     cells = problems.join(categories, how="cross")
     gold = answers.gold.with_format(answers.gold.format.with_columns({"category": Column(STRING, "")}))
-    keys = Keys.of(by, gold, ALIASES)
+    keys = Keys.of(by, gold)
     return keys, eager(keys.added_to(cells).select("record", "category", *keys.names))
 
 

@@ -22,6 +22,8 @@ def inputs_sent_again(tables: Tables, copies: Copies) -> list[str]:
 
 
 class _Jobs:
+    """The results that lie beside a copy of an input file tell whether it is a job of its own."""
+
     def __init__(self, lines: pl.DataFrame, copies: Copies) -> None:
         originals = copies.originals
         self._originals, self._appended = originals, {*copies.decoded, *originals}
