@@ -1,4 +1,6 @@
-"""Small steps on frames."""
+"""Operations on Polars frames that several packages need."""
+
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -6,17 +8,17 @@ Frames = dict[str, pl.DataFrame]
 
 
 def eager(rows: pl.LazyFrame) -> pl.DataFrame:
-    """For the rows of one part, which fit in memory, and whose order must hold."""
+    """Collect the rows of one part, which fit in memory, and whose order must hold."""
     return rows.collect(engine="in-memory").rechunk()
 
 
 def detached(frame: pl.DataFrame) -> pl.DataFrame:
-    """With its own copy of its strings. A few rows taken from a large frame keep all its text in memory."""
+    """Copy a frame's strings, as a few rows taken from a large frame keep all its text in memory."""
     return frame.with_columns(pl.col(pl.String) + "")
 
 
 def by_record(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
-    """For each row, the one of `others` with its `record`, or nulls.
+    """Give, for each of `rows`, the row of `others` with the same `record`, or nulls.
 
     Record numbers in a part are dense, so indexing beats a join.
     """
@@ -29,12 +31,20 @@ def by_record(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
 
 
 def positions_in(sorted_keys: pl.Series, keys: pl.Series) -> pl.Series:
-    """Null for a key that is not there. A join would hash all the sorted keys again at each call."""
+    """Give each key's index, or null if it is absent. A join would hash `sorted_keys` again at each call."""
     at = sorted_keys.search_sorted(keys).clip(upper_bound=len(sorted_keys) - 1)
     return at.set(sorted_keys.gather(at) != keys, None)
 
 
+def spans_of(numbers: pl.Series, starts: Sequence[int] | pl.Series) -> pl.Series:
+    """Give the index of the span that each number lies in, such as a line's file or a record's part.
+
+    `starts` is sorted. An empty span has the same start as the next one, and so gets no number.
+    """
+    return pl.Series(starts, dtype=pl.Int64).search_sorted(numbers.cast(pl.Int64), side="right") - 1
+
+
 def repeated_values(values: pl.Series) -> pl.Series:
-    """By sorting, which takes far less memory than a hash table."""
+    """Find the values that occur twice or more by sorting, which takes far less memory than a hash table."""
     ordered = values.sort()
     return ordered.filter(ordered == ordered.shift()).unique()

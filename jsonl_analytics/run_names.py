@@ -13,8 +13,15 @@ _STEP = re.compile(
 )
 
 
+class Step(NamedTuple):
+    series: str
+    """The checkpoints of one training run have this rest of the name in common."""
+    word: str
+    number: float
+
+
 def distinct_endings(paths: Sequence[tuple[str, ...]]) -> list[str]:
-    """Each path's last part, with as many parts before it as it takes to tell it from the others."""
+    """Give each path's last part, with as many parts before it as it takes to tell it from the others."""
     names: dict[tuple[str, ...], str] = {}
     for length in range(1, max(map(len, paths)) + 1):
         endings = {path: _joined(path[-length:]) for path in set(paths) - names.keys()}
@@ -32,13 +39,13 @@ def without_endings(name: str) -> str:
 
 
 def short_names(names: Sequence[str]) -> list[str]:
-    """Without the files' endings, unless only those tell them apart."""
+    """Drop endings such as `.jsonl.gz`, unless only those tell the names apart."""
     short = [without_endings(name) for name in names]
     return short if len(set(short)) == len(names) else list(names)
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A key for sorting, by which `step-200` comes before `step-1000`, and `step-500` before `step-2k`."""
+    """Give a sort key by which `step-200` comes before `step-1000`, and `step-500` before `step-2k`."""
     spelt_out = _STEP.sub(_without_thousands, without_endings(name))
     pieces = re.split(r"([0-9]{1,30})", spelt_out.casefold())
     return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], name
@@ -48,13 +55,6 @@ def _without_thousands(match: re.Match[str]) -> str:
     if not match["thousands"]:
         return match[0]
     return f"{match.string[match.start() : match.start('number')]}{float(match['number']) * 1000:.0f}"
-
-
-class Step(NamedTuple):
-    series: str
-    """The rest of the name, which the checkpoints of one training run share."""
-    word: str
-    number: float
 
 
 def step_in(name: str) -> Step | None:

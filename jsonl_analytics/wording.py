@@ -31,7 +31,7 @@ def nearest(wrong: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """The nearest right name, or else the choice."""
+    """Suggest the nearest right name, or else list the choice."""
     names = list(dict.fromkeys(known))
     if close := nearest(wrong, names):
         return f"did you mean {close!r}?"
@@ -40,14 +40,14 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 
 
 def json_for_editing(value: Any, indent: str = "") -> str:
-    """A schema, with whatever is short on one line."""
+    """Lay out a JSON Schema, with whatever is short on one line."""
     line = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, dict) or (len(indent + line) <= _LINE_WIDTH and "properties" not in value):
         return line
     inner = indent + "  "
     lines = (
-        f"{inner}{json.dumps(key, ensure_ascii=False)}: {json_for_editing(own, inner)}"
-        for key, own in value.items()
+        f"{inner}{json.dumps(key, ensure_ascii=False)}: {json_for_editing(child, inner)}"
+        for key, child in value.items()
     )
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
@@ -58,10 +58,10 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
 
 
 def once_each(remarks: Mapping[str, Iterable[str]]) -> Iterator[str]:
-    """Remarks by name. Each comes once, after the names that it is about unless that is all of them."""
-    names: dict[str, list[str]] = {}
-    for name, own in remarks.items():
-        for remark in own:
-            names.setdefault(remark, []).append(name)
-    for remark, some in names.items():
-        yield remark if len(some) == len(remarks) else f"{some_of(some)}: {remark}"
+    """Give each remark once, after the names that it is listed under, unless it is under all of them."""
+    names_by_remark: dict[str, list[str]] = {}
+    for name in remarks:
+        for remark in remarks[name]:
+            names_by_remark.setdefault(remark, []).append(name)
+    for remark, names in names_by_remark.items():
+        yield remark if len(names) == len(remarks) else f"{some_of(names)}: {remark}"

@@ -31,7 +31,7 @@ class AppendSettings:
     in_force: Settings
     stored_formats: Sequence[Format] = ()
     stored_context: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """The export's tables for options such as prices."""
+    """The export stores these tables for options such as prices."""
     changes: Sequence[str] = ()
     """These sentences say what is new that holds for the stored rows too."""
 
@@ -53,7 +53,7 @@ def append_settings(
     if not export:
         return AppendSettings(asked)
     stored = stored_settings(export)
-    stored_formats = [formats[name] for name in {entry.format for entry in export.listing.inputs}]
+    stored_formats = [formats[name] for name in {segment.format for segment in export.listing.inputs}]
     _require_same_options(asked, stored, export.name, stored_formats)
     in_force = Settings.of([*asked, *stored])
     if JOIN in in_force:
@@ -128,9 +128,8 @@ def _as_flags(option: Option[Any], value: Any) -> str:
         return f"with {option.flag}" if value else f"without {option.flag}"
     if option is JOIN:
         value = [f"of {', '.join(join['columns'])} by {join['key']}" for join in value]
-    return "with " + " ".join(
-        f"{option.flag} {item}" for item in (value if option.is_repeatable else [value])
-    )
+    items = value if option.is_repeatable else [value]
+    return "with " + " ".join(f"{option.flag} {item}" for item in items)
 
 
 def _facts_table(at: int) -> str:
@@ -138,25 +137,25 @@ def _facts_table(at: int) -> str:
 
 
 def tables_of_facts(all_facts: Sequence[Facts]) -> dict[str, SingleTable]:
-    found = {}
+    """Give the joined tables as an export stores them, so that the next append can join them again."""
+    tables = {}
     for at, facts in enumerate(all_facts):
         columns = {name: added_column(dtype, "A fact.") for name, dtype in facts.columns.schema.items()}
         if _KEY in columns:
             raise UsageError(f"{facts}: an export needs the name {_KEY}; give that column another heading")
         declared = Table(facts.name, {_KEY: text(f"The value of `{facts.key}`, as text.")} | columns)
-        found[_facts_table(at)] = SingleTable(
-            declared, pl.DataFrame({_KEY: facts.keys}).hstack(facts.columns)
-        )
-    return found
+        rows = pl.DataFrame({_KEY: facts.keys}).hstack(facts.columns)
+        tables[_facts_table(at)] = SingleTable(declared, rows)
+    return tables
 
 
 def _stored_facts(export: Snapshot) -> list[Facts] | None:
-    """None unless it holds them all."""
-    found = []
+    """Give the tables that the export was joined with, or None unless it holds them all."""
+    all_facts = []
     for at, join in enumerate(export.listing.options["join"]):
         rows = export.single_table(_facts_table(at))
         if rows is None:
             return None
         name = export.listing.tables[_facts_table(at)].description
-        found.append(Facts(name, None, join["key"], rows[_KEY], rows.drop(_KEY)))
-    return found
+        all_facts.append(Facts(name, None, join["key"], rows[_KEY], rows.drop(_KEY)))
+    return all_facts

@@ -1,4 +1,10 @@
-"""An append, step by step."""
+"""Appends logs to an export, in the four steps of `_append_logs`.
+
+1. `api/append_settings.py` settles the options.
+2. `exports/append_plan.py` finds what is new, and reads it.
+3. `exports/append.py` puts that after the stored parts.
+4. `exports/write.py` writes the result, as for any export.
+"""
 
 import warnings
 from collections.abc import Collection, Sequence
@@ -22,13 +28,13 @@ from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError, OutputError, UsageError
 from jsonl_analytics.exports import manifest, staging, write
-from jsonl_analytics.exports.append import notes_on_new_records, outcomes_of_files, read_new, with_stored
-from jsonl_analytics.exports.append_plan import AppendPlan, Texts
+from jsonl_analytics.exports.append import notes_on_new_records, outcomes_of_files, with_stored
+from jsonl_analytics.exports.append_plan import AppendPlan, Planner, look_into
 from jsonl_analytics.exports.read import Snapshot, formats_as_stored, open_unlocked
 from jsonl_analytics.exports.shaping import declared_tables, outdated_tables
 from jsonl_analytics.formats.registry import FORMATS, known_format
 from jsonl_analytics.reading.assembly import ClassifiedFiles, no_log_error
-from jsonl_analytics.reading.files import File, ReadOptions
+from jsonl_analytics.reading.files import ReadOptions
 from jsonl_analytics.running.runners import Runner
 from jsonl_analytics.settings import JOIN, MERGE, WHERE, Settings
 from jsonl_analytics.sources.paths import Input, real_path
@@ -51,7 +57,7 @@ class Appended(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What it takes to read some logs, or to read a dataset's logs again."""
+    """This is what it takes to read some logs, or to read a dataset's logs again."""
 
     inputs: Sequence[Input]
     format: str | None
@@ -88,15 +94,14 @@ def append(
     with ExitStack() as while_reading:
         runner = runner_for(executor, processes, list(reading.inputs), while_reading)
         with closing(runner):
-            return _append_logs(
-                reading, asked, Path(folder), _Workers(runner, while_reading, progress), FORMATS
-            )
+            workers = _Workers(runner, while_reading, progress)
+            return _append_logs(reading, asked, Path(folder), workers, FORMATS)
 
 
 def append_datasets(
     all_tables: Sequence[Tables], readings: Sequence[Reading | None], settings: Settings, target: Path
 ) -> pl.DataFrame:
-    """The datasets' logs are read again, as only the text tells what is new in them."""
+    """Append the logs of some datasets. They are read again, as only the text tells what is new in them."""
     reading = readings[0]
     if reading is None or any(other is not reading for other in readings):
         raise UsageError("append=True takes datasets from one read(); append the others one at a time")
@@ -106,19 +111,18 @@ def append_datasets(
         _require_same_logs(tables, reading)
     formats = [tables.format.name for tables in all_tables]
     with ExitStack() as while_reading:
-        return _append_logs(
-            reading, settings, target, _Workers(all_tables[0].runner, while_reading), formats
-        ).tables
+        workers = _Workers(all_tables[0].runner, while_reading)
+        return _append_logs(reading, settings, target, workers, formats).tables
 
 
 def _require_same_logs(tables: Tables, reading: Reading) -> None:
-    """Refuses a log that has changed since it was read. Growth is allowed."""
+    """Refuse a log that has changed since it was read. Growth is allowed."""
     segments = (segment for part in tables.new_only().parts for segment in part.segments)
     signatures = {segment.file: segment.signature for segment in segments if segment.signature}
     look = partial(probe, sizes=sizes_by_opening(signatures.values()))
-    found = Texts(reading.inputs, tables.runner).each(look)
+    probes = look_into(reading.inputs, tables.runner, look)
     for file, signature in signatures.items():
-        if file not in found or signature.whole not in found[file].following:
+        if file not in probes or signature.whole not in probes[file].following:
             raise InputError(
                 f"{file}: an append reads it again, and it has changed or gone since it was read"
             )
@@ -127,51 +131,52 @@ def _require_same_logs(tables: Tables, reading: Reading) -> None:
 def _append_logs(
     reading: Reading, asked: Settings, target: Path, workers: _Workers, formats: Collection[str]
 ) -> Appended:
-    """Logs of other than these formats are left out."""
+    """Run the four steps. Logs of any other than these formats are left out."""
     runner, while_reading, progress = workers
     inputs = readable_twice(_without_exports(reading.inputs, target), while_reading)
     with staging.sole_writer(target):
         # Step 1: hold what is asked for against what the export stores.
-        stored = _opened(target)
-        options = _read_options(reading, inputs, stored, workers, formats)
-        settings = append_settings(asked, stored, options.formats)
+        export = _opened(target)
+        options = _read_options(reading, inputs, export, workers, formats)
+        settings = append_settings(asked, export, options.formats)
         options = replace(options, merge=MERGE in settings.in_force)
 
         # Step 2: decode only what the export lacks.
-        def read(by_plan: ReadOptions) -> list[File]:
-            return read_files(inputs, by_plan, runner, progress).files
-
-        new, plan = read_new(Texts(inputs, runner), options, stored, read, formats)
+        planner = Planner(inputs, options, export, runner)
+        new = planner.read_new(lambda by_plan: read_files(inputs, by_plan, runner, progress).files, formats)
+        plan = planner.plan
         while_reading.close()
         if not new.logs and not plan.skipped:
             raise no_log_error(new)
         for file in (file for file in new.files if file.has_failed):
             warnings.warn(f"{file.name} could not be read to its end; fetch it again", stacklevel=1)
-        if stored and not new.logs and not settings.changes:
-            return Appended(outcomes_of_files(new, plan, []), stored.listing.row_counts(), [], changed=False)
+        if export and not new.logs and not settings.changes:
+            return Appended(outcomes_of_files(new, plan, []), export.listing.row_counts(), [], changed=False)
 
         # Step 3: put the new parts after the stored ones, and treat both as any export does.
-        all_tables = with_stored(new, plan, stored, options, runner, _needs_all(stored, settings, new))
+        all_tables = with_stored(new, plan, export, options, runner, _needs_all(export, settings, new))
         all_tables = [priced(prepared(tables)) for tables in settings.applied_to(all_tables)]
         require_records(*all_tables)
         # The stored parts cannot be read once the new export has taken their place.
         notes = [*settings.changes, *notes_on_new_records(all_tables)]
 
         # Step 4: write what is new or has changed, and link the other files.
-        to_write = _export_of(target, stored, settings.in_force, new, plan)
+        to_write = _what_to_write(target, export, settings.in_force, new, plan)
         written = write.write(all_tables, to_write, [source.path for source in inputs if source.path])
         return Appended(outcomes_of_files(new, plan, all_tables), written.row_counts(), notes, changed=True)
 
 
 def _without_exports(inputs: Sequence[Input], target: Path) -> list[Input]:
+    """Refuse an export that was named, and pass over the target if it lies in a folder of logs."""
+    logs = []
     for source in inputs:
         if source.is_folder and not source.within:
             raise UsageError(
                 f"{source.name}: an append takes logs, and this is an export; give it their logs"
             )
-    return [
-        own for own in inputs if not (own.path and own.is_folder and real_path(own.path) == real_path(target))
-    ]
+        if not (source.path and source.is_folder and real_path(source.path) == real_path(target)):
+            logs.append(source)
+    return logs
 
 
 def _opened(target: Path) -> Snapshot | None:
@@ -185,23 +190,23 @@ def _opened(target: Path) -> Snapshot | None:
 
 
 def _read_options(
-    reading: Reading, inputs: list[Input], stored: Snapshot | None, workers: _Workers, names: Collection[str]
+    reading: Reading, inputs: list[Input], export: Snapshot | None, workers: _Workers, names: Collection[str]
 ) -> ReadOptions:
-    formats = formats_as_stored(stored, FORMATS) if stored else FORMATS
+    formats = formats_as_stored(export, FORMATS) if export else FORMATS
     wanted = {VALUES, *(name for format in FORMATS.values() for name in format.public_tables)}
     options = ReadOptions(
         formats, wanted, limits.CHUNK_BYTES, only_format=reading.format, is_for_an_append=True
     )
-    if all(FORMATS[name].rules.is_detected for name in names):  # Datasets that were read without a schema.
+    if all(FORMATS[name].rules.is_detected for name in names):  # The datasets were read without a schema.
         return options
-    return schemas.for_append(options, reading.schema, inputs, stored, workers.runner, workers.progress)
+    return schemas.for_append(options, reading.schema, inputs, export, workers.runner, workers.progress)
 
 
-def _needs_all(stored: Snapshot | None, settings: AppendSettings, new: ClassifiedFiles) -> bool:
+def _needs_all(export: Snapshot | None, settings: AppendSettings, new: ClassifiedFiles) -> bool:
     """Tell whether stored runs and formats that gain no record must be read too."""
-    if not stored or settings.changes:
+    if not export or settings.changes:
         return True
-    if any(outdated_tables(stored, declared_tables(format)) for format in settings.stored_formats):
+    if any(outdated_tables(export, declared_tables(format)) for format in settings.stored_formats):
         return True
     # A condition or a join need only fit one format, which takes all of them to tell.
     formats = [*settings.stored_formats, *(log.format for log in new.logs if log.format)]
@@ -209,16 +214,16 @@ def _needs_all(stored: Snapshot | None, settings: AppendSettings, new: Classifie
     return has_questions and len({format.name for format in formats}) > 1
 
 
-def _export_of(
-    target: Path, stored: Snapshot | None, settings: Settings, new: ClassifiedFiles, plan: AppendPlan
+def _what_to_write(
+    target: Path, export: Snapshot | None, settings: Settings, new: ClassifiedFiles, plan: AppendPlan
 ) -> write.Export:
     unlisted = {*plan.skipped, *new.unreadable, *new.read_names}
-    skipped = (stored.listing.skipped_files if stored else {}) | new.skipped
+    skipped = (export.listing.skipped_files if export else {}) | new.skipped
     return write.Export(
         target,
         settings,
         {name: why for name, why in skipped.items() if name not in unlisted},
         more_tables=tables_of_facts(settings.get(JOIN) or ()),
-        covered_logs=[*(stored.listing.covered_logs if stored else ()), *plan.covered],
-        earlier=stored,
+        covered_logs=[*(export.listing.covered_logs if export else ()), *plan.covered],
+        earlier=export,
     )

@@ -17,42 +17,45 @@ from jsonl_analytics.api.frames import is_a_built_in_table
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import LogSegment
 from jsonl_analytics.errors import InputError, UsageError
-from jsonl_analytics.exports import manifest, read
-from jsonl_analytics.exports.read import Snapshot, formats_as_stored, read_export
+from jsonl_analytics.exports import manifest
+from jsonl_analytics.exports.read import Snapshot, formats_as_stored, open_with_read_lock, read_export
 from jsonl_analytics.reading import assembly
 from jsonl_analytics.reading.files import File, ReadOptions
-from jsonl_analytics.reading.reader import Reader, read_remotely
+from jsonl_analytics.reading.reader import read_logs
 from jsonl_analytics.running.runners import LocalRunner, Runner
-from jsonl_analytics.running.storage import no_room
+from jsonl_analytics.running.storage import writing_to_temporary_files
 from jsonl_analytics.sources import records
 from jsonl_analytics.sources.paths import Input, expand, real_path, reason
 
 Readable = Any
-"""A path, a frame of Polars or pandas, or a list of paths or of dicts."""
+"""`read` takes a path, a frame of Polars or pandas, or a list of paths or of dicts."""
+Progress = Callable[[int, int], None]
 
 
-def inputs_of(given: Iterable[Readable], formats: Collection[Format], has_schema: bool) -> list[Input]:
-    found: list[str | os.PathLike[str] | Input] = []
+class ReadFiles(NamedTuple):
+    files: list[File]
+    used: list[Input]
+    """These inputs held a log."""
+    exports: list[Snapshot]
+
+
+def inputs_of(arguments: Iterable[Readable], formats: Collection[Format], has_schema: bool) -> list[Input]:
+    sources: list[str | os.PathLike[str] | Input] = []
     in_memory = 0
-    for item in _flattened(given):
+    for item in _flattened(arguments):
         if isinstance(item, str | os.PathLike):
-            found.append(item)
+            sources.append(item)
             continue
         in_memory += 1
         name = "records" if in_memory == 1 else f"records {in_memory}"
         data = records.json_lines(_records(item, formats, has_schema), name)
-        found.append(Input(None, name, size=len(data), data=data))
-    return expand(found, manifest.is_export)
+        sources.append(Input(None, name, size=len(data), data=data))
+    return expand(sources, manifest.is_export)
 
 
-def without_files(inputs: list[Input], paths: Iterable[Path]) -> list[Input]:
-    known = set(map(real_path, paths))
-    return [source for source in inputs if source.path is None or real_path(source.path) not in known]
-
-
-def _flattened(given: Iterable[Readable]) -> Iterator[Readable]:
-    """Paths, frames, and lists of records."""
-    for item in given:
+def _flattened(arguments: Iterable[Readable]) -> Iterator[Readable]:
+    """Give each path, frame and list of records, however the arguments nest them."""
+    for item in arguments:
         if isinstance(item, str | os.PathLike) or records.is_frame(item):
             yield item
         elif isinstance(item, Mapping | bytes) or not isinstance(item, Iterable):
@@ -78,17 +81,30 @@ def _records(item: Readable, formats: Collection[Format], has_schema: bool) -> I
     return records.records_of_frame(item, allows_null)
 
 
-Progress = Callable[[int, int], None]
+def without_files(inputs: list[Input], paths: Iterable[Path]) -> list[Input]:
+    known = set(map(real_path, paths))
+    return [source for source in inputs if source.path is None or real_path(source.path) not in known]
 
 
-class ReadFiles(NamedTuple):
-    files: list[File]
-    used: list[Input]
-    """The inputs that held a log."""
-    exports: list[Snapshot]
+def readable_twice(inputs: list[Input], while_reading: ExitStack) -> list[Input]:
+    """Keep what comes through a pipe in a temporary file."""
+    return [_copied(source, while_reading) if source.is_pipe else source for source in inputs]
+
+
+def _copied(pipe: Input, while_reading: ExitStack) -> Input:
+    path = Path(while_reading.enter_context(tempfile.TemporaryDirectory(prefix="jsonl-analytics-")), "piped")
+    with ExitStack() as stack:
+        try:
+            stream = stack.enter_context(pipe.path.open("rb")) if pipe.path else sys.stdin.buffer
+        except OSError as error:
+            raise InputError(f"{pipe.name}: {reason(error)}") from None
+        with writing_to_temporary_files(), path.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+    return replace(pipe, path=path, size=path.stat().st_size)
 
 
 def runner_for(executor: Any, processes: bool, inputs: list[Input], while_reading: ExitStack) -> Runner:
+    """Choose where the work runs. Closing `while_reading` ends any worker processes."""
     if executor is None and processes:
         from jsonl_analytics.running.processes import pool_when_it_pays
 
@@ -119,20 +135,15 @@ def read_files(
         if progress:
             progress(done, total)
 
-    def read_logs(logs: list[Input], options: ReadOptions) -> list[File]:
-        if runner.is_remote:
-            return list(read_remotely(logs, options, runner, advance))
-        return Reader(options, runner, advance).read(logs)
-
     # Shared chunks may call for a second reading, which a pipe cannot give.
     if any(source.is_pipe for source in inputs):
         options = replace(options, shares_chunks=False)
     files: list[File] = []
     used, exports = [], []
-    for are_exports, same in groupby(inputs, lambda source: source.is_folder):
-        sources = list(same)
+    for are_exports, neighbours in groupby(inputs, lambda source: source.is_folder):
+        sources = list(neighbours)
         if not are_exports:
-            logs = read_logs(sources, options)
+            logs = read_logs(sources, options, runner, advance)
             files += logs
             origins = {file.origin for file in logs if file.format}
             used += [source for source in sources if source.name in origins]
@@ -140,13 +151,10 @@ def read_files(
         for source in sources:
             if source.within or not source.path:
                 # Beside the logs that it was made from, it would count them twice.
-                files.append(
-                    File(
-                        LogSegment.of(source.name, source.name), skipped="it is an export; name it to read it"
-                    )
-                )
+                segment = LogSegment.of(source.name, source.name)
+                files.append(File(segment, skipped="it is an export; name it to read it"))
             else:
-                exports.append(read.open_with_read_lock(source.path, source.name, holder=runner))
+                exports.append(open_with_read_lock(source.path, source.name, holder=runner))
                 files += _files_of_export(exports[-1], options, runner, keeps_numbers=not used)
                 used.append(source)
     if options.shares_chunks and assembly.needs_files_apart(files):
@@ -157,37 +165,16 @@ def read_files(
 def _files_of_export(
     export: Snapshot, options: ReadOptions, runner: Runner, keeps_numbers: bool
 ) -> list[File]:
-    formats, only = formats_as_stored(export, options.formats), options.only_format
-    others = [
-        File(LogSegment.of(entry.file, entry.origin), skipped=f"its format is {entry.format}, not {only}")
-        for entry in export.listing.inputs
-        if only not in (None, entry.format)
+    def is_wanted(log: LogSegment) -> bool:
+        return options.only_format in (None, log.format)
+
+    unwanted = [
+        File(
+            LogSegment.of(log.file, log.origin),
+            skipped=f"its format is {log.format}, not {options.only_format}",
+        )
+        for log in export.listing.inputs
+        if not is_wanted(log)
     ]
-    return others + read_export(
-        export, formats, runner, lambda own: only in (None, own.format), keeps_numbers=keeps_numbers
-    )
-
-
-def readable_twice(inputs: list[Input], while_reading: ExitStack) -> list[Input]:
-    """With what comes through a pipe kept in a temporary file."""
-    found = []
-    for source in inputs:
-        if source.is_pipe:
-            folder = while_reading.enter_context(tempfile.TemporaryDirectory(prefix="jsonl-analytics-"))
-            source = _copied(source, Path(folder, "piped"))
-        found.append(source)
-    return found
-
-
-def _copied(pipe: Input, path: Path) -> Input:
-    with ExitStack() as stack:
-        try:
-            stream = stack.enter_context(pipe.path.open("rb")) if pipe.path else sys.stdin.buffer
-        except OSError as error:
-            raise InputError(f"{pipe.name}: {reason(error)}") from None
-        try:
-            with path.open("wb") as file:
-                shutil.copyfileobj(stream, file)
-        except OSError as error:
-            raise no_room(error) from None
-    return replace(pipe, path=path, size=path.stat().st_size)
+    formats = formats_as_stored(export, options.formats)
+    return unwanted + read_export(export, formats, runner, is_wanted, keeps_numbers=keeps_numbers)

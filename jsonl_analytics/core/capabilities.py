@@ -24,7 +24,7 @@ from jsonl_analytics.validation.schema import Schema
 T = TypeVar("T")
 
 Summaries = dict[str, Callable[[], pl.DataFrame]]
-"""Each table's name, with the function that works it out. A query runs only those that it names."""
+"""Each table's name maps to the function that works it out. A query runs only those that it names."""
 
 
 class Capability:
@@ -35,24 +35,24 @@ class Capability:
 
 
 class OptionTable(NamedTuple):
-    """An option's value that is a table. An export stores it, and an append can replace it."""
+    """An option's value can be a table. An export stores that, and an append can replace it."""
 
     declared: Table
     read: Callable[[Any], pl.DataFrame]
-    """Turns what the user gave into rows."""
+    """This turns the user's argument into rows."""
     when_replaced: str
     """An append says this if it was given other rows."""
 
 
 @dataclass(frozen=True)
 class Effect(Generic[T]):
-    """What an option does to the tables of one format."""
+    """An effect is what an option does to the tables of one format."""
 
     apply: Callable[[Tables, T], Tables]
     check: Callable[[T], object] | None = None
-    """Refuses a value that is wrong whatever the data, before a long read."""
+    """This refuses a value that is wrong whatever the data, before a long read."""
     combine: Callable[[Tables, T, T], T] | None = None
-    """Makes one value of an earlier and a later one, which keeps only the rows that both keep."""
+    """This makes one value of an earlier and a later one, which keeps only the rows that both keep."""
     table: OptionTable | None = None
     """If it is set, `apply` gets the rows, and keeps them in `Tables.context` under the option's name."""
 
@@ -89,14 +89,14 @@ class Reconciling(Capability):
 
 
 class Copies(NamedTuple):
-    """The files of an append that repeat another file, in whole or at their start."""
+    """These files of an append repeat another file, in whole or at their start."""
 
     originals: Mapping[str, str]
-    """Each copy's name, with that of the file that it repeats."""
+    """Each copy's name maps to the name of the file that it repeats."""
     decoded: Collection[str]
-    """All the files of the append that were decoded, copies or not."""
+    """These files of the append were decoded, whether they are copies or not."""
     whole: Collection[str]
-    """The copies that have nothing new."""
+    """These copies have nothing new."""
 
 
 class Combining(Capability):
@@ -203,7 +203,7 @@ class UserDefined(Format, ABC):
 
 
 def prepared(tables: Tables) -> Tables:
-    """A user's frame has its prepared columns already."""
+    """Fill the columns that depend on a whole run. A user's frame has them already."""
     return tables if tables.is_from_frame else Preparing.of(tables.format).prepare(tables)
 
 

@@ -13,22 +13,39 @@ from jsonl_analytics.core.glossary import Glossary
 INT, FLOAT, STRING, BOOL, DATE = pl.Int64(), pl.Float64(), pl.String(), pl.Boolean(), pl.Date()
 TIME = pl.Datetime("us", "UTC")
 
+VALUES = "_values"
+"""A read can ask for this as for a table. Without it, a format may leave out whatever no check needs."""
+
+# The key words that PostgreSQL reserves.
+_RESERVED = frozenset(
+    """
+    all analyse analyze and any array as asc asymmetric authorization binary both case cast check collate
+    collation column concurrently constraint create cross current_catalog current_date current_role
+    current_schema current_time current_timestamp current_user default deferrable desc distinct do else end
+    except false fetch for foreign freeze from full grant group having ilike in initially inner intersect into
+    is isnull join lateral leading left like limit localtime localtimestamp natural not notnull null offset on
+    only or order outer overlaps placing primary references returning right select session_user similar some
+    symmetric system_user table tablesample then to trailing true union unique user using variadic verbose
+    when where window with
+    """.split()  # noqa: SIM905
+)
+
 
 class Column(NamedTuple):
     dtype: pl.DataType
     description: str
     is_text: bool = False
-    """Users' own words, which an output for sharing leaves out."""
+    """The column holds users' words, which an output for sharing leaves out."""
     is_identity: bool = False
-    """Names a person. An output for sharing keeps who is the same as whom, and no more."""
+    """The column names a person. An output for sharing keeps who is the same as whom, and no more."""
     is_digest: bool = False
-    """Of users' text, so a guess at that text could be confirmed. An output for sharing salts it."""
+    """A digest of users' text could confirm a guess at that text, so an output for sharing salts it."""
     is_counted: bool = False
-    """Text that analyses look at, and do not only pass on."""
+    """Analyses look at this text, and do not only pass it on."""
     is_recent: bool = False
-    """A user's frame may lack it, as frames of an earlier release do."""
+    """A user's frame may lack the column, as frames of an earlier release do."""
     path: str | None = None
-    """Where its value stands in a record, under a user's own schema."""
+    """Under a user's schema, the value stands at this path in a record."""
     is_json: bool = False
 
 
@@ -41,7 +58,7 @@ class Table:
     description: str
     columns: dict[str, Column]
     is_optional: bool = False
-    """Built only if it is wanted, as a report needs few child tables."""
+    """The table is built only if it is wanted, as a report needs few child tables."""
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -90,17 +107,13 @@ LINES = Table(
 )
 
 
-VALUES = "_values"
-"""Wanted like a table. Without it, a format may leave out whatever no check needs."""
-
-
 def added_column(dtype: pl.DataType, description: str) -> Column:
-    """From a user's own table, whose text may be anything from a locale to a name."""
+    """Declare a column of a user's table, whose text may be anything from a locale to a name."""
     return Column(dtype, description, is_text=dtype == STRING)
 
 
 def columns_of(glossary: Glossary, *names: str) -> dict[str, Column]:
-    """For a table of metrics. `NAME_low` and `NAME_high` are the ends of an interval."""
+    """Declare a column for each metric. `NAME_low` and `NAME_high` are the ends of an interval."""
     types = {"count": INT, "label": STRING, "time": TIME, "day": DATE}
     declared = {}
     for name in names:
@@ -110,21 +123,6 @@ def columns_of(glossary: Glossary, *names: str) -> dict[str, Column]:
             estimate, _, end = name.rpartition("_")
             declared[name] = Column(FLOAT, f"{end.title()} end of the 95% interval of `{estimate}`.")
     return declared
-
-
-# The key words that PostgreSQL reserves.
-_RESERVED = frozenset(
-    """
-    all analyse analyze and any array as asc asymmetric authorization binary both case cast check collate
-    collation column concurrently constraint create cross current_catalog current_date current_role
-    current_schema current_time current_timestamp current_user default deferrable desc distinct do else end
-    except false fetch for foreign freeze from full grant group having ilike in initially inner intersect into
-    is isnull join lateral leading left like limit localtime localtimestamp natural not notnull null offset on
-    only or order outer overlaps placing primary references returning right select session_user similar some
-    symmetric system_user table tablesample then to trailing true union unique user using variadic verbose
-    when where window with
-    """.split()  # noqa: SIM905
-)
 
 
 def snake_case(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What the rules that span rows find."""
+"""The result of a format's rules that span rows. `reading/reconciling.py` applies it to the parts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from jsonl_analytics.validation.issues import flag
 
 
 class Rework(NamedTuple):
-    """A view of a table in every part. It gets the rows whose `record` lies in that part."""
+    """`view` replaces a table in every part. It gets those of `rows` whose `record` lies in that part."""
 
     table: str
     rows: pl.DataFrame
@@ -22,11 +22,11 @@ class Rework(NamedTuple):
 @dataclass(frozen=True)
 class Findings:
     issues: list[pl.DataFrame] = field(default_factory=list)
-    """Each as `flag` gives it, with `earlier`: the other record concerned."""
+    """Each frame comes from `finding`. Its column `earlier` has the other record concerned."""
     updates: Frames = field(default_factory=dict)
-    """New values by table, for the rows with this `record` (and `position`, if it is given)."""
+    """Each table gets these new values in the rows with the same `record`, and `position` if there is one."""
     additions: Frames = field(default_factory=dict)
-    """Rows that belong to no record, by table."""
+    """Each table gains these rows, which belong to no record."""
     reworks: list[Rework] = field(default_factory=list)
 
 
@@ -35,7 +35,7 @@ def finding(rows: pl.DataFrame, code: str, field: str | None, message: pl.Expr) 
 
 
 def later_repeats(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    """The rows whose keys an earlier row has, with its `earlier` record and its `earlier_place`."""
+    """Give the rows whose keys an earlier row has, with its `earlier` record and its `earlier_place`."""
     repeated = rows.filter(pl.struct(keys).is_duplicated())
     return repeated.with_columns(
         earlier=pl.col("record").first().over(keys),

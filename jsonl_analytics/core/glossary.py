@@ -11,7 +11,7 @@ P_VALUES = {"p_value": "p", "p_adjusted": "Adjusted p"}
 
 class Term(NamedTuple):
     kind: str
-    """`count`, `rate`, `points`, `number`, `mean` (of any size), `money`, `label`, `time` or `day`."""
+    """It is `count`, `rate`, `points`, `number`, `mean` (of any size), `money`, `label`, `time` or `day`."""
     label: str
     meaning: str
     unit: str = ""

@@ -19,7 +19,7 @@ Query = Callable[["Part"], pl.LazyFrame]
 
 
 class PartEntry(Struct):
-    """Some consecutive records, and how many rows they take in each table."""
+    """A manifest lists a part by its counts of records, and of rows in each table."""
 
     records: int
     rejected: int
@@ -27,7 +27,7 @@ class PartEntry(Struct):
 
 
 class Group(Struct):
-    """Parts whose rows follow each other in `TABLE/STEM.parquet`."""
+    """In an export, the rows of these parts follow each other in `TABLE/STEM.parquet`."""
 
     stem: str
     parts: list[PartEntry]
@@ -35,25 +35,25 @@ class Group(Struct):
 
 @dataclass(frozen=True)
 class LogSegment:
-    """Some consecutive records of one log. Parts, files that are being read and manifests all use it."""
+    """A segment is some consecutive records of one log. Parts, files being read and manifests all use it."""
 
     file: str
     origin: str
-    """The input that held the file: the file itself, or its archive."""
+    """This input held the file. It is the file itself, or its archive."""
     name: str
-    """The name of its run, or of the file in a pooled format. It is empty until the files are named."""
+    """This names the run, or the file in a pooled format. It is empty until the files are named."""
     format: str
     first_record: int
     records: int
     rejected: int
     groups: tuple[Group, ...]
-    """In a manifest, the files that hold its rows. A small log has none, and lies in an earlier log's."""
+    """In a manifest, these hold the rows. A small log has none, and lies in an earlier log's group."""
     log: str = ""
-    """A key for the log, which stays the same as the log grows."""
+    """This key stays the same as the log grows."""
     signature: Signature | None = None
-    """The signature of the log from its start. An export of format version 1 has none."""
+    """The signature covers the log from its start. An export of format version 1 has none."""
     first_line: int = 1
-    """The line at which reading began: 1, unless an export had the start of the log already."""
+    """Reading began at this line. It is 1, unless an export had the start of the log already."""
     added_at: datetime | None = None
 
     @classmethod
@@ -67,8 +67,11 @@ class LogSegment:
 
     @property
     def end_record(self) -> int:
-        """The number after that of its last record."""
+        """Give the number after that of the last record."""
         return self.first_record + self.records
+
+    def holds_record(self) -> pl.Expr:
+        return pl.col("record").is_between(self.first_record, self.end_record, closed="left")
 
     @property
     def reading(self) -> Hashable:
@@ -77,15 +80,15 @@ class LogSegment:
 
 
 class Stored(NamedTuple):
-    """Where in an export a part comes from. The rules that span rows have run on that export."""
+    """This tells where in an export a part comes from. The rules that span rows have run on that export."""
 
     export: str
     stem: str
-    """The name of the part's files."""
+    """The part's files are `TABLE/STEM.parquet`."""
     revised: frozenset[str] = frozenset()
     """These tables are known to differ from those files by now."""
     path_now: str = ""
-    """Where an append has met the part's log again, or else the log's stored path."""
+    """An append has met the part's log again at this path. Failing that, it is the log's stored path."""
 
 
 @dataclass(frozen=True)
@@ -94,19 +97,19 @@ class Part:
 
     format: Format
     frames: Any
-    """By table, with empty tables and columns left out. On a cluster, a handle for them."""
+    """Each table with rows has a frame here, without its empty columns. On a cluster, this is a handle."""
     heights: dict[str, int]
-    """The rows of each frame. A table that is not here is empty, or was not wanted."""
+    """Each frame has this many rows. A table that is not here is empty, or was not wanted."""
     segments: tuple[LogSegment, ...]
-    """One for each file that the records come from. Only small files share a part."""
+    """Each file that the records come from has a segment. Only small files share a part."""
     issue_counts: Counter[str]
     unwanted: frozenset[str] = frozenset()
     record_shift: int = 0
-    """What to add to the record numbers in the frames."""
+    """The frames count records from 0 or as an export does, and this makes up the difference."""
     line_shift: int = 0
     stored: Stored | None = None
     views: tuple[tuple[str, Query], ...] = ()
-    """Each works a table out anew, from the part as the earlier ones leave it."""
+    """Each view works a table out anew, from the part as the earlier ones leave it."""
 
     @property
     def records(self) -> int:
@@ -141,12 +144,15 @@ class Part:
     def with_view(self, table: str, query: Query) -> "Part":
         return replace(self, views=(*self.views, (table, query)))
 
+    def filtered(self, table: str, keep: pl.Expr) -> "Part":
+        return self.with_view(table, partial(_filtered, table, keep))
+
     def require(self, table: str) -> None:
         if table in self.unwanted:
             raise UsageError(f"this needs the {table} table; pass a dataset, and name it in any tables=")
 
     def with_lines(self, *columns: str) -> pl.DataFrame:
-        """These columns of the first table, beside each record's source `text`."""
+        """Give these columns of the main table beside each record's source `text`."""
         rows = self[self.format.main].select("record", *columns)
         return eager(rows.join(self["_lines"], on="record", maintain_order="left"))
 
@@ -183,8 +189,12 @@ class Part:
         return pl.col(name).fill_null(of_file) if name in stored else of_file
 
 
+def _filtered(table: str, keep: pl.Expr, part: Part) -> pl.LazyFrame:
+    return part[table].filter(keep)
+
+
 def joined(parts: Sequence[Part]) -> Part:
-    """One part whose tables are those of several, one after the other."""
+    """Make one part whose tables are those of several, one after the other."""
 
     def concatenated(table: str, _: Part) -> pl.LazyFrame:
         return pl.concat([part[table] for part in parts], parallel=False)
@@ -196,9 +206,9 @@ def joined(parts: Sequence[Part]) -> Part:
 
 
 def without_frames(parts: Sequence[Part]) -> tuple[list[Part], list[Any]]:
-    """The two travel apart, as frames stay with their runner."""
+    """Take the frames out of the parts. The two travel apart, as frames stay with their runner."""
     return [replace(part, frames=None) for part in parts], [part.frames for part in parts]
 
 
 def with_frames(parts: Sequence[Part], frames: Sequence[Any]) -> list[Part]:
-    return [replace(part, frames=own) for part, own in zip(parts, frames, strict=True)]
+    return [replace(part, frames=handle) for part, handle in zip(parts, frames, strict=True)]

@@ -16,7 +16,7 @@ def declared_without_text(table: Table) -> Table:
 
 
 def issues_without_text(issues: pl.DataFrame, format: Format) -> pl.DataFrame:
-    """A message quotes the row, and a field can be a key that the user made up."""
+    """Replace each message, which quotes the row, and any field that the user may have made up."""
     root = pl.col("field").str.extract(r"^(\w+)")
     return issues.with_columns(
         field=pl.when(root.is_in(sorted(format.rules.known_keys))).then(root),
@@ -25,7 +25,7 @@ def issues_without_text(issues: pl.DataFrame, format: Format) -> pl.DataFrame:
 
 
 def new_salt() -> bytes:
-    """It is never stored, so a guess at a name or a text cannot be confirmed."""
+    """A salt is never stored, so a guess at a name or a text cannot be confirmed."""
     return secrets.token_bytes(16)
 
 
@@ -34,12 +34,11 @@ def pseudonyms(names: pl.Series, salt: bytes) -> pl.Series:
 
 
 def salted(digests: pl.Series, salt: bytes) -> pl.Series:
-    """Each keeps its length."""
+    """Replace each digest by a salted one of the same length."""
     return _keyed_digests(digests, salt).str.head(digests.str.len_bytes())
 
 
 def _keyed_digests(texts: pl.Series, salt: bytes) -> pl.Series:
-    """Equal for equal texts."""
     distinct = texts.unique().drop_nulls()
     digests = [hashlib.blake2b(text.encode(), digest_size=16, key=salt).hexdigest() for text in distinct]
     return texts.replace_strict(

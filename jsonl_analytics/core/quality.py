@@ -1,4 +1,4 @@
-"""What became of a dataset's records."""
+"""Gives an account of the records that were rejected or left out, for reports and for standard error."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,13 +13,13 @@ from jsonl_analytics.errors import InputError
 from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.wording import counted, shortened, some_of, visible
 
-MOST_EXAMPLES = 20
+_MOST_EXAMPLES = 20
 _LONGEST_CAUSE = 300
 
 
 @dataclass(frozen=True)
 class Quality:
-    """What became of the records of one dataset or run."""
+    """This tells what became of the records of one dataset or run."""
 
     name: str
     format: str
@@ -31,51 +31,40 @@ class Quality:
     examples: pl.DataFrame
     notes: Sequence[str] = ()
     doubts: Sequence[str] = ()
-    """The issues that change the numbers without rejecting a record, in words."""
-
-
-def issue_lines(issues: pl.DataFrame) -> list[tuple[str, str, str, str]]:
-    """Place, severity, code and cause."""
-    return [
-        (
-            visible(row["file"]) + (f":{row['line']}" if row["line"] else ""),
-            row["severity"],
-            row["code"],
-            shortened(
-                f"{row['field']}: {row['message']}" if row["field"] else row["message"], _LONGEST_CAUSE
-            ),
-        )
-        for row in issues.iter_rows(named=True)
-    ]
-
-
-def _with_issues(tables: Tables) -> Tables | None:
-    parts = [part for part in tables.parts if part.issue_counts]
-    return replace(tables, parts=parts) if parts else None
-
-
-def first_issues(tables: Tables, limit: int) -> pl.DataFrame:
-    flawed = _with_issues(tables)
-    return flawed.scan("issues").head(limit).collect() if flawed else ISSUES.frame([])
+    """These sentences tell of issues that change the numbers without rejecting a record."""
 
 
 def quality(tables: Tables, has_text: bool = True) -> Quality:
-    format, (records, accepted, rejected, errors, warnings) = tables.format, tables.counts
-    codes = pl.DataFrame(list((errors + warnings).items()), {"code": STRING, "issues": INT}, orient="row")
+    format, counts = tables.format, tables.counts
+    by_code = counts.errors + counts.warnings
+    codes = pl.DataFrame(list(by_code.items()), {"code": STRING, "issues": INT}, orient="row")
     codes = codes.select(format.rules.severity(), "code", "issues", meaning=format.rules.meaning())
     examples = ISSUES.frame([])
-    if flawed := _with_issues(tables):
+    if (flawed := _parts_with_issues(tables)).parts:
         turn = pl.int_range(pl.len()).over("code")
-        examples = flawed.gather(lambda part: part["issues"].filter(turn < MOST_EXAMPLES))
+        examples = flawed.gather(lambda part: part["issues"].filter(turn < _MOST_EXAMPLES))
         # Every code gets an example before any gets a second.
-        examples = examples.sort(turn, "severity", maintain_order=True).head(max(MOST_EXAMPLES, codes.height))
+        examples = examples.sort(turn, "severity", maintain_order=True).head(
+            max(_MOST_EXAMPLES, codes.height)
+        )
     if not has_text:
         examples = privacy.issues_without_text(examples, format)
-    codes = codes.sort("severity", -pl.col("issues"), "code")
-    counts = records, accepted, rejected, warnings.total()
     return Quality(
-        tables.name, format.name, *counts, codes, examples, notes_of(tables), list(_doubts(tables, examples))
+        tables.name,
+        format.name,
+        counts.records,
+        counts.accepted,
+        counts.rejected,
+        counts.warnings.total(),
+        codes.sort("severity", -pl.col("issues"), "code"),
+        examples,
+        _notes_of(tables),
+        list(_doubts(tables, examples)),
     )
+
+
+def _parts_with_issues(tables: Tables) -> Tables:
+    return replace(tables, parts=[part for part in tables.parts if part.issue_counts])
 
 
 def _doubts(run: Tables, examples: pl.DataFrame) -> Iterator[str]:
@@ -92,7 +81,7 @@ def _doubts(run: Tables, examples: pl.DataFrame) -> Iterator[str]:
             yield f"{format.rules.warnings[code]} ({counted(counts.warnings[code], f'{code} warning')})"
 
 
-def notes_of(run: Tables) -> list[str]:
+def _notes_of(run: Tables) -> list[str]:
     notes = [*run.format.rules.notes, *(note for name, note in run.notes if name == run.name)]
     exported = [part for part in run.parts if part.export]
     absent = sum(part.records - part.rejected - part.heights.get(run.format.main, 0) for part in exported)
@@ -105,17 +94,16 @@ def require_records(*all_tables: Tables) -> None:
     for run in (run for tables in all_tables for run in tables.runs()):
         if not run.counts.accepted:
             message = f"{run.name}: no record was accepted ({run.counts.rejected:,} rejected)"
-            for place, _, _, cause in issue_lines(
-                first_issues(run, MOST_EXAMPLES).sort("severity", maintain_order=True).head(1)
-            ):
+            errors_first = first_issues(run, _MOST_EXAMPLES).sort("severity", maintain_order=True)
+            for place, _, _, cause in issue_lines(errors_first.head(1)):
                 message += f"; the first fault is at {place}: {cause}"
             raise InputError(message)
 
 
 def losses(run: Tables, has_text: bool) -> Iterator[str]:
-    """A line for each way in which the numbers rest on less than the input."""
+    """Give a line for each way in which the numbers rest on less than the input."""
     counts = run.counts
-    yield from (f"{run.name}: {note}" for note in notes_of(run))
+    yield from (f"{run.name}: {note}" for note in _notes_of(run))
     if counts.rejected and counts.accepted:
         yield f"{run.name}: left out {counted(counts.rejected, 'rejected record')}; see validate"
     if any(counts.errors[code] for code in FILE_ERRORS):
@@ -128,3 +116,18 @@ def losses(run: Tables, has_text: bool) -> Iterator[str]:
             ((place, _, _, cause),) = issue_lines(examples.filter(code=code).head(1))
             warnings = counted(counts.warnings[code], f"{code} warning")
             yield f"{run.name}: {warnings}, the first at {place}: {cause}"
+
+
+def first_issues(tables: Tables, limit: int) -> pl.DataFrame:
+    flawed = _parts_with_issues(tables)
+    return flawed.scan("issues").head(limit).collect() if flawed.parts else ISSUES.frame([])
+
+
+def issue_lines(issues: pl.DataFrame) -> list[tuple[str, str, str, str]]:
+    """Give each issue's place, severity, code and cause."""
+    lines = []
+    for row in issues.iter_rows(named=True):
+        place = visible(row["file"]) + (f":{row['line']}" if row["line"] else "")
+        cause = f"{row['field']}: {row['message']}" if row["field"] else row["message"]
+        lines.append((place, row["severity"], row["code"], shortened(cause, _LONGEST_CAUSE)))
+    return lines

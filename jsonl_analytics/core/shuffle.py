@@ -18,7 +18,7 @@ from jsonl_analytics.core.ingest import count_codes, trimmed
 from jsonl_analytics.core.part import Part, Query
 from jsonl_analytics.core.tables import Tables, task_on
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.frames import Frames, detached, eager
+from jsonl_analytics.frames import Frames, detached, eager, spans_of
 from jsonl_analytics.running.runners import LocalRunner, Runner, Task
 from jsonl_analytics.running.storage import Held
 
@@ -27,16 +27,16 @@ T = TypeVar("T")
 BUCKET = ":bucket"
 
 Build = Callable[[Part, pl.DataFrame, pl.DataFrame], Frames]
-"""Gets a part, the rows that stay in it and those that arrive. Gives the tables that take their place."""
+"""A builder gets a part, the rows that stay in it and those that arrive, and gives their new tables."""
 
 
 class Buckets:
-    """Rows that are put aside on a runner, which spills them. Their column `BUCKET` says where each goes."""
+    """Buckets put rows aside on a runner, which spills them. The column `BUCKET` says where each goes."""
 
     def __init__(self, runner: Runner | None = None) -> None:
         self._runner = runner or LocalRunner()
         self.handles: dict[int, list[Any]] = defaultdict(list)
-        """By bucket. A task that is given these gets the rows, which `frames_in` opens."""
+        """A task that is given the handles of a bucket gets its rows, which `frames_in` opens."""
 
     def fill(self, tasks: Iterable[Task[pl.DataFrame]]) -> None:
         """Put aside the rows that each task gives, in the order of the tasks."""
@@ -100,7 +100,7 @@ def by_key(
 
 
 def _buckets(left: Tables, right: Tables, query: Query, key: pl.Expr) -> pl.DataFrame:
-    """Each key's bucket. They fill in order of first appearance, so a part's rows usually go to one or two.
+    """Give each key a bucket, in order of first appearance, so that a part's rows usually go to one or two.
 
     Were keys dealt out by hash, every part would feed every bucket, at a cost that grows as the square.
     """
@@ -145,11 +145,9 @@ def rebuilt(tables: Tables, table: str, moves: pl.DataFrame, build: Build) -> Ta
 
         def builders() -> Iterator[Task[Any]]:
             for part in (part for part in tables.parts if table in part.heights):
-                starts_in_part = starts.filter(
-                    starts.is_between(part.first_record, part.end_record, closed="left")
-                )
-                for span in pairwise([*starts_in_part, part.end_record]):
-                    leaving = _within(moves, [part])["record"]
+                is_in_part = starts.is_between(part.first_record, part.end_record, closed="left")
+                leaving = _within(moves, [part])["record"]
+                for span in pairwise([*starts.filter(is_in_part), part.end_record]):
                     function = partial(_build_piece, replace(part, frames=None), span, table, leaving, build)
                     yield Task(function, [part.frames, *arriving.handles.pop(span[0], ())])
 
@@ -167,21 +165,17 @@ def _within(moves: pl.DataFrame, parts: list[Part]) -> pl.DataFrame:
 def _starts_of_pieces(tables: Tables, moves: pl.DataFrame) -> pl.Series:
     ordered = moves.select("destination", "size").sort("destination")
     arrived = ordered["size"].cast(INT).cum_sum()
-    marks = pl.Series(
-        range(limits.ARRIVING_BYTES, arrived[-1] if moves.height else 0, limits.ARRIVING_BYTES), dtype=INT
-    )
-    cuts = ordered["destination"].gather(arrived.search_sorted(marks))
-    return (
-        pl.concat([pl.Series([part.first_record for part in tables.parts]), cuts.cast(INT)]).unique().sort()
-    )
+    total_bytes = arrived[-1] if moves.height else 0
+    marks = pl.Series(range(limits.ARRIVING_BYTES, total_bytes, limits.ARRIVING_BYTES), dtype=INT)
+    cuts = ordered["destination"].gather(arrived.search_sorted(marks)).cast(INT)
+    starts_of_parts = pl.Series([part.first_record for part in tables.parts])
+    return pl.concat([starts_of_parts, cuts]).unique().sort()
 
 
 def _outgoing_rows(table: str, moves: pl.DataFrame, starts: pl.Series, parts: list[Part]) -> pl.DataFrame:
     """A row's bucket is the first record of the piece that it goes to."""
     rows = eager(pl.concat(part[table] for part in parts).join(moves.lazy(), on="record"))
-    return rows.with_columns(
-        starts.gather(starts.search_sorted(rows["destination"], side="right") - 1).alias(BUCKET)
-    )
+    return rows.with_columns(starts.gather(spans_of(rows["destination"], starts)).alias(BUCKET))
 
 
 def _build_piece(
@@ -190,11 +184,11 @@ def _build_piece(
     part, (first, end) = replace(bare, frames=fetched[0]), span
     is_here = pl.col("record").is_between(first, end, closed="left").fill_null(first == part.first_record)
     frames = {name: eager(part[name].filter(is_here)) for name in part.heights}
-    own_rows = frames.pop(table)
+    rows_before = frames.pop(table)
     arrived = frames_in(fetched[1:])
-    staying = own_rows.filter(~pl.col("record").is_in(leaving.implode()))
-    for name, built in build(part, staying, pl.concat(arrived) if arrived else own_rows.clear()).items():
-        frames[name] = _in_place_of(own_rows, built, frames[name]) if name in frames else built
+    staying = rows_before.filter(~pl.col("record").is_in(leaving.implode()))
+    for name, built in build(part, staying, pl.concat(arrived) if arrived else rows_before.clear()).items():
+        frames[name] = _in_place_of(rows_before, built, frames[name]) if name in frames else built
 
     frames = {name: detached(frame) for name, frame in trimmed(frames, part.format).items()}
     errors = eager(part["issues"].filter(is_here, severity="error"))["record"]

@@ -11,7 +11,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from jsonl_analytics.core.format import Format
-from jsonl_analytics.core.part import LogSegment, Part, Query, joined, with_frames, without_frames
+from jsonl_analytics.core.part import Part, Query, joined, with_frames, without_frames
 from jsonl_analytics.frames import detached, eager
 from jsonl_analytics.running.runners import Runner, Task
 
@@ -27,6 +27,16 @@ class Counts(NamedTuple):
     errors: Counter[str]
     warnings: Counter[str]
 
+    @classmethod
+    def of(cls, parts: Sequence[Part]) -> "Counts":
+        records = sum(part.records for part in parts)
+        rejected = sum(part.rejected for part in parts)
+        errors, warnings = Counter[str](), Counter[str]()
+        for part in parts:
+            for code, count in part.issue_counts.items():
+                (errors if code in part.format.rules.errors else warnings)[code] += count
+        return cls(records, records - rejected, rejected, errors, warnings)
+
 
 @dataclass(frozen=True)
 class Tables:
@@ -35,15 +45,15 @@ class Tables:
     parts: Sequence[Part]
     runner: Runner
     context: Mapping[str, Any] = field(default_factory=dict)
-    """What the format keeps beside the rows, such as a fit or a price table."""
+    """The format keeps these beside the rows, such as a fit or a price table."""
     stored_context: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """The tables in `context` as the one export among the inputs stores them."""
+    """If one export is among the inputs, it stores the tables in `context` with these rows."""
     notes: Sequence[tuple[str, str]] = ()
-    """Each with the name of its run: what a condition left out, or what a join did not match."""
+    """Each pair has a run's name and a remark, such as what a condition left out."""
     unfiltered: "Tables | None" = None
-    """These tables before any condition, if there was one."""
+    """If a condition was applied, these are the tables from before it."""
     condition_names: frozenset[str] = frozenset()
-    """What the conditions looked at."""
+    """The conditions looked at these names."""
     is_from_frame: bool = False
     """If so, there is only the main table, and its prepared columns are filled already."""
     is_appending: bool = False
@@ -51,15 +61,7 @@ class Tables:
 
     @cached_property
     def counts(self) -> Counts:
-        records, rejected = (
-            sum(part.records for part in self.parts),
-            sum(part.rejected for part in self.parts),
-        )
-        errors, warnings = Counter[str](), Counter[str]()
-        for part in self.parts:
-            for code, count in part.issue_counts.items():
-                (errors if code in self.format.rules.errors else warnings)[code] += count
-        return Counts(records, records - rejected, rejected, errors, warnings)
+        return Counts.of(self.parts)
 
     @property
     def files(self) -> list[str]:
@@ -67,11 +69,11 @@ class Tables:
 
     @property
     def schema(self) -> pl.Schema:
-        """The columns of the main table."""
+        """Give the columns of the main table."""
         return self.format.tables[self.format.main].schema
 
     def has_rows(self, table: str) -> bool:
-        """As it was read, whatever the views leave of it."""
+        """Tell whether a table had rows when it was read, whatever the views leave of it."""
         return any(table in part.heights for part in self.parts)
 
     def runs(self) -> list["Tables"]:
@@ -84,7 +86,7 @@ class Tables:
         return [replace(self, name=name, parts=parts) for name, parts in by_run.items()]
 
     def spares(self, part: Part) -> bool:
-        """Whether a filter must leave the part whole, as it is stored in the target of an append."""
+        """Tell whether a filter must leave the part whole, as it is stored in the target of an append."""
         return self.is_appending and part.export is not None
 
     def new_only(self) -> "Tables":
@@ -112,27 +114,29 @@ class Tables:
         return not any(table in part.unwanted for part in self.parts)
 
     def groups(self, key: Callable[[Part], object] = lambda part: part.run_name) -> Iterator[list[Part]]:
-        """Neighbouring parts with the same key, each group enough work for a task."""
+        """Group neighbouring parts that have the same key, so that each group is enough work for a task."""
         for _, same in groupby(self.parts, key):
             parts = list(same)
             yield from (parts[at : at + PARTS_IN_A_TASK] for at in range(0, len(parts), PARTS_IN_A_TASK))
 
     def map(self, function: Callable[[Part], T]) -> Iterator[T]:
-        """For small results, in order. Several parts go as one, since every Polars call has a fixed cost."""
-        return self.runner.results(task_on(parts, partial(_on_joined, function)) for parts in self.groups())
+        """Give small results in order. Several parts go as one, since every Polars call has a fixed cost."""
+        tasks = (task_on(group, lambda parts: function(joined(parts))) for group in self.groups())
+        return self.runner.results(tasks)
 
     def map_rows(self, function: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
-        """As `map`, for a function of the main table's rows."""
+        """Do as `map` does, with a function of the main table's rows."""
         return self.map(lambda part: function(part[part.format.main]))
 
     def gather(self, query: Query) -> pl.DataFrame:
-        """The rows that a query gives on each part, one after the other."""
+        """Run a query on each part, and put the rows together in order."""
         return pl.concat(self.map(lambda part: detached(eager(query(part)))))
 
     def stream(self, function: Callable[[Part], T]) -> Iterator[T]:
-        """For bulk results: part by part, and a few at a time, so that neither side piles them up."""
-        for some in self.groups(key=lambda _: None):
-            yield from list(self.runner.results(task_on([p], partial(_on_joined, function)) for p in some))
+        """Give bulky results part by part, and a few at a time, so that they do not pile up."""
+        for group in self.groups(key=lambda _: None):
+            tasks = (task_on([part], lambda parts: function(parts[0])) for part in group)
+            yield from list(self.runner.results(tasks))
 
     def scan(self, table: str) -> pl.LazyFrame:
         # Said now, this is our error, and not one that Polars wraps when the query runs.
@@ -164,25 +168,16 @@ def task_on(parts: Sequence[Part], function: Callable[[list[Part]], T]) -> Task[
     return Task(lambda fetched: function(with_frames(bare, fetched)), frames)
 
 
-def _on_joined(function: Callable[[Part], T], parts: list[Part]) -> T:
-    return function(joined(parts))
-
-
 def in_log_order(tables: Tables) -> Tables:
-    """For a pass over the first table that depends on which rows are neighbours."""
+    """Bring each log's rows of the main table together, as appends may have interleaved the logs."""
     logs = [segment.log for part in tables.parts for segment in part.segments]
     turns = Counter(log for log, _ in groupby(logs))
     if all(count == 1 for count in turns.values()):
         return tables
     places = {log: at for at, log in enumerate(turns)}
     pieces = [
-        (places[segment.log], part.with_view(tables.format.main, partial(_rows_of, segment)))
+        (places[segment.log], part.filtered(tables.format.main, segment.holds_record()))
         for part in tables.parts
         for segment in part.segments
     ]
     return replace(tables, parts=[part for _, part in sorted(pieces, key=lambda piece: piece[0])])
-
-
-def _rows_of(segment: LogSegment, part: Part) -> pl.LazyFrame:
-    is_in_segment = pl.col("record").is_between(segment.first_record, segment.end_record, closed="left")
-    return part[part.format.main].filter(is_in_segment)

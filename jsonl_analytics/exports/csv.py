@@ -1,31 +1,36 @@
-"""CSV that Excel opens as meant: accents intact, text as text, and no more rows than a sheet holds."""
+"""CSV that Excel opens as meant: accents intact, text as text, and no more rows than Excel holds."""
 
 import codecs
 import warnings
 from collections import Counter
-from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from jsonl_analytics import limits
-from jsonl_analytics.core.part import Group, Part
+from jsonl_analytics.core.part import Group
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.exports.manifest import StoredFile
 from jsonl_analytics.exports.shaping import Shaper
 from jsonl_analytics.exports.staging import flush
 from jsonl_analytics.wording import counted
 
-MAX_CELL_CHARACTERS = 32_767
-MAX_DIGITS = 15
+_MAX_CELL_CHARACTERS = 32_767
+_MAX_DIGITS = 15
 
 _FORMULA = r"^(?:'|[\t\r\n]|\s*[=+\-@＝＋－＠])"
 _NUMBER_OR_DATE = r"^\s*[$€£(.]?\d[\d\s.,:/%)eE+\-]*$"
 _CONSTANT = r"^(?i:true|false|#[a-z0-9/]+[!?]?)$"
 _NOT_TEXT = "|".join([_FORMULA, _NUMBER_OR_DATE, _CONSTANT])
 
+_CUT = f"holds {_MAX_CELL_CHARACTERS:,} characters in a cell, and will cut or split"
+_ROUNDED = f"keeps {_MAX_DIGITS} digits of a number, so unless they are imported as text it will round"
 
-def guarded(frame: pl.DataFrame) -> pl.DataFrame:
+Losses = Counter[tuple[str, str]]
+"""This counts the cells that Excel cannot hold, by what it will do to them and by column."""
+
+
+def _guarded(frame: pl.DataFrame) -> pl.DataFrame:
     """An apostrophe keeps text from being run or converted. Taking one off the front gives it back."""
     text = pl.col(pl.String)
     return frame.with_columns(
@@ -34,28 +39,21 @@ def guarded(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def csv_lines(frame: pl.DataFrame) -> bytes:
-    text = guarded(frame).write_csv(include_header=False, line_terminator="\r\n", datetime_format="%F %T%.f")
+    text = _guarded(frame).write_csv(include_header=False, line_terminator="\r\n", datetime_format="%F %T%.f")
     return text.encode()
-
-
-Losses = Counter[tuple[str, str]]
-"""By what Excel will do and by column, the cells that it cannot hold."""
-
-_CUT = f"holds {MAX_CELL_CHARACTERS:,} characters in a cell, and will cut or split"
-_ROUNDED = f"keeps {MAX_DIGITS} digits of a number, so unless they are imported as text it will round"
 
 
 def losses_in(frame: pl.DataFrame) -> Losses:
     losses = Losses()
     for column in frame.select(pl.col(pl.String)):
-        suspects = column.filter(column.str.len_bytes() >= MAX_CELL_CHARACTERS)
+        suspects = column.filter(column.str.len_bytes() >= _MAX_CELL_CHARACTERS)
         if len(suspects):
-            texts = guarded(suspects.to_frame("text"))["text"]
+            texts = _guarded(suspects.to_frame("text"))["text"]
             # Excel counts a character beyond U+FFFF as two.
             lengths = texts.str.len_chars() + texts.str.count_matches(r"[^\x00-\uffff]")
-            losses[_CUT, column.name] = int((lengths > MAX_CELL_CHARACTERS).sum())
+            losses[_CUT, column.name] = int((lengths > _MAX_CELL_CHARACTERS).sum())
     for column in frame.select(pl.col(pl.Int64)):
-        fits = column.is_between(-(10**MAX_DIGITS), 10**MAX_DIGITS)
+        fits = column.is_between(-(10**_MAX_DIGITS), 10**_MAX_DIGITS)
         losses[_ROUNDED, column.name] = int((~fits).sum())
     return +losses
 
@@ -71,8 +69,8 @@ def warn_of_losses(name: str, losses: Losses) -> None:
             warnings.warn(f"{name}: Excel {loss} {', '.join(cells)}; the file has them whole", stacklevel=1)
 
 
-class CsvTable:
-    """`TABLE/TABLE.csv`, continued in `TABLE-2.csv` and so on."""
+class _CsvTable:
+    """A table starts in `TABLE/TABLE.csv`, and goes on in `TABLE-2.csv` and so on."""
 
     def __init__(self, folder: Path, table: str, schema: pl.Schema) -> None:
         self._folder, self._table, self._schema = folder, table, schema
@@ -92,12 +90,12 @@ class CsvTable:
         while frame.height:
             if self._rows[self._path] == limits.MAX_CSV_ROWS:
                 self._start_file()
-            some = frame.head(limits.MAX_CSV_ROWS - self._rows[self._path])
+            batch = frame.head(limits.MAX_CSV_ROWS - self._rows[self._path])
             with (self._folder / self._path).open("ab") as file:
-                file.write(csv_lines(some))
+                file.write(csv_lines(batch))
                 flush(file)
-            self._rows[self._path] += some.height
-            frame = frame.slice(some.height)
+            self._rows[self._path] += batch.height
+            frame = frame.slice(batch.height)
 
     def finish(self) -> list[StoredFile]:
         warn_of_losses(self._table, self._losses)
@@ -107,15 +105,15 @@ class CsvTable:
 class CsvFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._sheets: dict[str, CsvTable] = {}
+        self._tables: dict[str, _CsvTable] = {}
 
-    def _sheet(self, name: str, schema: pl.Schema) -> CsvTable:
-        if name not in self._sheets:
-            self._sheets[name] = CsvTable(self._folder, name, schema)
-        return self._sheets[name]
+    def _table(self, name: str, schema: pl.Schema) -> _CsvTable:
+        if name not in self._tables:
+            self._tables[name] = _CsvTable(self._folder, name, schema)
+        return self._tables[name]
 
     def write_parts(self, tables: Tables, shaper: Shaper) -> dict[int, Group]:
-        for frames in tables.stream(partial(_frames_of, shaper)):
+        for frames in tables.stream(lambda part: list(shaper.of_part(part, shaper.declared))):
             for name, rows in frames:
                 self.write_single(name, rows)
         return {}
@@ -124,11 +122,7 @@ class CsvFolder:
         self.write_single(name, rows)
 
     def write_single(self, name: str, rows: pl.DataFrame) -> None:
-        self._sheet(name, rows.schema).write(rows)
+        self._table(name, rows.schema).write(rows)
 
     def files_of(self, name: str, schema: pl.Schema) -> list[StoredFile]:
-        return self._sheet(name, schema).finish()
-
-
-def _frames_of(shaper: Shaper, part: Part) -> list[tuple[str, pl.DataFrame]]:
-    return list(shaper.of_part(part, shaper.declared))
+        return self._table(name, schema).finish()

@@ -36,6 +36,23 @@ FORMAT_VERSION = 2
 TYPE_NAMES = {STRING: "string", INT: "int64", FLOAT: "float64", BOOL: "bool", DATE: "date", TIME: "timestamp"}
 TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
+INPUTS_NAME = "inputs"
+INPUTS = Table(
+    "One row a log, and another for each time that it had grown.",
+    {
+        "file": PROVENANCE["file"],
+        "name": Column(STRING, "Its short name. For an LM Challenge log, that of its run."),
+        "format": Column(STRING, "Its format."),
+        "first_record": Column(INT, "The first `record` that it gave, in the tables of its format."),
+        "last_record": Column(INT, "The last. Those between are its own too."),
+        "records": Column(INT, "How many it gave, with those that were rejected or that a setting left out."),
+        "rejected": Column(INT, "How many of them were rejected."),
+        "first_line": Column(INT, "The line at which reading began: 1, unless the log had grown."),
+        "added_at": Column(TIME, "When it went into an export. Null if that was of format version 1."),
+        "digest": text("Of its text, by which it is known again. Null for format version 1."),
+    },
+)
+
 
 class StoredFile(Struct):
     path: str
@@ -79,7 +96,7 @@ class TableEntry(Struct):
 
 
 class CoveredLog(Struct):
-    """A log that was skipped, as the export had all its records from this `file`."""
+    """This log was skipped, as the export had all its records from `file`."""
 
     signature: Signature
     format: str
@@ -97,13 +114,13 @@ class Manifest(Struct, omit_defaults=True):
     skipped_files: dict[str, str]
     tables: dict[str, TableEntry]
     definitions: dict[str, Any] = {}
-    """By name, those of the formats that were made at run time."""
+    """Each format that was made at run time is defined here, under its name."""
     options: dict[str, Any] = {}
-    """The settings that an append uses again, as `read` takes them."""
+    """An append uses these settings again. They have the form in which `read` takes them."""
     covered_logs: list[CoveredLog] = []
 
     def paths(self) -> set[str]:
-        """Of every file in the export."""
+        """Give the path of every file in the export."""
         return {NAME, *(file.path for table in self.tables.values() for file in table.files)}
 
     def row_counts(self) -> pl.DataFrame:
@@ -143,73 +160,52 @@ def load(folder: Path, name: str) -> Manifest:
                 f"{name}: the export has format version {version}, newer than this release reads "
                 f"({FORMAT_VERSION}); upgrade jsonl-analytics"
             )
-        listing = msgspec.json.decode(data, type=Manifest)
+        manifest = msgspec.json.decode(data, type=Manifest)
     except (OSError, ValueError, msgspec.MsgspecError) as error:
         raise InputError(f"{name}: the export's {NAME} is damaged ({error})") from None
     if version == 1:
-        _fill_in_version_1(listing)
-    return listing
+        _fill_in_version_1(manifest)
+    return manifest
 
 
-def _fill_in_version_1(listing: Manifest) -> None:
-    """It has no keys for its logs, and its settings only in words."""
-    listing.inputs = [
-        replace(entry, log=xxh3_64_hexdigest(f"{entry.file} {entry.format} {entry.first_record}".encode()))
-        for entry in listing.inputs
+def _fill_in_version_1(manifest: Manifest) -> None:
+    """Format version 1 has no keys for its logs, and has its settings only in words."""
+    manifest.inputs = [
+        replace(log, log=xxh3_64_hexdigest(f"{log.file} {log.format} {log.first_record}".encode()))
+        for log in manifest.inputs
     ]
     # A setting that held for only some of the inputs ends in "(in EXPORT)".
-    settings = {name: value for name, value in listing.settings.items() if " (in " not in value}
-    listing.options = {name: True for name in ("merge", "drop_repeats") if name in settings}
+    settings = {name: value for name, value in manifest.settings.items() if " (in " not in value}
+    manifest.options = {name: True for name in ("merge", "drop_repeats") if name in settings}
     if "select" in settings:
-        listing.options["select"] = settings["select"].split(" and ")
-
-
-INPUTS_NAME = "inputs"
-INPUTS = Table(
-    "One row a log, and another for each time that it had grown.",
-    {
-        "file": PROVENANCE["file"],
-        "name": Column(STRING, "Its short name. For an LM Challenge log, that of its run."),
-        "format": Column(STRING, "Its format."),
-        "first_record": Column(INT, "The first `record` that it gave, in the tables of its format."),
-        "last_record": Column(INT, "The last. Those between are its own too."),
-        "records": Column(INT, "How many it gave, with those that were rejected or that a setting left out."),
-        "rejected": Column(INT, "How many of them were rejected."),
-        "first_line": Column(INT, "The line at which reading began: 1, unless the log had grown."),
-        "added_at": Column(TIME, "When it went into an export. Null if that was of format version 1."),
-        "digest": text("Of its text, by which it is known again. Null for format version 1."),
-    },
-)
+        manifest.options["select"] = settings["select"].split(" and ")
 
 
 def entries_of(tables: Tables, groups: Mapping[int, Group], now: datetime | None) -> list[LogSegment]:
     """Join the segments into one for each reading of a log. `groups` go by their first part's index."""
-    entries: list[LogSegment] = []
+    joined: list[LogSegment] = []
     previous = None
     for at, part in enumerate(tables.parts):
         for segment in part.segments:
             if (segment.file, segment.name, segment.reading) == previous:
-                records, rejected = (
-                    entries[-1].records + segment.records,
-                    entries[-1].rejected + segment.rejected,
+                last = joined[-1]
+                joined[-1] = replace(
+                    last, records=last.records + segment.records, rejected=last.rejected + segment.rejected
                 )
-                entries[-1] = replace(entries[-1], records=records, rejected=rejected)
             else:
-                entries.append(segment if part.stored else replace(segment, added_at=now))
+                joined.append(segment if part.stored else replace(segment, added_at=now))
             previous = segment.file, segment.name, segment.reading
         if at in groups:
-            first_file = -len(part.segments)
-            entries[first_file] = replace(
-                entries[first_file], groups=(*entries[first_file].groups, groups[at])
-            )
-    return entries
+            first = -len(part.segments)
+            joined[first] = replace(joined[first], groups=(*joined[first].groups, groups[at]))
+    return joined
 
 
-def inputs_table(entries: Iterable[LogSegment]) -> pl.DataFrame:
+def inputs_table(segments: Iterable[LogSegment]) -> pl.DataFrame:
     rows: list[tuple[object, ...]] = []
-    for own in entries:
-        span = (own.first_record, own.end_record - 1) if own.records else (None, None)
-        digest = own.signature.whole.digest if own.signature else None
-        counts = own.records, own.rejected, own.first_line
-        rows.append((own.file, own.name, own.format, *span, *counts, own.added_at, digest))
+    for log in segments:
+        span = (log.first_record, log.end_record - 1) if log.records else (None, None)
+        digest = log.signature.whole.digest if log.signature else None
+        counts = log.records, log.rejected, log.first_line
+        rows.append((log.file, log.name, log.format, *span, *counts, log.added_at, digest))
     return INPUTS.frame(rows)

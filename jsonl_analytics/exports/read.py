@@ -31,6 +31,8 @@ from jsonl_analytics.sources.paths import real_path, reason
 
 @dataclass(frozen=True)
 class PinnedFile:
+    """A pinned file is read only while it has the size and time that it had when the export was opened."""
+
     folder: Path
     export: str
     stored: StoredFile
@@ -38,7 +40,7 @@ class PinnedFile:
 
     @contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
-        """From the export, or else from the earlier state that a writer has left beside it for us."""
+        """Open the file in the export, or else in an earlier state that a writer has left for its readers."""
         for folder in chain([self.folder], staging.beside(self.folder)):
             try:
                 file = (folder / self.stored.path).open("rb")
@@ -66,40 +68,53 @@ class PinnedFile:
 
 
 @dataclass(frozen=True)
+class _Rows:
+    """One part's rows of a table are a slice of its group's file."""
+
+    file: PinnedFile
+    offset: int
+    length: int
+
+    def lazy(self) -> pl.LazyFrame:
+        return self.file.lazy().slice(self.offset, self.length)
+
+
+@dataclass(frozen=True)
 class Snapshot:
+    """A snapshot is an export as it was when it was opened."""
+
     folder: Path
     name: str
     listing: Manifest
-    files: dict[str, PinnedFile]
-    """By path."""
+    files_by_path: dict[str, PinnedFile]
     release: Callable[[], object] = lambda: None
 
     def file(self, table: str, stem: str) -> PinnedFile:
         path = f"{table}/{stem}.parquet"
-        if path not in self.files:
+        if path not in self.files_by_path:
             raise InputError(f"{self.name}: the export is incomplete: its manifest does not list {path!r}")
-        return self.files[path]
+        return self.files_by_path[path]
 
     def rows(self, table: str, query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
         files = self.listing.tables[table].files
-        return pl.concat(query(self.files[file.path].lazy()).collect() for file in files)
+        return pl.concat(query(self.files_by_path[file.path].lazy()).collect() for file in files)
 
     def single_table(self, name: str) -> pl.DataFrame | None:
-        """One that all formats share, such as the prices."""
+        """Read a table that belongs to no one format, such as the prices."""
         return self.file(name, name).frame() if name in self.listing.tables else None
 
 
 def open_with_read_lock(folder: Path, name: str, holder: object) -> Snapshot:
-    """Writers keep its files until it is released, or the holder is gone."""
+    """Open an export so that writers keep its files until it is released, or the holder is gone."""
     while True:
         try:
             lock = ReadersLock(folder / manifest.NAME, holder)
         except OSError as error:
             raise InputError(f"{name}: cannot open its {manifest.NAME}: {reason(error)}") from None
         try:
-            found = open_unlocked(folder, name)
+            export = open_unlocked(folder, name)
             if not lock.is_outdated():
-                return Snapshot(found.folder, name, found.listing, found.files, lock.release)
+                return replace(export, release=lock.release)
         except InputError:
             if not lock.is_outdated():
                 raise
@@ -107,19 +122,19 @@ def open_with_read_lock(folder: Path, name: str, holder: object) -> Snapshot:
 
 
 def open_unlocked(folder: Path, name: str) -> Snapshot:
-    """For a caller who holds a lock already."""
-    listing = manifest.load(folder, name)
-    if listing.storage != "parquet":
+    """Open an export for a caller that holds a lock already."""
+    stored = manifest.load(folder, name)
+    if stored.storage != "parquet":
         raise InputError(
             f"{name}: a CSV export is for spreadsheets and cannot be read back; use a Parquet export"
         )
-    if not listing.has_text:
+    if not stored.has_text:
         raise InputError(
             f"{name}: this export was made with --no-text and cannot be read back; use a full export"
         )
     folder = real_path(folder)
-    files = {own.path: _pinned(folder, name, own) for table in listing.tables.values() for own in table.files}
-    return Snapshot(folder, name, listing, files)
+    files = (file for table in stored.tables.values() for file in table.files)
+    return Snapshot(folder, name, stored, {file.path: _pinned(folder, name, file) for file in files})
 
 
 def _pinned(folder: Path, name: str, file: StoredFile) -> PinnedFile:
@@ -142,14 +157,30 @@ def _changed(name: str, file: StoredFile) -> InputError:
     )
 
 
-@dataclass(frozen=True)
-class _Rows:
-    file: PinnedFile
-    offset: int
-    length: int
+def formats_as_stored(export: Snapshot, formats: Mapping[str, Format]) -> dict[str, Format]:
+    """Give each format with its stored schema, and with the columns that a join or prices added."""
+    for segment in export.listing.inputs:
+        if segment.format not in formats:
+            raise InputError(
+                f"{export.name}: this release does not know the format {segment.format}; "
+                "upgrade jsonl-analytics"
+            )
+    return {name: _as_stored(format, export) for name, format in formats.items()}
 
-    def lazy(self) -> pl.LazyFrame:
-        return self.file.lazy().slice(self.offset, self.length)
+
+def _as_stored(format: Format, export: Snapshot) -> Format:
+    definitions, tables = export.listing.definitions, export.listing.tables
+    if isinstance(format, UserDefined) and format.name in definitions:
+        try:
+            format = format.for_definition(definitions[format.name])
+        except msgspec.ValidationError as error:
+            raise InputError(f"{export.name}: the export's {manifest.NAME} is damaged ({error})") from None
+    added = {
+        column.name: added_column(manifest.TYPES[column.type], column.description)
+        for column in (tables[format.main].columns if format.main in tables else ())
+        if column.name not in format.tables[format.main].columns and column.type in manifest.TYPES
+    }
+    return format.with_columns(added) if added else format
 
 
 def read_export(
@@ -161,74 +192,38 @@ def read_export(
     keeps_numbers: bool = True,
     verify_and_restore: bool = True,
 ) -> list[File]:
-    """The wanted inputs, and those that share a part with them."""
+    """Give the wanted logs, and any small logs that lie in the same part as one of them."""
     files: list[File] = []
-    tasks, owners = [], []
-    for entries in _sharing_parts(export.listing.inputs):
-        if not any(map(is_wanted, entries)):
+    tasks, holders = [], []
+    for logs in _by_parts(export.listing.inputs):
+        if not any(map(is_wanted, logs)):
             continue
-        format = formats[entries[0].format]
-        own_files = [
-            File(entry, format=format, export=export.name, keeps_numbers=keeps_numbers) for entry in entries
-        ]
-        files += own_files
-        record = entries[0].first_record
-        for group in entries[0].groups:
-            parts = []
-            for own in group.parts:
-                # Several entries share a part only if each is whole in it.
-                segments = (
-                    entries if len(entries) > 1 else [entries[0].spanning(record, own.records, own.rejected)]
-                )
-                stored = Stored(export.name, group.stem)
-                parts.append(Part(format, None, own.rows, tuple(segments), Counter(), stored=stored))
-                record += own.records
-            pinned = {table: export.file(table, group.stem) for own in group.parts for table in own.rows}
+        first, format = logs[0], formats[logs[0].format]
+        files += (File(log, format=format, export=export.name, keeps_numbers=keeps_numbers) for log in logs)
+        record = first.first_record
+        for group in first.groups:
+            parts, stored = [], Stored(export.name, group.stem)
+            for entry in group.parts:
+                # Several logs lie in one part only if each is whole in it.
+                segments = logs if len(logs) > 1 else [first.spanning(record, entry.records, entry.rejected)]
+                parts.append(Part(format, None, entry.rows, tuple(segments), Counter(), stored=stored))
+                record += entry.records
+            pinned = {table: export.file(table, group.stem) for part in parts for table in part.heights}
             tasks.append(Task(partial(_load_group, pinned, parts, verify_and_restore)))
-            owners.append(own_files[0])
-    for file, (parts, handles) in zip(owners, runner.keep(tasks), strict=True):
+            holders.append(files[-len(logs)])
+    for file, (parts, handles) in zip(holders, runner.keep(tasks), strict=True):
         file.parts += with_frames(parts, handles)
     return files
 
 
-def _sharing_parts(entries: list[LogSegment]) -> list[list[LogSegment]]:
-    """Each entry that has parts, with the small files whose rows lie in them."""
-    found: list[list[LogSegment]] = []
-    for entry in entries:
-        if entry.groups or not found:
-            found.append([])
-        found[-1].append(entry)
-    return found
-
-
-def formats_as_stored(export: Snapshot, formats: Mapping[str, Format]) -> dict[str, Format]:
-    for entry in export.listing.inputs:
-        if entry.format not in formats:
-            raise InputError(
-                f"{export.name}: this release does not know the format {entry.format}; "
-                "upgrade jsonl-analytics"
-            )
-    return {name: _as_stored(format, export.listing, export.name) for name, format in formats.items()}
-
-
-def _as_stored(format: Format, listing: Manifest, name: str) -> Format:
-    if isinstance(format, UserDefined) and format.name in listing.definitions:
-        try:
-            format = format.for_definition(listing.definitions[format.name])
-        except msgspec.ValidationError as error:
-            raise InputError(f"{name}: the export's {manifest.NAME} is damaged ({error})") from None
-    return _with_added_columns(format, listing)
-
-
-def _with_added_columns(format: Format, listing: Manifest) -> Format:
-    """Those that a join or prices gave the first table."""
-    stored = listing.tables[format.main].columns if format.main in listing.tables else []
-    added = {
-        column.name: added_column(manifest.TYPES[column.type], column.description)
-        for column in stored
-        if column.name not in format.tables[format.main].columns and column.type in manifest.TYPES
-    }
-    return format.with_columns(added) if added else format
+def _by_parts(logs: list[LogSegment]) -> list[list[LogSegment]]:
+    """Group each log that has parts with the small logs after it, whose rows lie in those parts."""
+    grouped: list[list[LogSegment]] = []
+    for log in logs:
+        if log.groups or not grouped:
+            grouped.append([])
+        grouped[-1].append(log)
+    return grouped
 
 
 def _load_group(

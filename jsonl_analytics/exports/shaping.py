@@ -1,4 +1,4 @@
-"""The tables of an export, in their declared shape."""
+"""Says which tables an export has, and gives their rows the declared columns and types."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,46 +19,20 @@ from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import sums
 
 
-def declared_tables(format: Format) -> dict[str, Table]:
-    return {**format.public_tables, **Exporting.of(format).export_tables}
-
-
-def outdated_tables(export: Snapshot, declared: dict[str, Table]) -> set[str]:
-    """Those whose stored columns are not the ones that would be written now."""
-    stored = export.listing.tables
-    return {
-        name for name, table in declared.items() if name in stored and stored[name].schema != table.schema
-    }
-
-
 class SingleTable(NamedTuple):
-    """One that all formats share, in one file."""
+    """Such a table belongs to no one format, and lies in one file."""
 
     declared: Table
     rows: pl.DataFrame
 
 
-def single_tables(all_tables: Sequence[Tables], entries: list[LogSegment]) -> dict[str, SingleTable]:
-    found = {
-        name: SingleTable(table, as_declared(tables.context[name].lazy(), table).collect())
-        for tables in all_tables
-        for name, table in option_tables(tables.format).items()
-        if tables.context.get(name) is not None
-    }
-    return found | {manifest.INPUTS_NAME: SingleTable(manifest.INPUTS, manifest.inputs_table(entries))}
-
-
-def as_declared(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
-    absent = table.columns.keys() - rows.collect_schema().keys()
-    rows = rows.with_columns(pl.lit(None).alias(column) for column in absent)
-    return rows.select(*table.columns).cast(table.schema).with_columns(sums.finite(pl.col(pl.Float64)))
-
-
 @dataclass(frozen=True)
 class Shaper:
+    """A shaper gives the rows of one format as an export holds them."""
+
     format: Format
     salt: bytes | None
-    """For pseudonyms and digests. Set only where text is left out."""
+    """Only an export without text has a salt, for its pseudonyms and digests."""
 
     @cached_property
     def declared(self) -> dict[str, Table]:
@@ -66,7 +40,7 @@ class Shaper:
         return {name: privacy.declared_without_text(t) for name, t in tables.items()} if self.salt else tables
 
     def of_part(self, part: Part, wanted: Collection[str]) -> Iterator[tuple[str, pl.DataFrame]]:
-        # Its views are worked out once, for the table itself and for those that are derived from it.
+        # The main table's views are worked out once, for itself and for the tables that derive from it.
         main = eager(part[self.format.main])
         part = part.with_view(self.format.main, lambda _: main.lazy())
         viewed = {table for table, _ in part.views}
@@ -95,3 +69,33 @@ class Shaper:
             elif declaration.is_digest:
                 frame = frame.with_columns(privacy.salted(frame[column], self.salt))
         return frame
+
+
+def declared_tables(format: Format) -> dict[str, Table]:
+    return {**format.public_tables, **Exporting.of(format).export_tables}
+
+
+def outdated_tables(export: Snapshot, declared: dict[str, Table]) -> set[str]:
+    """Name the tables whose stored columns are not the ones that would be written now."""
+    stored = export.listing.tables
+    return {
+        name for name, table in declared.items() if name in stored and stored[name].schema != table.schema
+    }
+
+
+def single_tables(all_tables: Sequence[Tables], segments: list[LogSegment]) -> dict[str, SingleTable]:
+    tables_of_options = {
+        name: SingleTable(table, as_declared(tables.context[name].lazy(), table).collect())
+        for tables in all_tables
+        for name, table in option_tables(tables.format).items()
+        if tables.context.get(name) is not None
+    }
+    return tables_of_options | {
+        manifest.INPUTS_NAME: SingleTable(manifest.INPUTS, manifest.inputs_table(segments))
+    }
+
+
+def as_declared(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
+    absent = table.columns.keys() - rows.collect_schema().keys()
+    rows = rows.with_columns(pl.lit(None).alias(column) for column in absent)
+    return rows.select(*table.columns).cast(table.schema).with_columns(sums.finite(pl.col(pl.Float64)))

@@ -24,7 +24,8 @@ from jsonl_analytics.sources.paths import is_named_as_archive
 from jsonl_analytics.sources.streams import zstd
 from jsonl_analytics.stats.sums import finite
 
-KEEPS = ("all", "message", "token")
+_KEEPS = ("all", "message", "token")
+_BATCH_ROWS = 100_000
 
 _COMPRESSORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys((".gz", ".gzip"), partial(gzip_ng.open, mode="wb", compresslevel=6)),
@@ -41,9 +42,9 @@ def check_copy_target(target: Path, overwrite: bool) -> None:
 
 
 def write_copy(tables: Tables, target: Path, keep: str, overwrite: bool, inputs: Collection[Path]) -> int:
-    """Gives the number of lines."""
-    if keep not in KEEPS:
-        raise UsageError(f"keep= takes one of {', '.join(KEEPS)}, not {keep!r}")
+    """Write the source text of the records that are left, and give the number of lines."""
+    if keep not in _KEEPS:
+        raise UsageError(f"keep= takes one of {', '.join(_KEEPS)}, not {keep!r}")
     check_copy_target(target, overwrite)
     require_records(tables)
     _require_source_text(tables)
@@ -80,7 +81,7 @@ def _refuse_to_pool_names(tables: Tables) -> None:
 
 
 def raw_bytes(text: str, exact: str | None) -> bytes:
-    """From a row's `raw_text` and `raw_base64`."""
+    """Give a rejected record's bytes, from its `raw_text` and `raw_base64`."""
     return base64.b64decode(exact) if exact else text.encode()
 
 
@@ -97,47 +98,13 @@ def write_rejects(all_tables: Sequence[Tables], inputs: Sequence[Path], file: Pa
                     last = raw or b"\n"
 
 
-_BATCH_ROWS = 100_000
-
-
-def plain(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """With the types of our own tables, apart from lists and objects."""
-    return rows.select(_plain(pl.nth(at), dtype) for at, dtype in enumerate(rows.collect_schema().dtypes()))
-
-
-def _plain(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if dtype.is_nested() or dtype in (STRING, BOOL, DATE):
-        return column
-    if dtype.is_integer():
-        return column.cast(INT)
-    if dtype.is_numeric():
-        return finite(column.cast(FLOAT)).name.keep()
-    if dtype == pl.Datetime:
-        return column.cast(TIME)
-    if dtype == pl.Binary:
-        return column.bin.encode("hex")
-    return column.dt.to_string() if dtype.is_temporal() else column.cast(STRING)
-
-
-def flat(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """As `plain`, with lists and objects as JSON text."""
-    nested = (name for name, dtype in rows.collect_schema().items() if dtype.is_nested())
-    return plain(rows).with_columns(map(_as_json_text, nested))
-
-
-def _as_json_text(name: str) -> pl.Expr:
-    wrapped = pl.struct(value=pl.col(name)).struct.json_encode()
-    text = wrapped.str.strip_prefix('{"value":').str.strip_suffix("}")
-    return pl.when(pl.col(name).is_not_null()).then(text).alias(name)
-
-
 def check_rows_target(target: Path) -> None:
     if target.suffix.lower() not in _WRITERS:
         raise UsageError(f"{target}: the name for a query's rows must end in .csv, .jsonl or .parquet")
 
 
 def write_rows(rows: pl.LazyFrame, target: Path, inputs: Collection[Path]) -> int:
-    """Gives their number."""
+    """Write rows in the form that the target's name says, and give their number."""
     check_rows_target(target)
     with staging.new_file(target, inputs) as file:
         return _WRITERS[target.suffix.lower()](rows, file)
@@ -176,3 +143,34 @@ def _write_parquet(rows: pl.LazyFrame, file: IO[bytes]) -> int:
 
 
 _WRITERS = {".csv": _write_csv, ".jsonl": _write_jsonl, ".parquet": _write_parquet}
+
+
+def plain(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Cast each column to a type that our tables use. Lists and objects stay as they are."""
+    return rows.select(_plain(pl.nth(at), dtype) for at, dtype in enumerate(rows.collect_schema().dtypes()))
+
+
+def _plain(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_nested() or dtype in (STRING, BOOL, DATE):
+        return column
+    if dtype.is_integer():
+        return column.cast(INT)
+    if dtype.is_numeric():
+        return finite(column.cast(FLOAT)).name.keep()
+    if dtype == pl.Datetime:
+        return column.cast(TIME)
+    if dtype == pl.Binary:
+        return column.bin.encode("hex")
+    return column.dt.to_string() if dtype.is_temporal() else column.cast(STRING)
+
+
+def flat(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Cast as `plain` does, and turn lists and objects into JSON text."""
+    nested = (name for name, dtype in rows.collect_schema().items() if dtype.is_nested())
+    return plain(rows).with_columns(map(_as_json_text, nested))
+
+
+def _as_json_text(name: str) -> pl.Expr:
+    wrapped = pl.struct(value=pl.col(name)).struct.json_encode()
+    text = wrapped.str.strip_prefix('{"value":').str.strip_suffix("}")
+    return pl.when(pl.col(name).is_not_null()).then(text).alias(name)

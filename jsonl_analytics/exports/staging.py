@@ -20,63 +20,6 @@ from jsonl_analytics.sources.paths import address_in, real_path, reason
 if sys.platform != "win32":
     import fcntl
 
-
-def _lock(descriptor: int, is_shared: bool = False, waits: bool = True) -> bool:
-    """False if another holds it."""
-    if sys.platform != "win32":
-        try:
-            fcntl.flock(
-                descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | (0 if waits else fcntl.LOCK_NB)
-            )
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
-    return True
-
-
-def _is_still_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
-
-
-@contextmanager
-def _writers_lock(path: Path) -> Iterator[None]:
-    """Waits for its turn. The file is there only while a writer is, or after a kill."""
-    while True:
-        with path.open("ab") as file:
-            _lock(file.fileno())
-            if not _is_still_at(file.fileno(), path):
-                continue  # The writer before has removed it.
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    path.unlink()
-            return
-
-
-class ReadersLock:
-    """Held until `release`, or for as long as its holder lives."""
-
-    def __init__(self, path: Path, holder: object) -> None:
-        self._path = path
-        self._descriptor = os.open(path, os.O_RDONLY)
-        self.release = weakref.finalize(holder, os.close, self._descriptor)
-        _lock(self._descriptor, is_shared=True)
-
-    def is_outdated(self) -> bool:
-        return not _is_still_at(self._descriptor, self._path)
-
-
-def has_readers(path: Path) -> bool:
-    try:
-        with path.open("rb+") as file:
-            return not _lock(file.fileno(), waits=False)
-    except OSError:
-        return False
-
-
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -85,68 +28,6 @@ def refuse_an_address(target: Path) -> None:
         raise OutputError(
             f"{address}: only a local path can be written to; write there, and upload the result"
         )
-
-
-def _refuse_inputs(target: Path, inputs: Collection[Path]) -> None:
-    if real_path(target).is_symlink():
-        raise OutputError(f"{target}: the symbolic link leads back to itself")
-    if not target.exists():
-        return
-    for source in inputs:
-        same = source.exists() and target.samefile(source)
-        if same or real_path(source).is_relative_to(real_path(target)):
-            raise OutputError(
-                f"{target}: writing here would replace the input {source}; choose another target"
-            )
-
-
-def _hidden_name(target: Path, ending: str) -> str:
-    return f".{target.name[:80]}.{ending}"
-
-
-def beside(target: Path) -> Iterator[Path]:
-    """What writers have beside it: their work in hand, and earlier states that someone still reads."""
-    yield from target.parent.glob(f"{glob.escape(_hidden_name(target, 'partial-'))}*")
-
-
-@contextmanager
-def _staged(target: Path, shown: Path) -> Iterator[Path]:
-    """A hidden path beside the target, removed at the end. What killed writers left there goes first."""
-    prefix = _hidden_name(target, f"partial-{socket.gethostname()}-")
-    staging = target.with_name(f"{prefix}{os.getpid()}-{secrets.token_hex(4)}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        for stale in target.parent.glob(f"{glob.escape(prefix)}*"):
-            if _has_ended(stale.name.removeprefix(prefix).partition("-")[0]):
-                _remove(stale)
-        yield staging
-    except OSError as error:
-        raise OutputError(f"cannot write {shown}: {reason(error)}") from None
-    finally:
-        _remove(staging)
-
-
-def _has_ended(process: str) -> bool:
-    if os.name != "posix" or not process.isdigit():
-        return False
-    try:
-        os.kill(int(process), 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
-
-
-def _remove(path: Path) -> None:
-    if has_readers(path / manifest.NAME):
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    with suppress(OSError):
-        path.unlink()
-
-
-def flush(file: IO[bytes]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
 
 
 def check_file(target: Path, overwrite: bool) -> None:
@@ -174,7 +55,7 @@ def new_file(target: Path, inputs: Collection[Path], overwrite: bool = True) -> 
 
 @contextmanager
 def sole_writer(target: Path) -> Iterator[None]:
-    """Waits for any other writer of this folder, and then clears up after killed ones."""
+    """Wait for any other writer of this folder, and then clear up after killed ones."""
     refuse_an_address(target)
     real = real_path(target)
     with ExitStack() as stack:
@@ -200,7 +81,7 @@ def _finish_swap(real: Path) -> None:
 
 @contextmanager
 def new_folder(target: Path, inputs: Collection[Path]) -> Iterator[Path]:
-    """Replaces whatever folder is there: the caller is its `sole_writer`, and has made sure that it may."""
+    """Give a folder that replaces the target at the end. The caller is its `sole_writer`, and may do that."""
     _refuse_inputs(target, inputs)
     real = real_path(target)
     with _staged(real, target) as staging:
@@ -229,3 +110,120 @@ def _exchange(first: Path, second: Path) -> bool:
     return bool(
         system and hasattr(system, "renamex_np") and system.renamex_np(one, other, _RENAME_EXCHANGE) == 0
     )
+
+
+def _refuse_inputs(target: Path, inputs: Collection[Path]) -> None:
+    if real_path(target).is_symlink():
+        raise OutputError(f"{target}: the symbolic link leads back to itself")
+    if not target.exists():
+        return
+    for source in inputs:
+        same = source.exists() and target.samefile(source)
+        if same or real_path(source).is_relative_to(real_path(target)):
+            raise OutputError(
+                f"{target}: writing here would replace the input {source}; choose another target"
+            )
+
+
+@contextmanager
+def _staged(target: Path, shown: Path) -> Iterator[Path]:
+    """Give a hidden path beside the target, and remove it at the end. What killed writers left goes first."""
+    prefix = _hidden_name(target, f"partial-{socket.gethostname()}-")
+    staging = target.with_name(f"{prefix}{os.getpid()}-{secrets.token_hex(4)}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for stale in target.parent.glob(f"{glob.escape(prefix)}*"):
+            if _has_ended(stale.name.removeprefix(prefix).partition("-")[0]):
+                _remove(stale)
+        yield staging
+    except OSError as error:
+        raise OutputError(f"cannot write {shown}: {reason(error)}") from None
+    finally:
+        _remove(staging)
+
+
+def beside(target: Path) -> Iterator[Path]:
+    """List what writers keep beside a target: their work in hand, and earlier states that are still read."""
+    yield from target.parent.glob(f"{glob.escape(_hidden_name(target, 'partial-'))}*")
+
+
+def _hidden_name(target: Path, ending: str) -> str:
+    return f".{target.name[:80]}.{ending}"
+
+
+def _has_ended(process: str) -> bool:
+    if os.name != "posix" or not process.isdigit():
+        return False
+    try:
+        os.kill(int(process), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def _remove(path: Path) -> None:
+    if _has_readers(path / manifest.NAME):
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def flush(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def _writers_lock(path: Path) -> Iterator[None]:
+    """Wait for this writer's turn. The lock's file is there only while a writer is, or after a kill."""
+    while True:
+        with path.open("ab") as file:
+            _lock(file.fileno())
+            if not _is_still_at(file.fileno(), path):
+                continue  # The writer before has removed it.
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+            return
+
+
+class ReadersLock:
+    """The lock is held until `release`, or for as long as its holder lives."""
+
+    def __init__(self, path: Path, holder: object) -> None:
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self.release = weakref.finalize(holder, os.close, self._descriptor)
+        _lock(self._descriptor, is_shared=True)
+
+    def is_outdated(self) -> bool:
+        return not _is_still_at(self._descriptor, self._path)
+
+
+def _has_readers(path: Path) -> bool:
+    try:
+        with path.open("rb+") as file:
+            return not _lock(file.fileno(), waits=False)
+    except OSError:
+        return False
+
+
+def _lock(descriptor: int, is_shared: bool = False, waits: bool = True) -> bool:
+    """Lock a file. Give False only if someone else holds it, as not every file system has locks."""
+    if sys.platform != "win32":
+        kind = fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(descriptor, kind if waits else kind | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _is_still_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import polars as pl
 
@@ -27,6 +27,8 @@ from jsonl_analytics.version import __version__
 
 @dataclass(frozen=True)
 class Export:
+    """This says where and how to write some tables, and what else goes into the manifest."""
+
     target: Path
     settings: Settings
     skipped: dict[str, str]
@@ -36,7 +38,7 @@ class Export:
     more_tables: Mapping[str, SingleTable] = field(default_factory=dict)
     covered_logs: list[CoveredLog] = field(default_factory=list)
     earlier: Snapshot | None = None
-    """The export that is appended to. Whatever of it is not among the tables to write stays as it is."""
+    """An append adds to this export. Whatever of it is not among the tables to write stays as it is."""
 
 
 class _Folder(Protocol):
@@ -44,6 +46,27 @@ class _Folder(Protocol):
     def write_summary(self, name: str, tables: Tables, rows: pl.DataFrame) -> None: ...
     def write_single(self, name: str, rows: pl.DataFrame) -> None: ...
     def files_of(self, name: str, schema: pl.Schema) -> list[StoredFile]: ...
+
+
+def write(all_tables: Sequence[Tables], export: Export, inputs: Collection[Path]) -> Manifest:
+    """Write beside the target, and then take its place. The caller is the target's `sole_writer`."""
+    _require_unchanged_target(export)
+    with staging.new_folder(export.target, inputs) as folder:
+        written = _write_tables(_folder_for(export, folder), all_tables, export)
+        with (folder / manifest.NAME).open("wb") as file:
+            file.write(written.encoded())
+            staging.flush(file)
+        if export.earlier:
+            _carry_over(export.earlier, folder, dropped=export.earlier.listing.paths() - written.paths())
+        _require_unchanged_target(export)  # A long export gives others time to write there.
+    return written
+
+
+def _require_unchanged_target(export: Export) -> None:
+    if export.earlier is None:
+        check_target(export.target, export.overwrite)
+    elif manifest.load(export.target, export.earlier.name) != export.earlier.listing:
+        raise OutputError(f"{export.target}: another writer changed it meanwhile; run this again")
 
 
 def is_free(target: Path) -> bool:
@@ -73,27 +96,6 @@ def check_target(target: Path, overwrite: bool) -> None:
             raise OutputError(f"{target}: {path} is not part of the export, and would be lost; move it first")
 
 
-def write(all_tables: Sequence[Tables], export: Export, inputs: Collection[Path]) -> Manifest:
-    """The caller is the target's `sole_writer`."""
-    _require_unchanged_target(export)
-    with staging.new_folder(export.target, inputs) as folder:
-        written = _write_tables(_folder_for(export, folder), all_tables, export)
-        with (folder / manifest.NAME).open("wb") as file:
-            file.write(written.encoded())
-            staging.flush(file)
-        if export.earlier:
-            _carry_over(export.earlier, folder, dropped=export.earlier.listing.paths() - written.paths())
-        _require_unchanged_target(export)  # A long export gives others time to write there.
-    return written
-
-
-def _require_unchanged_target(export: Export) -> None:
-    if export.earlier is None:
-        check_target(export.target, export.overwrite)
-    elif manifest.load(export.target, export.earlier.name) != export.earlier.listing:
-        raise OutputError(f"{export.target}: another writer changed it meanwhile; run this again")
-
-
 def _folder_for(export: Export, folder: Path) -> _Folder:
     if export.storage == "csv":
         return CsvFolder(folder)
@@ -107,22 +109,28 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export)
     earlier = export.earlier.listing if export.earlier else None
     now = datetime.now(UTC)
     declared: dict[str, Table] = {}
-    entries: list[LogSegment] = []
+    segments: list[LogSegment] = []
+    definitions = dict(earlier.definitions if earlier else {})
     for tables in all_tables:
         shaper = Shaper(tables.format, salt)
         declared |= shaper.declared
-        entries += entries_of(tables, folder.write_parts(tables, shaper), now)
+        segments += entries_of(tables, folder.write_parts(tables, shaper), now)
         for name, rows in shaper.summaries(tables):
             folder.write_summary(name, tables, rows)
-    if earlier:
-        entries = _in_place_of(earlier.inputs, entries)
-    for name, (table, rows) in {**single_tables(all_tables, entries), **export.more_tables}.items():
+        if export.has_text and isinstance(tables.format, UserDefined):
+            definitions[tables.format.name] = tables.format.definition()
+    if earlier:  # The stored segments keep their order, each as it is now, and the new ones follow.
+        latest = {(log.format, log.first_record, log.reading): log for log in [*earlier.inputs, *segments]}
+        segments = list(latest.values())
+    for name, (table, rows) in {**single_tables(all_tables, segments), **export.more_tables}.items():
         declared[name] = table if export.has_text else privacy.declared_without_text(table)
         folder.write_single(name, rows.select(*declared[name].columns))
     if not export.has_text:  # A digest could confirm a guess at the text.
-        entries = [replace(entry, log="", signature=None) for entry in entries]
+        segments = [replace(segment, log="", signature=None) for segment in segments]
 
-    written = {name: TableEntry.of(own, folder.files_of(name, own.schema)) for name, own in declared.items()}
+    written = {
+        name: TableEntry.of(table, folder.files_of(name, table.schema)) for name, table in declared.items()
+    }
     return Manifest(
         format=manifest.MARK,
         format_version=manifest.FORMAT_VERSION,
@@ -130,27 +138,17 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export)
         storage=export.storage,
         has_text=export.has_text,
         settings=export.settings.in_words(export.has_text),
-        inputs=entries,
+        inputs=segments,
         skipped_files=export.skipped,
         tables=(earlier.tables if earlier else {}) | written,
-        definitions=(earlier.definitions if earlier else {}) | _definitions(all_tables, export.has_text),
+        definitions=definitions,
         options=export.settings.as_json() if export.has_text else {},
         covered_logs=export.covered_logs,
     )
 
 
-def _definitions(all_tables: Sequence[Tables], has_text: bool) -> dict[str, Any]:
-    formats = [tables.format for tables in all_tables if has_text]
-    return {format.name: format.definition() for format in formats if isinstance(format, UserDefined)}
-
-
-def _in_place_of(stored: list[LogSegment], written: list[LogSegment]) -> list[LogSegment]:
-    """The stored ones in their order, each as it is now, and then the new ones."""
-    return list({(own.format, own.first_record, own.reading): own for own in [*stored, *written]}.values())
-
-
 def _carry_over(earlier: Snapshot, folder: Path, dropped: set[str]) -> None:
-    """Gives the new folder every file that it lacks: the parts that stand, and any of the user's own."""
+    """Give the new folder every file that it lacks: the unchanged parts, and any file of the user's."""
 
     def link(source: str, target: str) -> None:
         if os.path.lexists(target) or Path(target).relative_to(folder).as_posix() in dropped:

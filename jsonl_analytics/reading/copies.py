@@ -1,4 +1,8 @@
-"""Finds the logs of one command that are copies of each other."""
+"""Finds the logs of one command that are copies of each other.
+
+An `X.json` with the records of the `X.jsonl` beside it is its twin, and is skipped. Any other copy is read,
+and gets a note.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
@@ -18,7 +22,7 @@ def jsonl_twin_of(json_name: str) -> str:
 
 
 def possible_twins(files: list[File]) -> list[tuple[File, File]]:
-    """Each X.json, with its X.jsonl."""
+    """Pair each X.json with its X.jsonl."""
     logs = {file.name: file for file in files if file.format and not file.export}
     return [
         (file, logs[jsonl_twin_of(name)])
@@ -27,19 +31,19 @@ def possible_twins(files: list[File]) -> list[tuple[File, File]]:
     ]
 
 
-def skip_twins(pairs: list[tuple[File, File]], runner: Runner) -> None:
-    for copy, original in pairs:
+def skip_twins(files: list[File], runner: Runner) -> None:
+    for copy, original in possible_twins(files):
         if _digest(copy, runner) == _digest(original, runner):
             copy.format, copy.parts = None, []
             copy.skipped = f"its records are those of {PurePosixPath(original.name).name}"
 
 
 def _digest(file: File, runner: Runner) -> object:
-    """Equal for files with equal records, however they are laid out."""
+    """Give a value that is equal for files with equal records, however those are laid out."""
     tables = numbered([file], runner, merge=True)
     format = tables.format
     names = [name for name, table in format.tables.items() if not table.is_optional]
-    if not isinstance(format, Combining):  # Otherwise the records are still in tables of our own.
+    if not isinstance(format, Combining):  # Otherwise the records are still in internal tables.
         names = [name for name in names if not name.startswith("_")]
     places = ["file", "line", format.name_column or "file"]
 
@@ -50,7 +54,7 @@ def _digest(file: File, runner: Runner) -> object:
 
 
 def _signed_segments(tables: Tables) -> Iterator[tuple[str, LogSegment]]:
-    """One for each reading of a log, after the digest of its text."""
+    """Give one segment for each reading of a log, with the digest of the log's text."""
     readings = {segment.reading: segment for part in tables.parts for segment in part.segments}
     for segment in readings.values():
         if segment.signature:
@@ -83,7 +87,7 @@ def with_doubles_noted(tables: Tables, inputs: Sequence[Input]) -> Tables:
 
 
 def is_same_log(one: Tables, other: Tables) -> bool:
-    digests, others = ({digest for digest, _ in _signed_segments(own)} for own in (one, other))
+    digests, others = ({digest for digest, _ in _signed_segments(side)} for side in (one, other))
     return bool(digests) and digests == others
 
 

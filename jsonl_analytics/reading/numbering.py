@@ -17,7 +17,7 @@ MERGED = "merged"
 
 
 def numbered(files: list[File], runner: Runner, merge: bool, first_record: int = 1) -> Tables:
-    """`first_record` is for the first file that does not keep its numbers."""
+    """Number the records through, from `first_record`, apart from those that keep an export's numbers."""
     format = _format_of_all(files)
     is_one_run = merge and format.has_separate_runs
     names = [MERGED] * len(files) if is_one_run else _short_names(files)
@@ -41,19 +41,17 @@ def numbered(files: list[File], runner: Runner, merge: bool, first_record: int =
 
 
 def _format_of_all(files: list[File]) -> Format:
-    """With the joined columns of every export among them."""
+    """Give the files' format, with the joined columns of every export among them."""
     format = files[0].parts[0].format
     for file in files:
-        if (
-            file.format
-            and file.format is not files[0].format
-            and _own_columns(file.format) != _own_columns(format)
-        ):
+        if not file.format:
+            continue
+        if file.format is not files[0].format and _declared_columns(file.format) != _declared_columns(format):
             raise InputError(
                 f"{file.label} has other columns than {files[0].label}, as its "
                 "schema differs; read the logs of both under one schema"
             )
-        for name, column in file.format.added_columns.items() if file.format else ():
+        for name, column in file.format.added_columns.items():
             if name not in format.added_columns:
                 format = format.with_columns({name: column})
             elif format.added_columns[name].dtype != column.dtype:
@@ -63,7 +61,7 @@ def _format_of_all(files: list[File]) -> Format:
     return format
 
 
-def _own_columns(format: Format) -> dict[tuple[str, str], Column]:
+def _declared_columns(format: Format) -> dict[tuple[str, str], Column]:
     return {
         (table_name, name): column._replace(description="")
         for table_name, table in format.tables.items()
@@ -81,7 +79,7 @@ def _short_names(files: list[File]) -> list[str]:
 
 
 def name_new_runs(files: list[File], stored_names: Collection[str]) -> None:
-    """A name that an export has is taken, so a new log gets more of its path, or else a number."""
+    """Name the logs of an append. Where a name is taken, a log gets more of its path, or else a number."""
     taken = set(stored_names)
     for file, shortest in zip(files, distinct_endings([file.label.parts for file in files]), strict=True):
         path = file.label.parts

@@ -1,4 +1,4 @@
-"""Applies a format's rules that span rows, and gives each part its share of the findings as views."""
+"""Adds to the parts, as views, what no single chunk can tell: findings that span rows, and files' faults."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,14 +12,14 @@ from jsonl_analytics.core.declarations import ISSUES
 from jsonl_analytics.core.ingest import count_codes
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.frames import eager
+from jsonl_analytics.frames import eager, spans_of
 
 
-def reconciled(tables: Tables, assets: Mapping[str, str]) -> list[Part]:
-    findings, parts = Reconciling.of(tables.format).reconcile(tables, assets), list(tables.parts)
-    for table, rows in findings.updates.items():
-        for at, own in _by_part(rows, parts).items():
-            parts[at] = parts[at].with_view(table, partial(_updated, table, own))
+def reconciled(run: Tables, assets: Mapping[str, str]) -> list[Part]:
+    findings, parts = Reconciling.of(run.format).reconcile(run, assets), list(run.parts)
+    for table, updates in findings.updates.items():
+        for at, rows in _by_part(updates, parts).items():
+            parts[at] = parts[at].with_view(table, partial(_updated, table, rows))
     for table, rows in findings.additions.items():
         if rows.height:
             parts[-1] = parts[-1].with_view(table, partial(_extended, table, rows))
@@ -31,52 +31,32 @@ def reconciled(tables: Tables, assets: Mapping[str, str]) -> list[Part]:
         ]
     if findings.issues:
         issues = _not_yet_listed(pl.concat(findings.issues, how="vertical_relaxed"), parts)
-        for at, own in _by_part(issues, parts).items():
-            own = own.with_columns(tables.format.rules.severity(), file=_files_of(own["record"], parts[at]))
-            parts[at] = _with_issues(parts[at], own.select(*ISSUES.columns))
+        for at, rows in _by_part(issues, parts).items():
+            parts[at] = _with_issues(parts[at], rows)
     return parts
 
 
-def _owners(records: pl.Series, parts: list[Part]) -> pl.Series:
-    # A part without records has the same first record as the next, and the last of equals is found.
-    starts = pl.Series([part.first_record for part in parts])
-    return starts.search_sorted(records.cast(pl.Int64), side="right") - 1
-
-
 def _by_part(rows: pl.DataFrame, parts: list[Part]) -> dict[int, pl.DataFrame]:
-    owned = rows.with_columns(_owner=_owners(rows["record"], parts))
-    return {at: own for (at,), own in owned.partition_by("_owner", as_dict=True, include_key=False).items()}
-
-
-def _files_of(records: pl.Series, part: Part) -> pl.Series:
-    starts = pl.Series([segment.first_record for segment in part.segments])
-    files = pl.Series([segment.file for segment in part.segments])
-    return files.gather(starts.search_sorted(records, side="right") - 1)
+    placed = rows.with_columns(_part=spans_of(rows["record"], [part.first_record for part in parts]))
+    return {
+        at: group for (at,), group in placed.partition_by("_part", as_dict=True, include_key=False).items()
+    }
 
 
 def _not_yet_listed(issues: pl.DataFrame, parts: list[Part]) -> pl.DataFrame:
-    """Without those between two rows of one export, which already lists them."""
+    """Drop the issues between two rows of one export, which lists them already."""
     exports = pl.Series([part.export for part in parts], dtype=pl.String)
-    earlier = issues["earlier"].fill_null(issues["record"])
-    is_listed = exports.gather(_owners(issues["record"], parts)) == exports.gather(_owners(earlier, parts))
+    starts = [part.first_record for part in parts]
+    later, earlier = issues["record"], issues["earlier"].fill_null(issues["record"])
+    is_listed = exports.gather(spans_of(later, starts)) == exports.gather(spans_of(earlier, starts))
     return issues.filter(~is_listed.fill_null(False))
 
 
-def with_file_issues(part: Part, log: str, issues: pl.DataFrame) -> Part:
-    """They have no record, and stand after the issues of this log."""
-    next_record = max(segment.end_record for segment in part.segments if segment.file == log)
-    part = replace(part, issue_counts=part.issue_counts + count_codes(issues))
-    return part.with_view("issues", partial(_inserted, issues, next_record))
-
-
-def _inserted(issues: pl.DataFrame, next_record: int, part: Part) -> pl.LazyFrame:
-    comes_later = (pl.col("record") >= next_record).fill_null(False).cum_max()
-    listed = eager(part["issues"])
-    return pl.concat([listed.filter(~comes_later), issues, listed.filter(comes_later)]).lazy()
-
-
 def _with_issues(part: Part, issues: pl.DataFrame) -> Part:
-    """An error rejects its record, which takes a format with a `_source` table."""
+    """Add issues about the part's records. An error rejects its record, which takes a `_source` table."""
+    files = pl.Series([segment.file for segment in part.segments])
+    files = files.gather(spans_of(issues["record"], [segment.first_record for segment in part.segments]))
+    issues = issues.with_columns(part.format.rules.severity(), file=files).select(*ISSUES.columns)
     part = replace(part, issue_counts=part.issue_counts + count_codes(issues))
     part = part.with_view("issues", partial(_extended, "issues", issues))
     rejected = issues.filter(severity="error").unique("record")
@@ -85,14 +65,12 @@ def _with_issues(part: Part, issues: pl.DataFrame) -> Part:
     is_rejected = pl.col("record").is_in(rejected["record"].implode())
     part = part.with_view("rejects", partial(_with_source, is_rejected))
     for table in part.format.tables:
-        part = part.with_view(table, partial(_filtered, table, ~is_rejected))
+        part = part.filtered(table, ~is_rejected)
     in_file = Counter(rejected["file"])
-    return replace(
-        part,
-        segments=tuple(
-            replace(segment, rejected=segment.rejected + in_file[segment.file]) for segment in part.segments
-        ),
+    segments = (
+        replace(segment, rejected=segment.rejected + in_file[segment.file]) for segment in part.segments
     )
+    return replace(part, segments=tuple(segments))
 
 
 def _extended(table: str, rows: pl.DataFrame, part: Part) -> pl.LazyFrame:
@@ -106,9 +84,24 @@ def _updated(table: str, rows: pl.DataFrame, part: Part) -> pl.LazyFrame:
     return both.with_columns(values).drop("^.*:new$")
 
 
-def _filtered(table: str, keep: pl.Expr, part: Part) -> pl.LazyFrame:
-    return part[table].filter(keep)
-
-
 def _with_source(is_rejected: pl.Expr, part: Part) -> pl.LazyFrame:
     return pl.concat([part["rejects"], part["_source"].filter(is_rejected)]).sort("record")
+
+
+def with_file_issues(parts: list[Part], by_log: Mapping[str, list[dict[str, str]]]) -> list[Part]:
+    """Add issues about whole files. They have no record, and stand after the other issues of their log."""
+    parts = list(parts)
+    last_part_of = {segment.file: at for at, part in enumerate(parts) for segment in part.segments}
+    for log in (log for log in by_log if log in last_part_of):
+        part = parts[last_part_of[log]]
+        issues = pl.DataFrame(by_log[log], ISSUES.schema).with_columns(part.format.rules.severity())
+        next_record = max(segment.end_record for segment in part.segments if segment.file == log)
+        part = replace(part, issue_counts=part.issue_counts + count_codes(issues))
+        parts[last_part_of[log]] = part.with_view("issues", partial(_inserted, issues, next_record))
+    return parts
+
+
+def _inserted(issues: pl.DataFrame, next_record: int, part: Part) -> pl.LazyFrame:
+    comes_later = (pl.col("record") >= next_record).fill_null(False).cum_max()
+    listed = eager(part["issues"])
+    return pl.concat([listed.filter(~comes_later), issues, listed.filter(comes_later)]).lazy()

@@ -35,15 +35,15 @@ def connect(address: str) -> "ClusterRunner":
     except TimeoutError:
         client.close()
         raise Error(f"the Dask scheduler at {address} has no workers; run: dask worker {address}") from None
-    return ClusterRunner(client, owned=True)
+    return ClusterRunner(client, closes_client=True)
 
 
 class ClusterRunner:
     is_remote = True
 
-    def __init__(self, client: Any, owned: bool = False) -> None:
+    def __init__(self, client: Any, closes_client: bool = False) -> None:
         self._client = client
-        self._owned = owned
+        self._closes_client = closes_client
         self._versions = _versions()
         try:
             self.require_open()
@@ -77,7 +77,7 @@ class ClusterRunner:
             raise Error("the Dask client is closed, and this dataset's tables were on its workers")
 
     def close(self) -> None:
-        if self._owned:
+        if self._closes_client:
             self._client.close()
 
 
@@ -115,6 +115,6 @@ def _results(futures: list[Any]) -> Iterator[Any]:
 
 
 def _packed(function: Callable[[Any], tuple[T, list[Mapping[str, Held]]]], fetched: Any) -> list[Any]:
-    """The result with the number of sets of frames, and then each set."""
+    """Give the result with the number of sets of frames, and then each set, so that each can be a future."""
     result, sets = function(fetched)
     return [(result, len(sets)), *(held_by(Packed.of, frames) for frames in sets)]

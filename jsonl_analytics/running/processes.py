@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from jsonl_analytics import limits
 from jsonl_analytics.running.runners import WORKERS, Task
-from jsonl_analytics.running.storage import held_by, no_room, written_if_large
+from jsonl_analytics.running.storage import held_by, writing_to_temporary_files, written_if_large
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def _start_worker() -> None:
 
 
 class _Pool(ProcessPoolExecutor):
-    """For tasks that keep frames. Each call and each large frame goes in a file: a pipe costs far more."""
+    """The pool runs `Keeping` tasks. Calls and large frames go in files, as a pipe costs far more."""
 
     def __init__(self) -> None:
         super().__init__(WORKERS, multiprocessing.get_context("spawn"), _start_worker)
@@ -49,11 +49,9 @@ class _Pool(ProcessPoolExecutor):
         self._calls = itertools.count()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        try:
-            with tempfile.NamedTemporaryFile(dir=self._folder.name, delete=False) as file:
-                pickle.dump(partial(fn, *args, **kwargs), file, pickle.HIGHEST_PROTOCOL)
-        except OSError as error:
-            raise no_room(error) from None
+        folder = self._folder.name
+        with writing_to_temporary_files(), tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            pickle.dump(partial(fn, *args, **kwargs), file, pickle.HIGHEST_PROTOCOL)
         return super().submit(_call_from, Path(file.name), next(self._calls) >= _UNCOMPRESSED_CALLS)
 
     def close(self) -> None:
@@ -67,7 +65,7 @@ def _call_from(path: Path, compresses: bool) -> Any:
     result, sets = call()
     files = (path.with_suffix(f".{number}.arrow") for number in itertools.count())
     return result, [
-        held_by(lambda frame: written_if_large(frame, next(files), compresses), own) for own in sets
+        held_by(lambda frame: written_if_large(frame, next(files), compresses), frames) for frames in sets
     ]
 
 

@@ -14,12 +14,112 @@ import polars as pl
 
 from jsonl_analytics._process import FIRST_PROCESS
 from jsonl_analytics.errors import Error, UsageError
-from jsonl_analytics.running.storage import Held, Spill, Written, held_by
+from jsonl_analytics.running.storage import Held, Spill, held_by
+
+T = TypeVar("T")
 
 _PATIENCE_SECONDS = 2
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Each worker holds a decoded chunk, so their number bounds memory.
+WORKERS = min(_CORES, 6)
+# A thread often waits for the GIL or for Polars' own pool, and a spare one fills those gaps.
+THREADS = WORKERS + 1 if WORKERS > 1 else 1
 
 
-def require_live_threads() -> None:
+class Task(NamedTuple, Generic[T]):
+    function: Callable[[list[Any]], T]
+    """The function gets the frames that the handles stand for."""
+    handles: Sequence[Any] = ()
+    text_bytes: int = 0
+    """The task decodes this much input. A task that decodes any can be pickled, and may go to an executor."""
+    holds_gil: bool = False
+
+
+Keeping = Task[tuple[T, list[Mapping[str, Held]]]]
+"""Such a task gives a result, and some sets of frames to keep."""
+
+
+class Runner(Protocol):
+    is_remote: bool
+
+    def results(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
+        """Run the tasks, and give their results in order."""
+
+    def keep(self, tasks: Iterable[Keeping[T]]) -> Iterator[tuple[T, list[Any]]]:
+        """Do as `results` does, but keep the frames with the runner, and give a handle for each set."""
+
+    def scratch(self) -> AbstractContextManager["Runner"]:
+        """Give a runner on the same workers, for frames that are needed only inside the block."""
+
+    def require_open(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class LocalRunner:
+    """Tasks run in threads, as Polars releases the GIL. One that decodes may go to `executor_for(task)`."""
+
+    is_remote = False
+
+    def __init__(
+        self,
+        executor_for: Callable[[Task[Any]], Executor | None] = lambda _: None,
+        hold: Callable[[pl.DataFrame], Held] | None = None,
+        threads: int = THREADS,
+    ) -> None:
+        self._executor_for = executor_for
+        self._spill = Spill()
+        self._hold = hold or self._spill.hold
+        self._threads = threads
+
+    def results(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
+        return self._in_threads(partial(_call, task) for task in tasks)
+
+    def keep(self, tasks: Iterable[Keeping[T]]) -> Iterator[tuple[T, list[Any]]]:
+        def kept(task: Keeping[T], executor: Executor | None) -> tuple[T, list[Any]]:
+            try:
+                result, sets = executor.submit(_call, task).result() if executor else _call(task)
+            except BrokenExecutor:
+                raise Error("a worker process died, perhaps for lack of memory") from None
+            taken = ({name: self._spill.take_over(rows) for name, rows in frames.items()} for frames in sets)
+            return result, [held_by(self._hold, frames) for frames in taken]
+
+        return self._in_threads(
+            partial(kept, task, self._executor_for(task) if task.text_bytes else None) for task in tasks
+        )
+
+    def _in_threads(self, calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+        """Give the results in order, and never run far ahead of the consumer."""
+        self.require_open()
+        pending: deque[Future[T]] = deque()
+        pool = ThreadPoolExecutor(self._threads)
+        try:
+            for call in calls:
+                pending.append(pool.submit(call))
+                if len(pending) > self._threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def scratch(self) -> AbstractContextManager[Runner]:
+        return closing(LocalRunner())
+
+    def require_open(self) -> None:
+        _require_live_threads()
+        self._spill.require_open()
+
+    def close(self) -> None:
+        self._spill.close()
+
+
+def _call(task: Task[T]) -> T:
+    _require_live_threads()
+    return task.function(list(task.handles))
+
+
+def _require_live_threads() -> None:
     """A fork copies Polars' thread pools without their threads. One made before they started is fine."""
     if _is_forked() and not _polars_answers(os.getpid()):
         raise UsageError(
@@ -45,108 +145,3 @@ def _polars_answers(_process: int) -> bool:
     probe.start()
     probe.join(_PATIENCE_SECONDS)
     return not probe.is_alive()
-
-
-T = TypeVar("T")
-
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# Each worker holds a decoded chunk, so their number bounds memory.
-WORKERS = min(_CORES, 6)
-# A thread often waits for the GIL or for Polars' own pool, and a spare one fills those gaps.
-THREADS = WORKERS + 1 if WORKERS > 1 else 1
-
-
-class Task(NamedTuple, Generic[T]):
-    function: Callable[[list[Any]], T]
-    """Gets the frames that the handles stand for."""
-    handles: Sequence[Any] = ()
-    text_bytes: int = 0
-    """How much input it decodes. Such a task can be pickled, and may go to an executor."""
-    holds_gil: bool = False
-
-
-Keeping = Task[tuple[T, list[Mapping[str, Held]]]]
-"""A task that gives a result, and some sets of frames to keep."""
-
-
-class Runner(Protocol):
-    is_remote: bool
-
-    def results(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
-        """In order."""
-
-    def keep(self, tasks: Iterable[Keeping[T]]) -> Iterator[tuple[T, list[Any]]]:
-        """Like `results`, but the frames stay with the runner, and a handle comes back for each set."""
-
-    def scratch(self) -> AbstractContextManager["Runner"]:
-        """A runner on the same workers, for frames that are needed only inside the block."""
-
-    def require_open(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class LocalRunner:
-    """Threads, as Polars releases the GIL. `executor_for` may name an executor for a task that decodes."""
-
-    is_remote = False
-
-    def __init__(
-        self,
-        executor_for: Callable[[Task[Any]], Executor | None] = lambda _: None,
-        hold: Callable[[pl.DataFrame], Held] | None = None,
-        threads: int = THREADS,
-    ) -> None:
-        self._executor_for = executor_for
-        self._spill = Spill()
-        self._hold = hold or self._spill.hold
-        self._threads = threads
-
-    def results(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
-        return self._in_threads(partial(_call, task) for task in tasks)
-
-    def keep(self, tasks: Iterable[Keeping[T]]) -> Iterator[tuple[T, list[Any]]]:
-        def kept(task: Keeping[T], executor: Executor | None) -> tuple[T, list[Any]]:
-            try:
-                result, sets = executor.submit(_call, task).result() if executor else _call(task)
-            except BrokenExecutor:
-                raise Error("a worker process died, perhaps for lack of memory") from None
-            return result, [held_by(self._hold, self._taken_over(frames)) for frames in sets]
-
-        return self._in_threads(
-            partial(kept, task, self._executor_for(task) if task.text_bytes else None) for task in tasks
-        )
-
-    def _taken_over(self, frames: Mapping[str, Held]) -> dict[str, Held]:
-        written = {name: own for name, own in frames.items() if isinstance(own, Written)}
-        return {**frames, **{name: self._spill.take_over(own) for name, own in written.items()}}
-
-    def _in_threads(self, calls: Iterable[Callable[[], T]]) -> Iterator[T]:
-        """In order, and never far ahead of the consumer."""
-        self.require_open()
-        pending: deque[Future[T]] = deque()
-        pool = ThreadPoolExecutor(self._threads)
-        try:
-            for call in calls:
-                pending.append(pool.submit(call))
-                if len(pending) > self._threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def scratch(self) -> AbstractContextManager[Runner]:
-        return closing(LocalRunner())
-
-    def require_open(self) -> None:
-        require_live_threads()
-        self._spill.require_open()
-
-    def close(self) -> None:
-        self._spill.close()
-
-
-def _call(task: Task[T]) -> T:
-    require_live_threads()
-    return task.function(list(task.handles))

@@ -5,7 +5,8 @@ import itertools
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +18,7 @@ from jsonl_analytics.errors import OutputError, UsageError
 from jsonl_analytics.frames import detached
 
 _SMALL_FRAME = 1 << 20
+_NEVER_SPILLED = 4096
 
 
 class Held(Protocol):
@@ -25,7 +27,7 @@ class Held(Protocol):
 
 @dataclass(frozen=True)
 class Packed:
-    """A compressed frame, for a worker to keep and to move."""
+    """A cluster's workers keep and move a frame in this compressed form."""
 
     data: bytes
 
@@ -38,37 +40,26 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class _Spilled:
+class OnDisk:
     path: Path
-    folder: tempfile.TemporaryDirectory[str]
-    """Removed once nothing refers to it, or at exit."""
-
-    def lazy(self) -> pl.LazyFrame:
-        return pl.scan_ipc(self.path, glob=False)
-
-
-@dataclass(frozen=True)
-class Written:
-    """A frame that a worker process has left in a temporary file, for a `Spill` to take over."""
-
-    path: Path
+    folder: tempfile.TemporaryDirectory[str] | None = None
+    """The folder goes once nothing refers to it, or at exit. A worker process's file has none yet."""
 
     def lazy(self) -> pl.LazyFrame:
         return pl.scan_ipc(self.path, glob=False)
 
 
 def written_if_large(frame: pl.DataFrame, path: Path, is_compressed: bool) -> Held:
+    """Leave a large frame of a worker process in a file, for a `Spill` to take over."""
     if _size(frame) < _SMALL_FRAME:
         return frame
-    try:
+    with writing_to_temporary_files():
         frame.write_ipc(path, compression="lz4" if is_compressed else "uncompressed")
-    except (OSError, pl.exceptions.ComputeError) as error:
-        raise no_room(error) from None
-    return Written(path)
+    return OnDisk(path)
 
 
 class Spill:
-    """Holds frames. The memory budget is shared by every Spill of the process."""
+    """A spill holds frames. All the spills of a process have one memory budget."""
 
     _lock = threading.RLock()
     _in_memory = 0
@@ -82,30 +73,29 @@ class Spill:
         size = _size(frame)
         if size < _SMALL_FRAME:
             frame = detached(frame)
-        try:
-            with self._lock:
-                if Spill._in_memory + size <= limits.MEMORY_BUDGET or size < 4096:
-                    Spill._count(size)
-                    weakref.finalize(frame, Spill._count, -size)
-                    return frame
+        with self._lock:
+            if Spill._in_memory + size <= limits.MEMORY_BUDGET or size < _NEVER_SPILLED:
+                Spill._count(size)
+                weakref.finalize(frame, Spill._count, -size)
+                return frame
+        with writing_to_temporary_files():
             spilled = self._new_file()
             frame.write_ipc(spilled.path, compression="lz4")
-        except (OSError, pl.exceptions.ComputeError) as error:
-            raise no_room(error) from None
         return spilled
 
-    def take_over(self, written: Written) -> Held:
-        try:
+    def take_over(self, frame: Held) -> Held:
+        """Move a file that a worker process has left into this spill. Any other frame stays as it is."""
+        if not isinstance(frame, OnDisk) or frame.folder:
+            return frame
+        with writing_to_temporary_files():
             spilled = self._new_file()
-            written.path.rename(spilled.path)
-        except OSError as error:
-            raise no_room(error) from None
+            frame.path.rename(spilled.path)
         return spilled
 
-    def _new_file(self) -> _Spilled:
+    def _new_file(self) -> OnDisk:
         with self._lock:
             folder = self._folder = self._folder or tempfile.TemporaryDirectory(prefix="jsonl-analytics-")
-            return _Spilled(Path(folder.name, f"{next(self._names)}.arrow"), folder)
+            return OnDisk(Path(folder.name, f"{next(self._names)}.arrow"), folder)
 
     def close(self) -> None:
         if self._folder:
@@ -123,11 +113,18 @@ class Spill:
 
 
 def held_by(hold: Callable[[pl.DataFrame], Held], frames: Mapping[str, Held]) -> dict[str, Held]:
-    return {name: hold(own) if isinstance(own, pl.DataFrame) else own for name, own in frames.items()}
+    return {name: hold(rows) if isinstance(rows, pl.DataFrame) else rows for name, rows in frames.items()}
 
 
-def no_room(error: Exception) -> OutputError:
-    return OutputError(f"cannot spill to {tempfile.gettempdir()} ({error}); point TMPDIR at a disk with room")
+@contextmanager
+def writing_to_temporary_files() -> Iterator[None]:
+    """Turn a failure to write into an error with a remedy."""
+    try:
+        yield
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise OutputError(
+            f"cannot spill to {tempfile.gettempdir()} ({error}); point TMPDIR at a disk with room"
+        ) from None
 
 
 def _size(frame: pl.DataFrame) -> int:

@@ -1,1 +1,1 @@
-"""Sums, intervals, tests, grouping and gates, for any format."""
+"""Sums, intervals, tests and gates, for any format."""

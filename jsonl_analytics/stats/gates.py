@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.core.tables import Counts, Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.validation.rules import Rules
@@ -16,9 +16,9 @@ from jsonl_analytics.wording import counted
 
 class Gate(NamedTuple):
     reasons: list[str]
-    """Why it failed. It passed if there is none."""
+    """The gate failed for these reasons. It passed if there is none."""
     grounds: str
-    """What held, if it passed."""
+    """This says what held, if the gate passed."""
 
     @property
     def passed(self) -> bool:
@@ -29,17 +29,17 @@ class Gate(NamedTuple):
         return f"Passed: {self.grounds}." if self.passed else f"Failed: {'; '.join(self.reasons)}."
 
 
-def strings_of(option: str, given: str | Collection[str] | None) -> list[str]:
-    if given is None or isinstance(given, str):
-        return [] if given is None else [given]
-    if isinstance(given, Mapping) or not all(isinstance(item, str) for item in given):
-        raise UsageError(f"{option}= takes a string or a list of strings, and got {given!r}")
-    return list(given)
+def strings_of(option: str, argument: str | Collection[str] | None) -> list[str]:
+    if argument is None or isinstance(argument, str):
+        return [] if argument is None else [argument]
+    if isinstance(argument, Mapping) or not all(isinstance(item, str) for item in argument):
+        raise UsageError(f"{option}= takes a string or a list of strings, and got {argument!r}")
+    return list(argument)
 
 
 def allowed_codes(allow: str | Sequence[str], all_rules: Collection[Rules]) -> set[str]:
     known = list(dict.fromkeys(code for rules in all_rules for code in rules.warnings))
-    codes = {code.strip().lower() for some in strings_of("allow", allow) for code in some.split(",")}
+    codes = {code.strip().lower() for text in strings_of("allow", allow) for code in text.split(",")}
     for code in sorted(codes.difference(known)):
         if any(code in rules.errors for rules in all_rules):
             raise UsageError(f"--allow {code}: that is an error, and only a warning can be allowed")
@@ -54,14 +54,14 @@ def _counted_codes(codes: Counter[str]) -> list[str]:
     return [f"{codes[code]:,} {code}" for code in sorted(codes, key=lambda code: (-codes[code], code))]
 
 
-def by_code(codes: Counter[str]) -> str:
+def _by_code(codes: Counter[str]) -> str:
     return ", ".join(_counted_codes(codes))
 
 
 def unread_files(codes: Counter[str]) -> str | None:
-    """No allowance covers these, as nobody knows how many records they cost."""
+    """Tell of files not read to the end. No allowance covers them, as nobody knows what they cost."""
     unread = Counter({code: codes[code] for code in FILE_ERRORS if codes[code]})
-    return f"{counted(unread.total(), 'file')} not read to the end ({by_code(unread)})" if unread else None
+    return f"{counted(unread.total(), 'file')} not read to the end ({_by_code(unread)})" if unread else None
 
 
 class ValidationRules:
@@ -80,10 +80,7 @@ class ValidationRules:
         return Fraction(self._limit or 0)
 
     def judge(self, runs: Sequence[Tables]) -> Gate:
-        counts = [run.counts for run in runs]
-        records, rejected = sum(own.records for own in counts), sum(own.rejected for own in counts)
-        errors = sum((own.errors for own in counts), Counter[str]())
-        warnings = sum((own.warnings for own in counts), Counter[str]())
+        records, _, rejected, errors, warnings = Counts.of([part for run in runs for part in run.parts])
         not_allowed = Counter({code: count for code, count in warnings.items() if code not in self._allowed})
 
         reasons = []
@@ -96,24 +93,22 @@ class ValidationRules:
             reasons.append(unread)
         if self._strict and not_allowed:
             reasons.append(
-                f"{counted(not_allowed.total(), 'warning')} under --strict ({by_code(not_allowed)})"
+                f"{counted(not_allowed.total(), 'warning')} under --strict ({_by_code(not_allowed)})"
             )
 
         grounds = "no record was rejected"
         if rejected:
             grounds = f"{counted(rejected, 'rejected record')}, within the limit of {self._limit}"
         if warnings and self._strict:
-            grounds += f"; allowed {by_code(warnings)}"
+            grounds += f"; allowed {_by_code(warnings)}"
         elif warnings:
             grounds += f"; {counted(warnings.total(), 'warning')} would count only under --strict"
         return Gate(reasons, grounds)
 
 
 def validation_summary(runs: Sequence[Tables]) -> list[str]:
-    records, rejected = sum(run.counts.records for run in runs), sum(run.counts.rejected for run in runs)
-    errors = sum((run.counts.errors for run in runs), Counter[str]())
-    warnings = sum((run.counts.warnings for run in runs), Counter[str]())
-    sentences = [f"Accepted: {records - rejected:,} of {counted(records, 'record')}."]
+    records, accepted, _, errors, warnings = Counts.of([part for run in runs for part in run.parts])
+    sentences = [f"Accepted: {accepted:,} of {counted(records, 'record')}."]
     for noun, codes in (("error", errors), ("warning", warnings)):
         if codes:
             kinds = _counted_codes(codes)

@@ -1,4 +1,7 @@
-"""95% intervals: Wilson's for independent rows, and the jackknife over clusters for the rest."""
+"""95% intervals, paired tests and their verdicts.
+
+An interval is Wilson's for independent rows, and comes from the jackknife over clusters for the rest.
+"""
 
 import math
 from typing import NamedTuple
@@ -13,6 +16,12 @@ TOO_FEW, UNCLEAR = "too few to tell", "no clear difference"
 SIGNIFICANT = 0.05
 
 
+class Test(NamedTuple):
+    low: float | None
+    high: float | None
+    p_value: float | None
+
+
 def wilson(share: pl.Expr, count: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
     pull = _Z**2 / count
     centre = (share + pull / 2) / (1 + pull)
@@ -21,7 +30,7 @@ def wilson(share: pl.Expr, count: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
 
 
 def jackknife_shift(top: pl.Expr, bottom: pl.Expr, top_total: pl.Expr, bottom_total: pl.Expr) -> pl.Expr:
-    """How far a ratio of sums moves when a cluster is left out: a closed form, with no resampling."""
+    """Tell how far a ratio of sums moves when a cluster is left out, in closed form, with no resampling."""
     return (top - bottom * (top_total / bottom_total)) / (bottom_total - bottom)
 
 
@@ -32,7 +41,7 @@ def jackknife_error(squared_shifts: pl.Expr, clusters: pl.Expr) -> pl.Expr:
 
 
 def margin(error: pl.Series, clusters: pl.Series) -> pl.Series:
-    """Half the width of the interval. Null with fewer than two clusters."""
+    """Give half the width of the interval, or null with fewer than two clusters."""
     critical = {
         count: student.critical_value(count - 1) for count in clusters.unique() if count and count > 1
     }
@@ -40,7 +49,7 @@ def margin(error: pl.Series, clusters: pl.Series) -> pl.Series:
 
 
 def rate_bounds(rate: pl.Expr, half: pl.Expr, clusters: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-    """Within 0 and 1. At either end the clusters show no spread, so Wilson's interval over them stands in."""
+    """Keep an interval within 0 and 1. At either end the clusters show no spread, so Wilson's is used."""
     at_end = (half == 0) & rate.is_in([0.0, 1.0])
     low, high = wilson(rate, clusters)
     return (
@@ -51,12 +60,6 @@ def rate_bounds(rate: pl.Expr, half: pl.Expr, clusters: pl.Expr) -> tuple[pl.Exp
 
 def bounds(value: pl.Expr, half: pl.Expr, clusters: pl.Expr, is_rate: bool) -> tuple[pl.Expr, pl.Expr]:
     return rate_bounds(value, half, clusters) if is_rate else (value - half, value + half)
-
-
-class Test(NamedTuple):
-    low: float | None
-    high: float | None
-    p_value: float | None
 
 
 def paired_test(difference: float | None, error: float | None, clusters: int) -> Test:
@@ -77,14 +80,14 @@ def verdict(difference: float | None, p_value: float | None, clusters: int, dire
 
 
 def holm(p_values: pl.Expr, tests: pl.Expr | int) -> pl.Expr:
-    """Holm's correction, in a family of this many tests. Those that are not given count as p = 1."""
+    """Apply Holm's correction for a family of this many tests. Tests without a p-value count as p = 1."""
     order = p_values.arg_sort(nulls_last=True)
     steps = p_values.gather(order) * (tests - pl.int_range(pl.len()))
     return steps.cum_max().clip(upper_bound=1).gather(order.arg_sort())
 
 
 def corrected(differences: pl.DataFrame) -> pl.DataFrame:
-    """With `p_adjusted` over the rows of each `metric`, and only the verdicts that it bears out."""
+    """Add `p_adjusted` over the rows of each `metric`, and keep only the verdicts that it bears out."""
     p_value, verdict = pl.col("p_value"), pl.col("verdict")
     adjusted = differences.select(p_adjusted=holm(p_value, p_value.count()).over("metric")).to_series()
     is_chance = (verdict != TOO_FEW) & (adjusted >= SIGNIFICANT)

@@ -5,7 +5,7 @@ from functools import cache
 
 
 def p_value(t: float, freedom: int) -> float:
-    """Two-sided."""
+    """Give the two-sided p-value."""
     if t == 0 or math.isinf(t * t):
         return float(t == 0)
     x, a, b = freedom / (freedom + t * t), freedom / 2, 0.5
@@ -21,7 +21,7 @@ def p_value(t: float, freedom: int) -> float:
 
 
 def _beta_fraction(x: float, a: float, b: float) -> float:
-    """The continued fraction of the incomplete beta function, by Lentz's method."""
+    """Evaluate the continued fraction of the incomplete beta function, by Lentz's method."""
     value, upper, lower = 1.0, 1.0, 0.0
     for step in range(1, 10_000):
         m = step // 2
@@ -36,7 +36,7 @@ def _beta_fraction(x: float, a: float, b: float) -> float:
 
 @cache
 def critical_value(freedom: int) -> float:
-    """The t beyond which 5% of the distribution lies, counting both tails."""
+    """Find the t beyond which 5% of the distribution lies, counting both tails."""
     low, high = 1.9, 12.8
     while high - low > 1e-11:
         middle = (low + high) / 2

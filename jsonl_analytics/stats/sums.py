@@ -18,7 +18,7 @@ _GRID = 2.0**16
 def coarsened(
     rows: pl.DataFrame | pl.LazyFrame, keys: Sequence[str], any_order: bool = False
 ) -> pl.DataFrame:
-    """Partial sums by fewer keys."""
+    """Add partial sums up by fewer keys."""
     ways = {"min_": pl.Expr.min, "max_": pl.Expr.max}
     names = (name for name in rows.collect_schema() if name not in keys)
     groups = rows.lazy().group_by(keys).agg(ways.get(name[:4], pl.Expr.sum)(pl.col(name)) for name in names)
@@ -28,7 +28,7 @@ def coarsened(
 def of_part(
     rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, pl.Expr], any_order: bool = False
 ) -> pl.DataFrame:
-    """One part's share of a `Total`.
+    """Sum the values of one part by key, for a `Total` to add up.
 
     `any_order` is faster on many rows. It is not for values near the grid's step, such as costs, whose
     last digit would then change from one call to the next.
@@ -49,7 +49,7 @@ def of_part(
 
 
 class Total:
-    """Adds partial sums up as they come, in memory that grows only with the number of keys."""
+    """A total adds partial sums up as they come, in memory that grows only with the number of keys."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = keys or [_ALL]
@@ -57,16 +57,15 @@ class Total:
 
     def add(self, *frames: pl.DataFrame) -> None:
         self._frames += frames
-        if sum(frame.height for frame in self._frames[1:]) > max(
-            limits.UNMERGED_SUM_ROWS, self._frames[0].height
-        ):
+        unmerged_rows = sum(frame.height for frame in self._frames[1:])
+        if unmerged_rows > max(limits.UNMERGED_SUM_ROWS, self._frames[0].height):
             self._frames = [self._merged()]
 
     def _merged(self) -> pl.DataFrame:
         return coarsened(pl.concat(self._frames, how="diagonal"), self._keys)
 
     def result(self) -> pl.DataFrame:
-        """Sorted by key."""
+        """Give the sums, sorted by key."""
         frame = self._merged().sort(self._keys, nulls_last=True)
         fine = [name for name in frame.columns if name.endswith(_FINE)]
         whole = (pl.col(name.removesuffix(_FINE)) + pl.col(name) for name in fine)
@@ -81,12 +80,12 @@ def total(frames: Iterable[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
 
 
 def one() -> pl.Expr:
-    """A value that counts rows."""
+    """Give a value whose sum counts rows."""
     return pl.repeat(1, pl.len(), dtype=pl.Int64)
 
 
 def ratio(numerator: str | pl.Expr, denominator: str | pl.Expr) -> pl.Expr:
-    """Null, and never NaN or infinite, where the ratio is undefined."""
+    """Divide, and give null, never NaN or infinity, where the ratio is undefined."""
     top, bottom = (pl.col(x) if isinstance(x, str) else x for x in (numerator, denominator))
     return finite(top / bottom)
 
