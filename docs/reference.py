@@ -27,7 +27,7 @@ def _mark(column: Column) -> str:
 
 
 def _table(name: str, table: Table, export_only: bool = False, like: tuple[str, Table] | None = None) -> str:
-    """`like` is an earlier table, whose columns are not listed again."""
+    """Describe a table, leaving out the columns of the earlier table that it is `like`."""
     columns = table.columns
     about = table.description
     if export_only:
@@ -36,21 +36,21 @@ def _table(name: str, table: Table, export_only: bool = False, like: tuple[str, 
         about += " Optional: built unless `tables=` leaves it out."
     if like:
         about += f" It has the columns of `{like[0]}`, and:"
-        columns = {column: own for column, own in columns.items() if column not in like[1].columns}
+        columns = {name: column for name, column in columns.items() if name not in like[1].columns}
     with_interval = [column for column in columns if f"{column}_low" in columns]
     ends = {f"{column}_{end}" for column in with_interval for end in ("low", "high")}
     rows = (
-        f"| `{column}`{' ±' if column in with_interval else _mark(own)} | {TYPE_NAMES[own.dtype]} | "
-        f"{own.description} |"
-        for column, own in columns.items()
+        f"| `{column}`{' ±' if column in with_interval else _mark(declared)} | "
+        f"{TYPE_NAMES[declared.dtype]} | {declared.description} |"
+        for column, declared in columns.items()
         if column not in ends
     )
     return f"### `{name}`\n\n{about}\n\n| Column | Type | Meaning |\n|---|---|---|\n" + "\n".join(rows)
 
 
-def _tables(own: dict[str, Table], read: Collection[str]) -> Iterator[str]:
+def _tables(tables: dict[str, Table], read: Collection[str]) -> Iterator[str]:
     earlier: dict[str, Table] = {}
-    for name, table in own.items():
+    for name, table in tables.items():
         within = (item for item in earlier.items() if item[1].columns.keys() < table.columns.keys())
         yield _table(
             name, table, name not in read, next((item for item in within if len(item[1].columns) > 10), None)
@@ -77,26 +77,26 @@ def columns() -> str:
     listed = {"issues", "rejects"}
     for format in FORMATS.values():
         declared = {**declared_tables(with_cost_columns(format)), **option_tables(format)}
-        own = {name: table for name, table in declared.items() if name not in listed}
-        listed.update(own)
-        if not own:
+        unlisted = {name: table for name, table in declared.items() if name not in listed}
+        listed.update(unlisted)
+        if not unlisted:
             blocks.append(f"A {format.title.lower()} has these tables too.")
             continue
         blocks += [
             f"## {format.title}",
-            *_tables(own, format.tables),
+            *_tables(unlisted, format.tables),
         ]
     return "\n\n".join(blocks) + "\n"
 
 
 def _entry(name: str, member: object) -> str:
     if inspect.isfunction(member):
-        given = [
+        parameters = [
             p.replace(annotation=p.empty)
             for p in inspect.signature(member).parameters.values()
             if p.name != "self"
         ]
-        name += str(inspect.Signature(given))
+        name += str(inspect.Signature(parameters))
     return f"### `{name}`\n\n{inspect.getdoc(member)}"
 
 
@@ -114,12 +114,16 @@ def api() -> str:
         ja.infer_schema,
         ja.report,
         ja.validate,
+        ja.compare,
         ja.export,
         ja.append,
         ja.sql,
         ja.check_options,
     )
-    blocks += ["## Reading and reporting", *(_entry(f"ja.{own.__name__}", own) for own in functions)]
+    blocks += [
+        "## Reading and reporting",
+        *(_entry(f"ja.{function.__name__}", function) for function in functions),
+    ]
     for kind in (ja.Dataset, ja.Report, ja.TokenView):
         blocks.append(f"## `ja.{kind.__name__}`\n\n{inspect.getdoc(kind)}")
         blocks += [_entry(f"{kind.__name__}.{name}", m) for name, m in vars(kind).items() if name[0] != "_"]
@@ -151,13 +155,15 @@ def commands() -> str:
     blocks = [GENERATED, "# Commands", "Scripts can rely on the [JSON and the exit codes](json.md)."]
     all_commands = typer.main.get_command(build_app()).commands
     parameters = [parameter for command in all_commands.values() for parameter in command.params]
-    uses = Counter(own.help for own in parameters if heading_of(own) not in (ARGUMENTS, GENERAL))
-    shared = {own.help: own for own in parameters if uses[own.help] > 1}
+    uses = Counter(
+        parameter.help for parameter in parameters if heading_of(parameter) not in (ARGUMENTS, GENERAL)
+    )
+    shared = {parameter.help: parameter for parameter in parameters if uses[parameter.help] > 1}
     for name, command in all_commands.items():
         about, _, examples = inspect.cleandoc(command.help).partition("\n\n\b\nExamples:\n")
         blocks += [f"## `{name}`", about, f"```sh\n{inspect.cleandoc(chr(10) + examples)}\n```"]
-        blocks.append(_options(own for own in command.params if own.help not in shared))
-        also = ", ".join(f"`{own.opts[0]}`" for own in command.params if own.help in shared)
+        blocks.append(_options(parameter for parameter in command.params if parameter.help not in shared))
+        also = ", ".join(f"`{parameter.opts[0]}`" for parameter in command.params if parameter.help in shared)
         blocks.append(f"It takes these [shared options](#shared-options): {also}.")
     blocks.append("## Shared options")
     for heading in headings()[2:]:

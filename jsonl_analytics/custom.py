@@ -5,24 +5,21 @@ from collections.abc import Sequence
 import polars as pl
 
 from jsonl_analytics.api.arguments import Data, dataset_of, tables_of
-from jsonl_analytics.api.comparing import Candidates, datasets_of, runs_of
+from jsonl_analytics.api.comparing import Candidates, leaderboard_of, report_of, request_of
 from jsonl_analytics.api.reports import Report, TokenView, require_limit
-from jsonl_analytics.comparing.standings import OWN_INTERVALS, adjusted_groups, each_candidate
+from jsonl_analytics.comparing import driver
+from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.custom import comparison, comparison_report
 from jsonl_analytics.formats.custom import profile as profiles
-from jsonl_analytics.formats.custom.comparison import standings_of
+from jsonl_analytics.formats.custom.comparison import RecordMeans
 from jsonl_analytics.formats.custom.means import means
 from jsonl_analytics.formats.custom.report import listing
-from jsonl_analytics.formats.registry import all_rules
-from jsonl_analytics.query.grouping import By, Keys
-from jsonl_analytics.stats.gates import allowed_codes, strings_of
+from jsonl_analytics.query.grouping import By
 
 __all__ = ["compare", "compare_report", "leaderboard", "metrics", "profile", "show"]
 
 _FORMAT = "custom"
-Names = str | Sequence[str]
 
 
 def __dir__() -> list[str]:
@@ -53,15 +50,6 @@ def metrics(records: Data, by: By = None) -> pl.DataFrame:
     return means(tables, by, tables.format.aliases)
 
 
-def _method(baseline: Tables, on: Names, lower: Names, higher: Names, common: bool) -> comparison.Method:
-    directions = strings_of("lower_is_better", lower), strings_of("higher_is_better", higher)
-    return comparison.method_of(baseline, strings_of("on", on), *directions, common)
-
-
-def _lead(rank_by: str | None, baseline: Tables) -> str | None:
-    return None if rank_by is None else comparison.metric_named(rank_by, baseline, "--rank-by")
-
-
 def compare(
     baseline: Data,
     candidate: Data,
@@ -78,9 +66,10 @@ def compare(
     `by` gives those rows for each group of the baseline, with `p_adjusted` for the number of groups.
     """
     old, new = _tables(baseline), _tables(candidate)
-    keys = Keys.of(by, old, old.format.aliases)
-    found = comparison.compare(old, new, _method(old, on, lower_is_better, higher_is_better, common), keys)
-    return found.metrics.drop(*OWN_INTERVALS) if found.groups is None else adjusted_groups(found.groups, keys)
+    request = request_of(
+        on=on, lower_is_better=lower_is_better, higher_is_better=higher_is_better, common=common, by=by
+    )
+    return driver.differences(RecordMeans(Runs(old, [new], [old, new]), request))
 
 
 def leaderboard(
@@ -98,11 +87,15 @@ def leaderboard(
     Each file of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
     `rank_by` is the lead metric. By default it is one named like a score, or the first that differs.
     """
-    compared = runs_of(datasets_of(baseline, candidates, _FORMAT), runs)
-    method = _method(compared.baseline, on, lower_is_better, higher_is_better, common)
-    lead = _lead(rank_by, compared.baseline)
-    found = each_candidate(compared, lambda run: comparison.compare(compared.baseline, run, method))
-    return standings_of(compared, found, method, lead).board
+    request = request_of(
+        on=on,
+        lower_is_better=lower_is_better,
+        higher_is_better=higher_is_better,
+        common=common,
+        runs=runs,
+        rank_by=rank_by,
+    )
+    return leaderboard_of(_FORMAT, baseline, candidates, request)
 
 
 def compare_report(
@@ -125,25 +118,19 @@ def compare_report(
     `fail_if_worse` takes `KEY` or `KEY:TOLERANCE`, and sets `passed`. `allow` names warnings that do not
     fail it. A key that reads like a cost must be in `lower_is_better` or `higher_is_better` to be guarded.
     """
-    datasets = datasets_of(baseline, [candidate], _FORMAT)
-    compared = runs_of(datasets, runs)
-    method = _method(compared.baseline, on, lower_is_better, higher_is_better, common)
-    lead = _lead(rank_by, compared.baseline)
-    tolerances = comparison.tolerances_of(
-        strings_of("fail_if_worse", fail_if_worse), compared.baseline, method
+    request = request_of(
+        on=on,
+        lower_is_better=lower_is_better,
+        higher_is_better=higher_is_better,
+        common=common,
+        text=text,
+        fail_if_worse=fail_if_worse,
+        allow=allow,
+        by=by,
+        runs=runs,
+        rank_by=rank_by,
     )
-    rules = comparison.Rules(tolerances, allowed_codes(allow, all_rules()))
-    document = comparison_report.comparison(compared, method, rules, text, by, lead)
-    settings = {
-        "on": ", ".join(method.on),
-        "lower_is_better": ", ".join(strings_of("lower_is_better", lower_is_better)),
-        "higher_is_better": ", ".join(strings_of("higher_is_better", higher_is_better)),
-        "common": "yes" if common else None,
-        "runs": runs,
-        "rank_by": rank_by,
-    }
-    document.settings |= {name: value for name, value in settings.items() if value}
-    return Report(document, datasets, text)
+    return report_of(_FORMAT, baseline, [candidate], request)
 
 
 def show(records: Data, *, limit: int | None = 20) -> TokenView:

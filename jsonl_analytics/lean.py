@@ -1,4 +1,4 @@
-"""Analyses of Lean error labels. Each takes a dataset, or its first table after any filter.
+"""Analyses of Lean error labels. Each takes a dataset, or its main table after any filter.
 
 `verdicts` may also be a batch job, a frame of answers as they came, or a list of any of those.
 """
@@ -9,18 +9,16 @@ from collections.abc import Sequence
 import polars as pl
 
 from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format, source_of
-from jsonl_analytics.api.comparing import datasets_of
+from jsonl_analytics.api.comparing import report_of, request_of
 from jsonl_analytics.api.dataset import Dataset, with_keywords, with_settings
 from jsonl_analytics.api.frames import is_a_built_in_table
 from jsonl_analytics.api.reading import read
 from jsonl_analytics.api.reports import Report, TokenView, require_limit
 from jsonl_analytics.api.settings import FactTable, settings_of, with_tables_read
-from jsonl_analytics.comparing.runs import named_apart
 from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean import analysis as gold_labels
 from jsonl_analytics.formats.lean.agreement import agreement as label_agreement
-from jsonl_analytics.formats.lean.agreement import document as agreement_document
 from jsonl_analytics.formats.lean.verdicts import scoring
 from jsonl_analytics.formats.lean.verdicts.cells import Answers, ScoringOptions
 from jsonl_analytics.formats.lean.verdicts.disputes import laid_out
@@ -99,7 +97,7 @@ def _answers(gold: Data, verdicts: Verdicts, single_label: bool, answered_only: 
     sources = (
         [source_of(verdicts, _VERDICTS)]
         if is_a_built_in_table(verdicts)
-        else [own._prepared for own in _judges(verdicts)]
+        else [judge._prepared for judge in _judges(verdicts)]
     )
     return Answers(source_of(gold, _GOLD), sources, ScoringOptions(single_label, answered_only))
 
@@ -151,7 +149,7 @@ def disagreements(
 def _narrowed(
     gold: Data, verdicts: Verdicts | None, where: str | Sequence[str], join: FactTable | Sequence[FactTable]
 ) -> list[Dataset]:
-    """The problems, and then the judges. A condition that names no key of the problems is for the judges."""
+    """Give the problems, then the judges. A condition that names no key of a problem is for the judges."""
     joins = with_tables_read(settings_of({"join": join}, "read"), FORMATS.values())
     (problems,) = with_settings([dataset_of(gold, _GOLD)], joins)
     require_format(problems, _GOLD)
@@ -222,6 +220,4 @@ def agreement(first: Data, second: Data, by: By = None) -> pl.DataFrame:
 
 def agreement_report(first: Data, second: Data, *, by: By = None, text: bool = True) -> Report:
     """`agreement` as a report, with the confusion matrix and the problems that changed, came or went."""
-    datasets = datasets_of(first, [second], _GOLD)
-    old, new = named_apart([dataset._prepared for dataset in datasets])
-    return Report(agreement_document(old, new, by, text), datasets, text)
+    return report_of(_GOLD, first, [second], request_of(by=by, text=text))

@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from distributed import Client, LocalCluster
 from scipy import stats
-from support import log, rows_of, shared, token, write
+from support import SAMPLES, log, rows_of, shared, token, write
 
 import jsonl_analytics as ja
 
@@ -42,8 +43,8 @@ def test_reference_pairs_against_a_literal_jackknife(challenge, metric, score):
     error = np.sqrt((len(left_out) - 1) * ((left_out - gains.mean()) ** 2).mean())
     t = stats.t(len(left_out) - 1)
     runs = [ja.read(path) for path in paths]
-    found = compare(*runs).filter(metric=metric).select("difference", "high", "p_value").row(0)
-    assert found == pytest.approx(
+    result = compare(*runs).filter(metric=metric).select("difference", "high", "p_value").row(0)
+    assert result == pytest.approx(
         (gains.mean(), gains.mean() + t.ppf(0.975) * error, 2 * t.sf(abs(gains.mean()) / error))
     )
     assert ja.lmchallenge.changes(*runs, by="word")["contribution"].sum() == pytest.approx(gains.mean())
@@ -94,8 +95,8 @@ def test_entropy_is_compared_where_both_scored(tmp_path):
     old, new = (
         [token(n, logp=logp) for n, logp in enumerate(logps)] for logps in ([-1, -9, None], [-2, None, None])
     )
-    found = compare(ja.read(write(tmp_path / "old", old)), ja.read(write(tmp_path / "new", new)))
-    values = {metric: rest for metric, *rest in found.select("metric", "baseline", "candidate").rows()}
+    result = compare(ja.read(write(tmp_path / "old", old)), ja.read(write(tmp_path / "new", new)))
+    values = {metric: rest for metric, *rest in result.select("metric", "baseline", "candidate").rows()}
     assert (values["entropy"], values["logp_coverage"]) == ([1, 2], pytest.approx([2 / 3, 1 / 3]))
 
 
@@ -104,6 +105,50 @@ def test_entropy_is_compared_where_both_scored(tmp_path):
 )
 def test_fail_if_worse(cli, old, new, metric, code):
     assert cli("compare", log(f"{old}gram.we"), log(f"{new}gram.we"), "--fail-if-worse", metric).code == code
+
+
+def test_a_dataset_on_a_cluster_is_compared_with_a_frame(chunk_size):
+    chunk_size(150_000)
+    old, frame = ja.read(log("2gram.we")), ja.read(log("3gram.we"))["tokens"].collect()
+    # Left to itself, Dask finds its address by pointing a socket at a public one.
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **local) as workers,
+        Client(workers, set_as_default=False) as client,
+    ):
+        remote = ja.read(log("2gram.we"), executor=client)
+        assert_frame_equal(compare(remote, frame, by="user"), compare(old, frame, by="user"))
+        assert_frame_equal(compare(frame.reverse(), remote), compare(frame, old))
+        with pytest.raises(ja.UsageError, match="same executor"):
+            compare(remote, old)
+
+
+def test_one_function_compares_any_format():
+    old, new = ja.read(log("2gram.we")), ja.read(log("3gram.we"))
+    assert ja.compare(old, new).to_dict() == ja.lmchallenge.compare_report(old, new).to_dict()
+    with pytest.raises(ja.UsageError, match="where custom is needed"):
+        ja.compare(old, new, on="token")
+    old, new = (ja.read(SAMPLES / "custom" / f"{name}.jsonl", schema="infer") for name in ("small", "large"))
+    assert ja.compare(old, [new], on="id").to_dict() == ja.custom.compare_report(old, new, "id").to_dict()
+    gold, judge = (ja.read(SAMPLES / "lean" / f"{name}.jsonl") for name in ("problems", "judge-eager"))
+    assert ja.compare(gold, gold).to_dict() == ja.lean.agreement_report(gold, gold).to_dict()
+    with pytest.raises(ja.UsageError, match="compared by their scores"):
+        ja.compare(judge, judge)
+
+
+def test_lean_labels_are_compared_two_at_a_time(cli):
+    gold = SAMPLES / "lean" / "problems.jsonl"
+    assert "two sets of Lean labels at a time" in cli("compare", gold, gold, gold).err
+
+
+def test_frames_without_rows_are_refused():
+    nothing = ja.read(log("2gram.we"))["tokens"].head(0)
+    with pytest.raises(ja.UsageError, match="nothing can be compared"):
+        compare(nothing, nothing)
 
 
 def test_show(cli, tmp_path):

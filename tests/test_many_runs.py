@@ -25,14 +25,14 @@ def scores(seed, gain=0.0):
 def rows(by_user, **more):
     return [
         token(at, f"w{at}", f"u{user}", logp=logp, genre="ab"[at % 2], **more)
-        for user, own in enumerate(by_user)
-        for at, logp in enumerate(own)
+        for user, logps in enumerate(by_user)
+        for at, logp in enumerate(logps)
     ]
 
 
 def p_value(one, other, tokens=slice(None)):
     """With clusters of one size, the jackknife is the t test of their means."""
-    return stats.ttest_rel(*([sum(own[tokens]) for own in side] for side in (one, other))).pvalue
+    return stats.ttest_rel(*([sum(logps[tokens]) for logps in side] for side in (one, other))).pvalue
 
 
 def holm(p_values, family=None):
@@ -51,20 +51,20 @@ NATURAL = ["step-50", "step-200", "step-1000", "step-3000", "step-4000"]
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
-    for name, own in RUNS.items():
-        write(tmp_path / "runs" / f"{name}.jsonl", rows(own))
+    for name, run in RUNS.items():
+        write(tmp_path / "runs" / f"{name}.jsonl", rows(run))
     return tmp_path / "runs"
 
 
 def test_p_values_against_scipy(cli, folder):
-    found = cli("compare", "runs/base.jsonl", "runs", "--json").json
-    assert [own["name"] for own in found["candidates"]] == [f"{name}.jsonl" for name in NATURAL]
-    assert "metrics" not in found
+    result = cli("compare", "runs/base.jsonl", "runs", "--json").json
+    assert [candidate["name"] for candidate in result["candidates"]] == [f"{name}.jsonl" for name in NATURAL]
+    assert "metrics" not in result
     raw = [p_value(RUNS["base"], RUNS[name]) for name in NATURAL]
-    tests = [own["metrics"]["mean_logp"] for own in found["candidates"]]
-    assert [own["p_value"] for own in tests] == pytest.approx(raw, rel=1e-6)
-    assert [own["p_adjusted"] for own in tests] == pytest.approx(holm(raw), rel=1e-6)
-    assert [own["verdict"] != "no clear difference" for own in tests] == [p < 0.05 for p in holm(raw)]
+    tests = [candidate["metrics"]["mean_logp"] for candidate in result["candidates"]]
+    assert [test["p_value"] for test in tests] == pytest.approx(raw, rel=1e-6)
+    assert [test["p_adjusted"] for test in tests] == pytest.approx(holm(raw), rel=1e-6)
+    assert [test["verdict"] != "no clear difference" for test in tests] == [p < 0.05 for p in holm(raw)]
 
 
 def test_the_leaderboard_has_each_run_with_its_own_interval(folder):
@@ -76,7 +76,7 @@ def test_the_leaderboard_has_each_run_with_its_own_interval(folder):
     assert board["tied_with_best"].to_list() == [True, *(p >= 0.05 for p in to_best)]
     assert board["tied_with_best"].sum() == 2
     for name, low, high in board.select("run", "mean_logp_low", "mean_logp_high").rows():
-        means = [sum(own) / TOKENS for own in RUNS[name.removesuffix(".jsonl")]]
+        means = [sum(logps) / TOKENS for logps in RUNS[name.removesuffix(".jsonl")]]
         assert (low, high) == pytest.approx(tuple(stats.ttest_1samp(means, 0).confidence_interval()))
 
 
@@ -84,7 +84,7 @@ def test_ten_equal_runs_seldom_raise_an_alarm():
     """Our correction and ranking, on SciPy's p-values, since reading 10,000 logs would take minutes."""
     import numpy as np
 
-    from jsonl_analytics.comparing.standings import OWN_INTERVALS, Lead, leaderboard
+    from jsonl_analytics.comparing.standings import RUN_INTERVALS, Lead, leaderboard
     from jsonl_analytics.stats import intervals
 
     trials, verdicts, ties, uncorrected = 400, 0, 0, 0
@@ -94,7 +94,7 @@ def test_ten_equal_runs_seldom_raise_an_alarm():
         tests = [
             {"run": str(at), "metric": "m", "difference": gains[at], "p_value": p[0, at], "pairs": 20}
             | {"verdict": intervals.verdict(gains[at], p[0, at], 20)}
-            | dict.fromkeys(["baseline", "candidate", "low", "high", *OWN_INTERVALS], 0.0)
+            | dict.fromkeys(["baseline", "candidate", "low", "high", *RUN_INTERVALS], 0.0)
             for at in range(1, 10)
         ]
         lead = Lead("m", 1, lambda one, other, p=p: p[int(one), int(other)])
@@ -112,7 +112,7 @@ def test_the_gate_follows_the_adjusted_p_and_names_each_failure(cli, folder):
     assert [reason.split(":")[0] for reason in failed.json["reasons"]] == ["step-9.jsonl", "step-200.jsonl"]
 
     slightly = next(
-        own for seed in range(99) if 0.03 < p_value(RUNS["base"], own := scores(seed, -0.1)) < 0.05
+        run for seed in range(99) if 0.03 < p_value(RUNS["base"], run := scores(seed, -0.1)) < 0.05
     )
     write(folder / "slightly.jsonl", rows(slightly))
     gate = ("compare", "runs/base.jsonl", "runs/slightly.jsonl", "--fail-if-worse", "entropy")
@@ -136,9 +136,9 @@ def test_an_empty_log_does_not_slip_through_the_gate(cli, folder, schema):
 def test_a_run_cannot_rise_by_leaving_out_its_hard_tokens(cli, folder):
     shy = [row | {"logp": row["logp"] if row["logp"] > -5.5 else None} for row in rows(RUNS["base"])]
     write(folder / "shy.jsonl", shy)
-    found = cli("compare", "runs/base.jsonl", "runs/shy.jsonl", "runs/step-3000.jsonl", "--json").json
-    assert found["tables"]["leaderboard"][0]["run"] == "step-3000.jsonl"
-    assert any("ranked by their paired difference" in note for note in found["notes"])
+    result = cli("compare", "runs/base.jsonl", "runs/shy.jsonl", "runs/step-3000.jsonl", "--json").json
+    assert result["tables"]["leaderboard"][0]["run"] == "step-3000.jsonl"
+    assert any("ranked by their paired difference" in note for note in result["notes"])
 
 
 def test_a_run_that_stopped_early_gets_no_rank(cli, folder):
@@ -165,10 +165,10 @@ def test_own_results_that_could_mislead_are_named(cli, tmp_path):
         "--runs",
         "model=base",
     )
-    found = cli("compare", *words, "--json").json
-    assert [row["rank"] for row in found["tables"]["leaderboard"]] == [1, 2, None]
+    result = cli("compare", *words, "--json").json
+    assert [row["rank"] for row in result["tables"]["leaderboard"]] == [1, 2, None]
     for said in ("correct on 5 of 20 pairs", "No mean for passed", "A higher loss counts as better"):
-        assert said in " ".join(found["notes"])
+        assert said in " ".join(result["notes"])
     assert "mixed types" in cli("compare", *words, "--fail-if-worse", "passed").err
 
 
@@ -177,8 +177,8 @@ def test_any_order_and_any_chunks_give_the_same_board(folder, chunk_size):
     write(folder / "step-3000.jsonl", rows(RUNS["step-3000"])[::-1])
     write(folder / "step-4000.jsonl", rows(RUNS["step-4000"], padding="x" * 70))
     chunk_size(700)
-    found = ja.lmchallenge.leaderboard(ja.read(folder / "base.jsonl"), [ja.read(folder)])
-    assert found.to_dicts() == [pytest.approx(row) for row in expected.to_dicts()]
+    result = ja.lmchallenge.leaderboard(ja.read(folder / "base.jsonl"), [ja.read(folder)])
+    assert result.to_dicts() == [pytest.approx(row) for row in expected.to_dicts()]
 
 
 def test_the_baseline_is_read_once(folder):
@@ -189,7 +189,7 @@ def test_the_baseline_is_read_once(folder):
 
 @pytest.mark.parametrize("schema", [(), ("--schema", "infer", "--on", "user", "--on", "token")])
 def test_one_file_split_by_a_key_is_the_same_as_its_runs_apart(cli, folder, chunk_size, schema):
-    together = [row for same in zip(*(rows(own, model=name) for name, own in RUNS.items())) for row in same]  # noqa: B905
+    together = [row for same in zip(*(rows(run, model=name) for name, run in RUNS.items())) for row in same]  # noqa: B905
     write(folder.parent / "all.jsonl", together)
     apart = cli("compare", "runs/base.jsonl", "runs", "--json", "--by", "genre", *schema).json
     chunk_size(9000)
@@ -225,7 +225,7 @@ def test_differences_by_group_against_scipy(folder):
     old, new = (ja.read(folder / f"{name}.jsonl", schema="infer") for name in ("base", "step-50"))
     groups = ja.custom.compare(old, new, ["user", "token"], by="genre").filter(metric="logp")
     halves = [
-        [[v for own in RUNS[name] for v in own[at::2]] for name in ("base", "step-50")] for at in (0, 1)
+        [[v for logps in RUNS[name] for v in logps[at::2]] for name in ("base", "step-50")] for at in (0, 1)
     ]
     assert groups["p_value"].to_list() == pytest.approx([stats.ttest_rel(*two).pvalue for two in halves])
 
@@ -280,9 +280,9 @@ def test_shards_are_pooled_on_request(cli, tmp_path, monkeypatch):
     assert "--merge" in cli("compare", "base", "step-3000").err
     whole = write(tmp_path / "whole.jsonl", rows(RUNS["base"]))
     assert "one shard of a run" in cli("compare", whole, "step-3000").err
-    found = cli("compare", "base", "step-3000", "--merge", "--json").json
-    assert [own["name"] for own in found["datasets"]] == ["base", "step-3000"]
-    assert found["metrics"]["entropy"]["p_value"] == pytest.approx(p_value(RUNS["base"], RUNS["step-3000"]))
+    result = cli("compare", "base", "step-3000", "--merge", "--json").json
+    assert [candidate["name"] for candidate in result["datasets"]] == ["base", "step-3000"]
+    assert result["metrics"]["entropy"]["p_value"] == pytest.approx(p_value(RUNS["base"], RUNS["step-3000"]))
 
 
 def test_another_text_gets_no_hint_and_passes_no_gate(cli, folder):
@@ -296,12 +296,12 @@ def test_keystroke_savings_by_typing_each_word():
     typed = saved = 0
     for row in rows_of(log("3gram.wc")):
         word = row["target"]
-        offered = (at for at, own in enumerate(row["completions"]) if word[at:] in own[:2])
+        offered = (at for at, words in enumerate(row["completions"]) if word[at:] in words[:2])
         presses = next(offered, len(word)) + 1
         typed, saved = typed + len(word) + 1, saved + len(word) + 1 - presses
-    found = ja.lmchallenge.metrics(ja.read(log("3gram.wc"))).row(0, named=True)
-    assert found["keystroke_savings"] == pytest.approx(saved / typed)
-    assert found["keystroke_savings_low"] < saved / typed < found["keystroke_savings_high"]
+    result = ja.lmchallenge.metrics(ja.read(log("3gram.wc"))).row(0, named=True)
+    assert result["keystroke_savings"] == pytest.approx(saved / typed)
+    assert result["keystroke_savings_low"] < saved / typed < result["keystroke_savings_high"]
     paired = ja.lmchallenge.compare(ja.read(log("2gram.wc")), ja.read(log("3gram.wc")))
     assert paired.filter(metric="keystroke_savings")["candidate"].item() == pytest.approx(saved / typed)
 
@@ -317,7 +317,7 @@ def test_a_log_of_next_words_only_says_that_completion_means_little(cli, tmp_pat
 @pytest.mark.parametrize("is_one_row", [True, False])
 def test_show_chooses_the_challenge_of_a_mixed_log(cli, tmp_path, is_one_row):
     payloads = [{"logp": -9.0}, {"completions": [["word"]]}]
-    mixed = [token(**payloads[0], **payloads[1])] if is_one_row else [token(**own) for own in payloads]
+    mixed = [token(**payloads[0], **payloads[1])] if is_one_row else [token(**payload) for payload in payloads]
     path = write(tmp_path / "mixed.jsonl", mixed)
     assert cli("show", path, "--challenge", "entropy").out.splitlines()[-1] == "[-word-]"
     assert cli("show", path, "--challenge", "wc").out.splitlines()[-1] == "[+word+]"

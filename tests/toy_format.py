@@ -2,7 +2,10 @@
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import EXTRA, FLOAT, PROVENANCE, STRING, Column, Table
+from jsonl_analytics.comparing.driver import Comparing
+from jsonl_analytics.core.capabilities import Configurable, Effect
+from jsonl_analytics.settings import Option
+from jsonl_analytics.core.declarations import EXTRA, FLOAT, INT, PROVENANCE, STRING, Column, Table
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.reporting.model import Entry, Reporting, Section
@@ -10,7 +13,14 @@ from jsonl_analytics.stats import sums
 from jsonl_analytics.validation.rules import Rules
 
 
-class Toy(Format, Reporting):
+ABOVE = Option[int]("above", "a least temperature", "Only readings above this.", takes=int, metavar="KELVIN")
+
+
+def only_above(tables, kelvin):
+    return tables.with_view("readings", lambda part: part["readings"].filter(pl.col("kelvin") > kelvin))
+
+
+class Toy(Format, Reporting, Configurable, Comparing):
     name, title = "toy", "Sensor readings"
     rules = Rules(
         {
@@ -18,13 +28,17 @@ class Toy(Format, Reporting):
             "type": "object",
             "properties": {
                 "sensor": {"type": "string", "pattern": r"^\p{Letter}+$"},
+                "minute": {"type": "integer"},
                 "kelvin": {"type": "number", "minimum": 0},
             },
             "required": ["sensor", "kelvin"],
         }
     )
-    columns = {"sensor": Column(STRING, "Its name."), "kelvin": Column(FLOAT, "What it read.")}
+    columns = {"sensor": Column(STRING, "Its name."), "minute": Column(INT, "When it read."), "kelvin": Column(FLOAT, "What it read.")}
     tables = {"readings": Table("One row a reading.", PROVENANCE | columns | {"extra": EXTRA})}
+    effects = {ABOVE: Effect(only_above)}
+    pairing_keys = ("sensor", "minute")
+    compared_values = {"kelvin": -1}
 
     def report(self, tables, by, has_text):
         def part_sums(part):
@@ -32,6 +46,6 @@ class Toy(Format, Reporting):
             return sums.of_part(part["readings"].collect(), [], values)
 
         total = sums.total(tables.map(part_sums), []).row(0, named=True)
-        found = quality(tables, has_text)
-        entry = Entry(tables.name, {"mean": total["kelvin"] / total["readings"]}, quality=found)
-        return [Section(self.title, [entry], ["mean"], quality=[found])]
+        data_quality = quality(tables, has_text)
+        entry = Entry(tables.name, {"mean": total["kelvin"] / total["readings"]}, quality=data_quality)
+        return [Section(self.title, [entry], ["mean"], quality=[data_quality])]

@@ -14,15 +14,15 @@ from jsonl_analytics.formats.registry import FORMATS
 Data = Dataset | pl.DataFrame | pl.LazyFrame
 
 
-def flattened(given: Sequence[Data | Sequence[Data]]) -> list[Data]:
+def flattened(arguments: Sequence[Data | Sequence[Data]]) -> list[Data]:
     flat: list[Data] = []
-    for own in given:
-        flat += own if isinstance(own, Sequence) and not isinstance(own, str) else [own]
+    for argument in arguments:
+        flat += argument if isinstance(argument, Sequence) and not isinstance(argument, str) else [argument]
     return flat
 
 
 def source_of(data: Data, format: str) -> Tables:
-    """What an analysis of this format works on."""
+    """Give the tables that an analysis of this format works on, from a dataset or from a frame."""
     main = FORMATS[format].main
     if isinstance(data, Dataset):
         return tables_of(data, format)
@@ -34,7 +34,7 @@ def source_of(data: Data, format: str) -> Tables:
 
 
 def dataset_of(data: Data, format: str | None = None) -> Dataset:
-    """For a report, which takes a frame of the first table too."""
+    """Give the dataset that a report works on, from a dataset or from a frame of its main table."""
     if isinstance(data, Dataset):
         return data
     if not isinstance(data, pl.DataFrame | pl.LazyFrame):

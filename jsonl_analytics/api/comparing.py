@@ -1,21 +1,117 @@
-"""What is passed to a comparison, as its runs."""
+"""Hands the datasets and the arguments of a comparison to their format."""
 
 from collections.abc import Sequence
 
+import polars as pl
+
 from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format
 from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.comparing.runs import Runs, by_file, of_key, of_logs
+from jsonl_analytics.api.reports import Report
+from jsonl_analytics.comparing import driver
+from jsonl_analytics.comparing.driver import Comparing
+from jsonl_analytics.comparing.method import Request
+from jsonl_analytics.comparing.runs import Input
 from jsonl_analytics.core.quality import require_records
-from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.registry import FORMATS, USER_DEFINED, all_rules
+from jsonl_analytics.query.grouping import By
 from jsonl_analytics.settings import MERGE
-from jsonl_analytics.wording import counted
+from jsonl_analytics.stats.gates import allowed_codes, strings_of
 
 Candidates = Data | Sequence[Data]
+Names = str | Sequence[str]
 
 
-def datasets_of(baseline: Data, candidates: Sequence[Candidates], format: str) -> list[Dataset]:
-    """The baseline first."""
+def compare(
+    baseline: Data,
+    candidates: Candidates = (),
+    *,
+    on: Names = (),
+    lower_is_better: Names = (),
+    higher_is_better: Names = (),
+    common: bool = False,
+    text: bool = True,
+    fail_if_worse: Names = (),
+    allow: Names = (),
+    by: By = None,
+    runs: str | None = None,
+    rank_by: str | None = None,
+) -> Report:
+    """The report of the `compare` command, for datasets of any one format. The keywords are its flags.
+
+    `candidates` is a dataset or a list of them, and each may hold many runs. With `runs="KEY=BASELINE"`,
+    the baseline is split by that key instead. `fail_if_worse` sets the report's `passed` and `reasons`.
+    Two sets of Lean labels give `ja.lean.agreement_report`. `text=False` leaves users' text out.
+    """
+    request = request_of(
+        on=on,
+        lower_is_better=lower_is_better,
+        higher_is_better=higher_is_better,
+        common=common,
+        text=text,
+        fail_if_worse=fail_if_worse,
+        allow=allow,
+        by=by,
+        runs=runs,
+        rank_by=rank_by,
+    )
+    first, listed = dataset_of(baseline), flattened([candidates])
+    format, has_keys = first._as_read.format, bool(on or lower_is_better or higher_is_better)
+    if not isinstance(format, Comparing) or (has_keys and not format.takes_keys):
+        require_format(first, _formats_to_compare(has_keys)[0])  # It refuses, and says what is needed.
+    Comparing.of(format).check_comparison(request, len(listed))
+    # A dataset that is listed twice is compared once.
+    distinct = list({id(data): data for data in listed}.values())
+    return report_of(format.name, first, distinct, request)
+
+
+def _formats_to_compare(has_keys: bool) -> list[str]:
+    """Name the formats that a comparison looks for in a folder that holds several, the likeliest first."""
+    if has_keys:
+        return [USER_DEFINED.name]
+    return [name for name, format in FORMATS.items() if Comparing.of(format).pairing_keys]
+
+
+def request_of(
+    *,
+    on: Names = (),
+    lower_is_better: Names = (),
+    higher_is_better: Names = (),
+    common: bool = False,
+    text: bool = True,
+    fail_if_worse: Names = (),
+    allow: Names = (),
+    by: By = None,
+    runs: str | None = None,
+    rank_by: str | None = None,
+) -> Request:
+    return Request(
+        allow=allowed_codes(allow, all_rules()),
+        lower_is_better=strings_of("lower_is_better", lower_is_better),
+        higher_is_better=strings_of("higher_is_better", higher_is_better),
+        on=strings_of("on", on),
+        fail_if_worse=strings_of("fail_if_worse", fail_if_worse),
+        common=common,
+        runs=runs,
+        rank_by=rank_by,
+        by=by,
+        has_text=text,
+    )
+
+
+def report_of(format: str, baseline: Data, candidates: Sequence[Candidates], request: Request) -> Report:
+    datasets = _datasets(format, baseline, candidates)
+    document = Comparing.of(FORMATS[format]).compare(_inputs(datasets), request)
+    return Report(document, datasets, request.has_text)
+
+
+def leaderboard_of(
+    format: str, baseline: Data, candidates: Sequence[Candidates], request: Request
+) -> pl.DataFrame:
+    inputs = _inputs(_datasets(format, baseline, candidates))
+    return driver.leaderboard(Comparing.of(FORMATS[format]).comparison_method(inputs, request))
+
+
+def _datasets(format: str, baseline: Data, candidates: Sequence[Candidates]) -> list[Dataset]:
     datasets = [dataset_of(data, format) for data in (baseline, *flattened(candidates))]
     for dataset in datasets:
         require_format(dataset, format)
@@ -23,27 +119,5 @@ def datasets_of(baseline: Data, candidates: Sequence[Candidates], format: str) -
     return datasets
 
 
-def runs_of(datasets: list[Dataset], split_by: str | None) -> Runs:
-    baseline, *candidates = datasets
-    if split_by is not None:
-        if candidates:
-            raise UsageError("runs= splits one dataset, so it takes no candidates")
-        return of_key(baseline._as_read, split_by).prepared()
-    if not candidates:
-        raise UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
-    first, *others = _single_runs(baseline)
-    if others:
-        raise UsageError(
-            f"the baseline holds {counted(len(others) + 1, 'run')}; give one or, if they are shards of one "
-            "run, pool them with --merge (merge=True)"
-        )
-    runs = [run for dataset in candidates for run in _single_runs(dataset)]
-    require_records(*runs)
-    return of_logs(first, runs).prepared()
-
-
-def _single_runs(dataset: Dataset) -> list[Tables]:
-    tables = dataset._as_read
-    if tables.format.has_separate_runs or len(tables.files) == 1 or MERGE in dataset._provenance.settings:
-        return tables.runs()
-    return by_file(tables)
+def _inputs(datasets: list[Dataset]) -> list[Input]:
+    return [Input(dataset._as_read, MERGE in dataset._provenance.settings) for dataset in datasets]

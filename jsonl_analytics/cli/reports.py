@@ -12,6 +12,8 @@ from jsonl_analytics.cli.streams import emit
 from jsonl_analytics.cli.work import Work
 from jsonl_analytics.formats.options import LM_CHALLENGE
 
+_TRAFFIC = ("mistral", "batch")
+
 
 def report(
     paths: options.Paths,
@@ -49,12 +51,7 @@ def report(
         datasets = work.read(paths)
         if json or output:
             work.note(datasets)
-        work.deliver(
-            ja.report(*datasets, by=keys, text=not no_text, **for_report),
-            output,
-            json,
-            full,
-        )
+        work.deliver(ja.report(*datasets, by=keys, text=not no_text, **for_report), output, json, full)
 
 
 def validate(
@@ -165,46 +162,27 @@ def compare(
         runs=runs,
         rank_by=None if on else rank_by,
     )
-    with Work(
-        text=not no_text,
-        schema=schema,
-        executor=cluster,
-        tables=(),
-        **for_reading,
-    ) as work:
-        formats = ["custom"] if on else ["lmchallenge", "lean"]
+    with Work(text=not no_text, schema=schema, executor=cluster, tables=(), **for_reading) as work:
+        formats = ja._formats_to_compare(has_keys=bool(on))
         new: list[ja.Dataset]
         if runs:
             old, new = work.read_one([baseline, *(candidates or ())], *formats), []
         else:
             old, new = work.read_rivals(baseline, candidates or [], *formats)
-        shared: dict[str, Any] = {
-            "common": common,
-            "text": not no_text,
-            "fail_if_worse": guarded,
-            "allow": allow,
-            "by": options.keys_of(by),
-            "runs": runs,
-            "rank_by": rank_by,
-        }
-        if old.format == "lean-verdicts":
-            raise ja.UsageError("judges are compared by their scores: run score GOLD VERDICTS...")
-        if old.format == "lean":
-            options.refuse(old, fail_if_worse=guarded, runs=runs, rank_by=rank_by, allow=allow)
-            if len(candidates or ()) > 1:
-                raise ja.UsageError("compare takes two sets of Lean labels at a time")
-            result = ja.lean.agreement_report(old, new[0], by=options.keys_of(by), text=not no_text)
-        elif on or old.format == "custom":
-            result = ja.custom.compare_report(
-                old,
-                new,
-                on or (),
-                lower_is_better=lower_is_better or (),
-                higher_is_better=higher_is_better or (),
-                **shared,
-            )
-        else:
-            result = ja.lmchallenge.compare_report(old, new, **shared)
+        result = ja.compare(
+            old,
+            new,
+            on=on or (),
+            lower_is_better=lower_is_better or (),
+            higher_is_better=higher_is_better or (),
+            common=common,
+            text=not no_text,
+            fail_if_worse=guarded,
+            allow=allow,
+            by=options.keys_of(by),
+            runs=runs,
+            rank_by=rank_by,
+        )
         passed = work.deliver(result, output, json, full)
     raise typer.Exit(0 if passed else 1)
 
@@ -247,9 +225,6 @@ def score(
             **declared,
         )
         work.deliver(result, output, json, full)
-
-
-_TRAFFIC = ("mistral", "batch")
 
 
 def show(

@@ -24,7 +24,7 @@ def refuse_a_terminal_as_input(paths: Sequence[str]) -> None:
 
 
 class Work(ExitStack):
-    """Holds the datasets, and the progress bar, until the result is ready. It takes options of `read_all`."""
+    """This holds the datasets and the progress bar until the result is ready. `options` go to `read_all`."""
 
     def __init__(self, text: bool = True, **options: Any) -> None:
         super().__init__()
@@ -60,26 +60,26 @@ class Work(ExitStack):
         return ja.append(*paths, folder=folder, processes=True, progress=self._advance, **options)
 
     def read_one(self, paths: Sequence[str], *formats: str, **options: Any) -> "ja.Dataset":
-        """A folder may hold several formats. The earliest of these is taken."""
+        """Read the dataset of the earliest of these formats, as a folder may hold several."""
         datasets = self.read(paths, **options)
-        wanted = [own for name in formats for own in datasets if own.format == name]
+        wanted = [dataset for name in formats for dataset in datasets if dataset.format == name]
         if not wanted:
             wanted = datasets[:1]  # The analysis says what is wrong with it.
-        dataset, *others = wanted
+        chosen, *others = wanted
         self._notes += [
-            f"left out the {own.format} files; --format {own.format} picks them" for own in others
+            f"left out the {other.format} files; --format {other.format} picks them" for other in others
         ]
-        self.note([dataset])
-        return dataset
+        self.note([chosen])
+        return chosen
 
     def read_judges(self, paths: Sequence[str], **options: Any) -> "list[ja.Dataset]":
         datasets = self.read(paths, expect="lean-verdicts", **options)
-        judges = [own for own in datasets if own.format in ("lean-verdicts", "batch")]
+        judges = [dataset for dataset in datasets if dataset.format in ("lean-verdicts", "batch")]
         self.note(judges)
         return judges or datasets  # The analysis says what is wrong with them.
 
     def read_only(self, paths: Sequence[str]) -> "ja.Dataset":
-        """The dataset of any one format."""
+        """Read an input that holds one format, whichever it is."""
         datasets = self.read(paths)
         if len(datasets) > 1:
             formats = ", ".join(dataset.format for dataset in datasets)
@@ -90,12 +90,13 @@ class Work(ExitStack):
     def read_rivals(
         self, baseline: str, candidates: list[str], *formats: str
     ) -> "tuple[ja.Dataset, list[ja.Dataset]]":
+        """Give the baseline, and for each candidate's path the dataset that holds it."""
         if baseline == "-" and "-" in candidates:
             raise ja.UsageError("standard input can give only one of the logs")
         first = self.read_one([baseline], *formats)
-        # Pooled, each path is a run of its own.
-        readings = [[path] for path in candidates] if self._options.get("merge") else [candidates]
-        return first, [self.read_one(paths, *formats, apart_from=first) for paths in readings if paths]
+        if self._options.get("merge") or not candidates:  # Pooled, each path is a run of its own.
+            return first, [self.read_one([path], *formats, apart_from=first) for path in candidates]
+        return first, [self.read_one(candidates, *formats, apart_from=first)] * len(candidates)
 
     def note(self, datasets: "Sequence[ja.Dataset]", for_export: bool = False) -> None:
         for dataset in datasets:
@@ -127,7 +128,7 @@ class Work(ExitStack):
             tell(self._notes.pop(0))
 
     def deliver(self, report: "ja.Report", output: Path | None, as_json: bool, is_full: bool = False) -> bool:
-        """Gives whether the report passed its gate, if it has one."""
+        """Print or save the report. Give False if it has a gate and failed it."""
         if output:
             report.save(output)
             self._notes.append(f"wrote {output}")

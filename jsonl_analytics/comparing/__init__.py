@@ -1,1 +1,1 @@
-"""Compares runs with a baseline, in any format."""
+"""Compares runs with a baseline, in any format. Start at `driver`, which calls the other modules in turn."""

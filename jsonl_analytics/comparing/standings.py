@@ -1,15 +1,13 @@
 """Ranks the runs by their paired differences from the baseline."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.core.declarations import BOOL, FLOAT, INT, STRING
-from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.query.grouping import Keys
 from jsonl_analytics.stats import intervals
 
 DIFFERENCE = pl.Schema(
@@ -17,64 +15,84 @@ DIFFERENCE = pl.Schema(
     | dict.fromkeys(("baseline", "candidate", "difference", "low", "high", "p_value"), FLOAT)
     | {"verdict": STRING}
 )
-OWN_INTERVALS = dict.fromkeys(("baseline_low", "baseline_high", "candidate_low", "candidate_high"), FLOAT)
-"""Of each run's value on the paired rows. They are for the leaderboard."""
-
-_NEARLY_ALL = 0.8
-
-
-def common_hint(paired: int, unpaired: int) -> str:
-    """For runs that do not pair up. Where little is shared, the common part is seldom what was meant."""
-    share = paired / (paired + unpaired)
-    if share >= _NEARLY_ALL:
-        return "--common (common=True) compares the common part"
-    return (
-        f"only {share:.0%} is in both. If one run stopped early, --common (common=True) compares that part; "
-        "if a file is one shard of a run, give the run's folder with --merge"
-    )
-
+RUN_INTERVALS = dict.fromkeys(("baseline_low", "baseline_high", "candidate_low", "candidate_high"), FLOAT)
+"""The leaderboard shows these intervals of each run's value on the paired rows."""
+LEAST_SHARE = 0.8
+"""A run that was compared on less of the data than this gets no rank, and passes no gate."""
+CLEAR_VERDICTS = ("better", "worse")
 
 _TEST = dict.fromkeys(("difference", "low", "high", "p_value", "p_adjusted"), FLOAT) | {"verdict": STRING}
-_COLUMNS = {"run": STRING, "rank": INT, "is_baseline": BOOL, "tied_with_best": BOOL, "metric": STRING} | _TEST
-_COLUMNS |= {"paired": INT}
-LEAST_SHARE = 0.8
-"""A run that was compared on less of the data than this gets no rank."""
+_COLUMNS = ("run", "rank", "is_baseline", "tied_with_best", "metric", *_TEST, "paired")
 
 
 class Lead(NamedTuple):
-    """The metric that ranks the runs."""
+    """The lead metric ranks the runs."""
 
     metric: str
     direction: int
-    """-1 if less is better."""
+    """It is -1 if less is better."""
     p_value_between: Callable[[str, str], float | None]
-    """Pairs two candidates, given their names."""
-    whole: int = 0
-    """How many rows a candidate could have been compared on, if that is more than any was."""
+    """This tests two candidates against each other, given their names."""
+
+
+class Standings(NamedTuple):
+    runs: Runs
+    differences: pl.DataFrame
+    """Each candidate has a row for each metric, with its name in `run`."""
+    board: pl.DataFrame
+    directions: dict[str, int]
+    """Each main metric has its direction here. The first is the lead metric."""
+    count_column: str
+
+    @property
+    def lead_metric(self) -> str:
+        return next(iter(self.directions))
+
+    @property
+    def has_one_candidate(self) -> bool:
+        return len(self.runs.candidates) == 1
+
+    def differences_of(self, candidate: str) -> pl.DataFrame:
+        return self.differences.filter(run=candidate).drop("run", *RUN_INTERVALS)
+
+
+def shared_metrics(differences: pl.DataFrame) -> list[str]:
+    """Name the metrics in which every candidate was compared. For a single candidate, any will do."""
+    candidates, compared = differences["run"].n_unique(), differences.drop_nulls("difference")
+    shared = compared.filter(pl.len().over("metric") == candidates)
+    if shared.height:
+        return shared["metric"].unique(maintain_order=True).to_list()
+    if candidates > 1:
+        raise UsageError("the candidates have no metric in common, so they cannot be ranked")
+    return differences["metric"].to_list()
 
 
 def column_of(metric: str) -> str:
-    """A metric of the user's gives way to the leaderboard's own columns."""
-    is_taken = metric in _COLUMNS or metric in ("baseline", "candidate") or metric.endswith(("_low", "_high"))
+    """Name a metric's column in the leaderboard, where it gives way to the fixed columns."""
+    is_taken = metric in (*_COLUMNS, "baseline", "candidate") or metric.endswith(("_low", "_high"))
     return f"{metric}_" if is_taken else metric
 
 
-def leaderboard(baseline: str, differences: pl.DataFrame, lead: Lead, size: str) -> pl.DataFrame:
-    """`differences` has every candidate's, after its `run`. Its column `size` counts the pairs."""
-    tests = differences.filter(metric=lead.metric).select("run", *_TEST, paired=size)
-    runs = pl.DataFrame({"run": [baseline, *differences["run"].unique(maintain_order=True)]})
-    # A run can lift its own mean by leaving out hard rows, and its difference by leaving out many.
-    is_whole = pl.col("paired") >= LEAST_SHARE * pl.max_horizontal(pl.max("paired"), lead.whole)
+def leaderboard(baseline: str, differences: pl.DataFrame, lead: Lead, count_column: str) -> pl.DataFrame:
+    """Give a row for each run, best first, from the `differences` of `Standings`."""
+    tests = differences.filter(metric=lead.metric)
+    comparable = tests[count_column]
+    if "only_in_baseline" in tests:
+        comparable += tests["only_in_baseline"]
+    # A run can lift its mean by leaving out hard rows, and its difference by leaving out many.
+    is_whole = pl.col("paired") >= LEAST_SHARE * pl.lit(comparable).max()
     gain = pl.when("is_baseline").then(0.0).when(is_whole).then(pl.col("difference") * lead.direction)
-    board = runs.join(tests, on="run", how="left", maintain_order="left")
+
+    board = pl.DataFrame({"run": [baseline, *differences["run"].unique(maintain_order=True)]})
+    tests = tests.select("run", *_TEST, paired=count_column)
+    board = board.join(tests, on="run", how="left", maintain_order="left")
     board = board.with_columns(is_baseline=pl.col("run") == baseline, metric=pl.lit(lead.metric))
     board = board.with_columns(rank=gain.rank("min", descending=True).cast(INT))
     board = board.sort("rank", nulls_last=True, maintain_order=True)
     ties = _ties(board.drop_nulls("rank"), lead)
-    board = board.with_columns(tied_with_best=ties.extend_constant(None, board.height - len(ties))).select(
-        *_COLUMNS
-    )
-    return board.join(_values(baseline, differences, size), on="run", maintain_order="left")
+    board = board.with_columns(tied_with_best=ties.extend_constant(None, board.height - len(ties)))
+    values = _values(baseline, differences, count_column)
+    return board.select(_COLUMNS).join(values, on="run", maintain_order="left")
 
 
 def _ties(board: pl.DataFrame, lead: Lead) -> pl.Series:
@@ -90,16 +108,17 @@ def _ties(board: pl.DataFrame, lead: Lead) -> pl.Series:
 
 
 def _test_against_best(best: dict[str, Any], other: dict[str, Any], lead: Lead) -> tuple[float | None, bool]:
-    """The p-value, and whether a verdict against the baseline has told the two apart already."""
+    """Give the p-value, and whether a verdict against the baseline has told the two apart already."""
     if not (best["is_baseline"] or other["is_baseline"]):
         return lead.p_value_between(best["run"], other["run"]), False
     candidate = other if best["is_baseline"] else best
-    return candidate["p_value"], candidate["verdict"] in ("better", "worse")
+    return candidate["p_value"], candidate["verdict"] in CLEAR_VERDICTS
 
 
-def _values(baseline: str, differences: pl.DataFrame, size: str) -> pl.DataFrame:
-    """A row a run, with each metric and its interval. The baseline's are from its largest pairing."""
-    largest = differences.filter(pl.col(size) == pl.max(size).over("metric")).unique("metric", keep="first")
+def _values(baseline: str, differences: pl.DataFrame, count_column: str) -> pl.DataFrame:
+    """Give each run's metrics and their intervals. The baseline's are from its largest pairing."""
+    is_largest = pl.col(count_column) == pl.max(count_column).over("metric")
+    largest = differences.filter(is_largest).unique("metric", keep="first")
     sides = [(baseline, "baseline", row) for row in largest.to_dicts()]
     sides += [(row["run"], "candidate", row) for row in differences.to_dicts()]
     ends = ("", "_low", "_high")
@@ -110,76 +129,3 @@ def _values(baseline: str, differences: pl.DataFrame, size: str) -> pl.DataFrame
     metrics = differences["metric"].unique(maintain_order=True)
     schema = {column_of(metric) + end: FLOAT for metric in metrics for end in ends}
     return pl.DataFrame(list(rows.values()), {"run": STRING} | schema)
-
-
-class Paired(Protocol):
-    """One candidate against the baseline."""
-
-    @property
-    def metrics(self) -> pl.DataFrame: ...
-
-    @property
-    def groups(self) -> pl.DataFrame | None: ...
-
-
-P = TypeVar("P", bound=Paired)
-
-
-class Standings(NamedTuple):
-    runs: Runs
-    differences: pl.DataFrame
-    """A row for each candidate, which is its `run`, and each metric."""
-    board: pl.DataFrame
-    directions: dict[str, int]
-    """The main metrics with their directions. The first is the one that ranks."""
-    count_column: str
-    """The one that says how much was paired."""
-
-    @property
-    def lead_metric(self) -> str:
-        return next(iter(self.directions))
-
-    def differences_of(self, candidate: str) -> pl.DataFrame:
-        return self.differences.filter(run=candidate).drop("run", *OWN_INTERVALS)
-
-
-def each_candidate(runs: Runs, pair: Callable[[Tables], P]) -> dict[str, P]:
-    found = {}
-    for candidate in runs.candidates:
-        try:
-            found[candidate.name] = pair(candidate)
-        except UsageError as error:
-            if len(runs.candidates) == 1:
-                raise
-            raise UsageError(f"{candidate.name} against {runs.baseline.name}: {error}") from None
-    return found
-
-
-def _stacked(frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-    named = (frame.select(pl.lit(name).alias("run"), pl.all()) for name, frame in frames.items())
-    return pl.concat(named, how="diagonal_relaxed")
-
-
-def all_differences(found: Mapping[str, Paired]) -> pl.DataFrame:
-    return intervals.corrected(_stacked({name: own.metrics for name, own in found.items()}))
-
-
-def adjusted_groups(groups: pl.DataFrame, keys: Keys) -> pl.DataFrame:
-    """Each metric is corrected for its number of rows."""
-    return keys.labelled(intervals.corrected(groups).drop(*OWN_INTERVALS))
-
-
-def all_groups(found: Mapping[str, Paired], keys: Keys) -> pl.DataFrame:
-    groups = {name: own.groups for name, own in found.items() if own.groups is not None}
-    return adjusted_groups(_stacked(groups), keys)
-
-
-def shared_metrics(differences: pl.DataFrame) -> list[str]:
-    """Those in which every candidate was compared. A single candidate needs no ranking, so any will do."""
-    candidates, compared = differences["run"].n_unique(), differences.drop_nulls("difference")
-    shared = compared.filter(pl.len().over("metric") == candidates)
-    if shared.height:
-        return shared["metric"].unique(maintain_order=True).to_list()
-    if candidates > 1:
-        raise UsageError("the candidates have no metric in common, so they cannot be ranked")
-    return differences["metric"].to_list()

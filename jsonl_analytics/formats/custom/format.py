@@ -7,10 +7,14 @@ from typing import Any, Self
 import msgspec
 import polars as pl
 
+from jsonl_analytics.comparing.driver import Comparing
+from jsonl_analytics.comparing.method import Request
+from jsonl_analytics.comparing.runs import Input, runs_of
 from jsonl_analytics.core.capabilities import Exporting, Summaries, UserDefined
 from jsonl_analytics.core.declarations import INT, Column, Table, text
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.custom import layout, load, profile, report
+from jsonl_analytics.formats.custom.comparison import RecordMeans
 from jsonl_analytics.formats.custom.inference import Seen, add, schema_of, seen_in
 from jsonl_analytics.formats.custom.layout import Node
 from jsonl_analytics.formats.custom.schema.checking import UserChecker
@@ -58,7 +62,7 @@ class CustomRules(Rules):
 
     @cached_property
     def _can_tell_records(self) -> bool:
-        """Otherwise an object inside a cut record could pass for the next record."""
+        """This is false if an object inside a cut record could pass for the next record."""
         inner = self.root.descendants()
         return not any(node.is_recursive or has_most(node.keys, self.known_keys) for node in inner)
 
@@ -72,7 +76,7 @@ class CustomRules(Rules):
         return node.is_nullable
 
 
-class Custom(UserDefined, Reporting, Exporting):
+class Custom(UserDefined, Reporting, Comparing, Exporting):
     """Without arguments it stands for the format as such: in the registry, and for a user's frame."""
 
     name, title = "custom", "Records"
@@ -90,7 +94,7 @@ class Custom(UserDefined, Reporting, Exporting):
         self.aliases = {path: pl.col(name) for path, name in layout.columns_by_path(self.root).items()}
 
     def with_columns(self, added: Mapping[str, Column]) -> Self:
-        """A frame has lost its paths, so they are told from the names."""
+        # A frame has lost its paths, so they are told from the names.
         wider = super().with_columns(added)
         by_path = {name.replace("__", "."): pl.col(name) for name in added if "__" in name}
         wider.aliases = {**by_path, **self.aliases}
@@ -138,12 +142,15 @@ class Custom(UserDefined, Reporting, Exporting):
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
 
+    def comparison_method(self, inputs: Sequence[Input], request: Request) -> RecordMeans:
+        return RecordMeans(runs_of(inputs, request.runs), request)
+
     def export_summaries(self, tables: Tables) -> Summaries:
         return {"columns": partial(profile.for_export, tables)}
 
 
 class _Surveyor(Custom):
-    """The pass that a schema is inferred from. As it is a format, it can read any kind of input."""
+    """A schema is inferred from what this saw. As it is a format, it can read any kind of input."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -166,6 +173,6 @@ class _Surveyor(Custom):
 def _all_seen(surveyed: Tables) -> Seen:
     total = Seen()
     for texts in surveyed.stream(lambda part: eager(part["_seen"])["seen"]):
-        for own in texts:
-            add(total, msgspec.json.decode(own, type=Seen))
+        for of_chunk in texts:
+            add(total, msgspec.json.decode(of_chunk, type=Seen))
     return total

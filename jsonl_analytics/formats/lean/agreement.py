@@ -1,4 +1,4 @@
-"""How far two sets of labels agree on the primary label, clean being a seventh."""
+"""Measures and reports how far two sets of labels agree on the primary label, clean being a seventh."""
 
 import math
 from collections import Counter
@@ -25,24 +25,36 @@ from jsonl_analytics.wording import counted
 _SCHEMA = dict.fromkeys(("problems", "changed", "added", "removed"), INT) | {
     f"{name}{end}": FLOAT for name in ("share", "kappa") for end in ("", "_low", "_high")
 }
-
 _ROUNDING = 1e-20
+_TERMS = Glossary(
+    share=Term("rate", "Same label", "Share of the problems in both sets that have the same primary label."),
+    kappa=Term("number", "Cohen's kappa", "Agreement beyond chance: 1 is full, and 0 is none."),
+    problems=Term("count", "In both sets", "Problems whose id is in both."),
+    changed=Term("count", "Changed", "Those with another primary label."),
+    added=Term("count", "Added", "Problems that only the second set has."),
+    removed=Term("count", "Removed", "Problems that only the first set has."),
+)
+_NOTE = (
+    "In brackets: 95% intervals. Clean is a seventh label; secondary categories and tags are not compared."
+)
+_LABEL_KEYS = {"error_primary", "primary", "expected_verdict", "verdict"}
 
 PairCounts = Counter[tuple[str, str]]
 
 
-def _labels(problems: pl.LazyFrame, side: str, more: list[str]) -> pl.DataFrame:
-    label = pl.col("error_primary").fill_null(CLEAN).alias(side)
-    why = pl.col("gold_explanation").alias(f"explanation_{side}")
-    found = eager(problems.select("id", "source", *more, label, why, code=pl.col("lean_code").hash()))
-    if found["id"].is_duplicated().any():
-        raise UsageError("an id is there twice in one set of labels; give each problem one row")
-    return found
+def agreement(old: Tables, new: Tables, by: By = None) -> pl.DataFrame:
+    """A problem is in the group that the first set gives it, so one that was added is in none."""
+    keys = Keys.of(by, old, ALIASES)
+    pairs = _matched(old, new, keys)
+    if not keys.names:
+        return _measures(pairs)
+    groups = pairs.drop_nulls("before").sort(keys.names, nulls_last=True).partition_by(keys.names)
+    rows = pl.concat(group.select(keys.names).head(1).hstack(_measures(group)) for group in groups)
+    return keys.labelled(rows.drop("added"))
 
 
-def matched(old: Tables, new: Tables, keys: Keys) -> pl.DataFrame:
-    """A row for each id of either set. `before` or `after` is null if that set lacks it."""
-
+def _matched(old: Tables, new: Tables, keys: Keys) -> pl.DataFrame:
+    """Give a row for each id of either set. `before` or `after` is null if that set lacks it."""
     before = _labels(keys.added_to(table_of(old, "problems")), "before", keys.names)
     after = _labels(table_of(new, "problems"), "after", [])
     both = before.join(after, on="id", how="full", coalesce=True, maintain_order="left_right")
@@ -53,18 +65,16 @@ def matched(old: Tables, new: Tables, keys: Keys) -> pl.DataFrame:
     )
 
 
-def agreement(old: Tables, new: Tables, by: By = None) -> pl.DataFrame:
-    """A problem is in the group that the first set gives it, so one that was added is in none."""
-    keys = Keys.of(by, old, ALIASES)
-    pairs = matched(old, new, keys)
-    if not keys.names:
-        return summary(pairs)
-    groups = pairs.drop_nulls("before").sort(keys.names, nulls_last=True).partition_by(keys.names)
-    found = pl.concat(group.select(keys.names).head(1).hstack(summary(group)) for group in groups)
-    return keys.labelled(found.drop("added"))
+def _labels(problems: pl.LazyFrame, side: str, more: list[str]) -> pl.DataFrame:
+    label = pl.col("error_primary").fill_null(CLEAN).alias(side)
+    why = pl.col("gold_explanation").alias(f"explanation_{side}")
+    labels = eager(problems.select("id", "source", *more, label, why, code=pl.col("lean_code").hash()))
+    if labels["id"].is_duplicated().any():
+        raise UsageError("an id is there twice in one set of labels; give each problem one row")
+    return labels
 
 
-def summary(pairs: pl.DataFrame) -> pl.DataFrame:
+def _measures(pairs: pl.DataFrame) -> pl.DataFrame:
     both = pairs.drop_nulls(["before", "after"])
     changed = both.filter(pl.col("before") != pl.col("after")).height
     row: dict[str, Any] = {"problems": both.height, "changed": changed}
@@ -84,7 +94,7 @@ def _share_alike(table: PairCounts) -> float:
 
 
 def _kappa(table: PairCounts, share: float | None) -> float | None:
-    """Cohen's, at this share of agreement. None where chance alone would make the two agree throughout."""
+    """Give Cohen's kappa at this share of agreement, or None if chance alone gives full agreement."""
     before, after = Counter[str](), Counter[str]()
     for (old, new), count in table.items():
         before[old] += count
@@ -96,7 +106,7 @@ def _kappa(table: PairCounts, share: float | None) -> float | None:
 
 
 def _jackknife_error(table: PairCounts, kappa: float) -> float | None:
-    """None where leaving a problem out changes nothing, or leaves no kappa."""
+    """Give None where leaving a problem out changes nothing, or leaves no kappa."""
     squares = 0.0
     for cell, count in sorted(table.items()):
         rest = table - Counter([cell])
@@ -119,24 +129,10 @@ def _kappa_interval(table: PairCounts, row: dict[str, Any]) -> tuple[float | Non
     return max(row["kappa"] - half, -1), min(row["kappa"] + half, 1)
 
 
-_TERMS = Glossary(
-    share=Term("rate", "Same label", "Share of the problems in both sets that have the same primary label."),
-    kappa=Term("number", "Cohen's kappa", "Agreement beyond chance: 1 is full, and 0 is none."),
-    problems=Term("count", "In both sets", "Problems whose id is in both."),
-    changed=Term("count", "Changed", "Those with another primary label."),
-    added=Term("count", "Added", "Problems that only the second set has."),
-    removed=Term("count", "Removed", "Problems that only the first set has."),
-)
-_NOTE = (
-    "In brackets: 95% intervals. Clean is a seventh label; secondary categories and tags are not compared."
-)
-_LABELS = {"error_primary", "primary", "expected_verdict", "verdict"}
-
-
 def document(old: Tables, new: Tables, by: By, has_text: bool) -> Document:
-    pairs = matched(old, new, Keys((), ()))
+    pairs = _matched(old, new, Keys((), ()))
     counts = confusion(pairs.select("before", "after").drop_nulls())
-    entry = Entry.of_row(new.name, summary(pairs).row(0, named=True))
+    entry = Entry.of_row(new.name, _measures(pairs).row(0, named=True))
     if by is not None:
         entry.tables.append(grouped_table(old, by, has_text, agreement(old, new, by), list(_TERMS)))
     entry.tables.append(
@@ -144,7 +140,7 @@ def document(old: Tables, new: Tables, by: By, has_text: bool) -> Document:
     )
     entry.tables += _listings(pairs, has_text)
     section = Section(f"{new.name} against {old.name}", [entry], list(_TERMS), _TERMS, notes=[_NOTE])
-    section.summary = _summary(entry, counts)
+    section.summary = _sentences(entry, counts)
     section.key_metrics = ("share", "kappa", "changed", "added", "removed")
     section.caveats = list(_caveats(pairs, old, new))
     section.quality = [quality(side, has_text) for side in (old, new)]
@@ -152,14 +148,12 @@ def document(old: Tables, new: Tables, by: By, has_text: bool) -> Document:
     return Document("How far do the labels agree?", "agreement", [section])
 
 
-def _summary(entry: Entry, counts: pl.DataFrame) -> list[str]:
+def _sentences(entry: Entry, counts: pl.DataFrame) -> list[str]:
     metrics = entry.metrics
     same = f"{metrics['problems'] - metrics['changed']:,} of the {counted(metrics['problems'], 'problem')}"
-    kappa = (
-        ""
-        if metrics["kappa"] is None
-        else f"; Cohen's kappa is {with_interval(entry.estimate('kappa'), _TERMS['kappa'])}"
-    )
+    kappa = ""
+    if metrics["kappa"] is not None:
+        kappa = f"; Cohen's kappa is {with_interval(entry.estimate('kappa'), _TERMS['kappa'])}"
     sentences = [f"The two sets give the same label to {same} that both have{kappa}."]
     moves = counts.filter(pl.col("before") != pl.col("after")).sort("problems", descending=True)
     (before, after, most), (_, _, next_most) = moves.head(2).rows()
@@ -191,7 +185,7 @@ def _caveats(pairs: pl.DataFrame, old: Tables, new: Tables) -> Iterator[str]:
         yield f"The Lean code differs under {counted(rewritten, 'id')}, where both labels may be right."
     if old.counts.rejected or new.counts.rejected:
         yield "A problem that validation rejected in one set counts as added or removed."
-    if named := _LABELS & (old.condition_names | new.condition_names):
+    if named := _LABEL_KEYS & (old.condition_names | new.condition_names):
         yield (
             f"The condition looks at {min(named)}, so a problem whose label changed may count as added or "
             "removed, which overstates the agreement."

@@ -1,11 +1,14 @@
 """The format `lean`: labelled problems."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import msgspec
 import polars as pl
 
+from jsonl_analytics.comparing.driver import Comparing
+from jsonl_analytics.comparing.method import Request
+from jsonl_analytics.comparing.runs import Input, named_apart
 from jsonl_analytics.core.capabilities import Exporting, Reconciling, Summaries
 from jsonl_analytics.core.declarations import PROVENANCE, SOURCE, Column, Table, columns_of
 from jsonl_analytics.core.findings import Findings, finding, later_repeats
@@ -13,89 +16,19 @@ from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.ingest import source_table
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.lean import report
+from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.lean import agreement, report
 from jsonl_analytics.formats.lean.analysis import ALIASES, breakdown
 from jsonl_analytics.formats.lean.tables import FIELDS, PROBLEMS, SECONDARY, TAGS, TERMS
 from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, CATEGORY_OF_TAG, SOURCES, VERDICTS, mend
 from jsonl_analytics.frames import Frames, eager
 from jsonl_analytics.query.grouping import By
-from jsonl_analytics.reporting.model import Reporting, Section
+from jsonl_analytics.reporting.model import Document, Reporting, Section
 from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault, quote
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import decode_json
 from jsonl_analytics.validation.rules import Row, Rules, has_most
 from jsonl_analytics.validation.schema import schema_in
-
-
-def mend_labels(row: Row) -> Iterator[Fault]:
-    for key, known in (("source", SOURCES), ("expected_verdict", VERDICTS), ("error_primary", CATEGORIES)):
-        if key in row:
-            yield from mend(row, key, known, key)
-    for key, labels in (("error_secondary", CATEGORIES), ("error_tags", tuple(CATEGORY_OF_TAG))):
-        for at in range(len(row[key]) if isinstance(row.get(key), list) else 0):
-            yield from mend(row[key], at, labels, f"{key}[{at}]")
-            if key == "error_tags" and isinstance(tag := row[key][at], str) and tag not in labels:
-                yield Fault("unknown_tag", f"{key}[{at}]", f"{quote(tag)} is not a tag of the taxonomy")
-    if isinstance(source := row.get("source"), str) and source not in SOURCES:
-        yield Fault("unknown_source", "source", f"{quote(source)} is none of {', '.join(SOURCES)}")
-    verdict, primary = row.get("expected_verdict"), row.get("error_primary", False)
-    if (verdict == "YES" and primary is None) or (verdict == "NO" and isinstance(primary, str)):
-        message = f"the verdict is {verdict}, but the primary category is {quote(primary)}"
-        yield Fault("contradictory_verdict", "expected_verdict", message)
-
-
-def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
-    problems: list[tuple[object, ...]] = []
-    secondary: list[tuple[object, ...]] = []
-    tags: list[tuple[object, ...]] = []
-    for record, line, row in ledger.rows():
-        problems.append((record, line, *(row[key] for key in FIELDS), ledger.rules.extra(row)))
-        key = record, row["id"]
-        secondary += [(*key, *entry) for entry in enumerate(row.get("error_secondary", ()))]
-        tags += [
-            (*key, "detail", at, tag, CATEGORY_OF_TAG.get(tag)) for at, tag in enumerate(row["error_tags"])
-        ]
-        tags += [(*key, "meta", at, tag, None) for at, tag in enumerate(row.get("meta_tags", ()))]
-    return {
-        "problems": PROBLEMS.frame(problems, without=["file"]),
-        "secondary_categories": SECONDARY.frame(secondary),
-        "tags": TAGS.frame(tags),
-        "_source": source_table(ledger, range(ledger.records) if "rejects" in wanted else ()),
-    }
-
-
-def repeats(tables: Tables) -> Findings:
-    keys = tables.gather(lambda part: part["problems"].select(*PROVENANCE, "id", pl.col("lean_code").hash()))
-    ids = later_repeats(keys, "id")
-    codes = later_repeats(keys.join(ids, on="record", how="anti", maintain_order="left"), "lean_code")
-    id_message = pl.format(
-        '"{}" is already the id at {}, which stays', pl.col("id").str.head(60), "earlier_place"
-    )
-    code_message = pl.format("the problem at {} has the same code", "earlier_place")
-    return Findings(
-        [
-            finding(ids, "repeated_id", "id", id_message),
-            finding(codes, "repeated_code", "lean_code", code_message),
-        ]
-    )
-
-
-def source_of_stored(part: Part) -> pl.DataFrame:
-    """An export has no source text for the records that it accepted, so they are written anew."""
-    lists = {
-        "error_secondary": part["secondary_categories"].select("record", item="category"),
-        "error_tags": part["tags"].filter(kind="detail").select("record", item="tag"),
-        "meta_tags": part["tags"].filter(kind="meta").select("record", item="tag"),
-    }
-    items = {key: dict(eager(rows).group_by("record").agg("item").rows()) for key, rows in lists.items()}
-    lines: list[tuple[object, ...]] = []
-    for problem in eager(part["problems"]).iter_rows(named=True):
-        row = {key: problem[key] for key in FIELDS}
-        row |= {key: items[key].get(problem["record"], []) for key in lists}
-        text = msgspec.json.encode(row | decode_json(problem["extra"] or "{}")).decode() + "\n"
-        lines.append((*(problem[key] for key in PROVENANCE), text, None))
-    return SOURCE.frame(lines)
-
 
 _ERRORS = {
     "unknown_category": "the category is not one of the six",
@@ -125,10 +58,10 @@ class LeanRules(Rules):
         return has_most(row, FIELDS) and "verdict" not in row and "Verdict" not in row
 
     def mend(self, row: Row) -> Iterable[Fault]:
-        return mend_labels(row)
+        return _mend_labels(row)
 
 
-class Lean(Format, Reporting, Reconciling, Exporting):
+class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
     name, title = "lean", "Lean errors"
     rules = LeanRules(schema_in(__package__))
     tables = {"problems": PROBLEMS, "secondary_categories": SECONDARY, "tags": TAGS, "_source": SOURCE}
@@ -144,18 +77,30 @@ class Lean(Format, Reporting, Reconciling, Exporting):
     aliases = ALIASES
     spanning_errors = ("repeated_id",)
     holds_gil = True
+    pairing_keys = ("id",)
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
-        return load(ledger, wanted)
+        return _load(ledger, wanted)
 
     def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
-        return repeats(tables)
+        return _repeats(tables)
 
     def restore(self, part: Part) -> Frames:
-        return {"_source": source_of_stored(part)}
+        return {"_source": _source_of_stored(part)}
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
+
+    def check_comparison(self, request: Request, candidates: int) -> None:
+        for name in ("fail_if_worse", "runs", "rank_by", "allow"):
+            if getattr(request, name):
+                raise UsageError(f"--{name.replace('_', '-')} does not apply to the {self.name} format")
+        if candidates != 1:
+            raise UsageError("compare takes two sets of Lean labels at a time")
+
+    def compare(self, inputs: Sequence[Input], request: Request) -> Document:
+        old, new = named_apart([labels.tables for labels in inputs])
+        return agreement.document(old, new, request.by, request.has_text)
 
     def export_summaries(self, tables: Tables) -> Summaries:
         return {
@@ -165,3 +110,73 @@ class Lean(Format, Reporting, Reconciling, Exporting):
             "detail_tag_counts": partial(breakdown, tables, of="detail_tag"),
             "meta_tag_counts": partial(breakdown, tables, of="meta_tag"),
         }
+
+
+def _mend_labels(row: Row) -> Iterator[Fault]:
+    for key, known in (("source", SOURCES), ("expected_verdict", VERDICTS), ("error_primary", CATEGORIES)):
+        if key in row:
+            yield from mend(row, key, known, key)
+    for key, labels in (("error_secondary", CATEGORIES), ("error_tags", tuple(CATEGORY_OF_TAG))):
+        for at in range(len(row[key]) if isinstance(row.get(key), list) else 0):
+            yield from mend(row[key], at, labels, f"{key}[{at}]")
+            if key == "error_tags" and isinstance(tag := row[key][at], str) and tag not in labels:
+                yield Fault("unknown_tag", f"{key}[{at}]", f"{quote(tag)} is not a tag of the taxonomy")
+    if isinstance(source := row.get("source"), str) and source not in SOURCES:
+        yield Fault("unknown_source", "source", f"{quote(source)} is none of {', '.join(SOURCES)}")
+    verdict, primary = row.get("expected_verdict"), row.get("error_primary", False)
+    if (verdict == "YES" and primary is None) or (verdict == "NO" and isinstance(primary, str)):
+        message = f"the verdict is {verdict}, but the primary category is {quote(primary)}"
+        yield Fault("contradictory_verdict", "expected_verdict", message)
+
+
+def _load(ledger: Ledger, wanted: Collection[str]) -> Frames:
+    problems: list[tuple[object, ...]] = []
+    secondary: list[tuple[object, ...]] = []
+    tags: list[tuple[object, ...]] = []
+    for record, line, row in ledger.rows():
+        problems.append((record, line, *(row[key] for key in FIELDS), ledger.rules.extra(row)))
+        key = record, row["id"]
+        secondary += [(*key, *entry) for entry in enumerate(row.get("error_secondary", ()))]
+        tags += [
+            (*key, "detail", at, tag, CATEGORY_OF_TAG.get(tag)) for at, tag in enumerate(row["error_tags"])
+        ]
+        tags += [(*key, "meta", at, tag, None) for at, tag in enumerate(row.get("meta_tags", ()))]
+    return {
+        "problems": PROBLEMS.frame(problems, without=["file"]),
+        "secondary_categories": SECONDARY.frame(secondary),
+        "tags": TAGS.frame(tags),
+        "_source": source_table(ledger, range(ledger.records) if "rejects" in wanted else ()),
+    }
+
+
+def _repeats(tables: Tables) -> Findings:
+    keys = tables.gather(lambda part: part["problems"].select(*PROVENANCE, "id", pl.col("lean_code").hash()))
+    ids = later_repeats(keys, "id")
+    codes = later_repeats(keys.join(ids, on="record", how="anti", maintain_order="left"), "lean_code")
+    id_message = pl.format(
+        '"{}" is already the id at {}, which stays', pl.col("id").str.head(60), "earlier_place"
+    )
+    code_message = pl.format("the problem at {} has the same code", "earlier_place")
+    return Findings(
+        [
+            finding(ids, "repeated_id", "id", id_message),
+            finding(codes, "repeated_code", "lean_code", code_message),
+        ]
+    )
+
+
+def _source_of_stored(part: Part) -> pl.DataFrame:
+    """Write the accepted records anew, as an export has no source text for them."""
+    lists = {
+        "error_secondary": part["secondary_categories"].select("record", item="category"),
+        "error_tags": part["tags"].filter(kind="detail").select("record", item="tag"),
+        "meta_tags": part["tags"].filter(kind="meta").select("record", item="tag"),
+    }
+    items = {key: dict(eager(rows).group_by("record").agg("item").rows()) for key, rows in lists.items()}
+    lines: list[tuple[object, ...]] = []
+    for problem in eager(part["problems"]).iter_rows(named=True):
+        row = {key: problem[key] for key in FIELDS}
+        row |= {key: items[key].get(problem["record"], []) for key in lists}
+        text = msgspec.json.encode(row | decode_json(problem["extra"] or "{}")).decode() + "\n"
+        lines.append((*(problem[key] for key in PROVENANCE), text, None))
+    return SOURCE.frame(lines)

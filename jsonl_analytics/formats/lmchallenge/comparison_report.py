@@ -1,102 +1,64 @@
-"""The report of a paired comparison, of one candidate or of many."""
+"""Adds LM Challenge's remarks, tables and charts to the report of a comparison."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.comparing import report as shared
-from jsonl_analytics.comparing.gate import with_coverage_judged
-from jsonl_analytics.comparing.runs import Runs
-from jsonl_analytics.comparing.standings import all_groups, each_candidate
-from jsonl_analytics.comparing.summary import Wording
+from jsonl_analytics.comparing.method import unpaired_caveat
+from jsonl_analytics.comparing.report import INTERVAL_CHART_NOTE
+from jsonl_analytics.comparing.standings import Standings
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.lmchallenge import passages
-from jsonl_analytics.formats.lmchallenge.comparison import (
-    Comparison,
-    ComparisonRules,
-    compare,
-    more_logp_warnings,
-    sides_of,
-    standings_of,
-)
-from jsonl_analytics.formats.lmchallenge.definitions import ALIASES, LOGP_METRICS, RESULTS
-from jsonl_analytics.formats.lmchallenge.pairing import Pairing
-from jsonl_analytics.formats.lmchallenge.passages import laid_out
+from jsonl_analytics.formats.lmchallenge.definitions import LOGP_METRICS, RESULTS
+from jsonl_analytics.formats.lmchallenge.differences import TokenComparison, more_logp_warnings
+from jsonl_analytics.formats.lmchallenge.pairing import is_other_text
+from jsonl_analytics.formats.lmchallenge.passages import changed_passages, laid_out
 from jsonl_analytics.formats.lmchallenge.report import MOST_SHOWN_TOKENS, NEXT_WORDS_ONLY, interval_note
 from jsonl_analytics.formats.lmchallenge.tables import TERMS
-from jsonl_analytics.query.grouping import By, Keys, resolved
-from jsonl_analytics.reporting.model import Chart, Document, Passages, ReportTable, Section
+from jsonl_analytics.reporting.model import Chart, Passages, ReportTable, Section
 from jsonl_analytics.wording import counted, once_each, some_of
 
-_EACH_WAY, _SHOWN_MESSAGES = 5, 3
-_RANKED_BY_DIFFERENCE = (
-    "The candidates were compared on different tokens, so their own values are not comparable. "
-    "They are ranked by their paired difference from the baseline."
-)
+SHOWN_MESSAGES = 3
+_CHANGES_EACH_WAY = 5
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "verdict")
 
 
-def comparison(
-    runs: Runs, common: bool, has_text: bool, rules: ComparisonRules, by: By, rank_by: str | None
-) -> Document:
-    is_single = len(runs.candidates) == 1
-    places = ["word", "user", "length"] if has_text else ["length"]
-    by, sides = resolved(by, runs.baseline), sides_of(runs)
-
-    def pair(candidate: Tables) -> Comparison:
-        pairing = Pairing(sides[runs.baseline.name], sides[candidate.name], common)
-        if not is_single:
-            return compare(pairing, by)
-        worst = partial(passages.changed_in_bucket, run=candidate.name, limit=_SHOWN_MESSAGES, worst=True)
-        return compare(pairing, by, places, find_passages=worst)
-
-    found = each_candidate(runs, pair)
-    standings = standings_of(runs, sides, found, rank_by)
-    # From here on, the verdicts are those that stand after Holm's correction.
-    found = {name: own._replace(metrics=standings.differences_of(name)) for name, own in found.items()}
-
-    told = "entropy" if is_single and standings.lead_metric == "mean_logp" else standings.lead_metric
-    section = shared.section(standings, Wording(TERMS, told), has_text)
-    if mismatched := [name for name, own in found.items() if own.is_other_text]:
+def describe(
+    section: Section, standings: Standings, comparisons: Mapping[str, TokenComparison], has_text: bool
+) -> None:
+    runs = standings.runs
+    if mismatched := [name for name, comparison in comparisons.items() if is_other_text(comparison.tally)]:
         section.alerts = [
             f"{some_of(mismatched)}: the text is not the baseline's, and agrees on a few tokens by chance."
         ]
         section.summary = ["No verdict can be trusted."]
     section.alerts += once_each(
-        {run.name: _doubts_about_logp(found[run.name], runs.baseline, run) for run in runs.candidates}
+        {run.name: _doubts_about_logp(comparisons[run.name], runs.baseline, run) for run in runs.candidates}
     )
     section.notes[:0] = _notes(standings.differences)
-    caveats = {run.name: _caveats(found[run.name]) for run in runs.candidates}
-    section.caveats += [*once_each(caveats), *_biases(runs.baseline, *runs.candidates)]
-    if is_single:
-        _add_details(section, found[runs.candidates[0].name], places, has_text)
+    section.caveats += once_each({name: _caveats(comparison) for name, comparison in comparisons.items()})
+    section.caveats += _biases(runs.baseline, *runs.candidates)
+    if standings.has_one_candidate:
+        _add_details(section, comparisons[runs.candidates[0].name], has_text)
     elif standings.differences.filter(metric=standings.lead_metric)["tokens"].n_unique() > 1:
-        section.caveats.append(_RANKED_BY_DIFFERENCE)
-
-    gates = {
-        run.name: rules.judge(found[run.name], runs.baseline.counts, run.counts) for run in runs.candidates
-    }
-    gates = with_coverage_judged(gates, {name: one.coverage for name, one in found.items()}, runs, "token")
-    report = shared.document(standings, section, gates, rules.allowed)
-    if by is None:
-        return report
-    groups = all_groups(found, Keys.of(by, runs.baseline, ALIASES))
-    return shared.with_groups(report, standings, by, groups, has_text)
+        section.caveats.append(
+            "The candidates were compared on different tokens, so their own values are not comparable. "
+            "They are ranked by their paired difference from the baseline."
+        )
 
 
-def _add_details(section: Section, found: Comparison, places: list[str], has_text: bool) -> None:
-    """Every metric of a single candidate, and where its difference arose."""
-    metrics = found.metrics
+def _add_details(section: Section, comparison: TokenComparison, has_text: bool) -> None:
+    """Show every metric of a single candidate, and where its difference arose."""
+    metrics = comparison.metrics
     section.main_table = ReportTable("metrics", "", metrics, columns=_SHOWN, rows=metrics.height)
     section.charts += _difference_charts(metrics)
-    for place, changes in zip(places, found.changes, strict=True):
+    for place, changes in comparison.changes.items():
         if "metric" in changes:
             section.charts.append(_change_chart(place, _extremes(changes)))
             section.tables.append(_change_table(place, _extremes(changes)))
     if has_text:
-        tokens = passages.changed_passages(found.passages, limit=_SHOWN_MESSAGES, worst=True)
+        tokens = changed_passages(comparison.passages, limit=SHOWN_MESSAGES, worst=True)
         worst = laid_out(tokens, "total change", MOST_SHOWN_TOKENS)
         section.passages = Passages("Messages that lost most", lambda: worst)
 
@@ -109,8 +71,8 @@ def _notes(differences: pl.DataFrame) -> Iterator[str]:
     yield interval_note(first["clustered_by"], first["clusters"])
 
 
-def _caveats(found: Comparison) -> Iterator[str]:
-    rows = {row["metric"]: row for row in found.metrics.iter_rows(named=True)}
+def _caveats(comparison: TokenComparison) -> Iterator[str]:
+    rows = comparison.by_metric()
     coverage, scored = rows.get("logp_coverage"), rows.get("entropy", {}).get("tokens", 0)
     # Where both leave out the same tokens, the comparison is a fair one.
     if coverage and scored < round(max(coverage["baseline"], coverage["candidate"]) * coverage["tokens"]):
@@ -118,18 +80,18 @@ def _caveats(found: Comparison) -> Iterator[str]:
             f"Entropy is compared on the {counted(scored, 'token')} that both scored. Coverage is "
             f"{coverage['baseline']:.2%} for the baseline and {coverage['candidate']:.2%} for the candidate."
         )
-    if found.unpaired:
-        yield f"Only the common part is compared: {counted(found.unpaired, 'position')} had no partner."
-    for challenge, tokens in found.dropped.items():
-        some = counted(tokens, "token")
-        yield f"Not compared: {some} where the candidate is unselected or has no {challenge} result."
-    if "mrr" in rows and not found.completes_midway:
+    if comparison.tally.unpaired:
+        yield unpaired_caveat(comparison.tally, "position")
+    for challenge, count in comparison.dropped.items():
+        tokens = counted(count, "token")
+        yield f"Not compared: {tokens} where the candidate is unselected or has no {challenge} result."
+    if "mrr" in rows and not comparison.completes_midway:
         yield f"At least one of the two runs completes {NEXT_WORDS_ONLY}"
 
 
-def _doubts_about_logp(found: Comparison, baseline: Tables, candidate: Tables) -> Iterator[str]:
-    if "logp_coverage" in found.metrics["metric"]:
-        for doubt in more_logp_warnings(baseline.counts, candidate.counts).values():
+def _doubts_about_logp(comparison: TokenComparison, baseline: Tables, candidate: Tables) -> Iterator[str]:
+    if "logp_coverage" in comparison.metrics["metric"]:
+        for doubt in more_logp_warnings(baseline, candidate).values():
             yield f"Do not trust the verdicts on logp: {doubt}."
 
 
@@ -143,21 +105,20 @@ def _biases(*runs: Tables) -> Iterator[str]:
 
 
 def _extremes(changes: pl.DataFrame) -> pl.DataFrame:
-    """The largest gains and losses. They come sorted, gains first."""
+    """Keep the largest gains and losses of changes that come sorted, gains first."""
     place, contribution = pl.int_range(pl.len()).over("metric"), pl.col("contribution")
-    gains = (place < _EACH_WAY) & (contribution > 0)
-    return changes.filter(gains | ((place + _EACH_WAY >= pl.len().over("metric")) & (contribution < 0)))
+    gains = (place < _CHANGES_EACH_WAY) & (contribution > 0)
+    losses = (place + _CHANGES_EACH_WAY >= pl.len().over("metric")) & (contribution < 0)
+    return changes.filter(gains | losses)
 
 
 def _change_table(place: str, frame: pl.DataFrame) -> ReportTable:
     names = frame["metric"].unique(maintain_order=True).to_list()
     columns = [name for name in frame.columns if name != "metric" or len(names) > 1]
     title = f"Largest gains and losses by {place}: {', '.join(TERMS[name].label for name in names)}"
-    note = (
-        "Contribution is the part of the overall difference that a row accounts for."
-        if place == "length"
-        else ""
-    )
+    note = ""
+    if place == "length":  # It is the last table, and the only one in a report without text.
+        note = "Contribution is the part of the overall difference that a row accounts for."
     return ReportTable(f"changes_by_{place}", title, frame, note, columns, rows=frame.height)
 
 
@@ -176,8 +137,7 @@ def _difference_charts(metrics: pl.DataFrame) -> Iterator[Chart]:
     """Rates and log scores have different units, so they get an axis each."""
     labels = pl.Series([TERMS[name].label for name in metrics["metric"]])
     frame = metrics.select("metric", "low", "high", value="difference", series="verdict", key=labels)
-    note = "Candidate minus baseline, with 95% intervals. One that crosses the dashed line may be noise."
-    chart = partial(Chart, kind="intervals", note=note, reference=0)
+    chart = partial(Chart, kind="intervals", note=INTERVAL_CHART_NOTE, reference=0)
     scores = frame.filter(pl.col("metric").is_in(["entropy", "bits_per_character"]))
     yield chart(
         "score_differences",

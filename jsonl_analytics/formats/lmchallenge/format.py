@@ -1,10 +1,13 @@
-"""The format `lmchallenge`."""
+"""The format `lmchallenge`: a language model's results on a text, one token to a line."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 import polars as pl
 
+from jsonl_analytics.comparing.driver import Comparing
+from jsonl_analytics.comparing.method import Request
+from jsonl_analytics.comparing.runs import Input, runs_of
 from jsonl_analytics.core.capabilities import (
     Configurable,
     Effect,
@@ -29,6 +32,7 @@ from jsonl_analytics.formats.lmchallenge import (
 )
 from jsonl_analytics.formats.lmchallenge.definitions import ALIASES
 from jsonl_analytics.formats.lmchallenge.load import order_across_chunks
+from jsonl_analytics.formats.lmchallenge.pairing import name_of_single_run
 from jsonl_analytics.formats.lmchallenge.selection import marked_lines
 from jsonl_analytics.formats.lmchallenge.tables import (
     CANDIDATES,
@@ -64,7 +68,7 @@ class LmChallengeRules(Rules):
     doubtful_warnings = ("positive_logp",)
 
 
-class LmChallenge(Format, Reporting, Configurable, Reconciling, Preparing, Exporting):
+class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Preparing, Exporting):
     name, title = "lmchallenge", "LM Challenge"
     rules = LmChallengeRules(schema_in(__package__))
     tables = {
@@ -93,13 +97,15 @@ class LmChallenge(Format, Reporting, Configurable, Reconciling, Preparing, Expor
     }
     argument_checks = {
         "fail_if_worse": comparison.tolerances_of,
-        "rank_by": comparison.check_metric,
+        "rank_by": comparison.lead_named,
     }
     aliases = ALIASES
     prepared_columns = ("correct_after", "correct_heldout")
     selection_column = "selected"
     name_column = "run"
     has_separate_runs = True
+    pairing_keys = ("user_id", "message", "token")
+    takes_keys = False
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, wanted)
@@ -115,6 +121,11 @@ class LmChallenge(Format, Reporting, Configurable, Reconciling, Preparing, Expor
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return report.sections(tables, by, has_text)
+
+    def comparison_method(self, inputs: Sequence[Input], request: Request) -> comparison.PairedTokens:
+        if request.runs is None:
+            name_of_single_run(inputs[0].tables, "baseline")  # Its refusal knows whether files are shards.
+        return comparison.PairedTokens(runs_of(inputs, request.runs), request)
 
     def export_rows(self, part: Part) -> dict[str, pl.LazyFrame]:
         return {"token_outcomes": definitions.token_outcomes(part)}

@@ -1,13 +1,16 @@
-"""The format `lean-verdicts`."""
+"""The format `lean-verdicts`: judges' answers about Lean problems."""
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
+from jsonl_analytics.comparing.driver import Comparing
+from jsonl_analytics.comparing.method import Request
 from jsonl_analytics.core.capabilities import Exporting, Reconciling, Summaries
 from jsonl_analytics.core.declarations import Table, columns_of
 from jsonl_analytics.core.findings import Findings
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean.format import LeanRules
 from jsonl_analytics.formats.lean.verdicts import load, report
 from jsonl_analytics.formats.lean.verdicts.report import COUNTS, answer_counts
@@ -48,7 +51,7 @@ class VerdictRules(Rules):
         return load.mend_answer(row)
 
 
-class LeanVerdicts(Format, Reporting, Reconciling, Exporting):
+class LeanVerdicts(Format, Reporting, Comparing, Reconciling, Exporting):
     name, title = "lean-verdicts", "Lean verdicts"
     rules = VerdictRules(schema_in(__package__))
     tables = {"verdicts": VERDICT_TABLE, "verdict_tags": VERDICT_TAGS}
@@ -65,6 +68,9 @@ class LeanVerdicts(Format, Reporting, Reconciling, Exporting):
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
+
+    def check_comparison(self, request: Request, candidates: int) -> None:
+        raise UsageError("judges are compared by their scores: run score GOLD VERDICTS...")
 
     def export_summaries(self, tables: Tables) -> Summaries:
         return {"answer_counts": partial(answer_counts, tables, ["judge", "category"])}
