@@ -3,8 +3,8 @@ import random
 import numpy as np
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 from distributed import Client, LocalCluster
+from polars.testing import assert_frame_equal
 from scipy import stats
 from support import SAMPLES, log, rows_of, shared, token, write
 

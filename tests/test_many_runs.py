@@ -317,7 +317,9 @@ def test_a_log_of_next_words_only_says_that_completion_means_little(cli, tmp_pat
 @pytest.mark.parametrize("is_one_row", [True, False])
 def test_show_chooses_the_challenge_of_a_mixed_log(cli, tmp_path, is_one_row):
     payloads = [{"logp": -9.0}, {"completions": [["word"]]}]
-    mixed = [token(**payloads[0], **payloads[1])] if is_one_row else [token(**payload) for payload in payloads]
+    mixed = (
+        [token(**payloads[0], **payloads[1])] if is_one_row else [token(**payload) for payload in payloads]
+    )
     path = write(tmp_path / "mixed.jsonl", mixed)
     assert cli("show", path, "--challenge", "entropy").out.splitlines()[-1] == "[-word-]"
     assert cli("show", path, "--challenge", "wc").out.splitlines()[-1] == "[+word+]"

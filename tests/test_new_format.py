@@ -106,7 +106,9 @@ def test_it_is_compared_by_a_paired_t_test(cli, sites):
 def test_its_runs_are_ranked_from_files_or_by_a_key(cli, sites, tmp_path):
     board = cli("compare", "attic", "cellar", "roof", "--json").json["tables"]["leaderboard"]
     assert [row["run"] for row in board] == ["cellar", "attic", "roof"]
-    assert [row["kelvin"] for row in board] == pytest.approx([stats.tmean(SITES[row["run"]]) for row in board])
+    assert [row["kelvin"] for row in board] == pytest.approx(
+        [stats.tmean(SITES[row["run"]]) for row in board]
+    )
     write(tmp_path / "all", [row for site in SITES for row in rows_at(site)])
     split = cli("compare", "all", "--runs", "site=attic", "--json").json["tables"]["leaderboard"]
     assert split == [pytest.approx(row) for row in board]

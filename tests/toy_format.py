@@ -4,14 +4,13 @@ import polars as pl
 
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.core.capabilities import Configurable, Effect
-from jsonl_analytics.settings import Option
 from jsonl_analytics.core.declarations import EXTRA, FLOAT, INT, PROVENANCE, STRING, Column, Table
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.reporting.model import Entry, Reporting, Section
+from jsonl_analytics.settings import Option
 from jsonl_analytics.stats import sums
 from jsonl_analytics.validation.rules import Rules
-
 
 ABOVE = Option[int]("above", "a least temperature", "Only readings above this.", takes=int, metavar="KELVIN")
 
@@ -34,7 +33,11 @@ class Toy(Format, Reporting, Configurable, Comparing):
             "required": ["sensor", "kelvin"],
         }
     )
-    columns = {"sensor": Column(STRING, "Its name."), "minute": Column(INT, "When it read."), "kelvin": Column(FLOAT, "What it read.")}
+    columns = {
+        "sensor": Column(STRING, "Its name."),
+        "minute": Column(INT, "When it read."),
+        "kelvin": Column(FLOAT, "What it read."),
+    }
     tables = {"readings": Table("One row a reading.", PROVENANCE | columns | {"extra": EXTRA})}
     effects = {ABOVE: Effect(only_above)}
     pairing_keys = ("sensor", "minute")
