@@ -19,7 +19,7 @@ from jsonl_analytics.formats.lmchallenge.comparison import PairedTokens
 from jsonl_analytics.formats.lmchallenge.pairing import Run, TokenPairing
 from jsonl_analytics.formats.lmchallenge.passages import laid_out
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
-from jsonl_analytics.query.grouping import By
+from jsonl_analytics.query.grouping import By, Keys
 
 __all__ = ["changes", "compare", "compare_report", "leaderboard", "metrics", "show"]
 
@@ -73,7 +73,7 @@ def leaderboard(
 def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool = False) -> pl.DataFrame:
     """Where the difference arose: each group's contribution to it, from largest gain to largest loss."""
     old, new = Run(source_of(baseline, _FORMAT), "baseline"), Run(source_of(candidate, _FORMAT), "candidate")
-    plan = differences.Plan(changes_by={"by": differences.keys_of(by, old.tables)})
+    plan = differences.Plan(changes_by={"by": Keys.of(by, old.tables)})
     return differences.compare(old, new, plan, common).changes["by"]
 
 

@@ -84,7 +84,7 @@ def differences(method: Method[C]) -> pl.DataFrame:
 def _grouping(method: Method[C]) -> tuple[By, Keys]:
     baseline = method.runs.baseline
     by = resolved(method.request.by, baseline)
-    return by, Keys.of(by, baseline, baseline.format.aliases)
+    return by, Keys.of(by, baseline)
 
 
 def _each_candidate(method: Method[C], keys: Keys, with_details: bool) -> dict[str, C]:

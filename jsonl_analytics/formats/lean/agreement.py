@@ -12,7 +12,7 @@ from jsonl_analytics.core.glossary import Glossary, Term
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.analysis import ALIASES, CLEAN, confusion, table_of
+from jsonl_analytics.formats.lean.analysis import CLEAN, confusion, table_of
 from jsonl_analytics.formats.lean.report import confusion_chart, confusion_table
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.grouping import By, Keys
@@ -44,7 +44,7 @@ PairCounts = Counter[tuple[str, str]]
 
 def agreement(old: Tables, new: Tables, by: By = None) -> pl.DataFrame:
     """A problem is in the group that the first set gives it, so one that was added is in none."""
-    keys = Keys.of(by, old, ALIASES)
+    keys = Keys.of(by, old)
     pairs = _matched(old, new, keys)
     if not keys.names:
         return _measures(pairs)

@@ -49,7 +49,7 @@ class PairedTokens(Method[TokenComparison]):
         plan = differences.Plan(groups)
         if with_details:
             places = ["word", "user", "length"] if self.request.has_text else ["length"]
-            changes_by = {place: differences.keys_of(place, self.runs.baseline) for place in places}
+            changes_by = {place: Keys.of(place, self.runs.baseline) for place in places}
             limit = comparison_report.SHOWN_MESSAGES
             find_worst = partial(changed_in_bucket, run=candidate.name, limit=limit, worst=True)
             plan = differences.Plan(groups, changes_by, find_worst)

@@ -16,7 +16,6 @@ from jsonl_analytics.core.declarations import INT, STRING
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.definitions import (
-    ALIASES,
     CHALLENGES,
     CLUSTER,
     COMPLETED_MIDWAY,
@@ -29,7 +28,7 @@ from jsonl_analytics.formats.lmchallenge.pairing import Run, TokenPairing
 from jsonl_analytics.formats.lmchallenge.passages import ChangedMessages
 from jsonl_analytics.formats.lmchallenge.tally import Clusters
 from jsonl_analytics.frames import eager
-from jsonl_analytics.query.grouping import By, Keys
+from jsonl_analytics.query.grouping import Keys
 from jsonl_analytics.stats import intervals, sums
 from jsonl_analytics.wording import counted
 
@@ -82,10 +81,6 @@ class _BucketSums(NamedTuple):
     dropped: Counter[str]
     new_stand_ins: int
     completes_midway: list[bool]
-
-
-def keys_of(by: By, baseline: Tables) -> Keys:
-    return Keys.of(by, baseline, ALIASES)
 
 
 def compare(baseline: Run, candidate: Run, plan: Plan, common: bool) -> TokenComparison:
