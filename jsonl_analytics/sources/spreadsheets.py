@@ -30,7 +30,7 @@ class Line(NamedTuple):
 
     @property
     def trimmed(self) -> Cells:
-        return [cell.strip() for cell in self.cells]
+        return list(map(str.strip, self.cells))
 
 
 class Spreadsheet(NamedTuple):
@@ -63,7 +63,7 @@ class Spreadsheet(NamedTuple):
         if any(cells[width:]):
             remedy = remedy or f"quote any cell with a {self.delimiter!r}"
             raise InputError(f"{self.name}:{number}: more cells than headings; {remedy}")
-        return [*(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]
+        return [cell or None for cell in cells[:width]] + [None] * (width - len(cells))
 
 
 def find_spreadsheet(

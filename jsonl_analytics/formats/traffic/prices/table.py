@@ -140,7 +140,8 @@ def _unit(table: RawTable, row: PriceRow, rate: str, unit_text: str) -> Unit:
     if unit.noun not in (None, noun):
         raise InputError(f"{row.where}: {heading} is a price for {noun}s, and its unit is {unit.noun}s")
     for mentions in (row.mentions, table.mentions):
-        unit = _agreed([unit, *_units_in_prose(mentions, unit, heading, noun)], heading, row.where)
+        if statements := list(_units_in_prose(mentions, unit, heading, noun)):
+            unit = _agreed([unit, *statements], heading, row.where)
     return unit
 
 

@@ -181,10 +181,13 @@ def _unit_of(phrases: list[Phrase], words: list[str]) -> Unit | None:
 
 def merged(units: Iterable[Unit]) -> Unit | None:
     """Give a unit with all that these units say, or None if two of them disagree."""
-    fields = [set(values) - {None} for values in zip(*units, strict=True)]
-    if any(len(values) > 1 for values in fields):
-        return None
-    return Unit(*(next(iter(values), None) for values in fields))
+    fields = []
+    for values in zip(*units, strict=True):
+        stated = set(values) - {None}
+        if len(stated) > 1:
+            return None
+        fields.append(stated.pop() if stated else None)
+    return Unit(*fields)
 
 
 def not_understood(text: str, where: str) -> InputError:
