@@ -13,7 +13,6 @@ from jsonl_analytics.core.shuffle import BUCKET, Buckets
 from jsonl_analytics.core.tables import Tables, in_log_order
 from jsonl_analytics.formats.lmchallenge import fingerprint
 from jsonl_analytics.formats.lmchallenge.definitions import (
-    ALIASES,
     CHALLENGES,
     CLUSTER,
     MIN_USERS,
@@ -112,7 +111,7 @@ class _PartSums(NamedTuple):
 
 def tally(tables: Tables, by: By = None, with_spreads: bool = False) -> Tally:
     # Runs are never pooled, so the run is always the first key.
-    keys = Keys.of(["run", *listed(by)], tables, ALIASES)
+    keys = Keys.of(["run", *listed(by)], tables)
     names = keys.names
     clusters, groups = Clusters(names), sums.Total(names)
     spreads: dict[str, sums.Total] = defaultdict(lambda: sums.Total(["value"]))
