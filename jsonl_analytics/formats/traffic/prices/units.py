@@ -149,8 +149,8 @@ def unit_in_heading(heading: str, where: str) -> Unit:
     phrases = [phrase for phrase in phrases_in(words) if not _is_part_of_the_name(phrase)]
     unit = _unit_of(phrases, words)
     names_another_unit = any(map(OTHER_NOUN.fullmatch, words)) or OTHER_SCALE.search(" ".join(words))
-    is_for_some_sizes = not _COMPARISONS.isdisjoint(words)
-    if unit is None or names_another_unit or is_for_some_sizes or not all(map(_is_surely_a_unit, phrases)):
+    depends_on_size = not _COMPARISONS.isdisjoint(words)
+    if unit is None or names_another_unit or depends_on_size or not all(map(_is_surely_a_unit, phrases)):
         raise not_understood(heading, where)
     return unit
 
