@@ -39,7 +39,7 @@ _VALUES = {
     "max_date": pl.col("request_date"),
 }
 _SUMMED = {name: pl.col(name) for name in _VALUES}
-# What can be broken down, with what is counted and what the shares are of.
+# Each subject of a breakdown has the name of its count, and what its shares are of.
 _SUBJECTS = {
     "finish_reason": ("requests", "requests with a finish reason"),
     "error_type": ("requests", "failed requests"),

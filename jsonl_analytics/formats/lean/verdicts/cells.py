@@ -26,7 +26,7 @@ class ScoringOptions(NamedTuple):
 
 
 class Answers:
-    """This holds the answers beside the gold labels. Only a judge's first answer to a question counts."""
+    """Judges are scored from these answers. Only a judge's first answer to a question counts."""
 
     def __init__(self, gold: Tables, datasets: Sequence[Tables], options: ScoringOptions) -> None:
         self.gold, self.options = gold, options

@@ -136,7 +136,7 @@ def tables_of_pairs(part: Part, staying: pl.DataFrame, arriving: pl.DataFrame) -
             request = _Request(half, by_destination.get(half["record"]))
             job_rows.append(request.job_columns())
             results[half["record"]] = request.result
-            yield half["record"], request.source["line"], request.as_a_call()
+            yield half["record"], request.main_half["line"], request.as_a_call()
 
     def note(record: int, _: int, faults: list[Fault]) -> None:
         result = results[record]
@@ -166,15 +166,15 @@ def _with_job_columns(requests: pl.DataFrame, job_rows: list[Row]) -> pl.DataFra
 
 
 class _Request:
-    """A request is made of an input line, its result, or both. `source` is the input line if there is one."""
+    """A request is an input line, its result, or both. `main_half` is the input line if there is one."""
 
     def __init__(self, half: Row, other_half: Row | None) -> None:
-        self.source = half if half["is_input"] else other_half or half
+        self.main_half = half if half["is_input"] else other_half or half
         self.result = other_half if half["is_input"] else half
-        self.sent: Row = decode_json(self.source["json"])
+        self.sent: Row = decode_json(self.main_half["json"])
         self.received: Row = {}
         if self.result is not None:
-            self.received = self.sent if self.result is self.source else decode_json(self.result["json"])
+            self.received = self.sent if self.result is self.main_half else decode_json(self.result["json"])
         self.body = mapping(self.received.get("response")).get("body")
         self.fields = read_body(self.body).fields
 
@@ -193,8 +193,8 @@ class _Request:
     def job_columns(self) -> dict[str, Any]:
         url = (string(self.sent.get("url")) or "").rstrip("/")
         return self._failure() | {
-            "file": self.source["file"],
-            "custom_id": self.source["custom_id"],
+            "file": self.main_half["file"],
+            "custom_id": self.main_half["custom_id"],
             "status_code": _status_of(self.received),
             "answered": self.result is not None,
             "call_hash": self._call_hash(),
@@ -226,7 +226,7 @@ class _Request:
     def _call_hash(self) -> str:
         """Only a result that is there twice is a repeat. Two jobs may well send the same line."""
         if self.result is None:
-            return xxh3_128_hexdigest(f"{self.source['file']}:{self.source['record']}".encode())
+            return xxh3_128_hexdigest(f"{self.main_half['file']}:{self.main_half['record']}".encode())
         if self.result["call_hash"]:
             return str(self.result["call_hash"])
         line = _encode(self.received)
