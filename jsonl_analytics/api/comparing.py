@@ -1,6 +1,7 @@
 """Hands the datasets and the arguments of a comparison to their format."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
@@ -71,31 +72,12 @@ def _formats_to_compare(has_keys: bool) -> list[str]:
     return [name for name, format in FORMATS.items() if Comparing.of(format).pairing_keys]
 
 
-def request_of(
-    *,
-    on: Names = (),
-    lower_is_better: Names = (),
-    higher_is_better: Names = (),
-    common: bool = False,
-    text: bool = True,
-    fail_if_worse: Names = (),
-    allow: Names = (),
-    by: By = None,
-    runs: str | None = None,
-    rank_by: str | None = None,
-) -> Request:
-    return Request(
-        allow=allowed_codes(allow, all_rules()),
-        lower_is_better=strings_of("lower_is_better", lower_is_better),
-        higher_is_better=strings_of("higher_is_better", higher_is_better),
-        on=strings_of("on", on),
-        fail_if_worse=strings_of("fail_if_worse", fail_if_worse),
-        common=common,
-        runs=runs,
-        rank_by=rank_by,
-        by=by,
-        has_text=text,
-    )
+def request_of(*, text: bool = True, allow: Names = (), **arguments: Any) -> Request:
+    """Make a request from keywords of `compare`, where one string may stand for a list."""
+    codes = allowed_codes(allow, all_rules())
+    for name in ("lower_is_better", "higher_is_better", "on", "fail_if_worse"):
+        arguments[name] = strings_of(name, arguments.get(name))
+    return Request(has_text=text, allow=codes, **arguments)
 
 
 def report_of(format: str, baseline: Data, candidates: Sequence[Candidates], request: Request) -> Report:
