@@ -61,9 +61,15 @@ class LogSegment:
         """Make a segment that has no records yet."""
         return cls(file, origin, name, format="", first_record=0, records=0, rejected=0, groups=())
 
+    def changed(self, **fields: Any) -> "LogSegment":
+        """Do as `dataclasses.replace` does, which is slow enough to show over many small files."""
+        segment = object.__new__(LogSegment)
+        vars(segment).update(vars(self), **fields)
+        return segment
+
     def spanning(self, first_record: int, records: int, rejected: int) -> "LogSegment":
         """Give other records of the same log."""
-        return replace(self, first_record=first_record, records=records, rejected=rejected, groups=())
+        return self.changed(first_record=first_record, records=records, rejected=rejected, groups=())
 
     @property
     def end_record(self) -> int:

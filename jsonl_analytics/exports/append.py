@@ -102,7 +102,7 @@ def _without_reject(part: Part, segment_index: int, record: int) -> Part:
     """Take a rejected record out of a part. Its number stays unused."""
     segments = list(part.segments)
     segment = segments[segment_index]
-    segments[segment_index] = replace(segment, records=segment.records - 1, rejected=segment.rejected - 1)
+    segments[segment_index] = segment.changed(records=segment.records - 1, rejected=segment.rejected - 1)
     for table in ("issues", "rejects"):
         part = _without(part, table, pl.col("record").eq_missing(record))
     return replace(part, segments=tuple(segments))

@@ -134,7 +134,7 @@ class Planner:
             new = read_by_plan(asset_ids.union(*(file.asset_ids for file in new.files)))
         for log in new.logs:
             if log.name in sent_again:  # With a new key, it is not taken for the stored log that has grown.
-                log.segment = replace(log.segment, log=secrets.token_hex(8))
+                log.segment = log.segment.changed(log=secrets.token_hex(8))
         return new
 
     def _match_with_export(self, export: Snapshot) -> None:

@@ -1,7 +1,6 @@
 """`manifest.json`: what an export holds, and enough to read it back."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
@@ -171,7 +170,7 @@ def load(folder: Path, name: str) -> Manifest:
 def _fill_in_version_1(manifest: Manifest) -> None:
     """Format version 1 has no keys for its logs, and has its settings only in words."""
     manifest.inputs = [
-        replace(log, log=xxh3_64_hexdigest(f"{log.file} {log.format} {log.first_record}".encode()))
+        log.changed(log=xxh3_64_hexdigest(f"{log.file} {log.format} {log.first_record}".encode()))
         for log in manifest.inputs
     ]
     # A setting that held for only some of the inputs ends in "(in EXPORT)".
@@ -189,15 +188,15 @@ def entries_of(tables: Tables, groups: Mapping[int, Group], now: datetime | None
         for segment in part.segments:
             if (segment.file, segment.name, segment.reading) == previous:
                 last = joined[-1]
-                joined[-1] = replace(
-                    last, records=last.records + segment.records, rejected=last.rejected + segment.rejected
+                joined[-1] = last.changed(
+                    records=last.records + segment.records, rejected=last.rejected + segment.rejected
                 )
             else:
-                joined.append(segment if part.stored else replace(segment, added_at=now))
+                joined.append(segment if part.stored else segment.changed(added_at=now))
             previous = segment.file, segment.name, segment.reading
         if at in groups:
             first = -len(part.segments)
-            joined[first] = replace(joined[first], groups=(*joined[first].groups, groups[at]))
+            joined[first] = joined[first].changed(groups=(*joined[first].groups, groups[at]))
     return joined
 
 

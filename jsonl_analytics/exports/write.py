@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
@@ -126,7 +126,7 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export)
         declared[name] = table if export.has_text else privacy.declared_without_text(table)
         folder.write_single(name, rows.select(*declared[name].columns))
     if not export.has_text:  # A digest could confirm a guess at the text.
-        segments = [replace(segment, log="", signature=None) for segment in segments]
+        segments = [segment.changed(log="", signature=None) for segment in segments]
 
     written = {
         name: TableEntry.of(table, folder.files_of(name, table.schema)) for name, table in declared.items()

@@ -1,7 +1,7 @@
 """The options of a read, and what became of each file or member of an archive."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -117,8 +117,8 @@ class File:
         return self.is_unreadable or self.is_cut_short
 
     def name_run(self, name: str) -> None:
-        self.segment = replace(self.segment, name=name)
+        self.segment = self.segment.changed(name=name)
 
     def sign(self, signature: Signature) -> None:
         log = self.segment.log or xxh3_64_hexdigest(f"{self.name} {signature.whole.digest}".encode())
-        self.segment = replace(self.segment, log=log, signature=signature)
+        self.segment = self.segment.changed(log=log, signature=signature)

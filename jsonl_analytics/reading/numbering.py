@@ -27,13 +27,13 @@ def numbered(files: list[File], runner: Runner, merge: bool, first_record: int =
             start = part.first_record if file.keeps_numbers else record
             shift = start - part.first_record
             # A part's second segment is that of the next file, and so on.
-            segments = tuple(
-                replace(files[at + n].segment, name=names[at + n], format=format.name).spanning(
-                    counted.first_record + shift, counted.records, counted.rejected
+            segments = []
+            for index, counted in enumerate(part.segments, at):
+                named = files[index].segment.changed(name=names[index], format=format.name)
+                segments.append(
+                    named.spanning(counted.first_record + shift, counted.records, counted.rejected)
                 )
-                for n, counted in enumerate(part.segments)
-            )
-            parts.append(replace(part, format=format, segments=segments, record_shift=shift))
+            parts.append(replace(part, format=format, segments=tuple(segments), record_shift=shift))
             record = max(record, parts[-1].end_record)
     origins = list(dict.fromkeys(file.origin for file in files))
     name = PurePath(origins[0]).name

@@ -133,7 +133,7 @@ class _Reader:
         try:
             if known:
                 log = open_rest(member, options, known)
-                file.segment = replace(file.segment, log=known.stored.log, first_line=log.first_line)
+                file.segment = file.segment.changed(log=known.stored.log, first_line=log.first_line)
             else:
                 log = open_log(member, options)
             file.format = log.format

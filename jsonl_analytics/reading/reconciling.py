@@ -68,7 +68,7 @@ def _with_issues(part: Part, issues: pl.DataFrame) -> Part:
         part = part.filtered(table, ~is_rejected)
     in_file = Counter(rejected["file"])
     segments = (
-        replace(segment, rejected=segment.rejected + in_file[segment.file]) for segment in part.segments
+        segment.changed(rejected=segment.rejected + in_file[segment.file]) for segment in part.segments
     )
     return replace(part, segments=tuple(segments))
 
