@@ -15,7 +15,6 @@ if _typing.TYPE_CHECKING:
     from jsonl_analytics import custom, lean, lmchallenge, mistral
     from jsonl_analytics.api.appending import Appended, append
     from jsonl_analytics.api.checks import check_options
-    from jsonl_analytics.api.comparing import _formats_to_compare as _formats_to_compare
     from jsonl_analytics.api.comparing import compare
     from jsonl_analytics.api.dataset import Dataset, export, sql
     from jsonl_analytics.api.reading import infer_schema, read, read_all
@@ -30,7 +29,6 @@ else:
         "sql": "dataset",
         "check_options": "checks",
         "compare": "comparing",
-        "_formats_to_compare": "comparing",
         "infer_schema": "reading",
         "read": "reading",
         "read_all": "reading",

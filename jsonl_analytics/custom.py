@@ -14,7 +14,7 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.custom import profile as profiles
 from jsonl_analytics.formats.custom.comparison import RecordMeans
 from jsonl_analytics.formats.custom.means import means
-from jsonl_analytics.formats.custom.report import listing
+from jsonl_analytics.formats.custom.report import records_for_reading
 from jsonl_analytics.query.grouping import By
 
 __all__ = ["compare", "compare_report", "leaderboard", "metrics", "profile", "show"]
@@ -47,7 +47,7 @@ def metrics(records: Data, by: By = None) -> pl.DataFrame:
     expression, or a list of those.
     """
     tables = _tables(records)
-    return means(tables, by, tables.format.aliases)
+    return means(tables, by)
 
 
 def compare(
@@ -136,4 +136,4 @@ def compare_report(
 def show(records: Data, *, limit: int | None = 20) -> TokenView:
     """The first `limit` records, with a line for each value."""
     require_limit(limit)
-    return TokenView(listing(_tables(records), limit))
+    return TokenView(records_for_reading(_tables(records), limit))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format, source_of
+from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format, tables_for_analysis
 from jsonl_analytics.api.comparing import report_of, request_of
 from jsonl_analytics.api.dataset import Dataset, with_keywords, with_settings
 from jsonl_analytics.api.frames import is_a_built_in_table
@@ -27,8 +27,8 @@ from jsonl_analytics.formats.lean.verdicts.score_report import scores
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.query.grouping import By
+from jsonl_analytics.settings import strings_of
 from jsonl_analytics.sources.records import is_frame
-from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.wording import counted
 
 __all__ = [
@@ -59,17 +59,17 @@ def breakdown(gold: Data, by: By = None, *, of: str = "primary") -> pl.DataFrame
     `of` is `verdict`, `primary`, `secondary`, `primary_or_secondary`, `cooccurrence`, `detail_tag` or
     `meta_tag`. All but the first two need the dataset.
     """
-    return gold_labels.breakdown(source_of(gold, _GOLD), by, of)
+    return gold_labels.breakdown(tables_for_analysis(gold, _GOLD), by, of)
 
 
 def labels(gold: Data, *, view: str = "category") -> pl.DataFrame:
     """The expected answers: one row for each problem and `category`, or for each problem if `binary`."""
-    return gold_labels.labels(source_of(gold, _GOLD), view)
+    return gold_labels.labels(tables_for_analysis(gold, _GOLD), view)
 
 
 def answers(verdicts: Data, by: By = ("judge", "category")) -> pl.DataFrame:
     """Counts of what the judges answered. It needs no gold labels."""
-    return answer_counts(source_of(verdicts, _VERDICTS), by)
+    return answer_counts(tables_for_analysis(verdicts, _VERDICTS), by)
 
 
 def _judges(verdicts: Verdicts) -> list[Dataset]:
@@ -95,11 +95,11 @@ def _judges(verdicts: Verdicts) -> list[Dataset]:
 
 def _answers(gold: Data, verdicts: Verdicts, single_label: bool, answered_only: bool) -> Answers:
     sources = (
-        [source_of(verdicts, _VERDICTS)]
+        [tables_for_analysis(verdicts, _VERDICTS)]
         if is_a_built_in_table(verdicts)
         else [judge._prepared for judge in _judges(verdicts)]
     )
-    return Answers(source_of(gold, _GOLD), sources, ScoringOptions(single_label, answered_only))
+    return Answers(tables_for_analysis(gold, _GOLD), sources, ScoringOptions(single_label, answered_only))
 
 
 def score(
@@ -215,7 +215,7 @@ def agreement(first: Data, second: Data, by: By = None) -> pl.DataFrame:
 
     Problems are matched by `id`. `by` gives a row for each group of the first set.
     """
-    return label_agreement(source_of(first, _GOLD), source_of(second, _GOLD), by)
+    return label_agreement(tables_for_analysis(first, _GOLD), tables_for_analysis(second, _GOLD), by)
 
 
 def agreement_report(first: Data, second: Data, *, by: By = None, text: bool = True) -> Report:

@@ -18,6 +18,10 @@ UNMERGED_SUM_ROWS = 200_000
 """Partial sums are added up once they have this many rows."""
 MESSAGES_IN_MEMORY = 100_000
 """The sums of further messages are put aside until the intervals need them."""
+MAX_PROVEN_LINE_BYTES = 1 << 20
+"""A longer line is parsed, and not matched with a regular expression."""
+MAX_THREADS = 7
+"""Each thread holds the rows of one task."""
 MIN_BYTES_FOR_PROCESSES = 48 << 20
 """A smaller input is decoded sooner than worker processes could start."""
 
@@ -42,6 +46,7 @@ MAX_COLUMN_DEPTH = 32
 MAX_INFERRED_DEPTH = 12
 MAX_INFERRED_KEYS_OF_A_RECORD = 1000
 MAX_INFERRED_KEYS_OF_AN_OBJECT = 250
+MAX_INFERRED_PROPERTIES = 5000
 MAX_INFERRED_OPTIONAL_PATHS = 10_000
 
 # Past these limits, a result comes from a sample.

@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.api.arguments import Data, source_of
+from jsonl_analytics.api.arguments import Data, tables_for_analysis
 from jsonl_analytics.api.comparing import Candidates, leaderboard_of, report_of, request_of
 from jsonl_analytics.api.dataset import Dataset, with_keywords
 from jsonl_analytics.api.reports import Report, TokenView, require_limit
@@ -40,7 +40,7 @@ def metrics(log: Data, by: By = None, *, completion_choices: int = COMPLETION_CH
         if not isinstance(log, Dataset):
             raise UsageError("completion_choices needs the completions table: pass the dataset, not a frame")
         (log,) = with_keywords([log], {"completion_choices": completion_choices}, "report")
-    return measures.metrics(source_of(log, _FORMAT), by)
+    return measures.metrics(tables_for_analysis(log, _FORMAT), by)
 
 
 def compare(baseline: Data, candidate: Data, *, common: bool = False, by: By = None) -> pl.DataFrame:
@@ -49,7 +49,7 @@ def compare(baseline: Data, candidate: Data, *, common: bool = False, by: By = N
     Runs of different text are refused, unless `common` asks to compare the part that they share.
     `by` gives those rows for each group, with `p_adjusted` for the number of groups.
     """
-    old, new = source_of(baseline, _FORMAT), source_of(candidate, _FORMAT)
+    old, new = tables_for_analysis(baseline, _FORMAT), tables_for_analysis(candidate, _FORMAT)
     return driver.differences(PairedTokens(Runs(old, [new], [old, new]), request_of(common=common, by=by)))
 
 
@@ -72,7 +72,10 @@ def leaderboard(
 
 def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool = False) -> pl.DataFrame:
     """Where the difference arose: each group's contribution to it, from largest gain to largest loss."""
-    old, new = Run(source_of(baseline, _FORMAT), "baseline"), Run(source_of(candidate, _FORMAT), "candidate")
+    old, new = (
+        Run(tables_for_analysis(baseline, _FORMAT), "baseline"),
+        Run(tables_for_analysis(candidate, _FORMAT), "candidate"),
+    )
     plan = differences.Plan(changes_by={"by": Keys.of(by, old.tables)})
     return differences.compare(old, new, plan, common).changes["by"]
 
@@ -116,13 +119,13 @@ def show(
     `challenge` chooses among those of a mixed log: `entropy`, `completion` or `reranking`.
     """
     require_limit(limit)
-    tables = source_of(log, _FORMAT)
+    tables = tables_for_analysis(log, _FORMAT)
     if isinstance(log, Dataset):
         require_records(tables)
     challenge = passages.challenge_named(challenge, tables)
     if against is None:
         return TokenView(laid_out(passages.passages(tables, limit, worst, challenge), "mean score"))
-    old, new = Run(source_of(against, _FORMAT), "baseline"), Run(tables, "candidate")
+    old, new = Run(tables_for_analysis(against, _FORMAT), "baseline"), Run(tables, "candidate")
     pairing = TokenPairing(old, new, whole_messages=True)
     find = partial(passages.changed_in_bucket, run=new.name, limit=limit, worst=worst, challenge=challenge)
     buckets = list(pairing.map(find))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from jsonl_analytics.api.arguments import Data, source_of, tables_of
+from jsonl_analytics.api.arguments import Data, tables_for_analysis, tables_of
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.reports import TokenView, require_limit
 from jsonl_analytics.api.settings import PathLike, PriceTable
@@ -16,7 +16,7 @@ from jsonl_analytics.formats.traffic import usage as measures
 from jsonl_analytics.formats.traffic.prices.table import read_prices
 from jsonl_analytics.formats.traffic.threads import laid_out
 from jsonl_analytics.query.grouping import By
-from jsonl_analytics.stats.gates import strings_of
+from jsonl_analytics.settings import strings_of
 
 __all__ = ["breakdown", "largest", "percentiles", "show", "threads", "usage", "write_finetune"]
 
@@ -39,27 +39,27 @@ def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFra
     `extra`, path such as `metadata.team` or expression, or a list of these.
     `prices` is a CSV or TOML file, or a frame with the same columns. An export brings its own.
     """
-    return measures.usage(_with_prices(source_of(logs, _FORMAT), prices), by)
+    return measures.usage(_with_prices(tables_for_analysis(logs, _FORMAT), prices), by)
 
 
 def breakdown(logs: Data, by: By = None, *, of: str = "finish_reason") -> pl.DataFrame:
     """Counts and shares of each `finish_reason`, `error_type` or `tool`."""
-    return measures.breakdown(source_of(logs, _FORMAT), by, of)
+    return measures.breakdown(tables_for_analysis(logs, _FORMAT), by, of)
 
 
 def percentiles(logs: Data, by: By = None) -> pl.DataFrame:
     """Exact percentiles of the prompt, completion and total tokens in a request."""
-    return measures.percentiles(source_of(logs, _FORMAT), by)
+    return measures.percentiles(tables_for_analysis(logs, _FORMAT), by)
 
 
 def largest(logs: Data, *, limit: int = 10, prices: PriceTable = None) -> pl.DataFrame:
     """The calls with the most tokens, each with its file and line."""
-    return measures.largest(_with_prices(source_of(logs, _FORMAT), prices), limit)
+    return measures.largest(_with_prices(tables_for_analysis(logs, _FORMAT), prices), limit)
 
 
 def threads(logs: Data, *, prices: PriceTable = None) -> pl.DataFrame:
     """One row a thread, with its requests, tokens and cost. The costliest come first, or else the largest."""
-    return measures.threads(_with_prices(source_of(logs, _FORMAT), prices))
+    return measures.threads(_with_prices(tables_for_analysis(logs, _FORMAT), prices))
 
 
 def show(

@@ -8,6 +8,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
+from jsonl_analytics.errors import UsageError
+
 T = TypeVar("T")
 
 CHOOSING, READING = "Choosing and grouping records", "Reading"
@@ -173,3 +175,11 @@ def _in_words(value: object) -> str:
     if value is True:
         return "yes"
     return "a frame" if hasattr(value, "columns") else str(value)
+
+
+def strings_of(option: str, argument: str | Collection[str] | None) -> list[str]:
+    if argument is None or isinstance(argument, str):
+        return [] if argument is None else [argument]
+    if isinstance(argument, Mapping) or not all(isinstance(item, str) for item in argument):
+        raise UsageError(f"{option}= takes a string or a list of strings, and got {argument!r}")
+    return list(argument)

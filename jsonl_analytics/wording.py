@@ -52,7 +52,7 @@ def json_for_editing(value: Any, indent: str = "") -> str:
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
-def some_of(names: Sequence[str], most: int = 5) -> str:
+def first_few(names: Sequence[str], most: int = 5) -> str:
     listed = ", ".join(names[:most])
     return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
@@ -64,4 +64,4 @@ def once_each(remarks: Mapping[str, Iterable[str]]) -> Iterator[str]:
         for remark in remarks[name]:
             names_by_remark.setdefault(remark, []).append(name)
     for remark, names in names_by_remark.items():
-        yield remark if len(names) == len(remarks) else f"{some_of(names)}: {remark}"
+        yield remark if len(names) == len(remarks) else f"{first_few(names)}: {remark}"

@@ -56,3 +56,8 @@ def limit(monkeypatch):
 @pytest.fixture
 def chunk_size(limit):
     return lambda size: limit(CHUNK_BYTES=size)
+
+
+@pytest.fixture
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import jsonl_analytics as ja
+
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "data" / "samples"
 DATA = ROOT / "tests" / "data"
@@ -100,3 +102,11 @@ def stored(folder, table):
 
 def outcomes(appended):
     return {Path(file).name: (outcome, records) for file, outcome, records, *_ in appended.logs.rows()}
+
+
+def inferred(rows):
+    return ja.read(rows, schema="infer")
+
+
+def words_of(report):
+    return " ".join(str(report).split())

@@ -121,7 +121,7 @@ def test_its_comparison_has_a_gate(cli, sites):
     assert reason.startswith("roof: kelvin is significantly worse")
     assert ja.compare(attic, roof, fail_if_worse="kelvin:2").passed
     assert ja.compare(attic, roof, fail_if_worse="kelvin", higher_is_better="kelvin").passed
-    gate = ("--on", "sensor", "--on", "minute", "--fail-if-worse", "kelvin")
+    gate = ("--rank-by", "kelvin", "--fail-if-worse", "kelvin")
     assert [cli("compare", "attic", site, *gate).code for site in ("cellar", "roof")] == [0, 1]
     with pytest.raises(ja.UsageError, match="did you mean 'kelvin'"):
         ja.compare(attic, roof, fail_if_worse="kelvn")

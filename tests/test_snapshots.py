@@ -139,9 +139,8 @@ def words_of(text):
 
 
 def steady_text(text):
-    """Without the version, or the codes that tie in `validate`'s summary: their order varies between runs."""
-    text = re.sub(rf'(jsonl-analytics |"version": "){re.escape(ja.__version__)}', r"\1VERSION", text)
-    return re.sub(r"Found \d+ \w+: [^.]*,[^.]*", lambda line: re.sub(r"\b1 \w+_\w+", "1 CODE", line[0]), text)
+    """Without the version."""
+    return re.sub(rf'(jsonl-analytics |"version": "){re.escape(ja.__version__)}', r"\1VERSION", text)
 
 
 def transcript(command, result):

@@ -17,7 +17,7 @@ from jsonl_analytics.core.declarations import Table, added_column, text
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.exports.shaping import SingleTable
 from jsonl_analytics.formats.options import OPTIONS
 from jsonl_analytics.query.facts import Facts
@@ -47,13 +47,13 @@ class AppendSettings:
 
 
 def append_settings(
-    asked: Settings, export: Snapshot | None, formats: Mapping[str, Format]
+    asked: Settings, export: StoredExport | None, formats: Mapping[str, Format]
 ) -> AppendSettings:
     """The tables that `asked` names have been read. Only those can replace what the export stores."""
     if not export:
         return AppendSettings(asked)
     stored = stored_settings(export)
-    stored_formats = [formats[name] for name in {segment.format for segment in export.listing.inputs}]
+    stored_formats = [formats[name] for name in {segment.format for segment in export.manifest.inputs}]
     _require_same_options(asked, stored, export.name, stored_formats)
     in_force = Settings.of([*asked, *stored])
     if JOIN in in_force:
@@ -97,7 +97,7 @@ def _require_same_options(
             )
 
 
-def _join_in_force(asked: Settings, stored: Settings, export: Snapshot) -> Setting:
+def _join_in_force(asked: Settings, stored: Settings, export: StoredExport) -> Setting:
     if JOIN not in stored:
         return asked.by_name[JOIN.name]
     all_facts = asked.get(JOIN) or _stored_facts(export)
@@ -107,7 +107,9 @@ def _join_in_force(asked: Settings, stored: Settings, export: Snapshot) -> Setti
     return Setting(JOIN, words, [replace(facts, is_joined_again=True) for facts in all_facts])
 
 
-def _changes_of_facts(export: Snapshot, all_facts: Sequence[Facts], has_conditions: bool) -> Iterator[str]:
+def _changes_of_facts(
+    export: StoredExport, all_facts: Sequence[Facts], has_conditions: bool
+) -> Iterator[str]:
     for name, (declared, rows) in tables_of_facts(all_facts).items():
         if _differs(export.single_table(name), rows):
             yield f"{declared.description} is new, so every record was joined again"
@@ -119,7 +121,7 @@ def _differs(stored_rows: pl.DataFrame | None, rows: pl.DataFrame) -> bool:
     return stored_rows is None or not rows.equals(stored_rows)
 
 
-def _lacks_table(export: Snapshot, flags: str) -> UsageError:
+def _lacks_table(export: StoredExport, flags: str) -> UsageError:
     return UsageError(f"{export.name} was made {flags}, and does not hold that table; give it once more")
 
 
@@ -149,13 +151,13 @@ def tables_of_facts(all_facts: Sequence[Facts]) -> dict[str, SingleTable]:
     return tables
 
 
-def _stored_facts(export: Snapshot) -> list[Facts] | None:
+def _stored_facts(export: StoredExport) -> list[Facts] | None:
     """Give the tables that the export was joined with, or None unless it holds them all."""
     all_facts = []
-    for at, join in enumerate(export.listing.options["join"]):
+    for at, join in enumerate(export.manifest.options["join"]):
         rows = export.single_table(_facts_table(at))
         if rows is None:
             return None
-        name = export.listing.tables[_facts_table(at)].description
+        name = export.manifest.tables[_facts_table(at)].description
         all_facts.append(Facts(name, None, join["key"], rows[_KEY], rows.drop(_KEY)))
     return all_facts

@@ -30,7 +30,7 @@ from jsonl_analytics.errors import InputError, OutputError, UsageError
 from jsonl_analytics.exports import manifest, staging, write
 from jsonl_analytics.exports.append import notes_on_new_records, outcomes_of_files, with_stored
 from jsonl_analytics.exports.append_plan import AppendPlan, Planner, look_into
-from jsonl_analytics.exports.read import Snapshot, formats_as_stored, open_unlocked
+from jsonl_analytics.exports.read import StoredExport, formats_as_stored, open_unlocked
 from jsonl_analytics.exports.shaping import declared_tables, outdated_tables
 from jsonl_analytics.formats.registry import FORMATS, known_format
 from jsonl_analytics.reading.assembly import ClassifiedFiles, no_log_error
@@ -151,7 +151,7 @@ def _append_logs(
         for file in (file for file in new.files if file.has_failed):
             warnings.warn(f"{file.name} could not be read to its end; fetch it again", stacklevel=1)
         if export and not new.logs and not settings.changes:
-            return Appended(outcomes_of_files(new, plan, []), export.listing.row_counts(), [], changed=False)
+            return Appended(outcomes_of_files(new, plan, []), export.manifest.row_counts(), [], changed=False)
 
         # Step 3: put the new parts after the stored ones, and treat both as any export does.
         all_tables = with_stored(new, plan, export, options, runner, _needs_all(export, settings, new))
@@ -179,7 +179,7 @@ def _without_exports(inputs: Sequence[Input], target: Path) -> list[Input]:
     return logs
 
 
-def _opened(target: Path) -> Snapshot | None:
+def _opened(target: Path) -> StoredExport | None:
     if manifest.is_export(target):
         return open_unlocked(target, str(target))
     if not write.is_free(target):
@@ -190,7 +190,11 @@ def _opened(target: Path) -> Snapshot | None:
 
 
 def _read_options(
-    reading: Reading, inputs: list[Input], export: Snapshot | None, workers: _Workers, names: Collection[str]
+    reading: Reading,
+    inputs: list[Input],
+    export: StoredExport | None,
+    workers: _Workers,
+    names: Collection[str],
 ) -> ReadOptions:
     formats = formats_as_stored(export, FORMATS) if export else FORMATS
     wanted = {VALUES, *(name for format in FORMATS.values() for name in format.public_tables)}
@@ -202,7 +206,7 @@ def _read_options(
     return schemas.for_append(options, reading.schema, inputs, export, workers.runner, workers.progress)
 
 
-def _needs_all(export: Snapshot | None, settings: AppendSettings, new: ClassifiedFiles) -> bool:
+def _needs_all(export: StoredExport | None, settings: AppendSettings, new: ClassifiedFiles) -> bool:
     """Tell whether stored runs and formats that gain no record must be read too."""
     if not export or settings.changes:
         return True
@@ -215,15 +219,15 @@ def _needs_all(export: Snapshot | None, settings: AppendSettings, new: Classifie
 
 
 def _what_to_write(
-    target: Path, export: Snapshot | None, settings: Settings, new: ClassifiedFiles, plan: AppendPlan
-) -> write.Export:
+    target: Path, export: StoredExport | None, settings: Settings, new: ClassifiedFiles, plan: AppendPlan
+) -> write.WritePlan:
     unlisted = {*plan.skipped, *new.unreadable, *new.read_names}
-    skipped = (export.listing.skipped_files if export else {}) | new.skipped
-    return write.Export(
+    skipped = (export.manifest.skipped_files if export else {}) | new.skipped
+    return write.WritePlan(
         target,
         settings,
         {name: why for name, why in skipped.items() if name not in unlisted},
         more_tables=tables_of_facts(settings.get(JOIN) or ()),
-        covered_logs=[*(export.listing.covered_logs if export else ()), *plan.covered],
+        covered_logs=[*(export.manifest.covered_logs if export else ()), *plan.covered],
         earlier=export,
     )

@@ -21,7 +21,7 @@ def flattened(arguments: Sequence[Data | Sequence[Data]]) -> list[Data]:
     return flat
 
 
-def source_of(data: Data, format: str) -> Tables:
+def tables_for_analysis(data: Data, format: str) -> Tables:
     """Give the tables that an analysis of this format works on, from a dataset or from a frame."""
     main = FORMATS[format].main
     if isinstance(data, Dataset):

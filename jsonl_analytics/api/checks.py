@@ -5,12 +5,14 @@ from datetime import date
 from pathlib import Path
 
 from jsonl_analytics.api.settings import PathLike, settings_of
+from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.runs import key_and_baseline
 from jsonl_analytics.core.capabilities import Configurable
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import single_files, staging
 from jsonl_analytics.exports.write import check_target
 from jsonl_analytics.formats.registry import FORMATS, all_rules
+from jsonl_analytics.settings import strings_of
 from jsonl_analytics.stats.gates import ValidationRules, allowed_codes
 
 REPORT_ENDINGS = (".html", ".htm", ".md", ".json", ".csv", ".tex")
@@ -53,7 +55,13 @@ def check_options(
         key_and_baseline(runs)
     ValidationRules(False, max_rejected, allowed_codes(allow, all_rules()))
     settings_of({"select": select, "since": since, "until": until, "tz": tz}, "read")
-    arguments = {"fail_if_worse": fail_if_worse, "holdout": holdout, "rank_by": rank_by}
+    # A metric that a format declares is checked by its comparison, and not by another format.
+    declared = {name for format in FORMATS.values() for name in Comparing.of(format).compared_values}
+    guards = [
+        guard for guard in strings_of("fail_if_worse", fail_if_worse) if guard.split(":")[0] not in declared
+    ]
+    rank_by = None if rank_by in declared else rank_by
+    arguments = {"fail_if_worse": guards, "holdout": holdout, "rank_by": rank_by}
     for format in FORMATS.values():
         for name, check in Configurable.of(format).argument_checks.items():
             if arguments.get(name) is not None:

@@ -13,10 +13,11 @@ from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
 from jsonl_analytics.comparing.runs import Input
 from jsonl_analytics.core.quality import require_records
-from jsonl_analytics.formats.registry import FORMATS, USER_DEFINED, all_rules
+from jsonl_analytics.formats import commands
+from jsonl_analytics.formats.registry import FORMATS, all_rules
 from jsonl_analytics.query.grouping import By
-from jsonl_analytics.settings import MERGE
-from jsonl_analytics.stats.gates import allowed_codes, strings_of
+from jsonl_analytics.settings import MERGE, strings_of
+from jsonl_analytics.stats.gates import allowed_codes
 
 Candidates = Data | Sequence[Data]
 Names = str | Sequence[str]
@@ -58,18 +59,12 @@ def compare(
     first, listed = dataset_of(baseline), flattened([candidates])
     format, has_keys = first._as_read.format, bool(on or lower_is_better or higher_is_better)
     if not isinstance(format, Comparing) or (has_keys and not format.takes_keys):
-        require_format(first, _formats_to_compare(has_keys)[0])  # It refuses, and says what is needed.
+        # This refuses, and says what is needed.
+        require_format(first, (commands.COMPARED_BY_KEYS if has_keys else commands.COMPARED)[0])
     Comparing.of(format).check_comparison(request, len(listed))
     # A dataset that is listed twice is compared once.
     distinct = list({id(data): data for data in listed}.values())
     return report_of(format.name, first, distinct, request)
-
-
-def _formats_to_compare(has_keys: bool) -> list[str]:
-    """Name the formats that a comparison looks for in a folder that holds several, the likeliest first."""
-    if has_keys:
-        return [USER_DEFINED.name]
-    return [name for name, format in FORMATS.items() if Comparing.of(format).pairing_keys]
 
 
 def request_of(*, text: bool = True, allow: Names = (), **arguments: Any) -> Request:

@@ -31,7 +31,7 @@ from jsonl_analytics.core.quality import losses, quality, require_records
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import single_files, staging, write
-from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.exports.single_files import write_copy, write_rejects
 from jsonl_analytics.query import sql as queries
 from jsonl_analytics.reporting import cells
@@ -54,7 +54,7 @@ class Provenance:
     skipped: Mapping[str, str] = field(default_factory=dict)
     settings: Settings = field(default_factory=Settings)
     reading: Reading | None = None
-    exports: Sequence[Snapshot] = ()
+    exports: Sequence[StoredExport] = ()
 
     def skipped_files(self, has_text: bool) -> dict[str, str]:
         """The reason why a file was skipped can quote it."""
@@ -347,7 +347,7 @@ def sql(
     require_records(*(dataset._as_read for dataset in configured))
     with queries.explained(query or "", formats):
         if query is None:
-            rows = queries.listing(formats).lazy()
+            rows = queries.list_of_columns(formats).lazy()
         else:
             all_tables = [dataset._exported for dataset in configured]
             rows = queries.plan(query, all_tables)
@@ -385,7 +385,7 @@ def export(
     all_tables = [dataset._exported for dataset in configured]
     require_records(*all_tables)
     _warn_of_unpriced_calls(all_tables)
-    plan = write.Export(
+    plan = write.WritePlan(
         Path(folder), provenance.settings, provenance.skipped_files(text), to, overwrite, text
     )
     with staging.sole_writer(plan.target):

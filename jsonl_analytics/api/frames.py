@@ -30,10 +30,15 @@ def tables_of_frame(frame: Frame, format: Format, keeps_types: bool) -> Tables:
     unwanted = frozenset(format.all_tables.keys() - {main, "issues"})
     spill = Spill()
 
-    def part_of(run: str, some_rows: pl.DataFrame) -> Part:
-        segment = LogSegment.of(_NAME, _NAME, run).spanning(0, some_rows.height, rejected=0)
+    def part_of(run: str, rows_of_run: pl.DataFrame) -> Part:
+        segment = LogSegment.of(_NAME, _NAME, run).spanning(0, rows_of_run.height, rejected=0)
         return Part(
-            format, {main: spill.hold(some_rows)}, {main: some_rows.height}, (segment,), Counter(), unwanted
+            format,
+            {main: spill.hold(rows_of_run)},
+            {main: rows_of_run.height},
+            (segment,),
+            Counter(),
+            unwanted,
         )
 
     parts = [part_of(*run) for batch in rows.collect_batches() for run in _by_run(batch, format)]

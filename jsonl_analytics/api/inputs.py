@@ -18,7 +18,7 @@ from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import LogSegment
 from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.exports import manifest
-from jsonl_analytics.exports.read import Snapshot, formats_as_stored, open_with_read_lock, read_export
+from jsonl_analytics.exports.read import StoredExport, formats_as_stored, open_with_read_lock, read_export
 from jsonl_analytics.reading import assembly
 from jsonl_analytics.reading.files import File, ReadOptions
 from jsonl_analytics.reading.reader import read_logs
@@ -36,7 +36,7 @@ class ReadFiles(NamedTuple):
     files: list[File]
     used: list[Input]
     """These inputs held a log."""
-    exports: list[Snapshot]
+    exports: list[StoredExport]
 
 
 def inputs_of(arguments: Iterable[Readable], formats: Collection[Format], has_schema: bool) -> list[Input]:
@@ -163,7 +163,7 @@ def read_files(
 
 
 def _files_of_export(
-    export: Snapshot, options: ReadOptions, runner: Runner, keeps_numbers: bool
+    export: StoredExport, options: ReadOptions, runner: Runner, keeps_numbers: bool
 ) -> list[File]:
     def is_wanted(log: LogSegment) -> bool:
         return options.only_format in (None, log.format)
@@ -173,7 +173,7 @@ def _files_of_export(
             LogSegment.of(log.file, log.origin),
             skipped=f"its format is {log.format}, not {options.only_format}",
         )
-        for log in export.listing.inputs
+        for log in export.manifest.inputs
         if not is_wanted(log)
     ]
     formats = formats_as_stored(export, options.formats)

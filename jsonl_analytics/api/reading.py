@@ -37,16 +37,15 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import staging
 from jsonl_analytics.formats.registry import FORMATS, USER_DEFINED, known_format
-from jsonl_analytics.query.sql import check_questions
+from jsonl_analytics.query.sql import check_before_reading
 from jsonl_analytics.query.sql_text import names_in
 from jsonl_analytics.reading import assembly
 from jsonl_analytics.reading.copies import with_doubles_noted
 from jsonl_analytics.reading.detection import possible_formats
 from jsonl_analytics.reading.files import ReadOptions
 from jsonl_analytics.reporting.model import Passages
-from jsonl_analytics.settings import JOIN, MERGE, WHERE, Settings
+from jsonl_analytics.settings import JOIN, MERGE, WHERE, Settings, strings_of
 from jsonl_analytics.sources.paths import Input
-from jsonl_analytics.stats.gates import strings_of
 from jsonl_analytics.wording import json_for_editing
 
 
@@ -175,15 +174,15 @@ def _refuse_wrong_questions(
     all_facts, conditions = settings.get(JOIN) or [], settings.get(WHERE) or []
     # An export is quick to open, and may have joined columns that no format declares.
     if (all_facts or conditions or query) and not any(source.is_folder for source in inputs):
-        check_questions(possible_formats(inputs, options), all_facts, conditions, query)
+        check_before_reading(possible_formats(inputs, options), all_facts, conditions, query)
 
 
 def _with_inputs(origin: Provenance, read: ReadFiles, skipped: dict[str, str]) -> Provenance:
     """Exports remember the files that they skipped, and the settings that are built into their tables."""
     paths = [source.path for source in read.used if source.path]
     for export in read.exports:
-        skipped = export.listing.skipped_files | skipped
-        paths += (export.folder / file for file in export.listing.paths())
+        skipped = export.manifest.skipped_files | skipped
+        paths += (export.folder / file for file in export.manifest.paths())
     settings = Settings.of([*built_into(read.exports, len(read.used)), *origin.settings])
     return Provenance([*paths, *origin.paths], skipped, settings, origin.reading, read.exports)
 

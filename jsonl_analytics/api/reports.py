@@ -21,7 +21,7 @@ from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.query.grouping import By, listed, resolved
 from jsonl_analytics.reporting import as_json, latex, markdown
 from jsonl_analytics.reporting.model import Document, MarkedText, Reporting, Section
-from jsonl_analytics.reporting.run_table import sheet_of
+from jsonl_analytics.reporting.run_table import run_table_of
 from jsonl_analytics.stats.gates import ValidationRules, allowed_codes, validation_summary
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Report:
     @property
     def charts(self) -> "dict[str, alt.TopLevelMixin]":
         """Every chart by name, as an Altair object."""
-        from jsonl_analytics.reporting.charts import to_altair
+        from jsonl_analytics.reporting.vega import to_altair
 
         charts: dict[str, alt.TopLevelMixin] = {}
         for number, section in enumerate(self._document.sections, 1):
@@ -92,10 +92,10 @@ class Report:
                 for caveat in (*section.alerts, *section.caveats)
             ):
                 warnings.warn(caveat, stacklevel=1)
-            single_files.write_rows(sheet_of(self._document).frame.lazy(), Path(file), self._inputs)
+            single_files.write_rows(run_table_of(self._document).frame.lazy(), Path(file), self._inputs)
             return
         if ending == ".tex":
-            text = latex.document(sheet_of(self._document).papers)
+            text = latex.document(run_table_of(self._document).papers)
         elif ending == ".json":
             text = as_json.dumps(self.to_dict())
         elif ending == ".md":

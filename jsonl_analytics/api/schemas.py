@@ -11,7 +11,7 @@ from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import manifest
-from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.formats.registry import FORMATS, USER_DEFINED
 from jsonl_analytics.reading import assembly
 from jsonl_analytics.reading.files import ReadOptions
@@ -70,15 +70,15 @@ def for_append(
     options: ReadOptions,
     schema: ResolvedSchema,
     inputs: list[Input],
-    export: Snapshot | None,
+    export: StoredExport | None,
     runner: Runner,
     progress: Progress | None,
 ) -> ReadOptions:
     """A stored schema governs. Beside other formats, it takes the logs that have none of those."""
-    if export and _NAME in export.listing.definitions:
+    if export and _NAME in export.manifest.definitions:
         if isinstance(schema, UserDefined):
-            _require_schema_of(export.listing, export.name, schema)
-        has_no_other = all(entry.format == _NAME for entry in export.listing.inputs)
+            _require_schema_of(export.manifest, export.name, schema)
+        has_no_other = all(entry.format == _NAME for entry in export.manifest.inputs)
         if schema or options.only_format == _NAME or (has_no_other and not options.only_format):
             check_format(True, options.only_format, inputs)
             return replace(options, only_format=_NAME)

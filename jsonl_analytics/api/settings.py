@@ -13,15 +13,14 @@ from jsonl_analytics.core.capabilities import Configurable, Effect, OptionTable
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.formats.options import OPTIONS
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.query.facts import read_facts
 from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.query.join import join
 from jsonl_analytics.query.where import where
-from jsonl_analytics.settings import JOIN, MERGE, WHERE, Option, Setting, Settings
-from jsonl_analytics.stats.gates import strings_of
+from jsonl_analytics.settings import JOIN, MERGE, WHERE, Option, Setting, Settings, strings_of
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -187,11 +186,11 @@ def joint_settings(all_settings: Sequence[Settings]) -> Settings:
     return joint
 
 
-def stored_settings(export: Snapshot) -> Settings:
-    return Settings.of_manifest(OPTIONS, export.listing.settings, export.listing.options)
+def stored_settings(export: StoredExport) -> Settings:
+    return Settings.of_manifest(OPTIONS, export.manifest.settings, export.manifest.options)
 
 
-def built_into(exports: Sequence[Snapshot], inputs: int) -> Settings:
+def built_into(exports: Sequence[StoredExport], inputs: int) -> Settings:
     """Give the settings that shaped the exports' rows. One that only some inputs have is in words only."""
     stored = {export.name: stored_settings(export) for export in exports}
     built_in = []
@@ -208,7 +207,7 @@ def built_into(exports: Sequence[Snapshot], inputs: int) -> Settings:
 
 
 def with_stored_context(
-    tables: Tables, settings: Settings, exports: Sequence[Snapshot]
+    tables: Tables, settings: Settings, exports: Sequence[StoredExport]
 ) -> tuple[Tables, Settings]:
     """Apply again the options of the tables' exports that change no row, where those exports agree."""
     settings = Settings.of(
@@ -222,14 +221,18 @@ def with_stored_context(
         if effect.table:
             tables, settings = _with_stored_table(tables, settings, exports, option, effect)
         elif not option.changes_rows:
-            values = [export.listing.options.get(option.name) for export in exports]
+            values = [export.manifest.options.get(option.name) for export in exports]
             if values and values[0] is not None and values.count(values[0]) == len(values):
                 tables, settings = effect.apply(tables, values[0]), settings.with_value(option, values[0])
     return tables, settings
 
 
 def _with_stored_table(
-    tables: Tables, settings: Settings, exports: Sequence[Snapshot], option: Option[Any], effect: Effect[Any]
+    tables: Tables,
+    settings: Settings,
+    exports: Sequence[StoredExport],
+    option: Option[Any],
+    effect: Effect[Any],
 ) -> tuple[Tables, Settings]:
     name = option.name
     stored = [(export, rows) for export in exports if (rows := export.single_table(name)) is not None]
@@ -242,5 +245,5 @@ def _with_stored_table(
         ), settings
     if len(exports) == 1:
         tables = replace(tables, stored_context={**tables.stored_context, name: rows})
-    words = export.listing.settings.get(name, "")
+    words = export.manifest.settings.get(name, "")
     return effect.apply(tables, rows), settings.with_setting(Setting(option, words))

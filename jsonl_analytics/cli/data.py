@@ -13,9 +13,9 @@ from typer import Argument, Option
 
 import jsonl_analytics as ja
 from jsonl_analytics.cli import options, printing
-from jsonl_analytics.cli.printing import print_counts
-from jsonl_analytics.cli.streams import emit, printable, tell
+from jsonl_analytics.cli.printing import emit, print_counts, printable, tell
 from jsonl_analytics.cli.work import Work, refuse_a_terminal_as_input
+from jsonl_analytics.formats import commands
 from jsonl_analytics.formats.options import LM_CHALLENGE, TRAFFIC
 from jsonl_analytics.settings import READING
 
@@ -122,7 +122,7 @@ def export(
         ja.check_options(since=calls["since"], until=calls["until"], holdout=holdout)
         unset: dict[str, Any] = dict.fromkeys(calls)
         with work_on(tables=["bodies"], **unset) as work:
-            logs = work.read_one(paths, "mistral", "batch")
+            logs = work.read_one(paths, *commands.TRAFFIC)
             counts = ja.mistral.write_finetune(
                 logs, output, **calls, whole_threads=whole_threads, holdout=holdout, overwrite=overwrite
             )

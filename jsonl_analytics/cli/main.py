@@ -7,7 +7,7 @@ import sys
 from typing import NoReturn
 
 import jsonl_analytics as ja
-from jsonl_analytics.cli import streams
+from jsonl_analytics.cli import printing
 
 _SIGNAL_BASE = 128
 
@@ -32,7 +32,7 @@ def _tune() -> None:
 
 
 def main() -> NoReturn:
-    streams.prepare()
+    printing.prepare()
     _exit_on_signals()
     _tune()
     try:
@@ -42,9 +42,9 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         sys.exit(_SIGNAL_BASE + signal.SIGINT)
     except (ja.Error, OSError, MemoryError) as error:
-        streams.tell(f"error: {'out of memory' if isinstance(error, MemoryError) else error}")
+        printing.tell(f"error: {'out of memory' if isinstance(error, MemoryError) else error}")
         sys.exit(2)
     finally:
-        streams.finish()
+        printing.finish()
         gc.freeze()  # Spares the interpreter its last search through every module.
     sys.exit(0)

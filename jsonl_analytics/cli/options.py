@@ -90,10 +90,15 @@ def keys_of(by: list[str] | None) -> list[str] | None:
     return [key.strip() for key in ",".join(by).split(",")] if by else None
 
 
-def refuse(dataset: "ja.Dataset", **arguments: object) -> None:
-    for option, value in arguments.items():
-        if value:
-            raise ja.UsageError(f"--{option.replace('_', '-')} does not apply to the {dataset.format} format")
+def taken_by(
+    function: Callable[..., object], dataset: "ja.Dataset", arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """Give the arguments that are set, and refuse any that the function for the dataset's format lacks."""
+    in_use = {name: value for name, value in arguments.items() if value}
+    for name in in_use:
+        if name not in inspect.signature(function).parameters:
+            raise ja.UsageError(f"--{name.replace('_', '-')} does not apply to the {dataset.format} format")
+    return in_use
 
 
 def with_declared_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,5 +1,6 @@
 """The commands that print a report or a view: `report`, `validate`, `compare`, `score` and `show`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,11 +9,10 @@ from typer import Argument, Option
 
 import jsonl_analytics as ja
 from jsonl_analytics.cli import options
-from jsonl_analytics.cli.streams import emit
+from jsonl_analytics.cli.printing import emit
 from jsonl_analytics.cli.work import Work
+from jsonl_analytics.formats import commands
 from jsonl_analytics.formats.options import LM_CHALLENGE
-
-_TRAFFIC = ("mistral", "batch")
 
 
 def report(
@@ -163,7 +163,7 @@ def compare(
         rank_by=None if on else rank_by,
     )
     with Work(text=not no_text, schema=schema, executor=cluster, tables=(), **for_reading) as work:
-        formats = ja._formats_to_compare(has_keys=bool(on))
+        formats = commands.COMPARED_BY_KEYS if on else commands.COMPARED
         new: list[ja.Dataset]
         if runs:
             old, new = work.read_one([baseline, *(candidates or ())], *formats), []
@@ -215,7 +215,7 @@ def score(
     """
     ja.check_options(output=output)
     with Work(text=not no_text, executor=cluster, tables=["messages", "tool_calls"]) as work:
-        labels = work.read_one([gold], "lean")
+        labels = work.read_one([gold], commands.LABELS)
         result = ja.lean.score_report(
             labels,
             work.read_judges(verdicts),
@@ -265,7 +265,6 @@ def show(
       jsonl-analytics show results.jsonl --schema infer --where "result.score < 0.2"
     """
     for_reading, for_show = options.split(declared)
-    prices = for_show.get("prices")
     with Work(
         schema=schema,
         executor=cluster,
@@ -273,44 +272,31 @@ def show(
         tables=["messages", "tool_calls"],
         **for_reading,
     ) as work:
+        arguments = {"against": against, "common": common, "challenge": challenge, "worst": worst} | for_show
         if verdicts:
             # A condition may be for the problems or for the judges, so it waits until both are read.
-            run = work.read_one([log], "lean", where=(), join=None)
-            if run.format != "lean":
+            shown = work.read_one([log], commands.LABELS, where=(), join=None)
+            if shown.format != commands.LABELS:
                 raise ja.UsageError("show takes one log, or Lean labels and then judges' answers")
-            options.refuse(run, against=against, common=common, prices=prices, challenge=challenge)
-            judges = work.read_judges(verdicts, where=(), join=None)
-            view = ja.lean.show(
-                run,
-                judges,
-                worst=worst,
-                limit=limit or None,
-                where=declared["where"],
-                join=declared["join"],
-                single_label=single_label,
-            )
-            work.finish()
-            emit(view.to_text(for_terminal=True))
-            return
-
-        run, others = work.read_rivals(log, [against] if against else [], "lmchallenge", *_TRAFFIC, "lean")
-        if single_label:
-            raise ja.UsageError("--single-label is for judges' answers; give them after the Lean labels")
-        if run.format == "lean":
-            options.refuse(run, against=against, common=common, prices=prices, challenge=challenge)
-            view = ja.lean.show(run, worst=worst, limit=limit or None)
-        elif run.format in _TRAFFIC:
-            options.refuse(run, against=against, common=common, challenge=challenge)
-            view = ja.mistral.show(run, worst=worst, limit=limit or None, prices=prices)
-        elif run.format == "custom":
-            options.refuse(
-                run, against=against, common=common, challenge=challenge, worst=worst, prices=prices
-            )
-            view = ja.custom.show(run, limit=limit or None)
+            arguments = options.taken_by(_show_of(shown), shown, arguments)
+            arguments |= {name: for_reading[name] for name in ("where", "join")}
+            arguments |= {
+                "verdicts": work.read_judges(verdicts, where=(), join=None),
+                "single_label": single_label,
+            }
         else:
-            options.refuse(run, prices=prices)
-            baseline = others[0] if others else None
-            view = ja.lmchallenge.show(
-                run, against=baseline, worst=worst, limit=limit or None, common=common, challenge=challenge
-            )
+            shown, baselines = work.read_rivals(log, [against] if against else [], *commands.SHOWN)
+            if single_label:
+                raise ja.UsageError("--single-label is for judges' answers; give them after the Lean labels")
+            arguments = options.taken_by(_show_of(shown), shown, arguments)
+            if baselines:
+                arguments["against"] = baselines[0]
+        view = _show_of(shown)(shown, limit=limit or None, **arguments)
     emit(view.to_text(for_terminal=True))
+
+
+def _show_of(dataset: "ja.Dataset") -> "Callable[..., ja.TokenView]":
+    """For a format that cannot be shown, the likeliest format's function says what it needs."""
+    module = commands.MODULES.get(dataset.format) or commands.MODULES[commands.SHOWN[0]]
+    function: Callable[..., ja.TokenView] = getattr(ja, module).show
+    return function

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import jsonl_analytics as ja
-from jsonl_analytics.cli.streams import emit, tell
+from jsonl_analytics.cli.printing import emit, tell
+from jsonl_analytics.formats import commands
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -73,8 +74,8 @@ class Work(ExitStack):
         return chosen
 
     def read_judges(self, paths: Sequence[str], **options: Any) -> "list[ja.Dataset]":
-        datasets = self.read(paths, expect="lean-verdicts", **options)
-        judges = [dataset for dataset in datasets if dataset.format in ("lean-verdicts", "batch")]
+        datasets = self.read(paths, expect=commands.ANSWERS[0], **options)
+        judges = [dataset for dataset in datasets if dataset.format in commands.ANSWERS]
         self.note(judges)
         return judges or datasets  # The analysis says what is wrong with them.
 

@@ -14,7 +14,7 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.stats.gates import Gate, unread_files
 from jsonl_analytics.stats.intervals import TOO_FEW
-from jsonl_analytics.wording import counted, some_of
+from jsonl_analytics.wording import counted, first_few
 
 
 def tolerance_in(argument: str, metric: str, number: str | None, is_rate: bool) -> float:
@@ -85,7 +85,7 @@ def _joint(gates: Mapping[str, Gate]) -> Gate:
     names_by_grounds: dict[str, list[str]] = {}
     for name, gate in gates.items():
         names_by_grounds.setdefault(gate.grounds, []).append(name)
-    all_grounds = (f"for {some_of(names)}, {grounds}" for grounds, names in names_by_grounds.items())
+    all_grounds = (f"for {first_few(names)}, {grounds}" for grounds, names in names_by_grounds.items())
     return Gate(reasons, "; ".join(all_grounds))
 
 

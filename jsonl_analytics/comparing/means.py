@@ -12,15 +12,14 @@ from jsonl_analytics.comparing.pairing import KeyPairing, Pairs, key_columns
 from jsonl_analytics.comparing.report import difference_chart
 from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.comparing.standings import DIFFERENCE, RUN_INTERVALS, Standings
-from jsonl_analytics.core.declarations import INT
-from jsonl_analytics.core.glossary import Glossary, Term
+from jsonl_analytics.core.declarations import INT, Glossary, Term
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.query.grouping import Keys
 from jsonl_analytics.reporting.model import ReportTable, Section
 from jsonl_analytics.stats import intervals
 from jsonl_analytics.stats.sums import finite
-from jsonl_analytics.wording import counted, once_each, some_of, suggestion
+from jsonl_analytics.wording import counted, first_few, once_each, suggestion
 
 _COUNTS = ("pairs", "only_in_baseline", "only_in_candidate")
 _SCHEMA = dict(DIFFERENCE) | dict.fromkeys(_COUNTS, INT) | RUN_INTERVALS
@@ -220,7 +219,7 @@ def _caveats(comparison: MeansComparison) -> Iterator[str]:
     if counts := [f"{metric} on {pairs:,}" for metric, pairs in with_gaps.select("metric", "pairs").rows()]:
         yield (
             "A pair counts towards a metric only where both runs have a value: "
-            f"{some_of(counts)} of {counted(comparison.tally.paired, 'pair')}."
+            f"{first_few(counts)} of {counted(comparison.tally.paired, 'pair')}."
         )
     if labels := ", ".join(comparison.one_sided):
         yield f"Not compared, as only one run has a number or a boolean there: {labels}."

@@ -10,7 +10,7 @@ import polars as pl
 from jsonl_analytics.comparing.pairing import Tally
 from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.comparing.standings import Standings
-from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.query.grouping import By, Keys
 from jsonl_analytics.reporting.model import Section

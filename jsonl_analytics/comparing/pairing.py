@@ -261,7 +261,7 @@ def key_columns(run: Tables, on: Sequence[str]) -> set[str]:
 
 
 def _key(run: Tables, name: str) -> pl.Expr:
-    return field(name, run, run.format.aliases, f"--on {name}: {run.name} has no column or key")
+    return field(name, run, f"--on {name}: {run.name} has no column or key")
 
 
 def _keys_and_values(run: Tables, on: Sequence[str], values: Sequence[str]) -> Iterator[pl.Expr]:

@@ -8,17 +8,17 @@ import polars as pl
 from jsonl_analytics.comparing.method import Wording
 from jsonl_analytics.comparing.standings import LEAST_SHARE, Standings, column_of
 from jsonl_analytics.comparing.summary import figures, sentences
-from jsonl_analytics.core.glossary import Glossary, Term
+from jsonl_analytics.core.declarations import Glossary, Term
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.arranging import MOST_ABREAST, MOST_ROWS, meanings, warnings_of
-from jsonl_analytics.reporting.grouped_table import grouped_table
-from jsonl_analytics.reporting.model import Chart, Document, PaperTable, ReportTable, Section, Sheet
-from jsonl_analytics.reporting.run_charts import run_charts
+from jsonl_analytics.reporting.charts import run_charts
+from jsonl_analytics.reporting.model import Chart, Document, PaperTable, ReportTable, RunTable, Section
 from jsonl_analytics.reporting.run_table import best_of
+from jsonl_analytics.reporting.tables import grouped_table
 from jsonl_analytics.run_names import short_names
 from jsonl_analytics.stats.gates import Gate
-from jsonl_analytics.wording import some_of
+from jsonl_analytics.wording import first_few
 
 INTERVAL_CHART_NOTE = (
     "Candidate minus baseline, with 95% intervals. One that crosses the dashed line may be noise."
@@ -37,7 +37,7 @@ def section(standings: Standings, wording: Wording, has_text: bool) -> Section:
     result.summary, result.figures = sentences(standings, wording), figures(standings, wording)
     if unranked := standings.board.filter(pl.col("rank").is_null())["run"].to_list():
         result.caveats = [
-            f"No rank for {some_of(unranked)}: compared on less than {LEAST_SHARE:.0%} of the data."
+            f"No rank for {first_few(unranked)}: compared on less than {LEAST_SHARE:.0%} of the data."
         ]
     pieces = list(_value_tables(standings, terms))
     if standings.has_one_candidate:
@@ -63,7 +63,7 @@ def document(standings: Standings, section: Section, gate: Gate | None) -> Docum
         [section],
         gate=gate,
         candidates={run.name: standings.differences_of(run.name) for run in standings.runs.candidates},
-        sheet=Sheet(standings.board, [_paper_table_of_runs(standings, section)]),
+        run_table=RunTable(standings.board, [_paper_table_of_runs(standings, section)]),
     )
 
 
@@ -83,7 +83,9 @@ def add_groups(report: Document, standings: Standings, by: By, groups: pl.DataFr
     section.tables.insert(0, replace(table, frame=groups, pieces=[shown]))
     if shown.frame.height <= _MOST_CHARTED_GROUPS:
         section.charts.insert(0, _group_chart(shown, [*table.keys, *run_column], section.terms[lead]))
-    report.sheet = Sheet(groups, [_paper_table_of_groups(shown, [*run_column, *table.keys], section, lead)])
+    report.run_table = RunTable(
+        groups, [_paper_table_of_groups(shown, [*run_column, *table.keys], section, lead)]
+    )
     report.settings["by"] = table.title.removeprefix("By ")
 
 

@@ -155,7 +155,7 @@ def _spelt_as_in(names: Collection[str], wanted: str) -> str:
 
 def _split_by_key(tables: Tables, name: str) -> list[Tables]:
     """Name each run by its value. It gets the issues of its records, and those that belong to no run."""
-    key = field(name, tables, tables.format.aliases, "--runs: there is no column or key")
+    key = field(name, tables, "--runs: there is no column or key")
     (dtype,) = tables.schema.to_frame().select(key).dtypes
     parts_by_run: dict[str, list[Part]] = defaultdict(list)
     all_portions = tables.stream(partial(_portions, name, as_text(key, dtype)))
@@ -226,7 +226,7 @@ def _common_start(files: list[str]) -> str:
 
 def _renamed(run: Tables, name: str) -> Tables:
     parts = [
-        replace(part, segments=tuple(replace(segment, name=name) for segment in part.segments))
+        replace(part, segments=tuple(segment.changed(name=name) for segment in part.segments))
         for part in run.parts
     ]
     notes = [(name, note) for owner, note in run.notes if owner == run.name]

@@ -4,13 +4,13 @@ import polars as pl
 
 from jsonl_analytics.comparing.method import Difference, Wording
 from jsonl_analytics.comparing.standings import CLEAR_VERDICTS, Standings
-from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.reporting.cells import cell
 from jsonl_analytics.reporting.model import Figure
 from jsonl_analytics.reporting.prose import Estimate, change
 from jsonl_analytics.run_names import short_names
 from jsonl_analytics.stats.intervals import TOO_FEW, UNCLEAR
-from jsonl_analytics.wording import counted, some_of
+from jsonl_analytics.wording import counted, first_few
 
 _MOST_SENTENCES = 3
 
@@ -42,7 +42,7 @@ def _one_candidate(standings: Standings, wording: Wording, short: dict[str, str]
     if row["verdict"] == TOO_FEW:
         claim = f"There is too little data to tell {new} from {old}"
     elif row["verdict"] not in CLEAR_VERDICTS and wording.left_out:
-        left_out = some_of(wording.left_out, 3)
+        left_out = first_few(wording.left_out, 3)
         claim = f"{new} and {old} may differ in {left_out}, which could not be compared"
     elif row["verdict"] not in CLEAR_VERDICTS:
         claim = f"There is no clear difference between {new} and {old}"
@@ -61,7 +61,7 @@ def _one_candidate(standings: Standings, wording: Wording, short: dict[str, str]
         ]
         if metrics:
             summary.append(
-                f"It is {verdict} in {some_of([terms[name].in_a_sentence for name in metrics], 3)}."
+                f"It is {verdict} in {first_few([terms[name].in_a_sentence for name in metrics], 3)}."
             )
     moved = others.filter(pl.col("verdict").is_in(CLEAR_VERDICTS), pl.col("metric") != wording.metric)
     clauses = [
@@ -88,11 +88,11 @@ def _leaderboard(standings: Standings, wording: Wording, short: dict[str, str]) 
     ties = [short[name] for name in board.slice(1).filter("tied_with_best")["run"]]
     if ties and wording.left_out:
         summary.append(
-            f"It ties with {some_of(ties, 3)} in {term.in_a_sentence}, but they may differ in "
-            f"{some_of(wording.left_out, 3)}."
+            f"It ties with {first_few(ties, 3)} in {term.in_a_sentence}, but they may differ in "
+            f"{first_few(wording.left_out, 3)}."
         )
     elif ties:
-        summary.append(f"It cannot be told from {some_of(ties, 3)}.")
+        summary.append(f"It cannot be told from {first_few(ties, 3)}.")
     elif board["rank"].count() > 1:
         summary.append("It is clearly ahead of every other ranked run.")
     better, worse = ((board["verdict"] == verdict).sum() for verdict in CLEAR_VERDICTS)

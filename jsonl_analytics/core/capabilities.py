@@ -5,21 +5,54 @@ Two more stand beside the code that uses them: `Reporting` in `reporting/` and `
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import polars as pl
 
 from jsonl_analytics.core.declarations import Column, Table
-from jsonl_analytics.core.findings import Findings
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.settings import Option
+from jsonl_analytics.validation.issues import flag
 from jsonl_analytics.validation.schema import Schema
+
+
+class Rework(NamedTuple):
+    """`view` replaces a table in every part. It gets those of `rows` whose `record` lies in that part."""
+
+    table: str
+    rows: pl.DataFrame
+    view: Callable[[pl.DataFrame, Part], pl.LazyFrame]
+
+
+@dataclass(frozen=True)
+class Findings:
+    issues: list[pl.DataFrame] = field(default_factory=list)
+    """Each frame comes from `finding`. Its column `earlier` has the other record concerned."""
+    updates: Frames = field(default_factory=dict)
+    """Each table gets these new values in the rows with the same `record`, and `position` if there is one."""
+    additions: Frames = field(default_factory=dict)
+    """Each table gains these rows, which belong to no record."""
+    reworks: list[Rework] = field(default_factory=list)
+
+
+def finding(rows: pl.DataFrame, code: str, field: str | None, message: pl.Expr) -> pl.DataFrame:
+    return flag(rows, code, field, message).with_columns(rows["earlier"])
+
+
+def later_repeats(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """Give the rows whose keys an earlier row has, with its `earlier` record and its `earlier_place`."""
+    repeated = rows.filter(pl.struct(keys).is_duplicated())
+    return repeated.with_columns(
+        earlier=pl.col("record").first().over(keys),
+        earlier_place=pl.format("{}:{}", "file", "line").first().over(keys),
+    ).filter(pl.col("record") != pl.col("earlier"))
+
 
 T = TypeVar("T")
 

@@ -1,14 +1,51 @@
-"""Tables and columns as a format declares them, and the tables that every format has."""
+"""Declares tables, columns and the meaning of each number, and the tables that every format has."""
 
+import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import resources
 from typing import NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.wording import visible
+
+P_VALUES = {"p_value": "p", "p_adjusted": "Adjusted p"}
+
+
+class Term(NamedTuple):
+    kind: str
+    """It is `count`, `rate`, `points`, `number`, `mean` (of any size), `money`, `label`, `time` or `day`."""
+    label: str
+    meaning: str
+    unit: str = ""
+
+    @property
+    def with_unit(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
+
+    @property
+    def in_a_sentence(self) -> str:
+        """`Mean logp` loses its capital, and `MRR` or a key of the user's does not."""
+        is_plain_word = self.kind != "mean" and re.match(r"[A-Z][a-z]+( |-|$)", self.label)
+        return self.label[0].lower() + self.label[1:] if is_plain_word else self.label
+
+
+class Glossary(dict[str, Term]):
+    def __missing__(self, name: str) -> Term:
+        return Term("", P_VALUES.get(name) or visible(name.replace("_", " ").capitalize()), "")
+
+
+def glossary_in(*packages: str) -> Glossary:
+    glossary = Glossary()
+    for package in packages:
+        for line in (resources.files(package) / "glossary.tsv").read_text("utf-8").splitlines()[1:]:
+            name, *term = line.split("\t")
+            glossary[name] = Term(*term)
+    return glossary
+
 
 INT, FLOAT, STRING, BOOL, DATE = pl.Int64(), pl.Float64(), pl.String(), pl.Boolean(), pl.Date()
 TIME = pl.Datetime("us", "UTC")
@@ -64,7 +101,7 @@ class Table:
     def schema(self) -> pl.Schema:
         return pl.Schema({name: column.dtype for name, column in self.columns.items()})
 
-    def some(self, *names: str) -> dict[str, Column]:
+    def columns_named(self, *names: str) -> dict[str, Column]:
         return {name: self.columns[name] for name in names}
 
     def frame(self, rows: list[tuple[object, ...]], without: Collection[str] = ()) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.errors import UsageError
@@ -33,8 +33,7 @@ class Group(Struct):
     parts: list[PartEntry]
 
 
-@dataclass(frozen=True)
-class LogSegment:
+class LogSegment(Struct, frozen=True):
     """A segment is some consecutive records of one log. Parts, files being read and manifests all use it."""
 
     file: str
@@ -62,10 +61,7 @@ class LogSegment:
         return cls(file, origin, name, format="", first_record=0, records=0, rejected=0, groups=())
 
     def changed(self, **fields: Any) -> "LogSegment":
-        """Do as `dataclasses.replace` does, which is slow enough to show over many small files."""
-        segment = object.__new__(LogSegment)
-        vars(segment).update(vars(self), **fields)
-        return segment
+        return structs.replace(self, **fields)
 
     def spanning(self, first_record: int, records: int, rejected: int) -> "LogSegment":
         """Give other records of the same log."""

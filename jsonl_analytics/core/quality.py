@@ -11,7 +11,7 @@ from jsonl_analytics.core.declarations import INT, ISSUES, STRING
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.validation.issues import FILE_ERRORS
-from jsonl_analytics.wording import counted, shortened, some_of, visible
+from jsonl_analytics.wording import counted, first_few, shortened, visible
 
 _MOST_EXAMPLES = 20
 _LONGEST_CAUSE = 300
@@ -69,7 +69,7 @@ def _parts_with_issues(tables: Tables) -> Tables:
 
 def _doubts(run: Tables, examples: pl.DataFrame) -> Iterator[str]:
     def such_as(*codes: str) -> str:
-        return some_of(examples.filter(pl.col("code").is_in(codes))["file"].to_list(), 2)
+        return first_few(examples.filter(pl.col("code").is_in(codes))["file"].to_list(), 2)
 
     format, counts = run.format, run.counts
     if unread := sum(counts.errors[code] for code in FILE_ERRORS):
@@ -108,7 +108,7 @@ def losses(run: Tables, has_text: bool) -> Iterator[str]:
         yield f"{run.name}: left out {counted(counts.rejected, 'rejected record')}; see validate"
     if any(counts.errors[code] for code in FILE_ERRORS):
         unread = quality(run, has_text).examples.filter(pl.col("code").is_in(FILE_ERRORS))["file"]
-        names = some_of(unread.to_list(), 2)
+        names = first_few(unread.to_list(), 2)
         yield f"{run.name}: part of the input could not be read ({names}); validate says why"
     if nulling := [code for code in run.format.rules.nulling_warnings if counts.warnings[code]]:
         examples = quality(run, has_text).examples

@@ -35,6 +35,13 @@ class Counts(NamedTuple):
         for part in parts:
             for code, count in part.issue_counts.items():
                 (errors if code in part.format.rules.errors else warnings)[code] += count
+        # Codes with equal counts are listed as they are declared, and not as the chunks met them.
+        all_rules = dict.fromkeys(part.format.rules for part in parts)
+        declared = [code for rules in all_rules for code in (*rules.errors, *rules.warnings)]
+        errors, warnings = (
+            Counter({code: counts[code] for code in declared if counts[code]})
+            for counts in (errors, warnings)
+        )
         return cls(records, records - rejected, rejected, errors, warnings)
 
 

@@ -11,7 +11,7 @@ from jsonl_analytics.core.part import LogSegment, Part
 from jsonl_analytics.core.quality import losses
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.exports.append_plan import AppendPlan
-from jsonl_analytics.exports.read import Snapshot, read_export
+from jsonl_analytics.exports.read import StoredExport, read_export
 from jsonl_analytics.reading.assembly import ClassifiedFiles, assemble
 from jsonl_analytics.reading.files import File, Growth, ReadOptions
 from jsonl_analytics.reading.numbering import MERGED, name_new_runs
@@ -25,13 +25,13 @@ _OUTCOMES = {"file": STRING, "outcome": STRING, "records": INT, "rejected": INT,
 def with_stored(
     new: ClassifiedFiles,
     plan: AppendPlan,
-    export: Snapshot | None,
+    export: StoredExport | None,
     options: ReadOptions,
     runner: Runner,
     needs_all: bool,
 ) -> list[Tables]:
     """Assemble stored and new parts. A run or a format that gains nothing is read only if `needs_all`."""
-    segments = export.listing.inputs if export else []
+    segments = export.manifest.inputs if export else []
     # Whatever could not be read leaves nothing behind, so fetching it again mends all.
     new = new._replace(files=[file for file in new.files if not file.is_unreadable])
     _name_runs(new.logs, plan, segments, options.merge)

@@ -21,7 +21,7 @@ from jsonl_analytics.core.part import LogSegment
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.exports.manifest import CoveredLog
 from jsonl_analytics.exports.overlap import hashed_logs, overlap_of
-from jsonl_analytics.exports.read import Snapshot, read_export
+from jsonl_analytics.exports.read import StoredExport, read_export
 from jsonl_analytics.exports.single_files import raw_bytes
 from jsonl_analytics.reading.assembly import ClassifiedFiles, classify_files
 from jsonl_analytics.reading.copies import jsonl_twin_of
@@ -92,7 +92,7 @@ class Planner:
     """A planner fills in its `plan` while it reads what is new."""
 
     def __init__(
-        self, inputs: Sequence[Input], options: ReadOptions, export: Snapshot | None, runner: Runner
+        self, inputs: Sequence[Input], options: ReadOptions, export: StoredExport | None, runner: Runner
     ) -> None:
         self._inputs, self._options, self._export, self._runner = inputs, options, export, runner
         self.plan = AppendPlan()
@@ -137,13 +137,13 @@ class Planner:
                 log.segment = log.segment.changed(log=secrets.token_hex(8))
         return new
 
-    def _match_with_export(self, export: Snapshot) -> None:
+    def _match_with_export(self, export: StoredExport) -> None:
         # `--format` can ask for a stored log to be read otherwise. A schema is only for the new logs.
         only = self._options.only_format
         if only and not self._options.formats[only].rules.is_detected:
             only = None
-        segments = [segment for segment in export.listing.inputs if only in (None, segment.format)]
-        covered = [log for log in export.listing.covered_logs if only in (None, log.format)]
+        segments = [segment for segment in export.manifest.inputs if only in (None, segment.format)]
+        covered = [log for log in export.manifest.covered_logs if only in (None, log.format)]
         known: list[LogSegment | CoveredLog] = [*covered, *segments]
         by_text: dict[Prefix, list[LogSegment | CoveredLog]] = defaultdict(list)
         for log in reversed(known):
@@ -165,7 +165,7 @@ class Planner:
                     self.plan.grown[name] = growth
 
     def _longest_growth(
-        self, name: str, probed: Probe, segments: list[LogSegment], export: Snapshot
+        self, name: str, probed: Probe, segments: list[LogSegment], export: StoredExport
     ) -> Growth | None:
         def preference(segment: LogSegment) -> tuple[int, bool]:
             """Prefer the longest text, and of two stored copies, the one with this log's name."""
@@ -204,7 +204,7 @@ class Planner:
         ids: set[str] = set()
         if self._export and self.plan.known_logs:
             asset_tables = {Reconciling.of(format).asset_table for format in self._options.formats.values()}
-            for table in (table for table in self._export.listing.tables if table in asset_tables):
+            for table in (table for table in self._export.manifest.tables if table in asset_tables):
                 ids.update(
                     self._export.rows(table, lambda rows: rows.select("file_id").drop_nulls())["file_id"]
                 )
@@ -229,9 +229,9 @@ class Planner:
                 if start.size < alike[name].whole.size:
                     self.plan.skip_and_remember(distinct[start], name, f"{name} starts with all its lines")
 
-    def _match_by_records(self, logs: list[File], format: str, export: Snapshot) -> None:
+    def _match_by_records(self, logs: list[File], format: str, export: StoredExport) -> None:
         plan, known = self.plan, self.plan.known_logs
-        segments = [segment for segment in export.listing.inputs if segment.format == format]
+        segments = [segment for segment in export.manifest.inputs if segment.format == format]
         undecided = [log for log in logs if log.name not in known]
         candidates = {log.name: self._keys_to_compare(log, segments) for log in undecided}
         wanted = set().union(*candidates.values())
@@ -296,7 +296,7 @@ def _likeness_of_path(name: str, stored: LogSegment | CoveredLog) -> tuple[bool,
     return isinstance(stored, LogSegment), len(list(takewhile(lambda pair: pair[0] == pair[1], steps)))
 
 
-def _last_reject(stored: LogSegment, export: Snapshot) -> bytes:
+def _last_reject(stored: LogSegment, export: StoredExport) -> bytes:
     """Give the text of the segment's last record if that was rejected, and otherwise no text."""
     if not stored.rejected:
         return b""

@@ -180,7 +180,7 @@ def _fill_in_version_1(manifest: Manifest) -> None:
         manifest.options["select"] = settings["select"].split(" and ")
 
 
-def entries_of(tables: Tables, groups: Mapping[int, Group], now: datetime | None) -> list[LogSegment]:
+def joined_segments(tables: Tables, groups: Mapping[int, Group], now: datetime | None) -> list[LogSegment]:
     """Join the segments into one for each reading of a log. `groups` go by their first part's index."""
     joined: list[LogSegment] = []
     previous = None

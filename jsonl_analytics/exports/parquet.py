@@ -18,7 +18,7 @@ from jsonl_analytics.core.part import Group, Part, PartEntry
 from jsonl_analytics.core.tables import Tables, task_on
 from jsonl_analytics.errors import OutputError
 from jsonl_analytics.exports.manifest import StoredFile
-from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.exports.shaping import Shaper, outdated_tables
 from jsonl_analytics.exports.staging import flush
 from jsonl_analytics.frames import eager
@@ -42,7 +42,7 @@ class _Written(NamedTuple):
 
 
 class ParquetFolder:
-    def __init__(self, folder: Path, earlier: Snapshot | None) -> None:
+    def __init__(self, folder: Path, earlier: StoredExport | None) -> None:
         self._folder, self._earlier = folder, earlier
         kept = earlier.files_by_path.items() if earlier else ()
         self._files = {path: file.stored for path, file in kept if not path.endswith(f"/{_EMPTY}.parquet")}
@@ -65,7 +65,7 @@ class ParquetFolder:
         for stem, parts in groupby(stored, lambda part: part.stored.stem if part.stored else ""):
             yield task_on(list(parts), partial(_revise_group, self._folder, stem, shaper, outdated))
 
-        logs = self._earlier.listing.inputs if self._earlier else []
+        logs = self._earlier.manifest.inputs if self._earlier else []
         taken = {group.stem for log in logs for group in log.groups}
         stems = (stem for at in count() if (stem := f"{tables.format.name}-{at:05d}") not in taken)
         new = replace(tables, parts=tables.parts[len(stored) :])

@@ -80,12 +80,12 @@ class _Rows:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class StoredExport:
     """A snapshot is an export as it was when it was opened."""
 
     folder: Path
     name: str
-    listing: Manifest
+    manifest: Manifest
     files_by_path: dict[str, PinnedFile]
     release: Callable[[], object] = lambda: None
 
@@ -96,15 +96,15 @@ class Snapshot:
         return self.files_by_path[path]
 
     def rows(self, table: str, query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
-        files = self.listing.tables[table].files
+        files = self.manifest.tables[table].files
         return pl.concat(query(self.files_by_path[file.path].lazy()).collect() for file in files)
 
     def single_table(self, name: str) -> pl.DataFrame | None:
         """Read a table that belongs to no one format, such as the prices."""
-        return self.file(name, name).frame() if name in self.listing.tables else None
+        return self.file(name, name).frame() if name in self.manifest.tables else None
 
 
-def open_with_read_lock(folder: Path, name: str, holder: object) -> Snapshot:
+def open_with_read_lock(folder: Path, name: str, holder: object) -> StoredExport:
     """Open an export so that writers keep its files until it is released, or the holder is gone."""
     while True:
         try:
@@ -121,7 +121,7 @@ def open_with_read_lock(folder: Path, name: str, holder: object) -> Snapshot:
         lock.release()  # A writer swapped the export just now.
 
 
-def open_unlocked(folder: Path, name: str) -> Snapshot:
+def open_unlocked(folder: Path, name: str) -> StoredExport:
     """Open an export for a caller that holds a lock already."""
     stored = manifest.load(folder, name)
     if stored.storage != "parquet":
@@ -134,7 +134,7 @@ def open_unlocked(folder: Path, name: str) -> Snapshot:
         )
     folder = real_path(folder)
     files = (file for table in stored.tables.values() for file in table.files)
-    return Snapshot(folder, name, stored, {file.path: _pinned(folder, name, file) for file in files})
+    return StoredExport(folder, name, stored, {file.path: _pinned(folder, name, file) for file in files})
 
 
 def _pinned(folder: Path, name: str, file: StoredFile) -> PinnedFile:
@@ -157,9 +157,9 @@ def _changed(name: str, file: StoredFile) -> InputError:
     )
 
 
-def formats_as_stored(export: Snapshot, formats: Mapping[str, Format]) -> dict[str, Format]:
+def formats_as_stored(export: StoredExport, formats: Mapping[str, Format]) -> dict[str, Format]:
     """Give each format with its stored schema, and with the columns that a join or prices added."""
-    for segment in export.listing.inputs:
+    for segment in export.manifest.inputs:
         if segment.format not in formats:
             raise InputError(
                 f"{export.name}: this release does not know the format {segment.format}; "
@@ -168,8 +168,8 @@ def formats_as_stored(export: Snapshot, formats: Mapping[str, Format]) -> dict[s
     return {name: _as_stored(format, export) for name, format in formats.items()}
 
 
-def _as_stored(format: Format, export: Snapshot) -> Format:
-    definitions, tables = export.listing.definitions, export.listing.tables
+def _as_stored(format: Format, export: StoredExport) -> Format:
+    definitions, tables = export.manifest.definitions, export.manifest.tables
     if isinstance(format, UserDefined) and format.name in definitions:
         try:
             format = format.for_definition(definitions[format.name])
@@ -184,7 +184,7 @@ def _as_stored(format: Format, export: Snapshot) -> Format:
 
 
 def read_export(
-    export: Snapshot,
+    export: StoredExport,
     formats: Mapping[str, Format],
     runner: Runner,
     is_wanted: Callable[[LogSegment], bool],
@@ -195,7 +195,7 @@ def read_export(
     """Give the wanted logs, and any small logs that lie in the same part as one of them."""
     files: list[File] = []
     tasks, holders = [], []
-    for logs in _by_parts(export.listing.inputs):
+    for logs in _by_parts(export.manifest.inputs):
         if not any(map(is_wanted, logs)):
             continue
         first, format = logs[0], formats[logs[0].format]

@@ -14,7 +14,7 @@ from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import LogSegment, Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.exports import manifest
-from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.frames import eager
 from jsonl_analytics.stats import sums
 
@@ -75,9 +75,9 @@ def declared_tables(format: Format) -> dict[str, Table]:
     return {**format.public_tables, **Exporting.of(format).export_tables}
 
 
-def outdated_tables(export: Snapshot, declared: dict[str, Table]) -> set[str]:
+def outdated_tables(export: StoredExport, declared: dict[str, Table]) -> set[str]:
     """Name the tables whose stored columns are not the ones that would be written now."""
-    stored = export.listing.tables
+    stored = export.manifest.tables
     return {
         name for name, table in declared.items() if name in stored and stored[name].schema != table.schema
     }

@@ -18,15 +18,15 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError, OutputError
 from jsonl_analytics.exports import manifest, staging
 from jsonl_analytics.exports.csv import CsvFolder
-from jsonl_analytics.exports.manifest import CoveredLog, Manifest, StoredFile, TableEntry, entries_of
-from jsonl_analytics.exports.read import Snapshot
+from jsonl_analytics.exports.manifest import CoveredLog, Manifest, StoredFile, TableEntry, joined_segments
+from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.exports.shaping import Shaper, SingleTable, single_tables
 from jsonl_analytics.settings import Settings
 from jsonl_analytics.version import __version__
 
 
 @dataclass(frozen=True)
-class Export:
+class WritePlan:
     """This says where and how to write some tables, and what else goes into the manifest."""
 
     target: Path
@@ -37,7 +37,7 @@ class Export:
     has_text: bool = True
     more_tables: Mapping[str, SingleTable] = field(default_factory=dict)
     covered_logs: list[CoveredLog] = field(default_factory=list)
-    earlier: Snapshot | None = None
+    earlier: StoredExport | None = None
     """An append adds to this export. Whatever of it is not among the tables to write stays as it is."""
 
 
@@ -48,7 +48,7 @@ class _Folder(Protocol):
     def files_of(self, name: str, schema: pl.Schema) -> list[StoredFile]: ...
 
 
-def write(all_tables: Sequence[Tables], export: Export, inputs: Collection[Path]) -> Manifest:
+def write(all_tables: Sequence[Tables], export: WritePlan, inputs: Collection[Path]) -> Manifest:
     """Write beside the target, and then take its place. The caller is the target's `sole_writer`."""
     _require_unchanged_target(export)
     with staging.new_folder(export.target, inputs) as folder:
@@ -57,15 +57,15 @@ def write(all_tables: Sequence[Tables], export: Export, inputs: Collection[Path]
             file.write(written.encoded())
             staging.flush(file)
         if export.earlier:
-            _carry_over(export.earlier, folder, dropped=export.earlier.listing.paths() - written.paths())
+            _carry_over(export.earlier, folder, dropped=export.earlier.manifest.paths() - written.paths())
         _require_unchanged_target(export)  # A long export gives others time to write there.
     return written
 
 
-def _require_unchanged_target(export: Export) -> None:
+def _require_unchanged_target(export: WritePlan) -> None:
     if export.earlier is None:
         check_target(export.target, export.overwrite)
-    elif manifest.load(export.target, export.earlier.name) != export.earlier.listing:
+    elif manifest.load(export.target, export.earlier.name) != export.earlier.manifest:
         raise OutputError(f"{export.target}: another writer changed it meanwhile; run this again")
 
 
@@ -96,7 +96,7 @@ def check_target(target: Path, overwrite: bool) -> None:
             raise OutputError(f"{target}: {path} is not part of the export, and would be lost; move it first")
 
 
-def _folder_for(export: Export, folder: Path) -> _Folder:
+def _folder_for(export: WritePlan, folder: Path) -> _Folder:
     if export.storage == "csv":
         return CsvFolder(folder)
     from jsonl_analytics.exports.parquet import ParquetFolder  # pyarrow is slow to import.
@@ -104,9 +104,9 @@ def _folder_for(export: Export, folder: Path) -> _Folder:
     return ParquetFolder(folder, export.earlier)
 
 
-def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export) -> Manifest:
+def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: WritePlan) -> Manifest:
     salt = None if export.has_text else privacy.new_salt()
-    earlier = export.earlier.listing if export.earlier else None
+    earlier = export.earlier.manifest if export.earlier else None
     now = datetime.now(UTC)
     declared: dict[str, Table] = {}
     segments: list[LogSegment] = []
@@ -114,7 +114,7 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export)
     for tables in all_tables:
         shaper = Shaper(tables.format, salt)
         declared |= shaper.declared
-        segments += entries_of(tables, folder.write_parts(tables, shaper), now)
+        segments += joined_segments(tables, folder.write_parts(tables, shaper), now)
         for name, rows in shaper.summaries(tables):
             folder.write_summary(name, tables, rows)
         if export.has_text and isinstance(tables.format, UserDefined):
@@ -147,7 +147,7 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: Export)
     )
 
 
-def _carry_over(earlier: Snapshot, folder: Path, dropped: set[str]) -> None:
+def _carry_over(earlier: StoredExport, folder: Path, dropped: set[str]) -> None:
     """Give the new folder every file that it lacks: the unchanged parts, and any file of the user's."""
 
     def link(source: str, target: str) -> None:

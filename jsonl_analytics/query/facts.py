@@ -21,7 +21,7 @@ from jsonl_analytics.exports.single_files import flat
 from jsonl_analytics.sources import records, spreadsheets
 from jsonl_analytics.sources.spreadsheets import Line, find_spreadsheet, is_comment
 from jsonl_analytics.validation.issues import quote
-from jsonl_analytics.validation.repair import repaired
+from jsonl_analytics.validation.rows import repaired
 
 _HEAD_CHARACTERS = 1 << 20
 _HEAD_LINES = 100
@@ -65,7 +65,7 @@ def read_facts(table: Any, likely_keys: Collection[str]) -> Facts:
     if not isinstance(table, str | os.PathLike):
         raise UsageError(f"join takes the path of a table, or a frame, and got {type(table).__name__}")
     path, name = Path(table), os.fspath(table)
-    data = spreadsheets.read_table(path, "table of facts", limits.MAX_FACT_TABLE_BYTES)
+    data = spreadsheets.read_file(path, "table of facts", limits.MAX_FACT_TABLE_BYTES)
     if data.startswith(b"PAR1"):
         return _of_frame(_read_parquet(data, name), name, path)
     text = spreadsheets.text_of(data, name)

@@ -39,17 +39,13 @@ class _JsonKey(NamedTuple):
         return objects.str.json_path_match("$" + "".join(f"['{step}']" for step in self.path))
 
 
-def field(
-    name: str, tables: Tables, aliases: Aliases | None = None, refusal: str = "cannot group by"
-) -> pl.Expr:
+def field(name: str, tables: Tables, refusal: str) -> pl.Expr:
     """Look a name up as a column, an alias, a key in `extra`, or a dotted path into a column of JSON.
 
-    Failing those, try another spelling of a column or an alias. The aliases are by default the format's.
+    Failing those, try another spelling of a column or an alias.
     `refusal` opens the message for an unknown name.
     """
-    if aliases is None:
-        aliases = tables.format.aliases
-    schema = tables.schema
+    schema, aliases = tables.schema, tables.format.aliases
     if (declared := declared_field(name, schema, aliases)) is not None:
         return declared
     keys = list(_json_keys(name, schema, aliases))

@@ -8,7 +8,7 @@ import polars as pl
 
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.query.fields import Aliases, field
+from jsonl_analytics.query.fields import field
 
 T = TypeVar("T")
 
@@ -21,6 +21,9 @@ def listed(by: By) -> list[str | pl.Expr]:
     return [by] if isinstance(by, str | pl.Expr) else list(by)
 
 
+_REFUSAL = "cannot group by"
+
+
 @dataclass(frozen=True)
 class Keys:
     """During a sum, the keys go by `names`, which clash with no column. The result gets their `labels`."""
@@ -29,12 +32,11 @@ class Keys:
     labels: tuple[str, ...]
 
     @classmethod
-    def of(cls, by: By, tables: Tables, aliases: Aliases | None = None) -> "Keys":
-        """Look the keys up. The aliases are by default the format's."""
+    def of(cls, by: By, tables: Tables) -> "Keys":
         no_rows = pl.LazyFrame(schema=tables.schema)
         by_label: dict[str, pl.Expr] = {}
         for key in listed(by):
-            expression = key if isinstance(key, pl.Expr) else field(key, tables, aliases)
+            expression = key if isinstance(key, pl.Expr) else field(key, tables, _REFUSAL)
             try:
                 (label,) = no_rows.select(expression).collect_schema().names()
             except (pl.exceptions.PolarsError, ValueError) as error:
@@ -72,10 +74,13 @@ def resolved(by: By, tables: Tables) -> By:
     if by is None:
         return None
     declared = {*tables.format.aliases, *tables.schema}
-    return [field(key, tables) if isinstance(key, str) and key not in declared else key for key in listed(by)]
+    return [
+        field(key, tables, _REFUSAL) if isinstance(key, str) and key not in declared else key
+        for key in listed(by)
+    ]
 
 
-def each_part(tables: Tables, keys: Keys, function: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
+def map_rows_with_keys(tables: Tables, keys: Keys, function: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
     """Apply a function to the main table's rows, part by part, with the keys added to them."""
     if all(expression.meta.is_row_separable() for expression in keys.expressions):
         yield from tables.map_rows(lambda rows: function(keys.added_to(rows)))

@@ -27,7 +27,7 @@ from jsonl_analytics.wording import suggestion
 def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
     """Plan a query. Call this function, and collect its result, inside `explained`."""
     query = _exact(query, [tables.format for tables in all_tables])
-    entries = [entry for tables in all_tables for entry in manifest.entries_of(tables, {}, None)]
+    entries = [entry for tables in all_tables for entry in manifest.joined_segments(tables, {}, None)]
     named = {
         name: [table.frame([]).lazy()]
         for tables in all_tables
@@ -68,7 +68,7 @@ def _export_rows(name: str, part: Part) -> pl.LazyFrame:
     return as_declared(exporting.export_rows(part)[name], exporting.export_tables[name])
 
 
-def check_questions(
+def check_before_reading(
     formats: Sequence[Format], all_facts: Sequence[Facts], where: Sequence[str], query: str | None
 ) -> None:
     """Refuse, before reading, a join, condition or query that fits no format that the input may have."""
@@ -91,7 +91,7 @@ def check_questions(
             _exact(query, priced)
 
 
-def listing(formats: Iterable[Format]) -> pl.DataFrame:
+def list_of_columns(formats: Iterable[Format]) -> pl.DataFrame:
     """List the tables and columns that a query can name."""
     rows = [
         (table_name, name, TYPE_NAMES[column.dtype], column.description)

@@ -1,5 +1,7 @@
 """Opens a file as a log: tells its format from its first records, or says why it has none."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,7 +14,6 @@ from jsonl_analytics.errors import InputError
 from jsonl_analytics.reading.files import File, Growth, ReadOptions
 from jsonl_analytics.reading.spreadsheet_records import as_records
 from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, cut, with_lf
-from jsonl_analytics.sources.content import foreign_content, not_json
 from jsonl_analytics.sources.members import (
     ArchiveCutError,
     CutShortError,
@@ -25,8 +26,7 @@ from jsonl_analytics.sources.scanner import Broken, Style, numbered_lines
 from jsonl_analytics.sources.signatures import Signer
 from jsonl_analytics.sources.streams import Stream
 from jsonl_analytics.validation.issues import Fault, quote
-from jsonl_analytics.validation.repair import repaired
-from jsonl_analytics.validation.rows import Finder, Found
+from jsonl_analytics.validation.rows import RecordFinder, ScannedRecord, repaired
 from jsonl_analytics.validation.rules import Row
 
 _ANY_RECORDS = "--schema infer reads any records"
@@ -63,7 +63,7 @@ class OpenLog(NamedTuple):
     signer: Signer
     """The signer has seen the whole text once the chunks are used up."""
     first_line: int = 1
-    is_sheet: bool = False
+    is_spreadsheet: bool = False
 
 
 def open_log(member: Member, options: ReadOptions) -> OpenLog:
@@ -86,7 +86,7 @@ def open_log(member: Member, options: ReadOptions) -> OpenLog:
         raise
     if options.only_format not in (None, format.name):
         raise OtherFormatError(member.name, f"its format is {format.name}, not {options.only_format}")
-    return OpenLog(format, style, chunks, stream, signer, is_sheet=stream is not text)
+    return OpenLog(format, style, chunks, stream, signer, is_spreadsheet=stream is not text)
 
 
 def open_rest(member: Member, options: ReadOptions, growth: Growth) -> OpenLog:
@@ -153,10 +153,10 @@ def drained(chunks: list[Chunk]) -> Iterator[Chunk]:
         yield chunks.pop(0)
 
 
-def _records(chunk: Chunk, options: ReadOptions) -> Iterator[Found]:
+def _records(chunk: Chunk, options: ReadOptions) -> Iterator[ScannedRecord]:
     may_hold_objects = b"{" in chunk.data
     text = with_lf(chunk.data if may_hold_objects else chunk.data.lstrip()[:4096])
-    records = Finder(chunk, options.is_record).find(numbered_lines(text, chunk.style))
+    records = RecordFinder(chunk, options.is_record).find(numbered_lines(text, chunk.style))
     return records if may_hold_objects else islice(records, 1)
 
 
@@ -169,10 +169,10 @@ class _Poll:
         self._votes_with_fitting_values: list[str] = []
         self._looked_at = 0
         self.is_closed = False
-        self.first: Found | None = None
+        self.first: ScannedRecord | None = None
         """A refusal quotes this: the first object or, failing one, the first text."""
 
-    def count(self, records: Iterator[Found]) -> None:
+    def count(self, records: Iterator[ScannedRecord]) -> None:
         keys, format = None, None
         for record in records:
             row = record.value
@@ -205,7 +205,7 @@ class _Poll:
         return None
 
 
-def _refusal(name: str, head: bytes, first: Found | None, options: ReadOptions) -> InputError:
+def _refusal(name: str, head: bytes, first: ScannedRecord | None, options: ReadOptions) -> InputError:
     # An error page may well have some JSON in a script.
     if cause := foreign_content(head):
         return NoJsonError(name, cause)
@@ -282,3 +282,29 @@ def peek_at_log(source: Input, options: ReadOptions) -> OpenLog | None:
             return open_log(member, replace(options, chunk_bytes=HEAD_BYTES))
     except InputError:
         return None  # Reading it whole tells what is wrong.
+
+
+_MARKUP = re.compile(rb"\s*<[!?a-z]", re.IGNORECASE)
+_HTML = re.compile(rb"<(?:!doctype html|html|head|body|title|h1)\b", re.IGNORECASE)
+
+
+def foreign_content(head: bytes) -> str | None:
+    """Describe a kind of file that stands in for a log by mistake. Give None for any other."""
+    head = head.removeprefix(b"\xef\xbb\xbf")
+    if head.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the data; run git lfs pull"
+    if head.startswith(b"PAR1"):
+        return "it is Parquet; to read an export, name the folder with its manifest.json"
+    if _MARKUP.match(head):
+        kind = "an HTML page" if _HTML.search(head) else "XML or HTML"
+        return f"it is {kind}, not JSON, as a failed download leaves; fetch it again"
+    if head and not head.strip(b"\0"):
+        return "it holds zeros, not JSON, as an unfinished copy leaves; fetch it again"
+    return None
+
+
+def not_json(text: bytes) -> str:
+    start = text[:30].decode("utf-8", "replace")
+    is_binary = "\0" in start or "\ufffd" in start
+    shown = "it is binary" if is_binary else f"it starts {json.dumps(start, ensure_ascii=False)}"
+    return f"no JSON records in it ({shown}); JSON Lines has one object a line"

@@ -30,10 +30,9 @@ from jsonl_analytics.reading.detection import (
 from jsonl_analytics.reading.files import File, ReadOptions, Skip
 from jsonl_analytics.running.runners import WORKERS, Keeping, LocalRunner, Runner, Task
 from jsonl_analytics.running.storage import Packed
-from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, with_lf
+from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, Range, with_lf
 from jsonl_analytics.sources.members import Advance, ArchiveCutError, Member, is_plain, members
 from jsonl_analytics.sources.paths import Input
-from jsonl_analytics.sources.ranges import Range
 from jsonl_analytics.sources.scanner import Style, record_line
 from jsonl_analytics.sources.signatures import Signature, signature_of_file
 from jsonl_analytics.validation.issues import Fault
@@ -199,7 +198,7 @@ def plan_ranges(source: Input, options: ReadOptions) -> _RangePlan | None:
     except OSError:
         return None  # Reading it whole tells what is wrong.
     log = peek_at_log(source, options) if is_plain(head[:512]) else None
-    if log is None or log.is_sheet or not record_line(log.style).search(with_lf(head)):
+    if log is None or log.is_spreadsheet or not record_line(log.style).search(with_lf(head)):
         return None
     # Each chunk has a fixed cost, but long rows, child tables and more workers leave no memory for more.
     if WORKERS <= 2 and not options.wanted_tables and len(head) < _SHORT_ROW_BYTES * head.count(b"\n"):

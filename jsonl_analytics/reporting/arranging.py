@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.core.quality import Quality
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.cells import Grid, spelt

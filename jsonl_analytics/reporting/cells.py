@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
-from jsonl_analytics.core.glossary import P_VALUES, Glossary
+from jsonl_analytics.core.declarations import P_VALUES, Glossary
 from jsonl_analytics.core.quality import Quality
 from jsonl_analytics.reporting.model import CrossTable, Document, ReportTable, Section
 from jsonl_analytics.reporting.prose import money

@@ -1,224 +1,206 @@
-"""Draws the model's charts with Altair."""
+"""Builds the common charts of a report as data, for `vega` to draw."""
 
-import os
-import re
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from datetime import timedelta
 
-import altair as alt
 import polars as pl
-import vl_convert
 
-from jsonl_analytics.reporting.model import Chart
-from jsonl_analytics.wording import visible
+from jsonl_analytics.core.declarations import FLOAT, INT, TIME, Glossary, Term
+from jsonl_analytics.frames import Frames
+from jsonl_analytics.reporting.arranging import MOST_ABREAST, frame_of
+from jsonl_analytics.reporting.model import Chart, ChartKind, Entry
+from jsonl_analytics.run_names import natural_order, short_names, step_in
 
-_WIDTH, _LONGEST_LABEL = 400, 30
-# Okabe and Ito's palette, which colour-blind readers can tell apart. Dark and light alternate, for print.
-_PALETTE = ["#0072b2", "#e69f00", "#222222", "#56b4e9", "#009e73", "#cc79a7", "#d55e00", "#999999"]
-_VERDICTS = {
-    "better": "#0072b2",
-    "worse": "#d55e00",
-    "no clear difference": "#777777",
-    "too few to tell": "#b3b3b3",
-}
-_INK = "#333333"
-# Each period has Vega's unit of time, and a pattern for its labels.
-_PERIODS: dict[str, tuple[Any, str]] = {
-    "hour": ("utcyearmonthdatehours", "%d %b %Hh"),
-    "day": ("utcyearmonthdate", "%d %b"),
-    "month": ("utcyearmonth", "%b %Y"),
-    "year": ("utcyear", "%Y"),
-}
+MOST_BARS, MOST_SERIES = 12, 6
+_MOST_POINTS, _BINS = 15, 20
+# These are in microseconds, from a second to a week.
+_TIME_BIN_WIDTHS = (1e6, 1e7, 6e7, 3e8, 9e8, 3.6e9, 1.08e10, 2.16e10, 8.64e10, 6.048e11)
+# A period serves for spans of fewer days than this, so that the number of bars stays bounded.
+_PERIODS = (("hour", "1h", 2), ("day", "1d", 92), ("month", "1mo", 1900), ("year", "1y", timedelta.max.days))
 
 
-def to_altair(chart: Chart) -> Any:
-    frame = chart.frame.with_columns(_labels(column) for column in chart.frame if column.dtype == pl.String)
-    times = pl.col(pl.Date, pl.Datetime, pl.Datetime(time_zone="*"))
-    values = frame.with_columns(times.cast(pl.Datetime).dt.strftime("%Y-%m-%dT%H:%M:%SZ")).to_dicts()
-    base = alt.Chart(alt.Data(values=values))  # type: ignore[no-untyped-call]
-    drawn = _KINDS[chart.kind](base, replace(chart, frame=frame))
-    return (
-        drawn.properties(
-            width=_WIDTH, autosize={"type": "fit-x", "contains": "padding"}, description=chart.title
+def estimates(frame: pl.DataFrame, key: str | pl.Expr, metric: str, **more: str) -> pl.DataFrame:
+    """Give a chart's frame for a metric whose interval is in `METRIC_low` and `METRIC_high`."""
+    return frame.select(key=key, value=metric, low=f"{metric}_low", high=f"{metric}_high", **more)
+
+
+def metric_chart(
+    name: str, title: str, kind: ChartKind, frame: pl.DataFrame, note: str, term: Term, key_title: str = ""
+) -> Chart:
+    """Chart the values of a metric, on an axis that its term describes."""
+    is_share = term.kind == "rate"
+    return Chart(
+        name, title, kind, frame, note, key_title=key_title, value_title=term.with_unit, is_share=is_share
+    )
+
+
+def share_chart(
+    name: str, title: str, kind: ChartKind, frame: pl.DataFrame, note: str, of: str, key_title: str = ""
+) -> Chart:
+    """Chart values that are shares of something, such as tokens."""
+    return Chart(
+        name, title, kind, frame, note, key_title=key_title, value_title=f"share of {of}", is_share=True
+    )
+
+
+def count_chart(name: str, title: str, counts: pl.DataFrame, note: str = "") -> Chart:
+    """Chart the first rows of a frame that starts with a column of labels and a column of counts."""
+    label, unit = counts.columns[:2]
+    bars = counts.head(MOST_BARS).select(key=label, value=unit)
+    return Chart(name, title, "bars", bars, note, value_title=unit)
+
+
+def heat_chart(
+    name: str, title: str, cells: pl.DataFrame, note: str, axes: Sequence[str] = ("", "")
+) -> Chart:
+    """Chart three columns, which go down, across and inside. `axes` has the titles of the first two."""
+    down, across, inside = cells.columns
+    frame = cells.select(key=down, series=across, value=inside)
+    return Chart(name, title, "heat", frame, note, key_title=axes[0], value_title=axes[1])
+
+
+def spread_chart(name: str, noun: str, points: pl.DataFrame, term: Term) -> Chart:
+    """Chart a metric with a point for each key, such as a user, or by percentile if there are many."""
+    title = f"Spread across {noun}s"
+    if points["key"].n_unique() <= _MOST_POINTS:
+        return metric_chart(name, title, "intervals", points, f"One point a {noun}.", term)
+    by_series = points.group_by("series", maintain_order=True)
+    quantiles = pl.concat(
+        by_series.agg(key=pl.lit(percent, INT), value=pl.col("value").quantile(percent / 100))
+        for percent in range(0, 101, 5)
+    )
+    note = f"{noun.capitalize()}s from the lowest to the highest."
+    return metric_chart(name, title, "lines", quantiles, note, term, f"percentile of {noun}s")
+
+
+def time_charts(
+    hours: pl.DataFrame,
+    ranking: pl.Series,
+    roll_up: Callable[[pl.DataFrame, list[str]], pl.DataFrame],
+    metrics: Sequence[str],
+    terms: Glossary,
+    zone: str,
+) -> Iterator[Chart]:
+    """Chart each metric over time, from sums by `hour` that `roll_up` turns into metrics by any keys.
+
+    The bars are split by the column that `ranking` is named for. Its first few values get a colour each.
+    """
+    dated = hours.drop_nulls("hour").with_columns(pl.col("hour").dt.replace_time_zone(None))
+    if not dated.height:
+        return
+    span = dated.select(pl.max("hour") - pl.min("hour")).item()
+    period, every = next((period, every) for period, every, days in _PERIODS if span.days < days)
+    split, named = ranking.name, ranking.drop_nulls().head(MOST_SERIES).to_list()
+    series = pl.when(pl.col(split).is_in(named)).then(split).otherwise(pl.lit(f"other {split}s"))
+    totals = roll_up(
+        dated.with_columns(key=pl.col("hour").dt.truncate(every), series=series), ["key", "series"]
+    )
+    totals = totals.sort(pl.col("series").replace_strict(named, range(len(named)), default=len(named)), "key")
+    for name in metrics:
+        yield Chart(
+            f"{name}_over_time",
+            f"{terms[name].label} over time",
+            "stacks",
+            totals.select("key", "series", value=pl.col(name).fill_null(0)),
+            f"By {period} and {split}.",
+            key_title=f"{period} ({zone})",
+            value_title=terms[name].in_a_sentence,
         )
-        .configure(font="Helvetica, Arial, sans-serif", background="white")
-        .configure_axis(
-            labelFontSize=11,
-            titleFontSize=11,
-            titleFontWeight="normal",
-            titleColor=_INK,
-            gridColor="#ececec",
-            labelLimit=200,
-        )
-        .configure_legend(orient="bottom", columns=2, labelFontSize=11, labelLimit=170, offset=10)
-        .configure_view(stroke=None)
-    )
 
 
-def to_svg(chart: Chart, prefix: str) -> str:
-    svg = vl_convert.vegalite_to_svg(to_altair(chart).to_dict(validate=False), allowed_base_urls=[])
-    # Every SVG numbers its ids from the same start, and a page has one set of ids.
-    return re.sub(r'( id="|="url\(#)(?=(?:clip|gradient))', rf"\g<1>{prefix}-", svg)
+def value_bars(counts: Sequence[tuple[str, int]], are_numbers: bool) -> pl.DataFrame:
+    """Give a bar for each value and its count. Numbers come in their own order."""
+    bars = pl.DataFrame(counts, {"key": pl.String, "value": INT}, orient="row")
+    # Long values are cut short, and may then be the same.
+    nth = pl.int_range(1, pl.len() + 1).over("key")
+    bars = bars.with_columns(key=pl.when(nth > 1).then(pl.format("{} ({})", "key", nth)).otherwise("key"))
+    return bars.sort(pl.col("key").cast(FLOAT)) if are_numbers else bars
 
 
-def _labels(texts: pl.Series) -> pl.Series:
-    """Make texts short and visible, and keep them distinct."""
-    labels: dict[str | None, str] = {}
-    long_texts = [text for text in texts.drop_nulls().unique() if len(text) > _LONGEST_LABEL]
-    alike = len(os.path.commonprefix(long_texts)) if len(long_texts) > 1 else 0  # noqa: RUF071
-    for text in texts.unique(maintain_order=True):
-        label = "(none)" if text is None else _short(text if text.strip() else f'"{text}"', alike)
-        while label in labels.values():
-            label += "′"
-        labels[text] = label
-    return pl.Series(texts.name, [labels[text] for text in texts], pl.String)
+def histogram(values: pl.Series) -> pl.DataFrame:
+    """Give the share of the numbers or times in each bin of a round width."""
+    is_time = values.dtype.is_temporal()
+    numbers = (values.cast(TIME).cast(INT) if is_time else values).cast(FLOAT)
+    numbers = numbers.filter(numbers.is_finite())
+    if not len(numbers):
+        return pl.DataFrame()
+    least, most = numbers.sort().gather([0, -1])
+    width = _round_width(most / _BINS - least / _BINS, is_time)
+    if values.dtype.is_integer():
+        width = max(width, 1)
+    # The small steps keep 0.3 out of the bin that ends there, and a top score of 1 in the bin that does.
+    indices = (numbers / width + 1e-9).floor().alias("bin")
+    if values.dtype.is_float() and least < most:
+        indices = indices.clip(upper_bound=math.floor(most / width - 1e-9))
+    bins = indices.value_counts(normalize=True, name="value").sort("bin")
+    bins = bins.select("value", key=pl.col("bin") * width, end=(pl.col("bin") + 1) * width)
+    return bins.with_columns(pl.col("key", "end").cast(INT).cast(TIME)) if is_time else bins
 
 
-def _short(text: str, alike: int) -> str:
-    """Cut the middle out of a long name. Such names often share their first `alike` characters."""
-    half = _LONGEST_LABEL // 2
-    if len(text) <= _LONGEST_LABEL:
-        return visible(text)
-    if alike > half:
-        text = "…" + text[min(alike - 4, len(text) - _LONGEST_LABEL + 1) :]
-    return visible(text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}")
+def _round_width(least: float, is_time: bool) -> float:
+    if is_time and least <= _TIME_BIN_WIDTHS[-1]:
+        return next(width for width in _TIME_BIN_WIDTHS if width >= least)
+    if least < 1e-300:
+        return 1
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(step * power for step in (1, 2, 5, 10) if step * power >= least * 0.999)
 
 
-def _order(chart: Chart, column: str) -> list[Any]:
-    return chart.frame[column].unique(maintain_order=True).to_list()
+_MOST_METRICS, _MOST_CURVES = 4, 8
+
+FramesByRun = Mapping[str, Frames]
 
 
-def _series(chart: Chart) -> list[Any]:
-    return _order(chart, "series") if "series" in chart.frame else []
+def entry_charts(entries: Sequence[Entry], metrics: Sequence[str], terms: Glossary) -> list[Chart]:
+    """Chart several runs by the first metric, or by several if the runs are too many to stand abreast."""
+    if len(entries) < 2:
+        return []
+    charted = metrics if len(entries) > MOST_ABREAST else metrics[:1]
+    return list(run_charts(frame_of(entries, "run"), charted, terms))
 
 
-def _colour(chart: Chart, always: bool = False) -> Any:
-    series = _series(chart)
-    if not series or (len(series) == 1 and not always):
-        return alt.value(_PALETTE[0])
-    colours = [_VERDICTS[name] for name in series] if set(series) <= _VERDICTS.keys() else _PALETTE
-    return alt.Color("series:N", title=None, scale=alt.Scale(domain=series, range=colours))
+def run_charts(runs: pl.DataFrame, metrics: Sequence[str], terms: Glossary) -> Iterator[Chart]:
+    """Chart a frame that has `run`, and each metric with its interval."""
+    steps = _steps(runs["run"])
+    present = [name for name in metrics if name in runs and runs[name].count()]
+    varying = [name for name in present[1:] if runs[name].n_unique() > 1]
+    for at, name in enumerate([*present[:1], *varying][:_MOST_METRICS]):
+        term = terms[name]
+        ends = {end: f"{name}_{end}" for end in ("low", "high") if f"{name}_{end}" in runs}
+        points = runs.select("run", value=name, **ends).drop_nulls("value")
+        if at == 0 or steps is None:
+            names = pl.Series(short_names(points["run"].to_list()), dtype=pl.String)
+            frame = points.drop("run").with_columns(key=names)
+            note = "With 95% intervals. Runs whose intervals overlap may still differ, in a paired test."
+            yield metric_chart(f"runs_{name}", f"{term.label} of each run", "intervals", frame, note, term)
+        if steps is not None:
+            word, note = steps["word"][0], "The band is the 95% interval."
+            frame = points.join(steps.drop("word"), on="run").sort("series", "key").drop("run")
+            yield metric_chart(f"curve_{name}", f"{term.label} by {word}", "curve", frame, note, term, word)
 
 
-def _marks(chart: Chart, channel: str) -> dict[str, Any]:
-    """Give each series a `shape` or a `strokeDash`, so that they stay apart in print."""
-    series = _series(chart)
-    if len(series) < 2:
-        return {}
-    return {channel: {"field": "series", "type": "nominal", "title": None, "scale": {"domain": series}}}
+def _steps(names: pl.Series) -> pl.DataFrame | None:
+    """Give the step in each name, if the steps make a few curves that each have one run at a step."""
+    rows = [(name, *step) for name in names if (step := step_in(name))]
+    schema = {"run": pl.String, "series": pl.String, "word": pl.String, "key": pl.Float64}
+    steps = pl.DataFrame(rows, schema, orient="row").filter(pl.len().over("series") > 1)
+    if not 0 < steps["series"].n_unique() <= _MOST_CURVES or steps["word"].n_unique() > 1:
+        return None
+    return None if steps.select("series", "key").is_duplicated().any() else steps
 
 
-def _value(channel: Any, chart: Chart, **options: Any) -> Any:
-    """Put the values on `alt.X` or `alt.Y`, with an axis that suits them."""
-    values = chart.frame["value"]
-    if chart.is_share:
-        axis = alt.Axis(format="~%", tickCount=5)
-    elif values.dtype.is_integer():
-        axis = alt.Axis(format=",d", tickCount=5, tickMinStep=1, labelOverlap=True)
-    else:
-        largest = max(values.drop_nulls().abs(), default=1)
-        is_ordinary = largest == 0 or 1e-6 < largest < 1e9
-        axis = alt.Axis(format=",~f" if is_ordinary else "~g", tickCount=5, labelOverlap=True)
-    return channel("value:Q", title=chart.value_title, axis=axis, **options)
+def of_a_few_runs(runs: FramesByRun, charts_of: Callable[[FramesByRun], Iterable[Chart]]) -> Iterator[Chart]:
+    """Make charts with a series for each run. Many could not be told apart, so a few stand for the rest."""
+    names = sorted(runs, key=natural_order)
+    spaced = (names[round(at * (len(names) - 1) / (MOST_SERIES - 1))] for at in range(MOST_SERIES))
+    chosen = {name: runs[name] for name in spaced}
+    remark = f" {len(chosen)} of the {len(runs)} runs, evenly spaced." if len(chosen) < len(runs) else ""
+    return (replace(chart, note=chart.note + remark) for chart in charts_of(chosen))
 
 
-def _sparse_axis(**options: Any) -> Any:
-    return alt.Axis(grid=False, tickCount=5, labelOverlap=True, labelSeparation=8, **options)
-
-
-def _rows(chart: Chart) -> tuple[dict[str, Any], int]:
-    """Give the channels and the height for a row a key, with a lane in it for each series."""
-    keys, series = _order(chart, "key"), _series(chart)
-    lanes = len(series) if series and len(keys) < chart.frame.height else 1
-    axis = alt.Axis(ticks=False, domain=False, labelPadding=6)
-    channels: dict[str, Any] = {"y": alt.Y("key:N", title=None, sort=keys, axis=axis)}
-    if lanes > 1:
-        channels["yOffset"] = alt.YOffset("series:N", sort=series)
-    gap = 11 if len(keys) <= 20 else 5
-    return channels, max(len(keys) * (gap + 9 * lanes), 60)
-
-
-def _bars(base: Any, chart: Chart) -> Any:
-    channels, height = _rows(chart)
-    drawn = base.mark_bar().encode(x=_value(alt.X, chart), color=_colour(chart), **channels)
-    if "low" in chart.frame:
-        drawn += base.mark_rule(color=_INK).encode(x="low:Q", x2="high:Q", **channels)
-    return drawn.properties(height=height)
-
-
-def _intervals(base: Any, chart: Chart) -> Any:
-    channels, height = _rows(chart)
-    channels["color"] = _colour(chart, always=chart.reference is not None)
-    value = _value(alt.X, chart, scale=alt.Scale(zero=False, padding=8))
-    drawn = base.mark_point(filled=True, size=55, opacity=1).encode(
-        x=value, **channels, **_marks(chart, "shape")
-    )
-    if "low" in chart.frame:
-        drawn += base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q", **channels)
-    if chart.reference is not None:
-        drawn += base.mark_rule(color=_INK, strokeDash=[3, 3]).encode(x=alt.datum(chart.reference))
-    return drawn.properties(height=height)
-
-
-def _lines(base: Any, chart: Chart) -> Any:
-    """Draw lines. A curve also has a band for its intervals, on an axis that need not reach zero."""
-    if chart.kind == "curve":
-        axis, value = _sparse_axis(format=",~f"), _value(alt.Y, chart, scale=alt.Scale(zero=False))
-    else:
-        axis, value = alt.Axis(grid=False, tickMinStep=1), _value(alt.Y, chart)
-    key = alt.X("key:Q", title=chart.key_title, scale=alt.Scale(zero=False, nice=False), axis=axis)
-    base, marks = base.encode(x=key, color=_colour(chart)), _marks(chart, "strokeDash")
-    drawn = base.mark_line(point=chart.frame["key"].n_unique() <= 25 and not marks).encode(y=value, **marks)
-    if "low" in chart.frame:
-        low = alt.Y("low:Q", title=chart.value_title)
-        drawn += base.mark_errorband(opacity=0.15).encode(y=low, y2="high:Q")
-    return drawn.properties(height=200)
-
-
-def _stacks(base: Any, chart: Chart) -> Any:
-    """Draw stacked bars over time. `key_title` starts with the period of a bar."""
-    unit, pattern = _PERIODS[chart.key_title.split()[0]]
-    time = alt.X(
-        "key:T", timeUnit=unit, title=chart.key_title, axis=_sparse_axis(format=pattern, labelAngle=0)
-    )
-    bars = base.mark_bar(stroke="white", strokeWidth=0.5)
-    return bars.encode(x=time, y=_value(alt.Y, chart), color=_colour(chart, always=True)).properties(
-        height=200
-    )
-
-
-def _heat(base: Any, chart: Chart) -> Any:
-    """Draw a heat map, with `key` down the side and `series` across."""
-    keys = _order(chart, "key")
-    side, foot = alt.Axis(ticks=False, domain=False), alt.Axis(labelAngle=-40, ticks=False, domain=False)
-    cells = base.encode(
-        y=alt.Y("key:N", title=chart.key_title, sort=keys, axis=side),
-        x=alt.X("series:N", title=chart.value_title, sort=_series(chart), axis=foot),
-    )
-    most = max(chart.frame["value"].to_list()) or 1
-    fill = alt.Color("value:Q", legend=None, scale=alt.Scale(domain=[0, most], range=["#f3f7fb", "#005a8f"]))
-    ink = alt.when(alt.datum.value > most * 0.6).then(alt.value("white")).otherwise(alt.value(_INK))
-    drawn = cells.mark_rect(stroke="white").encode(color=fill)
-    drawn += cells.mark_text().encode(text="value:Q", color=ink)
-    return drawn.properties(height=28 * len(keys))
-
-
-def _histogram(base: Any, chart: Chart) -> Any:
-    if chart.frame["key"].dtype.is_temporal():
-        field, scale = "key:T", alt.Scale(type="utc")
-    else:
-        field, scale = "key:Q", alt.Scale(zero=False)
-    start = alt.X(field, title=chart.key_title or None, axis=_sparse_axis(), scale=scale)
-    bins = base.mark_rect(color=_PALETTE[0], stroke="white", strokeWidth=0.5)
-    return bins.encode(x=start, x2="end", y=_value(alt.Y, chart), y2=alt.datum(0)).properties(height=140)
-
-
-_KINDS = {
-    "bars": _bars,
-    "lines": _lines,
-    "curve": _lines,
-    "stacks": _stacks,
-    "heat": _heat,
-    "intervals": _intervals,
-    "histogram": _histogram,
-}
+def series_of(runs: FramesByRun, table: str, key: str | pl.Expr, value: str | pl.Expr) -> pl.DataFrame:
+    """Give a chart's frame with a series for each run, from the table of that name in each."""
+    series = (frames[table].select(key=key, value=value, series=pl.lit(run)) for run, frames in runs.items())
+    return pl.concat(series).drop_nulls("value")

@@ -52,6 +52,6 @@ def _environment() -> jinja2.Environment:
 
 
 def _svg(chart: Chart) -> Markup:
-    from jsonl_analytics.reporting import charts  # Altair is slow to import.
+    from jsonl_analytics.reporting import vega  # Altair is slow to import.
 
-    return Markup(charts.to_svg(chart, secrets.token_hex(3)))  # Vega escapes the text in it.
+    return Markup(vega.to_svg(chart, secrets.token_hex(3)))  # Vega escapes the text in it.

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.core.glossary import P_VALUES
+from jsonl_analytics.core.declarations import P_VALUES
 from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.model import PaperTable
 from jsonl_analytics.reporting.run_table import MOST_PAPER_METRICS

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from jsonl_analytics.core.capabilities import Capability
-from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.core.quality import Quality, quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.query.grouping import By
@@ -78,7 +78,7 @@ class PaperTable:
     """The rows with these numbers get a dagger."""
 
 
-class Sheet(NamedTuple):
+class RunTable(NamedTuple):
     """The table of runs has a row for each run, judge or group. CSV gets `frame`, and LaTeX `papers`."""
 
     frame: pl.DataFrame
@@ -238,7 +238,7 @@ class Document:
     """A validation lists its first issues here."""
     candidates: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """A comparison gives each candidate's differences from the baseline here."""
-    sheet: Sheet | None = None
+    run_table: RunTable | None = None
     """By default the table of runs is made from the entries."""
 
     @property

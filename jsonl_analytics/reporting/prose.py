@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from jsonl_analytics.core.glossary import Term
+from jsonl_analytics.core.declarations import Term
 
 
 class Estimate(NamedTuple):

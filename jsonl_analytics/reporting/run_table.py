@@ -8,15 +8,15 @@ import polars as pl
 
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.reporting.arranging import in_order, warnings_of
-from jsonl_analytics.reporting.model import Document, Entry, PaperTable, ReportTable, Section, Sheet
+from jsonl_analytics.reporting.model import Document, Entry, PaperTable, ReportTable, RunTable, Section
 from jsonl_analytics.run_names import natural_order, short_names, without_endings
 
 MOST_PAPER_METRICS = 5
 
 
-def sheet_of(report: Document) -> Sheet:
-    if report.sheet:
-        return report.sheet
+def run_table_of(report: Document) -> RunTable:
+    if report.run_table:
+        return report.run_table
     if not any(section.entries for section in report.sections):
         raise UsageError("this report has no table of runs; save it as .html, .md or .json")
     # The sections of one format share a table.
@@ -27,10 +27,10 @@ def sheet_of(report: Document) -> Sheet:
     pieces = [piece for sections in by_format.values() if (piece := _of_groups(sections, noun))]
     pieces = pieces or [_of_entries(sections, noun) for sections in by_format.values()]
     frame = pl.concat((piece.frame for piece in pieces), how="diagonal_relaxed")
-    return Sheet(frame, [paper for piece in pieces for paper in piece.papers])
+    return RunTable(frame, [paper for piece in pieces for paper in piece.papers])
 
 
-def _of_entries(sections: list[Section], noun: str) -> Sheet:
+def _of_entries(sections: list[Section], noun: str) -> RunTable:
     by_row = _entries_by_row(sections)
     rows = [{noun: name} | _joined_row(entries, noun) for name, entries in by_row.items()]
     frame = pl.DataFrame(rows, infer_schema_length=None)
@@ -47,7 +47,7 @@ def _of_entries(sections: list[Section], noun: str) -> Sheet:
         sentences.append(f"The best value of a column is in bold{among}.")
     sentences += (caveat for section in sections for caveat in warnings_of(section))
     names = frame.with_columns(pl.Series(noun, short_names(list(by_row))))
-    return Sheet(frame, [PaperTable(" ".join(sentences), names, [noun], metrics, sections[0].terms, bold)])
+    return RunTable(frame, [PaperTable(" ".join(sentences), names, [noun], metrics, sections[0].terms, bold)])
 
 
 def _models_that_share_a_row(sections: list[Section]) -> set[str]:
@@ -106,7 +106,7 @@ def best_of(gains: Mapping[int, float]) -> list[int]:
     return best if len(best) < len(gains) else []
 
 
-def _of_groups(sections: list[Section], noun: str) -> Sheet | None:
+def _of_groups(sections: list[Section], noun: str) -> RunTable | None:
     """Stack the tables that `by=` added, if there are any."""
     frames: list[pl.DataFrame] = []
     papers: list[PaperTable] = []
@@ -116,7 +116,7 @@ def _of_groups(sections: list[Section], noun: str) -> Sheet | None:
                 name = [] if noun in table.frame else [pl.lit(entry.name).alias(noun)]
                 frames.append(table.frame.select(*name, pl.all()))
                 papers += (_paper_of_groups(piece, entry, section) for piece in table.for_people)
-    return Sheet(pl.concat(frames, how="diagonal_relaxed"), papers) if frames else None
+    return RunTable(pl.concat(frames, how="diagonal_relaxed"), papers) if frames else None
 
 
 def _paper_of_groups(table: ReportTable, entry: Entry, section: Section) -> PaperTable:

@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import polars as pl
 
+from jsonl_analytics import limits
 from jsonl_analytics._process import FIRST_PROCESS
 from jsonl_analytics.errors import Error, UsageError
 from jsonl_analytics.running.storage import Held, Spill, held_by
@@ -21,7 +22,7 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 2
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Each worker holds a decoded chunk, so their number bounds memory.
-WORKERS = min(_CORES, 6)
+WORKERS = min(_CORES, limits.MAX_THREADS - 1)
 # A thread often waits for the GIL or for Polars' own pool, and a spare one fills those gaps.
 THREADS = WORKERS + 1 if WORKERS > 1 else 1
 
@@ -70,7 +71,7 @@ class LocalRunner:
         self._executor_for = executor_for
         self._spill = Spill()
         self._hold = hold or self._spill.hold
-        self._threads = threads
+        self._threads = min(threads, limits.MAX_THREADS)
 
     def results(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
         return self._in_threads(partial(_call, task) for task in tasks)

@@ -107,7 +107,7 @@ def _filled_lines(text: str, delimiter: str, name: str, *, strict: bool) -> Iter
         raise InputError(f"{name}:{start}: not readable as CSV ({error}); check the quotes") from None
 
 
-def read_table(path: Path, kind: str, max_bytes: int) -> bytes:
+def read_file(path: Path, kind: str, max_bytes: int) -> bytes:
     """Read a whole file, unless it is too large or a workbook. Messages call the file a `kind`."""
     try:
         with path.expanduser().open("rb") as file:

@@ -3,12 +3,13 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 from jsonl_analytics.core.tables import Counts, Tables
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.settings import strings_of
 from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.validation.rules import Rules
 from jsonl_analytics.wording import counted
@@ -29,14 +30,6 @@ class Gate(NamedTuple):
         return f"Passed: {self.grounds}." if self.passed else f"Failed: {'; '.join(self.reasons)}."
 
 
-def strings_of(option: str, argument: str | Collection[str] | None) -> list[str]:
-    if argument is None or isinstance(argument, str):
-        return [] if argument is None else [argument]
-    if isinstance(argument, Mapping) or not all(isinstance(item, str) for item in argument):
-        raise UsageError(f"{option}= takes a string or a list of strings, and got {argument!r}")
-    return list(argument)
-
-
 def allowed_codes(allow: str | Sequence[str], all_rules: Collection[Rules]) -> set[str]:
     known = list(dict.fromkeys(code for rules in all_rules for code in rules.warnings))
     codes = {code.strip().lower() for text in strings_of("allow", allow) for code in text.split(",")}
@@ -50,8 +43,7 @@ def allowed_codes(allow: str | Sequence[str], all_rules: Collection[Rules]) -> s
 
 
 def _counted_codes(codes: Counter[str]) -> list[str]:
-    """List the most frequent first. Ties go by code, as a counter's order depends on chunks and on chance."""
-    return [f"{codes[code]:,} {code}" for code in sorted(codes, key=lambda code: (-codes[code], code))]
+    return [f"{count:,} {code}" for code, count in codes.most_common()]
 
 
 def _by_code(codes: Counter[str]) -> str:

@@ -16,7 +16,6 @@ from jsonl_analytics.validation.rows import strict_value
 MAX_LAYOUTS = 8
 _SAMPLED_LINES = 24
 _FEW_LINES = 8  # Not worth another pattern.
-_LONGEST_PROVEN_LINE = 1 << 20
 
 
 def columns(ledger: Ledger) -> Columns:
@@ -88,7 +87,7 @@ def _text_or_blank(line: bytes) -> str:
 
 def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> list[Columns]:
     """Decode the lines that a pattern proves, one layout at a time."""
-    longest = min(_LONGEST_PROVEN_LINE, limits.MAX_RECORD_BYTES)
+    longest = min(limits.MAX_PROVEN_LINE_BYTES, limits.MAX_RECORD_BYTES)
     unproven = lines.filter(pl.col("text").str.len_bytes().is_between(3, longest))
     joined = text if unproven.height == lines.height else None
     proven, unproven = _prove_layouts(unproven, joined, ledger)

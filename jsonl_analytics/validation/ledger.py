@@ -9,7 +9,7 @@ from jsonl_analytics.frames import eager
 from jsonl_analytics.sources.chunks import Chunk, with_lf
 from jsonl_analytics.sources.scanner import after_lines, numbered_lines
 from jsonl_analytics.validation.issues import NO_ISSUES, SCHEMA, Fault
-from jsonl_analytics.validation.rows import Finder, Found, judge, rows_if_all_valid
+from jsonl_analytics.validation.rows import RecordFinder, ScannedRecord, judge, rows_if_all_valid
 from jsonl_analytics.validation.rules import Row, Rules
 
 NumberedLine = tuple[int, bytes]
@@ -38,7 +38,7 @@ class Ledger:
         self.rules = rules
         self.checker = rules.checker()
         self.text = with_lf(chunk.data)
-        self.finder = Finder(chunk, rules.is_record)
+        self.finder = RecordFinder(chunk, rules.is_record)
         self.records = 0
         self.is_one_line = False
         self.line_ends = chunk.dropped_line_ends
@@ -80,7 +80,7 @@ class Ledger:
             if (row := self.enter(record, scanned)) is not None:
                 yield record, scanned.line, row
 
-    def enter(self, record: int, scanned: Found) -> Row | None:
+    def enter(self, record: int, scanned: ScannedRecord) -> Row | None:
         """Judge a record and note its issues. Give its row, or None if it is rejected."""
         row, faults = judge(scanned, self.rules, self.checker)
         line = 0 if self.is_one_line else scanned.line

@@ -1,5 +1,7 @@
 """Takes the general path: decodes records in Python, and accepts or rejects each with its reasons."""
 
+import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
@@ -9,8 +11,7 @@ import msgspec
 from jsonl_analytics import limits
 from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.sources.scanner import TOO_DEEP, Broken, IsRecord, Scanner, why_no_object
-from jsonl_analytics.validation.issues import Fault, quote
-from jsonl_analytics.validation.repair import SURROGATE, repaired, with_null_refused
+from jsonl_analytics.validation.issues import Fault, KeyPath, field_name, quote
 from jsonl_analytics.validation.rules import Row, Rules
 from jsonl_analytics.validation.schema import Checker
 
@@ -22,7 +23,7 @@ _ALL_BUT_OPENING_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-class Found(msgspec.Struct, frozen=True):
+class ScannedRecord(msgspec.Struct, frozen=True):
     """A chunk holds this record, which is not yet judged. Its `value` may be `Broken`."""
 
     line: int
@@ -33,7 +34,7 @@ class Found(msgspec.Struct, frozen=True):
     """If so, the strict parser decoded it, so it is free of NaN and lone surrogates."""
 
 
-class Finder:
+class RecordFinder:
     """Finds the records in the numbered lines of a chunk. Lines that are left out must be whole records."""
 
     def __init__(self, chunk: Chunk, is_record: IsRecord) -> None:
@@ -41,9 +42,9 @@ class Finder:
         self._chunk = chunk
         self._is_record = is_record
 
-    def find(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Found]:
+    def find(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[ScannedRecord]:
         if self._chunk.is_oversized:
-            yield Found(0, b"", _too_large(" The rest of its line is skipped with it"), False)
+            yield ScannedRecord(0, b"", _too_large(" The rest of its line is skipped with it"), False)
         reach = self._chunk.style.indent + 1
         held: list[bytes] = []
         first = 0
@@ -53,21 +54,21 @@ class Finder:
                 yield from self._scan(first, held)
                 held = []
             if opens and (value := strict_value(line)) is not None:
-                yield Found(number, line, value, True)
+                yield ScannedRecord(number, line, value, True)
             elif held:
                 held.append(line)
             else:
                 first, held = number, [line]
         yield from self._scan(first, held)
 
-    def _scan(self, line: int, lines: list[bytes]) -> Iterator[Found]:
+    def _scan(self, line: int, lines: list[bytes]) -> Iterator[ScannedRecord]:
         data = b"\n".join(lines)
         raw = data.rstrip(b" \t\r\n,")
         if len(lines) == 1 and (broken := self._broken_alone(raw)):
-            yield Found(line, raw, broken, False)
+            yield ScannedRecord(line, raw, broken, False)
             return
         if type(value := strict_value(raw)) is dict and lines[0].strip():
-            yield Found(line, raw, value, True)
+            yield ScannedRecord(line, raw, value, True)
             return
         text = data.decode("utf-8", "surrogateescape")
         scanner, counted_to = Scanner(text, self._chunk.style, self._is_record), 0
@@ -76,7 +77,7 @@ class Finder:
             counted_to, source, value = span.start, text[span.start : span.end], span.value
             if not source.isascii() and (bad := SURROGATE.search(source)):
                 value = _invalid_byte(ord(bad[0]) - 0xDC00, bad.start())
-            yield Found(line, source.encode("utf-8", "surrogateescape"), value, False)
+            yield ScannedRecord(line, source.encode("utf-8", "surrogateescape"), value, False)
         self.open_arrays += scanner.open_arrays
 
     def _broken_alone(self, line: bytes) -> Broken | None:
@@ -102,7 +103,7 @@ def _too_large(note: str = "") -> Broken:
     return Broken("too_large", f"the record is over the limit of {limits.MAX_RECORD_BYTES >> 20} MiB.{note}")
 
 
-def judge(scanned: Found, rules: Rules, checker: Checker) -> tuple[Row | None, list[Fault]]:
+def judge(scanned: ScannedRecord, rules: Rules, checker: Checker) -> tuple[Row | None, list[Fault]]:
     """Give the row as it is to be stored, or None if it is rejected, and all that is wrong with it."""
     raw, value = scanned.raw, scanned.value
     repairs: list[Fault] = []
@@ -166,3 +167,46 @@ def is_too_deep(value: Any, raw: bytes) -> bool:
         if not (level := [item for item in items if type(item) in (dict, list)]):
             return False
     return True
+
+
+SURROGATE = re.compile(r"[\ud800-\udfff]")
+_READ_AS_NULL = " was read as null"
+
+
+def repaired(value: Any, faults: list[Fault], path: KeyPath = ()) -> Any:
+    """Give a mended copy of the value, and add a warning to `faults` for each repair."""
+    kind = type(value)
+    if kind is str:
+        if value.isascii() or not SURROGATE.search(value):
+            return value
+        faults.append(Fault("lone_surrogate", field_name(path), "half a surrogate pair became U+FFFD"))
+        return SURROGATE.sub("\ufffd", value)
+    if kind is dict:
+        keys = [repaired(key, faults, path) for key in value]
+        pairs = zip(keys, value.values(), strict=True)
+        return {key: repaired(item, faults, (*path, key)) for key, item in pairs}
+    if kind is list:
+        return [repaired(item, faults, (*path, at)) for at, item in enumerate(value)]
+    if kind in (int, float) and not abs(value) <= sys.float_info.max:
+        name = "NaN"
+        if value > 0:
+            name = "Infinity"
+        elif value < 0:
+            name = "-Infinity"
+        faults.append(Fault("non_finite_as_null", field_name(path), name + _READ_AS_NULL))
+        return None
+    return value
+
+
+def with_null_refused(repairs: list[Fault], faults: list[Fault]) -> list[Fault]:
+    """Where the schema refuses the null that a NaN became, tell of the NaN and not of the null."""
+    nulled = {fault.field: fault for fault in repairs if fault.code == "non_finite_as_null"}
+    refused = {fault.field for fault in faults if fault.code == "wrong_type" and fault.field in nulled}
+    reported = [fault for fault in repairs if fault.field not in refused]
+    for fault in faults:
+        if fault.field in refused:
+            name = nulled[fault.field].message.removesuffix(_READ_AS_NULL)
+            reported.append(Fault("not_finite", fault.field, f"{name} is not allowed here"))
+        else:
+            reported.append(fault)
+    return reported

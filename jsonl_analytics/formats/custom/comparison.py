@@ -14,8 +14,6 @@ from jsonl_analytics.core.declarations import column_name
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.means import (
-    caveats_on,
-    fields_without_a_mean,
     in_order_of_interest,
     is_identifier,
     label_of,
@@ -24,8 +22,9 @@ from jsonl_analytics.formats.custom.means import (
     sounds_like_a_cost,
     terms_of,
 )
+from jsonl_analytics.formats.custom.unmeasured import caveats_on, fields_without_a_mean
 from jsonl_analytics.reporting.model import Section
-from jsonl_analytics.wording import some_of, suggestion
+from jsonl_analytics.wording import first_few, suggestion
 
 
 class RecordMeans(PairedMeans):
@@ -82,7 +81,7 @@ class RecordMeans(PairedMeans):
             # A ranking on such a metric is probably the wrong way round.
             remarks = section.alerts if standings.lead_metric in costs else section.caveats
             remarks.append(
-                f"A higher {some_of(costs)} counts as better here; if it is not, give --lower-is-better."
+                f"A higher {first_few(costs)} counts as better here; if it is not, give --lower-is-better."
             )
 
     def add_details(self, section: Section, metrics: pl.DataFrame, lead: str) -> None:

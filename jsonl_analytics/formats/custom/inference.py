@@ -24,7 +24,7 @@ _DAY = re.compile(DAY)
 # A number, a date, a UUID or a hash.
 _KEY_THAT_IS_DATA = re.compile(r"[\d.:TZ+-]*\d[\d.:TZ+-]*|(?=.*\d)[\da-fA-F-]{16,}")
 _FEW_KEYS, _SHARE_OF_A_RARE_KEY = 12, 0.2
-_MOST_PROPERTIES, _SHARE_OF_A_RARE_OBJECT = 5000, 0.02
+_SHARE_OF_A_RARE_OBJECT = 0.02
 
 _Fields = dict[int, list[str]]
 """The schema lists these keys of an object, under the `id` of the object's `Seen`."""
@@ -157,7 +157,7 @@ def _listed_fields(records: Seen) -> _Fields:
     fewest_objects = (
         records.objects * _SHARE_OF_A_RARE_OBJECT if _path_count(records) > limits.MAX_COLUMNS else 0
     )
-    room, waiting = _MOST_PROPERTIES, deque([records])
+    room, waiting = limits.MAX_INFERRED_PROPERTIES, deque([records])
     while waiting:
         seen = waiting.popleft()
         keys = _fields_of_a_record(seen) if seen is records else _fields_of_an_object(seen)

@@ -1,28 +1,19 @@
-"""Works out the mean of each number and boolean, and finds the fields with numbers that get none.
-
-Only a column's name tells whether it holds a result, a cost or an identifier.
-"""
+"""Works out the mean of each number and boolean, with a 95% interval, and names them for people."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from functools import partial
+from collections.abc import Collection, Mapping
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import FLOAT, INT, PROVENANCE, Column
-from jsonl_analytics.core.glossary import Glossary, Term
-from jsonl_analytics.core.part import Part
+from jsonl_analytics.core.declarations import FLOAT, INT, PROVENANCE, Column, Glossary, Term
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.custom.layout import MAIN, default_description, place_columns
+from jsonl_analytics.formats.custom.layout import default_description
 from jsonl_analytics.frames import eager
-from jsonl_analytics.query.fields import Aliases
-from jsonl_analytics.query.grouping import By, Keys, each_part
+from jsonl_analytics.query.grouping import By, Keys, map_rows_with_keys
 from jsonl_analytics.stats import intervals, sums
-from jsonl_analytics.validation.rows import decode_json
-from jsonl_analytics.validation.rules import leaves
-from jsonl_analytics.wording import some_of, visible
+from jsonl_analytics.wording import visible
 
-_IDENTIFIER = re.compile(r"(?i:(^|[^a-z])(id|uid|idx|index|seed|hash))$|[a-z](Id|ID|Idx|Index)$")
+IDENTIFIER = re.compile(r"(?i:(^|[^a-z])(id|uid|idx|index|seed|hash))$|[a-z](Id|ID|Idx|Index)$")
 _COST = re.compile(
     r"(?<![a-z])(?<!per_)(loss|losses|nll|perplexity|ppl|entropy|bpb|mse|rmse|mae|errors?|wer|cer|costs?"
     r"|price|usd|latency|latencies|ttft|duration|elapsed|runtime|time|minutes|seconds|secs?|millis"
@@ -30,21 +21,9 @@ _COST = re.compile(
 )
 _NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match")
 
-_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
-# A digit outside any string, or else one boolean or one number in quotes.
-_JSON_WITH_A_NUMBER = rf'^(?:[^"]|"(?:[^"\\]|\\.)*")*?[0-9]|^(?:true|false|"{_NUMBER}")$'
-_STRING_VALUE = r':"(?:[^"\\]|\\.)*"'
-_MOST_SHAPES = 500
 
-_IS_JSON = (
-    "has mixed types or no fixed shape; under a schema that gives it one type, validate names the others"
-)
-_IS_TEXT = "is text; in sql, average CAST(column AS DOUBLE)"
-_IS_UNLISTED = "is in extra; list it in the schema, with a type that holds it"
-
-
-def means(tables: Tables, by: By, aliases: Aliases) -> pl.DataFrame:
-    schema, keys = tables.schema, Keys.of(by, tables, aliases)
+def means(tables: Tables, by: By) -> pl.DataFrame:
+    schema, keys = tables.schema, Keys.of(by, tables)
     # A group's own key has no mean worth giving.
     names = [
         name
@@ -90,7 +69,7 @@ def _totals(tables: Tables, keys: Keys, names: list[str]) -> pl.DataFrame:
         terms = eager(rows.select(*keys.names, **values))
         return sums.of_part(terms, keys.names, {name: pl.col(name) for name in values})
 
-    totals = sums.total(each_part(tables, keys, of_part), keys.names)
+    totals = sums.total(map_rows_with_keys(tables, keys, of_part), keys.names)
     averages = {f"mean:{name}": sums.ratio(f"sum:{name}", f"count:{name}") for name in names}
     return totals.with_columns(**averages)
 
@@ -110,7 +89,7 @@ def _squared_deviations(tables: Tables, keys: Keys, names: list[str], totals: pl
             rows = rows.join(centres, how="cross")
         return sums.of_part(eager(rows), keys.names, values)
 
-    return sums.total(each_part(tables, keys, of_part), keys.names)
+    return sums.total(map_rows_with_keys(tables, keys, of_part), keys.names)
 
 
 def bound_names(name: str, columns: Collection[str]) -> tuple[str, str]:
@@ -142,7 +121,7 @@ def label_of(name: str, column: Column) -> str:
 
 
 def is_identifier(name: str, column: Column) -> bool:
-    return column.dtype.is_integer() and _IDENTIFIER.search(label_of(name, column)) is not None
+    return column.dtype.is_integer() and IDENTIFIER.search(label_of(name, column)) is not None
 
 
 def sounds_like_a_cost(name: str) -> bool:
@@ -161,74 +140,3 @@ def in_order_of_interest(names: list[str], lower_is_better: Collection[str] = ()
         return last + 1 if sounds_like_a_cost(name) and name not in lower_is_better else last
 
     return sorted(names, key=place)
-
-
-def fields_without_a_mean(tables: Tables, has_text: bool = True) -> dict[str, str]:
-    """Give the path of each field that holds numbers and has no mean, with the cause. Skip identifiers."""
-    in_extra = _numbers_in_extra(tables)
-    if in_extra and not has_text:  # Such a key may be data, such as a name.
-        in_extra = ["some key"]
-    causes = dict.fromkeys(in_extra, _IS_UNLISTED)
-    for name, table in tables.format.tables.items():
-        if not table.is_optional and tables.has_table(name):
-            causes |= _causes_in_table(tables, name)
-    return {path: cause for path, cause in causes.items() if not _IDENTIFIER.search(path)}
-
-
-def _numbers_in_extra(tables: Tables) -> list[str]:
-    extra = pl.col("extra")
-    with_numbers = extra.filter(extra.str.contains(_JSON_WITH_A_NUMBER))
-    shape = with_numbers.str.replace_all(_STRING_VALUE, ':""').str.replace_all(f"([:,\\[]){_NUMBER}", "${1}0")
-    examples = with_numbers.filter(shape.is_first_distinct()).head(_MOST_SHAPES)
-    texts = tables.gather(partial(selected, [examples])).to_series()
-    values = (leaf for text in texts for leaf in leaves(decode_json(text)))
-    return list(dict.fromkeys(path for path, value in values if type(value) in (int, float)))
-
-
-def selected(columns: list[pl.Expr], part: Part) -> pl.LazyFrame:
-    return part[part.format.main].select(columns)
-
-
-def _causes_in_table(tables: Tables, table: str) -> dict[str, str]:
-    columns = {
-        name: column
-        for name, column in tables.format.tables[table].columns.items()
-        if name not in (*place_columns(table), "extra") and name not in tables.format.added_columns
-    }
-    tests = {
-        name: test
-        for name, column in columns.items()
-        if (test := _evidence_of_numbers(table, name, column)) is not None
-    }
-    if not tests:
-        return {}
-    evidence = tables.gather(lambda part: part[table].select(**tests)).sum().row(0, named=True)
-    causes = {}
-    for name in (name for name in tests if evidence[name] > 0):
-        path = label_of(name, columns[name]).removesuffix("[]")
-        if table == MAIN:
-            causes[path] = _IS_JSON if columns[name].is_json else _IS_TEXT
-        else:
-            causes[path] = f"is in a list; in sql, average it in the table {table}"
-    return causes
-
-
-def _evidence_of_numbers(table: str, name: str, column: Column) -> pl.Expr | None:
-    """Give a count that adds up to more than 0 if the column holds numbers and has no mean."""
-    values = pl.col(name)
-    if column.is_json:
-        return values.str.contains(_JSON_WITH_A_NUMBER).sum().cast(pl.Int64)
-    if column.dtype == pl.String:  # Most of its strings must be numbers.
-        return 2 * values.str.contains(f"^{_NUMBER} ?%?$").sum().cast(pl.Int64) - values.count()
-    if table != MAIN and (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-        return values.count().cast(pl.Int64)
-    return None
-
-
-def caveats_on(causes: Mapping[str, str]) -> Iterator[str]:
-    paths_by_cause: dict[str, list[str]] = {}
-    for path, cause in causes.items():
-        paths_by_cause.setdefault(cause, []).append(path)
-    for cause, paths in paths_by_cause.items():
-        subject = "it" if len(paths) == 1 else "each"
-        yield f"No mean for {some_of(paths, 10)}: {subject} holds numbers, but {cause}."

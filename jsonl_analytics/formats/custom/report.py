@@ -5,16 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import STRING, TIME, Table
-from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.core.declarations import STRING, TIME, Glossary, Table
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.custom import profile
 from jsonl_analytics.formats.custom.layout import MAIN, OUR_NAMES, place_columns
 from jsonl_analytics.formats.custom.means import (
     bound_names,
-    caveats_on,
-    fields_without_a_mean,
     in_order_of_interest,
     is_identifier,
     label_of,
@@ -24,16 +21,16 @@ from jsonl_analytics.formats.custom.means import (
     terms_of,
 )
 from jsonl_analytics.formats.custom.profile import Summary
+from jsonl_analytics.formats.custom.unmeasured import caveats_on, fields_without_a_mean
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.cells import brief_number, brief_percent, spelt
-from jsonl_analytics.reporting.chart_frames import histogram, share_chart, value_bars
-from jsonl_analytics.reporting.grouped_table import add_group_means, grouped_table, leading_group
+from jsonl_analytics.reporting.charts import histogram, share_chart, value_bars
 from jsonl_analytics.reporting.model import Chart, Entry, MarkedText, MarkedWord, ReportTable, Section
 from jsonl_analytics.reporting.prose import percent
-from jsonl_analytics.reporting.tables import shown_as
+from jsonl_analytics.reporting.tables import add_group_means, grouped_table, leading_group, shown_as
 from jsonl_analytics.wording import counted, shortened, visible
 
-MOST_SHOWN_MEANS, _MOST_SHOWN_COLUMNS = 30, 100
+_MOST_SHOWN_MEANS, _MOST_SHOWN_COLUMNS = 30, 100
 _MOST_FIGURES, _MOST_COLUMNS_IN_BRIEF, _LONGEST_VALUE = 4, 20, 2000
 _HEADINGS = ("Column", "Type", "Present", "Distinct", "Range and quartiles, or commonest")
 # Text is charted by its commonest values if they cover this share of it, and otherwise by its length.
@@ -46,7 +43,7 @@ _INTERVALS = (
 
 def section(tables: Tables, by: By, has_text: bool) -> Section:
     columns, terms = main_columns(tables), terms_of(tables)
-    overall = means(tables, None, {}).row(0, named=True)
+    overall = means(tables, None).row(0, named=True)
     bounds = {name: bound_names(name, columns) for name in terms if name != "records"}
     # A column of the user's may end in `_low`, so the intervals cannot be found by their names.
     entry = Entry(tables.name, {name: overall[name] for name in terms}, quality=quality(tables, has_text))
@@ -55,7 +52,7 @@ def section(tables: Tables, by: By, has_text: bool) -> Section:
             entry.intervals[name] = [overall[low], overall[high]]
 
     telling = [name for name in bounds if entry.has(name) and not is_identifier(name, columns[name])]
-    shown = telling[:MOST_SHOWN_MEANS]
+    shown = telling[:_MOST_SHOWN_MEANS]
     by_interest = in_order_of_interest(shown)
     summaries = profile.all_summaries(tables, has_text)
     section = Section(
@@ -79,7 +76,7 @@ def section(tables: Tables, by: By, has_text: bool) -> Section:
 
 
 def _add_groups(section: Section, tables: Tables, by: By, bounds: dict[str, tuple[str, str]]) -> None:
-    table = grouped_table(tables, by, True, means(tables, by, tables.format.aliases), ())
+    table = grouped_table(tables, by, True, means(tables, by), ())
     bounds = {name: ends for name, ends in bounds.items() if name in table.frame and name not in table.keys}
     add_group_means(section, table, "records", bounds)
     if bounds:
@@ -125,8 +122,8 @@ def _null_caveats(summaries: list[Summary], metrics: list[str]) -> Iterator[str]
 def _notes(tables: Tables, metrics: list[str], summaries: list[Summary]) -> Iterator[str]:
     if metrics:
         yield _INTERVALS
-    if len(metrics) > MOST_SHOWN_MEANS:
-        yield f"These are the first {MOST_SHOWN_MEANS} of {counted(len(metrics), 'mean')}; JSON has them all."
+    if len(metrics) > _MOST_SHOWN_MEANS:
+        yield f"These are the first {_MOST_SHOWN_MEANS} of {len(metrics):,} means; JSON has them all."
     if len(summaries) > _MOST_SHOWN_COLUMNS:
         columns = counted(len(summaries), "column")
         yield f"Only the first {_MOST_SHOWN_COLUMNS} of {columns} are shown and charted."
@@ -198,7 +195,7 @@ def _column_chart(summary: Summary) -> Chart:
     return share_chart(name, title, "histogram", histogram(summary.sample), note, of=rows, key_title=unit)
 
 
-def listing(tables: Tables, limit: int | None) -> MarkedText:
+def records_for_reading(tables: Tables, limit: int | None) -> MarkedText:
     """List the first records, with a line for each value."""
     format = tables.format
     records = tables.scan(format.main).slice(0, limit).collect()

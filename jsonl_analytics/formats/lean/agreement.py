@@ -7,18 +7,17 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import FLOAT, INT
-from jsonl_analytics.core.glossary import Glossary, Term
+from jsonl_analytics.core.declarations import FLOAT, INT, Glossary, Term
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.analysis import CLEAN, confusion, table_of
+from jsonl_analytics.formats.lean.analysis import CLEAN, confusion
 from jsonl_analytics.formats.lean.report import confusion_chart, confusion_table
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.grouping import By, Keys
-from jsonl_analytics.reporting.grouped_table import grouped_table
 from jsonl_analytics.reporting.model import Document, Entry, ReportTable, Section
 from jsonl_analytics.reporting.prose import with_interval
+from jsonl_analytics.reporting.tables import grouped_table
 from jsonl_analytics.stats import intervals, student, sums
 from jsonl_analytics.wording import counted
 
@@ -55,8 +54,8 @@ def agreement(old: Tables, new: Tables, by: By = None) -> pl.DataFrame:
 
 def _matched(old: Tables, new: Tables, keys: Keys) -> pl.DataFrame:
     """Give a row for each id of either set. `before` or `after` is null if that set lacks it."""
-    before = _labels(keys.added_to(table_of(old, "problems")), "before", keys.names)
-    after = _labels(table_of(new, "problems"), "after", [])
+    before = _labels(keys.added_to(old.scan("problems")), "before", keys.names)
+    after = _labels(new.scan("problems"), "after", [])
     both = before.join(after, on="id", how="full", coalesce=True, maintain_order="left_right")
     if not both.drop_nulls(["before", "after"]).height:
         raise UsageError("the two sets of labels have no id in common")

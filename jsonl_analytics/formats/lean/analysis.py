@@ -7,7 +7,7 @@ import polars as pl
 from jsonl_analytics.core.declarations import BOOL, INT
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, VERDICTS
+from jsonl_analytics.formats.lean.tables import CATEGORIES, VERDICTS
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.grouping import By, Keys
 from jsonl_analytics.stats import intervals, sums
@@ -34,15 +34,14 @@ def has_lists(gold: Tables) -> bool:
     return gold.has_table("tags")
 
 
-def table_of(gold: Tables, name: str) -> pl.LazyFrame:
-    """Scan a table, and tell someone who passed a frame how to get at the other tables."""
-    if gold.is_from_frame and name != gold.format.main:
+def _list_table(gold: Tables, name: str) -> pl.LazyFrame:
+    if gold.is_from_frame:
         raise UsageError(f"this needs the {name} table: pass the dataset, and narrow it with where()")
     return gold.scan(name)
 
 
 def _secondary(gold: Tables) -> pl.DataFrame:
-    return eager(table_of(gold, "secondary_categories").select("record", "category")).unique()
+    return eager(_list_table(gold, "secondary_categories").select("record", "category")).unique()
 
 
 def counts(gold: Tables) -> dict[str, int]:
@@ -127,10 +126,10 @@ def _subject(gold: Tables, of: str) -> _Subject:
             names = {"category": "primary_category", "category_right": "secondary_category"}
             return _Subject(pairs.rename(names), _crossed(_categories(), _categories()).rename(names))
         case "detail_tag":
-            tags = table_of(gold, "tags").filter(kind="detail")
+            tags = _list_table(gold, "tags").filter(kind="detail")
             return _Subject(eager(tags.select("record", "category", "tag")), None)
         case "meta_tag":
-            tags = table_of(gold, "tags").filter(kind="meta")
+            tags = _list_table(gold, "tags").filter(kind="meta")
             return _Subject(eager(tags.select("record", "tag")), None, among_errors=False)
     known = "verdict, primary, secondary, primary_or_secondary, cooccurrence, detail_tag, meta_tag"
     raise UsageError(f"cannot break down {of!r}; use one of {known}")

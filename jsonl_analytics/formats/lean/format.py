@@ -9,9 +9,15 @@ import polars as pl
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
 from jsonl_analytics.comparing.runs import Input, named_apart
-from jsonl_analytics.core.capabilities import Exporting, Reconciling, Summaries
+from jsonl_analytics.core.capabilities import (
+    Exporting,
+    Findings,
+    Reconciling,
+    Summaries,
+    finding,
+    later_repeats,
+)
 from jsonl_analytics.core.declarations import PROVENANCE, SOURCE, Column, Table, columns_of
-from jsonl_analytics.core.findings import Findings, finding, later_repeats
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.ingest import source_table
 from jsonl_analytics.core.part import Part
@@ -19,8 +25,18 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean import agreement, report
 from jsonl_analytics.formats.lean.analysis import ALIASES, breakdown
-from jsonl_analytics.formats.lean.tables import FIELDS, PROBLEMS, SECONDARY, TAGS, TERMS
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, CATEGORY_OF_TAG, SOURCES, VERDICTS, mend
+from jsonl_analytics.formats.lean.tables import (
+    CATEGORIES,
+    CATEGORY_OF_TAG,
+    FIELDS,
+    PROBLEMS,
+    SECONDARY,
+    SOURCES,
+    TAGS,
+    TERMS,
+    VERDICTS,
+    mend,
+)
 from jsonl_analytics.frames import Frames, eager
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.model import Document, Reporting, Section
@@ -67,12 +83,14 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
     tables = {"problems": PROBLEMS, "secondary_categories": SECONDARY, "tags": TAGS, "_source": SOURCE}
     export_tables = {
         "category_counts": _counts("primary category", _CATEGORY),
-        "source_category_counts": _counts("source and primary category", PROBLEMS.some("source") | _CATEGORY),
+        "source_category_counts": _counts(
+            "source and primary category", PROBLEMS.columns_named("source") | _CATEGORY
+        ),
         "category_pair_counts": _counts(
             "primary and secondary category", columns_of(TERMS, "primary_category", "secondary_category")
         ),
-        "detail_tag_counts": _counts("detail tag", TAGS.some("category", "tag")),
-        "meta_tag_counts": _counts("meta tag", TAGS.some("tag")),
+        "detail_tag_counts": _counts("detail tag", TAGS.columns_named("category", "tag")),
+        "meta_tag_counts": _counts("meta tag", TAGS.columns_named("tag")),
     }
     aliases = ALIASES
     spanning_errors = ("repeated_id",)

@@ -9,10 +9,9 @@ from jsonl_analytics.formats.lean.analysis import breakdown, counts, has_lists
 from jsonl_analytics.formats.lean.tables import TERMS
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.cells import spelt
-from jsonl_analytics.reporting.chart_frames import count_chart, estimates, heat_chart, share_chart
-from jsonl_analytics.reporting.grouped_table import tables_by
+from jsonl_analytics.reporting.charts import count_chart, estimates, heat_chart, share_chart
 from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
-from jsonl_analytics.reporting.tables import crossed, share_table
+from jsonl_analytics.reporting.tables import crossed, share_table, tables_by
 from jsonl_analytics.wording import counted
 
 _BY_GROUP = ("category", "problems", "total", "share")

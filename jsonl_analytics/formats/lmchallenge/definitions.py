@@ -187,7 +187,7 @@ _OUTCOMES = {
 }
 TOKEN_OUTCOMES = Table(
     "One row a token. A result is null where the token is unselected or lacks that challenge.",
-    TOKENS.some(*_OUTCOME_KEYS) | {name: column for name, (_, column) in _OUTCOMES.items()},
+    TOKENS.columns_named(*_OUTCOME_KEYS) | {name: column for name, (_, column) in _OUTCOMES.items()},
 )
 
 

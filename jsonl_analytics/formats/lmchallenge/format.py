@@ -12,12 +12,12 @@ from jsonl_analytics.core.capabilities import (
     Configurable,
     Effect,
     Exporting,
+    Findings,
     Preparing,
     Reconciling,
     Summaries,
 )
 from jsonl_analytics.core.declarations import PROVENANCE, Table, columns_of
-from jsonl_analytics.core.findings import Findings
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
@@ -82,9 +82,11 @@ class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Prepa
     export_tables = {
         "token_outcomes": definitions.TOKEN_OUTCOMES,
         "run_metrics": Table(
-            "One row a run. Null where it lacks the challenge.", TOKENS.some("run") | _METRICS
+            "One row a run. Null where it lacks the challenge.", TOKENS.columns_named("run") | _METRICS
         ),
-        "user_metrics": Table("One row a user of a run.", TOKENS.some("run", "user_id") | _METRICS_OF_A_USER),
+        "user_metrics": Table(
+            "One row a user of a run.", TOKENS.columns_named("run", "user_id") | _METRICS_OF_A_USER
+        ),
     }
     content_columns = {
         "tokens": ["user_id", "message", "token", "character", "target", "logp", "verbatim", "extra"],

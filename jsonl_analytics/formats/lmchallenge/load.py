@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import polars as pl
 
-from jsonl_analytics.core.findings import Findings, finding
+from jsonl_analytics.core.capabilities import Findings, finding
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES, PLACE, RIVALS

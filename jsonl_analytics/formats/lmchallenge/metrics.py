@@ -80,7 +80,7 @@ def _presented(groups: pl.DataFrame, keys: list[str], tables: Tables) -> pl.Data
     return groups.select(*keys, *(name for name in METRICS if name in groups))
 
 
-def profile_of(run: Tally, challenges: list[str]) -> dict[str, pl.DataFrame]:
+def breakdowns_of(run: Tally, challenges: list[str]) -> dict[str, pl.DataFrame]:
     """Break a run's metrics down by user, word and length, and give the distribution of its results."""
     metrics = [name for challenge in challenges for name in CHALLENGES[challenge].broken_down]
     ratios = {name: sums.ratio(RATIOS[name].numerator, RATIOS[name].denominator) for name in metrics}

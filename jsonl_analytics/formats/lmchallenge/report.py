@@ -11,7 +11,6 @@ from jsonl_analytics.core import privacy
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lmchallenge import passages
 from jsonl_analytics.formats.lmchallenge.definitions import (
-    ALIASES,
     CHALLENGES,
     ESTIMATES,
     LOGP_METRICS,
@@ -23,11 +22,11 @@ from jsonl_analytics.formats.lmchallenge.definitions import (
 from jsonl_analytics.formats.lmchallenge.metrics import (
     FINGERPRINTS,
     LONGEST_LENGTH,
+    breakdowns_of,
     hardest_words,
     hardness,
     metrics,
     metrics_of,
-    profile_of,
 )
 from jsonl_analytics.formats.lmchallenge.pairing import files_of_same_text
 from jsonl_analytics.formats.lmchallenge.passages import laid_out
@@ -36,8 +35,15 @@ from jsonl_analytics.formats.lmchallenge.tally import tally
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.query.grouping import By, Keys
 from jsonl_analytics.reporting.arranging import MOST_ABREAST
-from jsonl_analytics.reporting.chart_frames import metric_chart, share_chart, spread_chart
-from jsonl_analytics.reporting.grouped_table import tables_by
+from jsonl_analytics.reporting.charts import (
+    FramesByRun,
+    entry_charts,
+    metric_chart,
+    of_a_few_runs,
+    series_of,
+    share_chart,
+    spread_chart,
+)
 from jsonl_analytics.reporting.model import (
     Chart,
     Entry,
@@ -48,9 +54,9 @@ from jsonl_analytics.reporting.model import (
     most_alike,
 )
 from jsonl_analytics.reporting.prose import Estimate, leader, percent, with_interval
-from jsonl_analytics.reporting.run_charts import FramesByRun, entry_charts, of_a_few_runs, series_of
+from jsonl_analytics.reporting.tables import tables_by
 from jsonl_analytics.run_names import short_names, without_endings
-from jsonl_analytics.wording import counted, once_each, some_of
+from jsonl_analytics.wording import counted, first_few, once_each
 
 MOST_SHOWN_TOKENS = 120
 NEXT_WORDS_ONLY = (
@@ -109,7 +115,7 @@ def _measured(run: Tables, by: By, has_text: bool, salt: bytes | None) -> _Run:
     challenges = tuple(name for name, challenge in CHALLENGES.items() if challenge.lead in entry.metrics)
     profile: Frames = {}
     if challenges:
-        profile = profile_of(sums, list(challenges))
+        profile = breakdowns_of(sums, list(challenges))
         if has_text:
             entry.passages = Passages(f"Example messages: {run.name}", partial(_examples, run))
         else:
@@ -127,7 +133,7 @@ def _metrics_by_group(run: Tables, by: By, salt: bytes | None) -> pl.DataFrame:
         groups = groups.with_columns(
             privacy.salted(groups[name], salt) for name in FINGERPRINTS if name in groups
         )
-    return groups if "run" in Keys.of(by, run, ALIASES).labels else groups.drop("run")
+    return groups if "run" in Keys.of(by, run).labels else groups.drop("run")
 
 
 def _examples(run: Tables) -> MarkedText:
@@ -221,21 +227,21 @@ def _text_caveats(entries: list[Entry]) -> Iterator[str]:
     for entry in entries:
         by_text.setdefault(entry.metrics["fingerprint"], []).append(entry)
     if len(by_text) > 1:
-        groups = some_of([f"[{some_of([entry.name for entry in same])}]" for same in by_text.values()])
+        groups = first_few([f"[{first_few([entry.name for entry in same])}]" for same in by_text.values()])
         yield f"The fingerprints differ: these are different texts, and cannot be compared: {groups}."
     for same in by_text.values():
         if len({entry.metrics.get("entropy_fingerprint") for entry in same}) > 1:
             yield (
-                f"The entropy fingerprints of {some_of([entry.name for entry in same])} differ: they scored "
-                "different tokens, so their entropies cannot be compared. The compare command uses the "
-                "tokens that both scored."
+                f"The entropy fingerprints of {first_few([entry.name for entry in same])} differ: they "
+                "scored different tokens, so their entropies cannot be compared. The compare command uses "
+                "the tokens that both scored."
             )
 
 
 def _log_caveats(runs: list[_Run]) -> Iterator[str]:
     names = [run.entry.name for run in runs if "completion" in run.challenges and not run.completes_midway]
     if names:
-        yield f"{some_of(names)} {'completes' if len(names) == 1 else 'complete'} {NEXT_WORDS_ONLY}"
+        yield f"{first_few(names)} {'completes' if len(names) == 1 else 'complete'} {NEXT_WORDS_ONLY}"
     for run in runs:
         if run.pooled_rivals:
             files = " and ".join(run.pooled_rivals)

@@ -14,8 +14,8 @@ from jsonl_analytics.formats.lmchallenge.definitions import CLUSTER
 from jsonl_analytics.formats.lmchallenge.load import with_completions
 from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
 from jsonl_analytics.frames import detached, eager
+from jsonl_analytics.settings import strings_of
 from jsonl_analytics.stats import sums
-from jsonl_analytics.stats.gates import strings_of
 
 # \p{Emoji} would match digits too. A keycap is a digit and U+20E3.
 _EMOJI = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u20e3]"

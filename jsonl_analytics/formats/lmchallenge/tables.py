@@ -10,9 +10,9 @@ from jsonl_analytics.core.declarations import (
     STRING,
     Column,
     Table,
+    glossary_in,
     text,
 )
-from jsonl_analytics.core.glossary import glossary_in
 
 TERMS = glossary_in("jsonl_analytics.formats.lmchallenge")
 COMPLETION_CHOICES = 2
@@ -77,5 +77,5 @@ CONTESTS = Table(
 )
 EDGES = Table(
     "Each user's first and last row in a chunk.",
-    TOKENS.some(*PLACE) | {"is_first": Column(BOOL, "is_first")},
+    TOKENS.columns_named(*PLACE) | {"is_first": Column(BOOL, "is_first")},
 )

@@ -20,7 +20,7 @@ from jsonl_analytics.formats.lmchallenge.definitions import (
     terms_of_breakdowns,
 )
 from jsonl_analytics.frames import Frames, detached, eager
-from jsonl_analytics.query.grouping import By, Keys, each_part, listed
+from jsonl_analytics.query.grouping import By, Keys, listed, map_rows_with_keys
 from jsonl_analytics.stats import intervals, sums
 
 _BUCKETS = 16
@@ -117,7 +117,7 @@ def tally(tables: Tables, by: By = None, with_spreads: bool = False) -> Tally:
     spreads: dict[str, sums.Total] = defaultdict(lambda: sums.Total(["value"]))
     messages: list[pl.DataFrame] = []
     tables = replace(tables, parts=[part for run in tables.runs() for part in in_log_order(run).parts])
-    for part_sums in each_part(tables, keys, partial(_part_sums, names, with_spreads)):
+    for part_sums in map_rows_with_keys(tables, keys, partial(_part_sums, names, with_spreads)):
         clusters.add(part_sums.clusters)
         groups.add(*part_sums.groups)
         for name, frame in part_sums.spreads.items():

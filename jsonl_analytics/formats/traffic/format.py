@@ -10,6 +10,7 @@ from jsonl_analytics.core.capabilities import (
     Configurable,
     Effect,
     Exporting,
+    Findings,
     OptionTable,
     Pricing,
     Reconciling,
@@ -17,7 +18,6 @@ from jsonl_analytics.core.capabilities import (
     with_cost_columns,
 )
 from jsonl_analytics.core.declarations import Table, columns_of
-from jsonl_analytics.core.findings import Findings
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
@@ -58,7 +58,7 @@ _WARNINGS = {
     "missing_asset": "a mapped file is not among the extract's assets",
 }
 _DAILY_USAGE = (
-    columns_of(TERMS, "day") | REQUESTS.some("model", "endpoint") | columns_of(TERMS, *usage.METRICS)
+    columns_of(TERMS, "day") | REQUESTS.columns_named("model", "endpoint") | columns_of(TERMS, *usage.METRICS)
 )
 _MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
 _PRICED_AGAIN = "the prices are new, so every request was priced again"

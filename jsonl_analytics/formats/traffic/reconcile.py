@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from jsonl_analytics.core.capabilities import Findings, Rework, finding, later_repeats
 from jsonl_analytics.core.declarations import INT, PROVENANCE
-from jsonl_analytics.core.findings import Findings, Rework, finding, later_repeats
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.traffic.tables import FILES, REQUESTS, THREADED_ENDPOINTS

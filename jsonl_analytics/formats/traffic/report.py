@@ -5,18 +5,17 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.core.glossary import Glossary
+from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.traffic import usage
 from jsonl_analytics.formats.traffic.cost import MODEL, TIER, table_currency
 from jsonl_analytics.formats.traffic.tables import TERMS
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.cells import spelt
-from jsonl_analytics.reporting.chart_frames import count_chart, time_charts
-from jsonl_analytics.reporting.grouped_table import tables_by
+from jsonl_analytics.reporting.charts import count_chart, time_charts
 from jsonl_analytics.reporting.model import Entry, ReportTable, Section
 from jsonl_analytics.reporting.prose import money, percent
-from jsonl_analytics.reporting.tables import example_table, period_table, share_table
+from jsonl_analytics.reporting.tables import example_table, period_table, share_table, tables_by
 from jsonl_analytics.stats import sums
 from jsonl_analytics.wording import counted, shortened
 
@@ -41,14 +40,14 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     cost = [] if prices is None else ["cost"]
     shown = (*_BY_GROUP, *cost)
 
-    hours = usage.usage_sums(logs, ["hour", "model", "endpoint", *_PRICE_KEYS], prices)
+    hours = usage.usage_sums(logs, ["hour", "model", "endpoint", *_PRICE_KEYS])
     hours = hours.with_columns(day=pl.col("hour").dt.date())
     totals = usage.rolled_up(hours, []).row(0, named=True) | {"threads": usage.thread_count(logs)}
     models, endpoints = _busiest_first(hours, "model"), _busiest_first(hours, "endpoint")
     reasons, failures, tools = (
         usage.breakdown(logs, of=of) for of in ("finish_reason", "error_type", "tool")
     )
-    percentiles, largest = usage.percentiles(logs), usage.largest(logs, _LARGEST_CALLS, prices)
+    percentiles, largest = usage.percentiles(logs), usage.largest(logs, _LARGEST_CALLS)
     tables = [
         *tables_by(logs, by, has_text, _usage_by_group, shown),
         ReportTable("by_model", "By model", models, columns=("model", *shown), is_main=by is None),
@@ -94,7 +93,7 @@ def _busiest_first(hours: pl.DataFrame, key: str) -> pl.DataFrame:
 
 
 def _usage_by_group(logs: Tables, by: By) -> pl.DataFrame:
-    groups = usage.usage(logs, by, logs.context.get("prices"))
+    groups = usage.usage(logs, by)
     return usage.costliest_first(groups) if "thread" in groups or "system_prompt" in groups else groups
 
 
@@ -139,7 +138,7 @@ def _caveats(totals: dict[str, Any], hours: pl.DataFrame, prices: pl.DataFrame |
 
 
 def cost_notes(logs: Tables, prices: pl.DataFrame) -> Iterator[str]:
-    groups = usage.usage_sums(logs, _PRICE_KEYS, prices)
+    groups = usage.usage_sums(logs, _PRICE_KEYS)
     return _cost_notes(usage.rolled_up(groups, []).row(0, named=True), groups, prices)
 
 

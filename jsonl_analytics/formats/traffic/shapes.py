@@ -11,8 +11,7 @@ import msgspec
 
 from jsonl_analytics import limits
 from jsonl_analytics.validation.issues import Fault
-from jsonl_analytics.validation.repair import repaired
-from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json, is_too_deep
+from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json, is_too_deep, repaired
 from jsonl_analytics.validation.rules import Row
 
 _ERROR_TYPES = ("error", "conversation.response.error")

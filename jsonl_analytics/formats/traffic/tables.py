@@ -11,9 +11,9 @@ from jsonl_analytics.core.declarations import (
     TIME,
     Column,
     Table,
+    glossary_in,
     text,
 )
-from jsonl_analytics.core.glossary import glossary_in
 
 TERMS = glossary_in("jsonl_analytics.formats.traffic")
 

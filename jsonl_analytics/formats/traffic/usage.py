@@ -7,7 +7,7 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.traffic.cost import IS_PARTLY_PRICED, NEEDS_A_PRICE, prices_of, with_cost
 from jsonl_analytics.frames import eager
-from jsonl_analytics.query.grouping import By, Keys, each_part
+from jsonl_analytics.query.grouping import By, Keys, map_rows_with_keys
 from jsonl_analytics.stats import sums
 
 TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
@@ -47,7 +47,7 @@ _SUBJECTS = {
 }
 
 
-def usage(tables: Tables, by: By = None, _prices: object = None) -> pl.DataFrame:
+def usage(tables: Tables, by: By = None) -> pl.DataFrame:
     keys = Keys.of(by, tables)
     groups = _metrics(_sums(tables, keys), keys.names)
     counts = _thread_counts(tables, keys)
@@ -57,7 +57,7 @@ def usage(tables: Tables, by: By = None, _prices: object = None) -> pl.DataFrame
     return keys.labelled(groups.with_columns(threads=threads))
 
 
-def usage_sums(tables: Tables, by: By, _prices: object = None) -> pl.DataFrame:
+def usage_sums(tables: Tables, by: By) -> pl.DataFrame:
     """Give sums for `rolled_up`, so that one pass serves several groupings."""
     keys = Keys.of(by, tables)
     return keys.labelled(_sums(tables, keys))
@@ -75,7 +75,7 @@ def _sums(tables: Tables, keys: Keys) -> pl.DataFrame:
         rows = eager(with_cost(requests, prices).select(*keys.names, **_VALUES))
         return sums.of_part(rows, keys.names, _SUMMED)
 
-    return sums.total(each_part(tables, keys, part_sums), keys.names)
+    return sums.total(map_rows_with_keys(tables, keys, part_sums), keys.names)
 
 
 def _metrics(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
@@ -113,7 +113,7 @@ def _thread_counts(tables: Tables, keys: Keys) -> pl.DataFrame:
     def distinct(rows: pl.LazyFrame) -> pl.DataFrame:
         return eager(rows.drop_nulls("thread").select("thread", group=_group_hash(keys)).unique())
 
-    pairs = pl.concat(each_part(tables, keys, distinct))
+    pairs = pl.concat(map_rows_with_keys(tables, keys, distinct))
     return pairs.group_by("group").agg(threads=pl.col("thread").n_unique())
 
 
@@ -130,7 +130,7 @@ def breakdown(tables: Tables, by: By = None, of: str = "finish_reason") -> pl.Da
     def part_counts(requests: pl.LazyFrame) -> pl.DataFrame:
         return sums.of_part(eager(_labelled_rows(of, requests).select(group)), group, {unit: sums.one()})
 
-    counts = sums.total(each_part(tables, keys, part_counts), group)
+    counts = sums.total(map_rows_with_keys(tables, keys, part_counts), group)
     total = pl.sum(unit).over(keys.names) if keys.names else pl.sum(unit)
     counts = counts.with_columns(total=total, share=sums.ratio(unit, total), share_of=pl.lit(share_of))
     counts = counts.sort(*keys.names, -pl.col(unit), "label", nulls_last=True)
@@ -158,7 +158,7 @@ def percentiles(tables: Tables, by: By = None) -> pl.DataFrame:
 
     value, count = pl.col("value"), pl.col("requests")
     frame = (
-        sums.total(each_part(tables, keys, part_counts), [*group, "value"])
+        sums.total(map_rows_with_keys(tables, keys, part_counts), [*group, "value"])
         .group_by(group)
         .agg(
             count.sum(),
@@ -171,7 +171,7 @@ def percentiles(tables: Tables, by: By = None) -> pl.DataFrame:
     return keys.labelled(frame.sort(*keys.names, order, nulls_last=True))
 
 
-def largest(tables: Tables, limit: int, _prices: object = None) -> pl.DataFrame:
+def largest(tables: Tables, limit: int) -> pl.DataFrame:
     prices, size = prices_of(tables), pl.coalesce("total_tokens", pl.sum_horizontal(TOKEN_COUNTS[:2]))
     columns = ("record", "file", "line", "request_date", "model", "endpoint", *TOKEN_COUNTS, "cost")
 

@@ -9,7 +9,7 @@ from jsonl_analytics.core.declarations import BOOL, STRING
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, known_label
+from jsonl_analytics.formats.lean.tables import CATEGORIES, known_label
 from jsonl_analytics.formats.lean.verdicts.load import QUESTION, judges_by_model, name_of_file
 from jsonl_analytics.formats.lean.verdicts.words import answer_in
 from jsonl_analytics.frames import eager

@@ -9,7 +9,7 @@ import polars as pl
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean.analysis import has_lists, labels
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean.tables import CATEGORIES
 from jsonl_analytics.formats.lean.verdicts.answers import HAS_CATEGORY, IS_YES, all_answers
 from jsonl_analytics.formats.lean.verdicts.copies import refuse_copied_labels
 from jsonl_analytics.frames import eager
@@ -51,12 +51,12 @@ class Answers:
     def is_single_label(self, judge: str) -> bool:
         return judge in self._single_label_judges
 
-    def given_by(self, judge: str) -> pl.DataFrame:
+    def of_judge(self, judge: str) -> pl.DataFrame:
         return self._by_judge.get((judge,), self.all.clear())
 
     def answered_ids(self, judge: str) -> pl.Series:
         """A cell that was left blank is no answer."""
-        return self.given_by(judge).filter(pl.coalesce("verdict", "unreadable").is_not_null())["id"].unique()
+        return self.of_judge(judge).filter(pl.coalesce("verdict", "unreadable").is_not_null())["id"].unique()
 
     def cells(self, judge: str, view: str) -> pl.DataFrame:
         """Give each question with `expected`, `verdict` (null if there is none to use) and `status`."""
@@ -94,7 +94,7 @@ class Answers:
         )
 
     def _cells_with_status(self, judge: str, view: str) -> pl.DataFrame:
-        answers = self.given_by(judge).select("id", "category", "verdict", "explanation")
+        answers = self.of_judge(judge).select("id", "category", "verdict", "explanation")
         if self.is_single_label(judge):
             answers = _with_implied_answers(answers)
         answers, question = answers.with_columns(answered=True), ["id", "category"]

@@ -9,12 +9,12 @@ from typing import Any
 import polars as pl
 
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean.taxonomy import letters_of
+from jsonl_analytics.formats.lean.tables import letters_of
 from jsonl_analytics.formats.lean.verdicts.words import answer_in, category_of, is_clean, verdict_of
 from jsonl_analytics.validation.rules import Row, leaves
-from jsonl_analytics.wording import some_of
+from jsonl_analytics.wording import first_few
 
-_SAMPLED = 500
+_SAMPLED, _SAMPLED_FOR_CATEGORIES = 500, 200
 _NAMED_AS_AN_ANSWER = re.compile(
     "pred|answer|output|response|reply|completion|generation|guess|judge|judgment|decision|verdict|label|llm"
     "|has_?error|faithful",
@@ -41,15 +41,15 @@ def refuse_copied_labels(answers: pl.DataFrame, problems: pl.DataFrame) -> None:
     if rows.select(is_a_copy).item() and (others := _other_answer_keys(rows)):
         raise UsageError(
             f"{rows['file'][0]}: its {key} agrees with the gold labels, so it may be a copy of them, and "
-            f"{some_of(others)} could be the answer. Remove the copy and name the answer verdict (YES or NO) "
-            f"or error_primary (a category); if {key} is the answer, remove {some_of(others)}"
+            f"{first_few(others)} could be the answer. Remove the copy and name the answer verdict "
+            f"(YES or NO) or error_primary (a category); if {key} is the answer, remove {first_few(others)}"
         )
 
 
 def doubts_about_labels(answers: pl.DataFrame) -> list[str]:
     """Warn of single labels that another key contradicts, where they are not known to be a copy."""
     others = _other_answer_keys(answers.filter("single_label"))
-    return [f"The answer is read from error_primary, and not from {some_of(others)}."] if others else []
+    return [f"The answer is read from error_primary, and not from {first_few(others)}."] if others else []
 
 
 def unread_keys(answers: pl.DataFrame) -> list[str]:
@@ -57,6 +57,13 @@ def unread_keys(answers: pl.DataFrame) -> list[str]:
     sample = answers.drop_nulls("extra").head(_SAMPLED)
     uses = _count_unread_keys(sample, lambda key, *_: key != "model" and not _NEVER_AN_ANSWER.search(key))
     return list(uses)
+
+
+def keys_that_hold_categories(answers: pl.DataFrame, share: float) -> list[str]:
+    """Name the unread keys that hold a category in more than this share of the answers."""
+    sample = answers.head(_SAMPLED_FOR_CATEGORIES)
+    uses = _count_unread_keys(sample, lambda _key, value, _answer: category_of(value) is not None)
+    return [key for key, count in uses.items() if count > share * sample.height]
 
 
 def _other_answer_keys(answers: pl.DataFrame) -> list[str]:

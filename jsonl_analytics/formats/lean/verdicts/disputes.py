@@ -7,7 +7,7 @@ import polars as pl
 from jsonl_analytics.core.declarations import INT
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lean.analysis import CLEAN, confusion, has_lists
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean.tables import CATEGORIES
 from jsonl_analytics.formats.lean.verdicts.answers import IS_YES
 from jsonl_analytics.formats.lean.verdicts.cells import Answers
 from jsonl_analytics.frames import eager

@@ -5,9 +5,8 @@ from functools import partial
 
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
-from jsonl_analytics.core.capabilities import Exporting, Reconciling, Summaries
+from jsonl_analytics.core.capabilities import Exporting, Findings, Reconciling, Summaries
 from jsonl_analytics.core.declarations import Table, columns_of
-from jsonl_analytics.core.findings import Findings
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
@@ -28,7 +27,7 @@ _WARNINGS = {
     "repeated_answer": "the judge has already answered this question",
     "unusable_value": "an optional value was read as null",
 }
-_ANSWER_COUNTS = VERDICT_TABLE.some("judge", "category") | columns_of(TERMS, *COUNTS)
+_ANSWER_COUNTS = VERDICT_TABLE.columns_named("judge", "category") | columns_of(TERMS, *COUNTS)
 
 
 class VerdictRules(Rules):

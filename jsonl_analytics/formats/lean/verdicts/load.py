@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from jsonl_analytics.core.capabilities import Findings, finding, later_repeats
 from jsonl_analytics.core.declarations import PROVENANCE
-from jsonl_analytics.core.findings import Findings, finding, later_repeats
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, VERDICTS, known_label, letters_of, mend
+from jsonl_analytics.formats.lean.tables import CATEGORIES, VERDICTS, known_label, letters_of, mend
 from jsonl_analytics.formats.lean.verdicts.tables import VERDICT_TABLE, VERDICT_TAGS
 from jsonl_analytics.formats.lean.verdicts.words import (
     category_of,

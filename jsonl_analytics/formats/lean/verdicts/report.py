@@ -6,12 +6,11 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lean.verdicts.copies import doubts_about_labels
 from jsonl_analytics.formats.lean.verdicts.tables import TERMS
 from jsonl_analytics.frames import eager
-from jsonl_analytics.query.grouping import By, Keys, each_part
-from jsonl_analytics.reporting.chart_frames import MOST_BARS, share_chart
-from jsonl_analytics.reporting.grouped_table import tables_by
+from jsonl_analytics.query.grouping import By, Keys, map_rows_with_keys
+from jsonl_analytics.reporting.charts import MOST_BARS, share_chart
 from jsonl_analytics.reporting.model import Entry, ReportTable, Section
 from jsonl_analytics.reporting.prose import percent
-from jsonl_analytics.reporting.tables import MANY_ROWS
+from jsonl_analytics.reporting.tables import MANY_ROWS, tables_by
 from jsonl_analytics.stats import sums
 from jsonl_analytics.wording import counted
 
@@ -26,8 +25,8 @@ COUNTS = {
 
 
 def answer_counts(answers: Tables, by: By = None) -> pl.DataFrame:
-    keys = Keys.of(by, answers, {})
-    parts = each_part(answers, keys, lambda rows: sums.of_part(eager(rows), keys.names, COUNTS))
+    keys = Keys.of(by, answers)
+    parts = map_rows_with_keys(answers, keys, lambda rows: sums.of_part(eager(rows), keys.names, COUNTS))
     return keys.labelled(sums.total(parts, keys.names))
 
 

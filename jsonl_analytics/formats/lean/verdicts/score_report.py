@@ -22,12 +22,12 @@ from jsonl_analytics.formats.lean.verdicts.scoring import (
 )
 from jsonl_analytics.formats.lean.verdicts.tables import TERMS
 from jsonl_analytics.frames import Frames
-from jsonl_analytics.reporting.chart_frames import MOST_SERIES, estimates, metric_chart
+from jsonl_analytics.reporting.charts import MOST_SERIES, estimates, metric_chart
 from jsonl_analytics.reporting.model import Chart, Document, Entry, ReportTable, Section, most_alike
 from jsonl_analytics.reporting.prose import Estimate, with_interval
 from jsonl_analytics.reporting.tables import example_table, shown_as
 from jsonl_analytics.stats.intervals import SIGNIFICANT, TOO_FEW
-from jsonl_analytics.wording import some_of
+from jsonl_analytics.wording import first_few
 
 _MAIN_METRICS = ("f1", "precision", "recall", "accuracy")
 _HEADLINE = (
@@ -176,7 +176,7 @@ def _summary(
     for judge, contests in by_judge.items():
         by_outcome.setdefault(outcome(contests), []).append(judge)
     clauses = [
-        f"{'each of ' if len(judges) > 1 else ''}{some_of(judges, 3)} {words}"
+        f"{'each of ' if len(judges) > 1 else ''}{first_few(judges, 3)} {words}"
         for key, words in _OUTCOMES.items()
         if (judges := by_outcome.get(key))
     ]
@@ -206,8 +206,8 @@ def _best_judge(entries: list[Entry], differences: pl.DataFrame) -> list[str]:
     among = "" if len(alike) == len(entries) else f" of the {len(alike)} judges on the same questions"
     start = f"{best.name} has the highest F1{among}, {best.in_words('f1', TERMS)}"
     if ties := _tied_with(best.name, rivals, differences):
-        return [f"{start}, but cannot be told from {some_of(ties, 3)}."]
-    return [f"{start}, clearly above that of {some_of(rivals, 3)}."]
+        return [f"{start}, but cannot be told from {first_few(ties, 3)}."]
+    return [f"{start}, clearly above that of {first_few(rivals, 3)}."]
 
 
 def _tied_with(best: str, rivals: list[str], differences: pl.DataFrame) -> list[str]:

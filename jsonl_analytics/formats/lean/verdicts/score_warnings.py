@@ -1,20 +1,21 @@
 """Finds the alerts and caveats of a score report: signs that the answers are not read as they were meant."""
 
-import json
-from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
 
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean.tables import CATEGORIES
 from jsonl_analytics.formats.lean.verdicts.answers import has_several_labels, looks_single_label
 from jsonl_analytics.formats.lean.verdicts.cells import Answers
-from jsonl_analytics.formats.lean.verdicts.copies import doubts_about_labels, unread_keys
-from jsonl_analytics.formats.lean.verdicts.words import category_of
+from jsonl_analytics.formats.lean.verdicts.copies import (
+    doubts_about_labels,
+    keys_that_hold_categories,
+    unread_keys,
+)
 from jsonl_analytics.reporting.cells import spelt
-from jsonl_analytics.wording import counted, once_each, shortened, some_of
+from jsonl_analytics.wording import counted, first_few, once_each, shortened
 
-_EXAMPLES, _SAMPLED_ANSWERS = 2, 200
+_EXAMPLES = 2
 # More than this share of a judge's answers counts as many.
 _MANY = 0.25
 
@@ -24,11 +25,11 @@ def alerts(answers: Answers) -> Iterator[str]:
     undeclared = [
         judge
         for judge in answers.judges
-        if not answers.is_single_label(judge) and looks_single_label(answers.given_by(judge))
+        if not answers.is_single_label(judge) and looks_single_label(answers.of_judge(judge))
     ]
     if undeclared:
         yield (
-            f"{some_of(undeclared)}: the answers name about one category a problem, and the other five "
+            f"{first_few(undeclared)}: the answers name about one category a problem, and the other five "
             "count as missing and wrong. If each is the judge's one label, give --single-label."
         )
     if (coverage := _coverage(answers)) and not answers.options.answered_only:
@@ -49,7 +50,7 @@ def _misreadings(answers: Answers, judge: str) -> Iterator[str]:
     if doubts := doubts_about_labels(rows):
         yield from doubts
     elif rows["category"].count() == 0 or answers.is_single_label(judge):
-        for key in _keys_that_hold_categories(rows["extra"]):
+        for key in keys_that_hold_categories(rows, _MANY):
             yield (
                 f"The key {spelt(key)} holds categories, and is not read. If those are the judge's, rename "
                 "it to category or, in a file without verdicts, to error_primary."
@@ -57,28 +58,22 @@ def _misreadings(answers: Answers, judge: str) -> Iterator[str]:
     cells = answers.cells(judge, answers.natural_view(judge))
     is_perfect = cells["verdict"].eq_missing(cells["expected"]).all()
     if is_perfect and (unread := unread_keys(rows)):
-        yield f"Every answer is right. If they copy the labels, the answer may be in {some_of(unread)}."
+        yield f"Every answer is right. If they copy the labels, the answer may be in {first_few(unread)}."
     asked = rows["category"].drop_nulls().n_unique()
     is_asked_each = not answers.is_single_label(judge) and not looks_single_label(rows)
     if is_asked_each and 0 < asked < len(CATEGORIES):
         yield f"Answers cover {asked} of the six categories, and the rest count as wrong; go by category."
 
 
-def _keys_that_hold_categories(extras: pl.Series) -> list[str]:
-    rows = [json.loads(text) for text in extras.head(_SAMPLED_ANSWERS).drop_nulls()]
-    uses = Counter(key for row in rows for key, value in row.items() if category_of(value))
-    return [key for key, count in uses.items() if count > _MANY * min(len(extras), _SAMPLED_ANSWERS)]
-
-
 def caveats(answers: Answers, has_text: bool) -> Iterator[str]:
     binary = [judge for judge in answers.judges if answers.natural_view(judge) == "binary"]
     if 0 < len(binary) < len(answers.judges):
-        yield f"{some_of(binary)}: scored in the binary view, which is easier. Compare within a view only."
+        yield f"{first_few(binary)}: scored in the binary view, which is easier. Compare within a view only."
     elif binary:
         yield "No answer names a category, so these scores are of the binary view: is there any error?"
     single = [judge for judge in answers.judges if answers.is_single_label(judge)]
-    if several := [judge for judge in single if has_several_labels(answers.given_by(judge))]:
-        yield f"{some_of(several)}: some problems have a YES for several categories, and each counts."
+    if several := [judge for judge in single if has_several_labels(answers.of_judge(judge))]:
+        yield f"{first_few(several)}: some problems have a YES for several categories, and each counts."
     if (coverage := _coverage(answers)) and answers.options.answered_only:
         yield f"{coverage} Only those are scored, which flatters a judge that skipped the hard ones."
         if len(set(map(answers.problems_digest, answers.judges))) > 1:
@@ -96,4 +91,4 @@ def _coverage(answers: Answers) -> str | None:
     total = answers.problems.height
     answered = {judge: len(answers.answered_ids(judge)) for judge in answers.judges}
     partial = [f"{judge} answers {spelt(count)}" for judge, count in answered.items() if count < total]
-    return f"Of {counted(total, 'problem')}, {some_of(partial)}." if partial else None
+    return f"Of {counted(total, 'problem')}, {first_few(partial)}." if partial else None

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jsonl_analytics.core.declarations import FLOAT, INT, STRING, Column
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean.tables import CATEGORIES
 from jsonl_analytics.formats.lean.verdicts.cells import BASELINES, Answers
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.grouping import By, Keys

@@ -1,7 +1,16 @@
 """Declares the tables of judges' answers, and what their scores mean."""
 
-from jsonl_analytics.core.declarations import BOOL, EXTRA, PROVENANCE, RECORD, STRING, Column, Table, text
-from jsonl_analytics.core.glossary import glossary_in
+from jsonl_analytics.core.declarations import (
+    BOOL,
+    EXTRA,
+    PROVENANCE,
+    RECORD,
+    STRING,
+    Column,
+    Table,
+    glossary_in,
+    text,
+)
 from jsonl_analytics.formats.lean.tables import ID, POSITION
 
 TERMS = glossary_in("jsonl_analytics.formats.lean", "jsonl_analytics.formats.lean.verdicts")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES, known_label, letters_of
+from jsonl_analytics.formats.lean.tables import CATEGORIES, known_label, letters_of
 from jsonl_analytics.validation.rules import Row
 
 _MEANINGS = {"yes": "YES", "true": "YES", "1": "YES", "no": "NO", "false": "NO", "0": "NO"}

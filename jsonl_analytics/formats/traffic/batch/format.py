@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from jsonl_analytics.core.capabilities import Combining, Copies
+from jsonl_analytics.core.capabilities import Combining, Copies, Findings
 from jsonl_analytics.core.declarations import SOURCE
-from jsonl_analytics.core.findings import Findings
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError

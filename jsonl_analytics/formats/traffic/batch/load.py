@@ -34,7 +34,7 @@ HALVES = Table(
 BODY_ISSUES = Table(
     "One row a fault in a body, for `reconcile` to list with its result, which may be in another part.",
     {"result_record": Column(INT, "The result's record."), "result_line": Column(INT, "The result's line.")}
-    | ISSUES.some("code", "field", "message"),
+    | ISSUES.columns_named("code", "field", "message"),
 )
 IS_A_LONE_RESULT = pl.col("file").eq_missing(pl.col("result_file")) & pl.col("line").eq_missing(
     pl.col("result_line")

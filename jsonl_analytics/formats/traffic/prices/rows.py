@@ -16,7 +16,7 @@ from jsonl_analytics.formats.traffic.prices import prose, values
 from jsonl_analytics.formats.traffic.prices.prose import Mention
 from jsonl_analytics.formats.traffic.prices.units import words_of
 from jsonl_analytics.formats.traffic.tables import RATES
-from jsonl_analytics.sources.spreadsheets import Line, find_spreadsheet, read_table, text_of
+from jsonl_analytics.sources.spreadsheets import Line, find_spreadsheet, read_file, text_of
 
 _LIMIT = r"\b(max\w*|min|minimum|limits?|context|ctx|window|length|size|quota|cap|tpm|rpm)\b"
 _OTHER_PRICE = (
@@ -102,7 +102,7 @@ def of_frame(frame: pl.DataFrame) -> RawTable:
 
 
 def of_file(path: Path) -> RawTable:
-    text = text_of(read_table(path, "price table", limits.MAX_PRICE_TABLE_BYTES), str(path))
+    text = text_of(read_file(path, "price table", limits.MAX_PRICE_TABLE_BYTES), str(path))
     return _of_toml(text, str(path)) if path.suffix.lower() == ".toml" else _of_csv(text, str(path))
 
 

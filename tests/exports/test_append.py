@@ -8,6 +8,7 @@ import zipfile
 
 import polars as pl
 import pytest
+from batch_jobs import line, result
 from support import (
     DATA,
     EXTRACT,
@@ -22,7 +23,6 @@ from support import (
     with_unpriced_calls,
     write,
 )
-from test_batch import line, result
 
 import jsonl_analytics as ja
 

@@ -8,7 +8,7 @@ from sklearn import metrics as sklearn
 from support import GOLD, JUDGES, rows_of, shared, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean.tables import CATEGORIES
 
 PUBLISHED = "data/lean/semantic_lean_errors.jsonl"
 

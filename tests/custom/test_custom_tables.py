@@ -1,6 +1,7 @@
 """The tables of a user's own schema, and inferred schemas."""
 
 import json
+import random
 import subprocess
 from datetime import UTC, date, datetime
 from itertools import pairwise
@@ -352,3 +353,18 @@ def test_reading_only_the_issues_finds_them_all():
     )
     with pytest.raises(ja.UsageError, match="needs the records table"):
         ja.report(quick)
+
+
+def test_keys_that_vary_at_every_level_are_data(chunk_size):
+    draw = random.Random(0)
+
+    def nested(depth):
+        return {f"k{draw.randrange(12)}": nested(depth - 1)} if depth else 1
+
+    rows = [{"result": {"score": 1}} | nested(8) for _ in range(3000)]
+    schema = ja.infer_schema(rows)
+    assert (
+        json.dumps(schema).count('"type"') < 300 and "score" in schema["properties"]["result"]["properties"]
+    )
+    chunk_size(20_000)
+    assert ja.infer_schema(rows) == schema and ja.read(rows, schema=schema).rejected == 0

@@ -1,12 +1,12 @@
 """Frames and lists of dicts, in a notebook."""
 
-import datetime
+from datetime import UTC, datetime
 
 import pandas as pd
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import EXTRACT, GOLD, JUDGES, chat, log, rows_of, token
+from support import EXTRACT, GOLD, JUDGES, PRICES, chat, log, rows_of, token, with_unpriced_calls
 
 import jsonl_analytics as ja
 
@@ -27,9 +27,9 @@ def test_records_give_what_their_file_gives(path):
 
 
 def test_a_null_in_a_frame_is_an_absent_key():
-    embedding = {"model": "e", "request_date": datetime.datetime(2026, 3, 1), "request": {"input": "a"}}
+    embedding = {"model": "e", "request_date": datetime(2026, 3, 1), "request": {"input": "a"}}
     embedding["response"] = {"data": [{"embedding": [0.5]}]}
-    rows = [chat(date=datetime.datetime(2026, 3, 2)), embedding]
+    rows = [chat(date=datetime(2026, 3, 2)), embedding]
     requests = ja.read(pl.DataFrame(rows))["requests"].collect()
     assert requests.select("endpoint", pl.col("request_date").dt.day()).rows() == [
         ("chat", 2),
@@ -82,3 +82,26 @@ def test_compare_report_and_score_report_take_frames():
     gold, answers = ja.read(GOLD)["problems"].head(20), ja.read(JUDGES[0])["verdicts"]
     (judge,) = ja.lean.score_report(gold, answers).to_dict()["judges"]
     assert judge["metrics"]["f1"] == ja.lean.score(gold, answers)["f1"].item()
+
+
+def test_a_frame_keeps_its_time_zone():
+    logs = ja.read([chat(0, "2026-03-01T23:30:00Z"), chat(1, "2026-03-02T08:00:00Z")], tz="Europe/Paris")
+    for source in (logs, logs["requests"], logs["requests"].collect()):
+        assert ja.mistral.usage(source, "day")["requests"].to_list() == [2]
+        assert ja.mistral.usage(source)["first_request"].item() == datetime(2026, 3, 1, 23, 30, tzinfo=UTC)
+    assert (
+        logs["requests"].filter(pl.col("request_date") > datetime(2026, 3, 2, tzinfo=UTC)).collect().height
+        == 1
+    )
+    of_dataset, of_frame = (ja.report(source).to_dict()["datasets"][0] for source in (logs, logs["requests"]))
+    assert of_frame["metrics"] == of_dataset["metrics"]
+    assert of_frame["tables"]["by_hour"] == of_dataset["tables"]["by_hour"]
+
+
+@with_unpriced_calls
+def test_a_frame_from_an_export_keeps_its_cost():
+    ja.read(EXTRACT).write_parquet("store", prices=PRICES)
+    expected = ja.mistral.usage(ja.read(EXTRACT), prices=PRICES).row(0, named=True)
+    for frame in (ja.read("store")["requests"], pl.read_parquet("store/requests")):
+        assert ja.mistral.usage(frame).row(0, named=True) == expected
+        assert ja.report(frame).to_dict()["datasets"][0]["metrics"]["cost"] == expected["cost"]

@@ -4,10 +4,13 @@ import csv
 
 import polars as pl
 import pytest
+from batch_jobs import line, result
 from support import (
     GOLD,
     chat,
+    inferred,
     rows_of,
+    stored,
     token,
     write,
 )
@@ -59,3 +62,41 @@ def test_no_text_leaves_users_text_out_of_everything(cli, tmp_path):
         texts.append((tmp_path / f"report.{ending}").read_text("utf-8"))
     assert not any(secret in text for text in texts)
     assert "--no-text" in cli("report", tmp_path / "out").err
+
+
+@pytest.mark.usefixtures("in_a_scratch_folder")
+def test_without_text_no_digest_confirms_a_guess(cli, tmp_path):
+    datasets = ja.read_all(
+        [chat(0), chat(0), chat(1)], [token(), token(user="bob")], [line("a"), result("a")]
+    )
+    for name, has_text in (("full", True), ("one", False), ("other", False)):
+        ja.export(*datasets, folder=name, text=has_text)
+    for table, column in (
+        ("requests", "content_hash"),
+        ("requests", "call_hash"),
+        ("user_metrics", "fingerprint"),
+    ):
+        each = [set(stored(tmp_path / name, table)[column].drop_nulls()) for name in ("full", "one", "other")]
+        assert len(set().union(*each)) == 3 * len(each[0]) > 0
+    assert (
+        len({stored(tmp_path / name, "run_metrics")["fingerprint"].item() for name in ("full", "one")}) == 1
+    )
+    by_message = (ja.report(datasets[1], by="message", text=has_text).to_dict() for has_text in (True, False))
+    assert (
+        len({report["datasets"][0]["tables"]["by_message"][0]["fingerprint"] for report in by_message}) == 2
+    )
+
+
+@pytest.mark.usefixtures("in_a_scratch_folder")
+def test_python_hears_of_unpriced_calls_and_of_long_integers():
+    logs, prices = (
+        ja.read([chat(model="a"), chat(model="b")]),
+        pl.DataFrame({"model": ["a"], "input": [1], "output": [1]}),
+    )
+    with pytest.warns(UserWarning, match="Nothing is priced for b"):
+        ja.sql("SELECT r.* FROM requests r", logs, prices=prices)
+    with pytest.warns(UserWarning, match="Nothing is priced for b"):
+        logs.write_parquet("store", prices=prices)
+    assert "Nothing is priced for b" in " ".join(ja.append([chat(2)], folder="store").notes)
+    with pytest.warns(UserWarning, match="15 digits.* 1 cell of n"):
+        ja.sql("SELECT n FROM records", inferred([{"n": -(10**15) - 1}, {"n": 10**15 - 1}]), output="n.csv")

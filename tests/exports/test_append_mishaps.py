@@ -7,8 +7,8 @@ import tarfile
 import zipfile
 
 import pytest
+from batch_jobs import exchanges, line, result
 from support import PRICES, SAMPLES, chat, contents, stored, write
-from test_batch import exchanges, line, result
 
 import jsonl_analytics as ja
 

@@ -5,32 +5,12 @@ import random
 import shutil
 
 import pytest
-from support import EXTRACT, SAMPLES, assert_same_tables, chat, rows_of, shared, write
+from batch_jobs import exchanges, line, result
+from support import EXTRACT, SAMPLES, assert_same_tables, rows_of, shared, write
 
 import jsonl_analytics as ja
 
 JOB = SAMPLES / "batch"
-
-
-def line(id, text="Hi"):
-    return {"custom_id": id, "body": {"model": "m", "messages": [{"role": "user", "content": text}]}}
-
-
-def result(id, text="Hello", status=200):
-    body = chat(answer={"role": "assistant", "content": text})["response"] | {
-        "created": 1772366400,
-        "id": text,
-    }
-    return {
-        "custom_id": id,
-        "response": {"status_code": status, "body": body if status == 200 else {}},
-        "error": None,
-    }
-
-
-def exchanges(logs):
-    by_record = logs["messages"].group_by("record", maintain_order=True).agg("content").collect()
-    return sorted(map(tuple, by_record["content"]))
 
 
 def test_a_real_job():
@@ -161,3 +141,17 @@ def test_a_job_gives_fine_tuning_data(tmp_path):
     counts = ja.mistral.write_finetune(ja.read(JOB), tmp_path / "train.jsonl")
     skipped = dict(counts.filter(outcome="skipped").select("reason", "requests").rows())
     assert (skipped["failed"], skipped["no_answer"], counts["requests"].sum()) == (2, 1, 30)
+
+
+@pytest.mark.parametrize(
+    ("response", "error_type"),
+    [
+        ({"status_code": 0, "body": result("a")["response"]["body"]}, "http_0"),
+        ({"status_code": 200, "body": {}}, "empty_response"),
+        ({"status_code": 200, "body": ""}, "empty_response"),
+        ({"body": None}, "empty_response"),
+    ],
+)
+def test_a_hollow_result_is_a_failure(response, error_type):
+    job = ja.read([line("a"), {"custom_id": "a", "response": response}])
+    assert job["requests"].select("failed", "error_type").collect().rows() == [(True, error_type)]

@@ -95,7 +95,7 @@ def test_both_paths_give_the_verdict_and_values_of_jsonschema(tmp_path_factory, 
         patch.setattr(columns, "MAX_LAYOUTS", 0)
         general = ja.read(path, format="lmchallenge")
         assert all(frame.equals(found[name]) for name, frame in tables(general).items())
-    assert "invalid_value" not in fast.issues["code"], "jsonschema found no cause for a rejection"
+    assert "invalid_value" not in fast.issues["code"], "a rejection has no cause"
 
 
 @settings(max_examples=100)

@@ -2,9 +2,10 @@ import json
 from datetime import UTC, datetime
 
 import polars as pl
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from support import EXTRACT, chat, shared, stream, tables, write
+from support import EXTRACT, chat, rows_of, shared, stream, tables, write
 from test_finetune import validated
 
 import jsonl_analytics as ja
@@ -132,3 +133,12 @@ def test_percentiles_and_days(tmp_path):
     assert ja.mistral.usage(logs, "day")["total_tokens"].to_list() == [2550, 2500]
     late = logs["requests"].filter(pl.col("request_date") > datetime(2026, 3, 2, tzinfo=UTC))
     assert ja.mistral.usage(late)["requests"][0] == 50
+
+
+@pytest.mark.usefixtures("in_a_scratch_folder")
+def test_a_developer_message_is_a_system_message(tmp_path):
+    call = chat(messages=[{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "Hi"}])
+    logs = ja.read([call])
+    assert logs["messages"].collect()["role"].to_list() == ["system", "user", "assistant"]
+    ja.mistral.write_finetune(logs, "train.jsonl")
+    assert rows_of(tmp_path / "train.jsonl")[0]["messages"][0] == {"role": "system", "content": "Be brief."}

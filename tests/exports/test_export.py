@@ -235,3 +235,23 @@ def test_a_problem_that_two_exports_share_is_kept_as_a_rejected_line(tmp_path):
     ja.read(tmp_path / "a", tmp_path / "b").write_parquet(tmp_path / "both")
     ja.read(tmp_path / "both").write_rejects(tmp_path / "rejects")
     assert rows_of(tmp_path / "rejects") == [shared]
+
+
+@pytest.mark.usefixtures("in_a_scratch_folder")
+@pytest.mark.parametrize(
+    "words",
+    [
+        "export LOG -o s3://bucket/out",
+        "export LOG -o gs://bucket/out --append",
+        "export LOG -o s3://bucket/a.jsonl --to jsonl",
+        "export LOG -o s3://bucket/a.jsonl --to finetune",
+        "report LOG -o https://host/a.html",
+        "validate LOG --rejects abfs://box/bad.jsonl",
+        "schema LOG -o s3://bucket/schema.json",
+        "report s3://bucket/logs",
+    ],
+)
+def test_an_address_is_refused(cli, tmp_path, words):
+    ending = cli(*words.replace("LOG", str(write(tmp_path / "log.jsonl", [chat()]))).split())
+    assert ending.code == 2 and "://" in ending.err and "local" in ending.err
+    assert [path.name for path in tmp_path.iterdir()] == ["log.jsonl"]

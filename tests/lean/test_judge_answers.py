@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 from scipy import stats
 from sklearn import metrics as sklearn
-from support import GOLD, SAMPLES, rows_of, write
+from support import GOLD, SAMPLES, rows_of, token, words_of, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean.tables import CATEGORIES
 
 PROBLEMS = rows_of(GOLD)
 LABELS = [*CATEGORIES, None]
@@ -326,3 +326,62 @@ def test_full_agreement_is_not_certain_and_one_label_has_no_kappa():
     )
     with pytest.raises(ja.UsageError, match="no id in common"):
         ja.lean.agreement(ja.read(GOLD), ja.read(labelled([None])))
+
+
+@pytest.mark.parametrize(
+    ("other", "key"),
+    [
+        ({"predicted_category": None}, "predicted_category"),
+        ({"gpt4": "No, it is faithful."}, "gpt4"),
+        ({"predicted_tags": []}, "predicted_tags"),
+        ({"llm": "domain_mismatch"}, "llm"),
+        ({"has_error": False}, "has_error"),
+        ({"result": {"output": "I see nothing wrong."}}, "result.output"),
+    ],
+)
+def test_a_copy_of_the_labels_is_not_scored(other, key):
+    rows = [{"id": problem["id"], "error_primary": problem["error_primary"]} | other for problem in PROBLEMS]
+    with pytest.raises(ja.UsageError, match=f"{key} could be the answer"):
+        ja.lean.score(ja.read(GOLD), pl.DataFrame(rows))
+    assert f"read from error_primary, and not from {key}" in words_of(ja.report(ja.read(rows)))
+
+
+def test_a_copy_of_the_verdicts_is_not_scored_and_a_perfect_judge_is():
+    gold, perfect = ja.read(GOLD), answers(wrong=0)
+    for answer in ("NO", "clean"):
+        with pytest.raises(ja.UsageError, match="gpt4"):
+            ja.lean.score(gold, ja.read([row | {"gpt4": answer} for row in perfect]))
+    harmless = [row | {"response": f"Verdict: {row['verdict']}", "correct": True} for row in perfect]
+    labels = [
+        {"id": p["id"], "error_primary": p["error_primary"], "output_tokens": 50, "cached": False}
+        for p in PROBLEMS
+    ]
+    assert "the answer may be in cached" in words_of(ja.lean.score_report(gold, ja.read(labels)))
+    assert [ja.lean.score(gold, ja.read(rows))["f1"].item() for rows in (harmless, labels)] == [1, 1]
+
+
+@pytest.mark.usefixtures("in_a_scratch_folder")
+@pytest.mark.parametrize(
+    "text", ["Verdict: {no}\n</think>\n{yes}", "{no}</think>{no}</THINKING>{yes}", "[THINK]{no}[/THINK]{yes}"]
+)
+def test_thinking_is_no_answer(cli, tmp_path, text):
+    other = {"YES": "NO", "NO": "YES"}
+    replies = [
+        result(f"{row['id']}::{row['category']}", text.format(yes=row["verdict"], no=other[row["verdict"]]))
+        for row in answers(wrong=0)
+    ]
+    assert ja.lean.score(ja.read(GOLD), ja.read(replies))["accuracy"].item() == 1
+    path = write(tmp_path / "output.jsonl", [row | {"id": "batch_1"} for row in replies])
+    forced = cli("report", path, "--format", "lean-verdicts")
+    assert forced.code == 2 and "batch job" in forced.err
+
+
+def test_a_users_frame_may_have_our_columns_and_its_rejected_rows_are_told():
+    place = {"record": 7, "file": "a.py", "line": 3}
+    assert ja.read(pl.DataFrame([place | {"score": 1}]), schema="infer").accepted == 1
+    assert ja.read(pl.DataFrame([place | token()])).accepted == 1
+    rows = [row | place for row in answers(wrong=0)]
+    assert ja.lean.score(ja.read(GOLD), pl.DataFrame(rows))["f1"].item() == 1
+    rows[2]["category"] = "no such thing"
+    with pytest.warns(UserWarning, match="1 rejected row, the first in row 3"):
+        assert ja.lean.score(ja.read(GOLD), pl.DataFrame(rows))["missing"].item() == 1

@@ -3,7 +3,7 @@ from scipy import stats
 from support import GOLD, rows_of, shared, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.formats.lean.taxonomy import CATEGORIES
+from jsonl_analytics.formats.lean.tables import CATEGORIES
 from jsonl_analytics.formats.registry import FORMATS
 
 PUBLISHED = "data/lean/semantic_lean_errors.jsonl"

@@ -250,3 +250,15 @@ def test_a_misspelt_choice_does_not_send_the_blame_to_another_branch():
 )
 def test_a_likely_slip_in_the_schema_is_told(schema, words):
     assert words in str(ja.validate(ja.read([{"s": "x"}], schema=schema)))
+
+
+@pytest.mark.parametrize("union", ["oneOf", "anyOf"])
+def test_a_bad_leaf_deep_under_a_recursive_union_is_named(union):
+    branches = [{"properties": {"op": {"const": op}, "of": {"$ref": "#/$defs/term"}}} for op in "abcd"]
+    term = {union: [{"type": "number"}, *({"type": "object"} | branch for branch in branches)]}
+    value = "x"
+    for depth in range(190):
+        value = {"of": value, "op": "abcd"[depth % 4]}
+    schema = {"properties": {"of": {"$ref": "#/$defs/term"}}, "$defs": {"term": term}}
+    issues = ja.read([{"of": value}, {"of": 1}], schema=schema).issues
+    assert issues.select("code", "field").rows() == [("wrong_type", ".".join(["of"] * 191))]

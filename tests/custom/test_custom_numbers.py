@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter
+from statistics import mean
 
 import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
-from support import write
+from support import chat, inferred, words_of, write
 
 import jsonl_analytics as ja
 
@@ -230,3 +231,69 @@ def test_no_text_holds_for_the_messages_too(cli, tmp_path):
         "report", write(tmp_path / "a.jsonl", [{"d": "SECRET"}]), "--schema", schema, "--no-text", "--json"
     )
     assert "wrong_format" in result.err and "SECRET" not in result.err + result.out
+
+
+def generated_keys():
+    ours = "fine all key0 row model start input bucket sum count mean min max low high pairs is_met measure"
+    words, draw = [*ours.split(), "value", "difference", "baseline", "metric", "place"], random.Random(0)
+    keys = {f"{draw.choice(words)}{draw.choice(['_', ':', ' '])}{draw.choice(words)}" for _ in range(25)}
+    return sorted({*keys, *words, *(f"_{word}" for word in words), "difference_low", ":all", "^a.*$"})
+
+
+SCORES = {"properties": {"id": {"type": "integer"}, "score": {"type": "number"}}}
+
+
+@pytest.mark.parametrize(
+    "value", [[0.5, 1], [[1]], [{"mean": 0.5}], "0.5", {"1": 0.5, "2": 1}, 2**70], ids=str
+)
+def test_numbers_without_a_mean_are_named(value):
+    runs = [inferred([{"id": n, "length": 5, "bleu": value, "ids": ["a1"]} for n in range(9)]) for _ in "abc"]
+    one, many = (ja.custom.compare_report(runs[0], others, "id") for others in (runs[1], runs[1:]))
+    for report in (ja.report(runs[0]), one, many):
+        assert "No mean for bleu" in words_of(report) and "for ids" not in words_of(report)
+    for summary in (" ".join(report.to_dict()["summary"]) for report in (one, many)):
+        assert "bleu" in summary and "no clear difference" not in summary and "cannot be told" not in summary
+
+
+def test_numbers_that_the_schema_does_not_list_are_named():
+    run = ja.read([{"id": 1, "score": 1, "rouge": {"l": 0.5}, "note": "top 3"}], schema=SCORES)
+    late = ja.read([{"id": n, "ts": n} | ({"bleu": 1} if n > 900 else {}) for n in range(999)], schema=SCORES)
+    assert "No mean for ts, bleu:" in words_of(ja.report(late))
+    keyed = inferred([{"question": str(n), "score": n} for n in range(9)])
+    assert "No mean" not in words_of(ja.custom.compare_report(keyed, keyed, "question"))
+    assert "No mean for rouge.l:" in words_of(ja.report(run))
+    assert "rouge" not in words_of(ja.report(run, text=False))
+
+
+def test_no_key_of_the_users_clashes_in_a_mean_or_a_test():
+    draw, keys = random.Random(1), generated_keys()
+    old, new = ([{"id": n} | {key: draw.random() for key in keys} for n in range(9)] for _ in "ab")
+    runs = inferred(old), inferred(new)
+    report = ja.report(runs[0]).to_dict()["datasets"][0]
+    tests = ja.custom.compare_report(*runs, "id").to_dict()["metrics"]
+    columns = dict(zip(keys, runs[0]["records"].collect_schema().names()[4:], strict=False))
+    for key, column in columns.items():
+        before, after = ([row[key] for row in rows] for rows in (old, new))
+        interval = stats.t.interval(0.95, 8, mean(before), stats.sem(before))
+        assert report["intervals"][column] == pytest.approx(interval), key
+        assert tests[column]["p_value"] == pytest.approx(stats.ttest_rel(after, before).pvalue), key
+
+
+def test_no_key_of_the_users_clashes_as_a_group():
+    keys = generated_keys()
+    calls = ja.read([chat(n, model="ab"[n % 2]) for n in range(5)])
+    prices = pl.DataFrame({"model": ["a", "b"], "input": [1e6, 2e6], "output": [0.0, 0.0]})
+    for key in (key for key in keys if key != "model"):
+        joined = calls.join(pl.DataFrame({"model": ["a", "b"], key: [7, 8]}))
+        usage = ja.mistral.usage(joined, by=key, prices=prices)
+        assert usage.select(pl.first(), "cost").rows() == [(7, 300), (8, 400)], key
+    for key in ("difference_low", "measure", "^a.*$"):
+        old, new = (inferred([{"id": n, "score": n * up, key: n % 2} for n in range(8)]) for up in (1, 2))
+        (groups,) = (
+            t
+            for name, t in ja.custom.compare_report(old, new, "id", by=key).to_dict()["tables"].items()
+            if name.startswith("by_")
+        )
+        assert [row["difference"] for row in groups if row["metric"] == "score"] == [3, 4]
+        extra = ja.read([chat(n) | {key: n % 2} for n in range(4)])
+        assert ja.mistral.percentiles(extra, by=key).height == 6

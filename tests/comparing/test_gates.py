@@ -6,7 +6,7 @@ import random
 import zipfile
 
 import pytest
-from support import GOLD, chat, rows_of, token, write
+from support import GOLD, chat, inferred, rows_of, token, write
 
 import jsonl_analytics as ja
 
@@ -219,3 +219,66 @@ def test_a_value_read_as_null_is_told_on_standard_error(cli, tmp_path, monkeypat
     err = cli(*words.split(), "log").err
     assert "1 unusable_count warning, the first at log:2" in err
     assert ("includes 1 repeat" in err) == words.startswith("export")
+
+
+SCORES = {"properties": {"id": {"type": "integer"}, "score": {"type": "number"}}}
+
+
+def test_rows_that_both_runs_lost_fail_a_gate_and_filtered_ones_do_not():
+    def run(rejected):
+        return ja.read(
+            [{"id": n, "score": "crash" if n < rejected else n % 3} for n in range(50)], schema=SCORES
+        )
+
+    def gate(old, new):
+        return ja.custom.compare_report(old, new, "id", fail_if_worse="score", common=True)
+
+    assert "11 were rejected" in gate(run(11), run(11)).outcome
+    assert gate(run(10), run(10)).passed and gate(run(0).where("id >= 45"), run(45)).passed
+
+
+def test_in_a_file_of_several_runs_a_gate_lays_rejected_rows_at_the_right_run():
+    def reasons(crashed):
+        rows = [
+            {"id": n, "run": run, "score": "crash" if run == crashed and n > 2 else 1}
+            for run in "abcdef"
+            for n in range(50)
+        ]
+        report = ja.custom.compare_report(
+            ja.read(rows, schema=SCORES), on="id", runs="run=a", common=True, fail_if_worse="score"
+        )
+        return [reason.partition(":")[0] for reason in report.reasons if "cover 6%" in reason], len(
+            report.reasons
+        )
+
+    assert (reasons("a"), reasons("c")) == ((list("bcdef"), 5), (["c"], 1))
+
+
+def test_pairs_without_the_metric_do_not_cover_the_baseline():
+    run = inferred([{"id": n, "score": n if n < 5 else None} for n in range(50)])
+    assert "45 lack the metric" in ja.custom.compare_report(run, run, "id", fail_if_worse="score").outcome
+    scored = run.where("score IS NOT NULL")
+    assert ja.custom.compare_report(scored, scored, "id", fail_if_worse="score").passed
+
+
+def test_a_gate_on_tokens_needs_most_of_the_selected_ones():
+    rows = [token(n % 5, "ab"[n >= 70], f"u{n // 10}", n // 5, logp=-1 - n % 3) for n in range(100)]
+    old, new = ja.read(rows), ja.read(rows[:70])
+    whole, selected = (
+        ja.lmchallenge.compare_report(baseline, new, common=True, fail_if_worse="entropy")
+        for baseline in (old, old.select("a"))
+    )
+    assert "cover 70% of the baseline's tokens" in whole.outcome and "30 had no partner" in whole.outcome
+    assert selected.passed
+
+
+@pytest.mark.parametrize("key", ["perplexity", "eval.loss", "latencyMs", "wall_seconds", "Time"])
+def test_a_gate_on_a_cost_needs_its_direction(key):
+    old, new = (inferred([{"id": n, key: n % 2 * shift + shift} for n in range(20)]) for shift in (1, 2))
+    with pytest.raises(ja.UsageError, match="--higher-is-better"):
+        ja.custom.compare_report(old, new, "id", fail_if_worse=key)
+    with pytest.raises(ja.UsageError, match="give one"):
+        ja.custom.compare(old, new, "id", lower_is_better=key, higher_is_better=key)
+    assert not ja.custom.compare_report(old, new, "id", fail_if_worse=key, lower_is_better=key).passed
+    report = ja.custom.compare_report(old, new, "id", fail_if_worse=key, higher_is_better=key)
+    assert report.passed and "is better than" in report.to_dict()["summary"][0]

@@ -6,9 +6,9 @@ import zipfile
 
 import polars as pl
 import pytest
+from batch_jobs import exchanges, line, result
 from polars.testing import assert_frame_equal
 from support import EXTRACT, GOLD, JUDGES, PRICES, SAMPLES, log, rows_of, stored, with_unpriced_calls, write
-from test_batch import exchanges, line, result
 
 import jsonl_analytics as ja
 

@@ -6,7 +6,7 @@ import duckdb
 import pandas as pd
 import polars as pl
 import pytest
-from support import GOLD, JUDGES, assert_same_tables, chat, rows_of, token, write
+from support import GOLD, JUDGES, assert_same_tables, chat, inferred, rows_of, token, write
 
 import jsonl_analytics as ja
 
@@ -148,3 +148,25 @@ def test_judges_by_a_fact_with_the_name_of_an_inner_column():
     gold = ja.read(GOLD).join(pl.DataFrame({"id": ids, "status": ["old"] * 10 + ["new"] * 22}))
     scores = ja.lean.score(gold, ja.read(JUDGES[0]), "status")
     assert scores.select("status", "problems").rows() == [("new", 22), ("old", 10)]
+
+
+@pytest.mark.parametrize(
+    ("in_records", "in_table", "matches"),
+    [
+        ([1, 7, 2**60 + 1, 0], ["1.0", "007", f"{2**60}.0", "-0.0"], [0, None, None, 3]),
+        ([0.5, 1e-05, 2.0, 1e16], ["0,50", "0.00001", "2", "10000000000000000"], [0, 1, 2, 3]),
+        (["1", "007", "7", "x"], ["1.0", "007", "X"], [0, 1, None, None]),
+        (["3.10", "3.1"], ["3.1"], [None, 0]),
+    ],
+)
+def test_a_join_matches_equal_numbers(tmp_path, in_records, in_table, matches):
+    (table := tmp_path / "facts.csv").write_text(
+        "k;row\n" + "".join(f"{k};{at}\n" for at, k in enumerate(in_table))
+    )
+    joined = inferred([{"k": key} for key in in_records]).join(table)
+    assert joined["records"].collect()["row"].to_list() == matches
+
+
+def test_one_number_twice_is_a_repeated_key():
+    with pytest.raises(ja.InputError, match="one number"):
+        inferred([{"k": 1}]).join(pl.DataFrame({"k": ["1", "1.0"], "a": [1, 2]}))
