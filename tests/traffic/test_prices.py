@@ -52,6 +52,18 @@ def test_a_bad_price_names_its_line(tmp_path, row):
         ja.mistral.usage(ja.read(write(tmp_path / "log", [chat()])), prices=prices)
 
 
+@pytest.mark.parametrize("last_note", ["new", '"new"'])
+def test_an_open_quote_does_not_swallow_a_later_price(tmp_path, last_note):
+    calls, prices = ja.read(write(tmp_path / "log", [chat()])), tmp_path / "prices.csv"
+    table = "model,start,input,output,notes\nm,,2,6,{}\nm,2026-01-01,1,3," + last_note + "\n"
+    prices.write_text(table.format('"old'))
+    with pytest.raises(ja.InputError, match=r"prices\.csv:2: .*check the quotes"):
+        ja.mistral.usage(calls, prices=prices)
+    for note in ('"old" list', '"old\nlist"'):
+        prices.write_text(table.format(note))
+        assert ja.mistral.usage(calls, prices=prices)["cost"].item() == pytest.approx(130e-6)
+
+
 @pytest.fixture(scope="module")
 def calls(tmp_path_factory):
     """100 prompt and 10 completion tokens of `m`, and 3 pages of `ocr`."""

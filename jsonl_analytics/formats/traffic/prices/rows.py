@@ -141,7 +141,11 @@ def _of_csv(text: str, name: str) -> RawTable:
     for heading in headings:
         if _column_of(heading) is None:
             table.mentions += prose.mentions(heading, f"{name}:{sheet.headings.number}")
-    for line in sheet.lines_below(text, strict=False):
+    lines = list(sheet.lines_below(text, strict=False))
+    if any("\n" in cell for line in lines for cell in line.trimmed):
+        # A stray quote is harmless within its line, but one that is left open swallows the rows below.
+        lines = list(sheet.lines_below(text))
+    for line in lines:
         where, is_comment = f"{name}:{line.number}", line.cells[0].startswith("#")
         if is_comment and any(map(values.split_price, line.trimmed[1:])):
             continue  # The row is commented out.
