@@ -33,7 +33,7 @@ def _tables(data: Data) -> Tables:
 
 
 def profile(records: Data) -> pl.DataFrame:
-    """One row a column: path, type, share present, distinct values, range, quartiles and commonest values.
+    """Describe each column: path, type, share present, distinct and commonest values, range and quartiles.
 
     `approximate` names the figures that are estimates, which only a long table has.
     """
@@ -41,7 +41,7 @@ def profile(records: Data) -> pl.DataFrame:
 
 
 def metrics(records: Data, by: By = None) -> pl.DataFrame:
-    """The mean of each number and boolean, overall or by group.
+    """Give the mean of each number and boolean, overall or by group.
 
     `NAME_low` and `NAME_high` bound a 95% interval. `by` is a column, a path, a key in `extra`, an
     expression, or a list of those.
@@ -60,7 +60,7 @@ def compare(
     common: bool = False,
     by: By = None,
 ) -> pl.DataFrame:
-    """One row a metric: both means, candidate minus baseline, its interval, a p-value and a verdict.
+    """Give one row a metric: both means, candidate minus baseline, its interval, a p-value and a verdict.
 
     Rows are paired by the keys in `on`. Those without a partner are refused, unless `common` is set.
     `by` gives those rows for each group of the baseline, with `p_adjusted` for the number of groups.
@@ -82,7 +82,7 @@ def leaderboard(
     higher_is_better: str | Sequence[str] = (),
     common: bool = False,
 ) -> pl.DataFrame:
-    """One row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
+    """Give one row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
 
     Each file of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
     `rank_by` is the lead metric. By default it is one named like a score, or the first that differs.
@@ -113,7 +113,7 @@ def compare_report(
     runs: str | None = None,
     rank_by: str | None = None,
 ) -> Report:
-    """`compare` and `leaderboard` as a report. `candidate` may be a list, or hold many files.
+    """Give `compare` and `leaderboard` as a report. `candidate` may be a list, or hold many files.
 
     `fail_if_worse` takes `KEY` or `KEY:TOLERANCE`, and sets `passed`. `allow` names warnings that do not
     fail it. A key that reads like a cost must be in `lower_is_better` or `higher_is_better` to be guarded.
@@ -134,6 +134,6 @@ def compare_report(
 
 
 def show(records: Data, *, limit: int | None = 20) -> TokenView:
-    """The first `limit` records, with a line for each value."""
+    """Give the first `limit` records, with a line for each value."""
     require_limit(limit)
     return TokenView(records_for_reading(_tables(records), limit))

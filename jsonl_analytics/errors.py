@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """Base of everything this package raises on purpose. The message is one line for the user."""
+    """This is the base of everything this package raises on purpose. The message is one line for the user."""
 
 
 class InputError(Error):

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from jsonl_analytics.api.applying import FactTable, settings_of, with_tables_read
 from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format, tables_for_analysis
 from jsonl_analytics.api.comparing import report_of, request_of
 from jsonl_analytics.api.dataset import Dataset, with_keywords, with_settings
 from jsonl_analytics.api.frames import is_a_built_in_table
 from jsonl_analytics.api.reading import read
 from jsonl_analytics.api.reports import Report, TokenView, require_limit
-from jsonl_analytics.api.settings import FactTable, settings_of, with_tables_read
 from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean import analysis as gold_labels
@@ -54,8 +54,9 @@ def __dir__() -> list[str]:
 
 
 def breakdown(gold: Data, by: By = None, *, of: str = "primary") -> pl.DataFrame:
-    """Problems for each label, with shares and 95% Wilson intervals. `share_of` says what they are shares of.
+    """Give problems for each label, with shares and 95% Wilson intervals.
 
+    `share_of` says what they are shares of.
     `of` is `verdict`, `primary`, `secondary`, `primary_or_secondary`, `cooccurrence`, `detail_tag` or
     `meta_tag`. All but the first two need the dataset.
     """
@@ -63,12 +64,12 @@ def breakdown(gold: Data, by: By = None, *, of: str = "primary") -> pl.DataFrame
 
 
 def labels(gold: Data, *, view: str = "category") -> pl.DataFrame:
-    """The expected answers: one row for each problem and `category`, or for each problem if `binary`."""
+    """Give the expected answers: one row for each problem and `category`, or for each problem if `binary`."""
     return gold_labels.labels(tables_for_analysis(gold, _GOLD), view)
 
 
 def answers(verdicts: Data, by: By = ("judge", "category")) -> pl.DataFrame:
-    """Counts of what the judges answered. It needs no gold labels."""
+    """Give counts of what the judges answered. It needs no gold labels."""
     return answer_counts(tables_for_analysis(verdicts, _VERDICTS), by)
 
 
@@ -112,7 +113,7 @@ def score(
     single_label: bool = False,
     answered_only: bool = False,
 ) -> pl.DataFrame:
-    """One row for each judge, or each group of its cells, with 95% intervals over problems.
+    """Give one row for each judge, or each group of its cells, with 95% intervals over problems.
 
     `view` is `category`, `lenient` or `binary`. By default it is `category`, or `binary` for a judge that
     gave only binary answers. `baselines` adds the judges that always say NO and always say YES.
@@ -130,7 +131,7 @@ def compare(
     single_label: bool = False,
     answered_only: bool = False,
 ) -> pl.DataFrame:
-    """Paired differences between every two judges, with intervals, p-values and verdicts."""
+    """Give paired differences between every two judges, with intervals, p-values and verdicts."""
     return scoring.differences(_answers(gold, verdicts, single_label, answered_only), view)
 
 
@@ -142,7 +143,7 @@ def disagreements(
     single_label: bool = False,
     answered_only: bool = False,
 ) -> pl.DataFrame:
-    """Each wrong, unreadable or missing answer, beside the gold explanation."""
+    """Give each wrong, unreadable or missing answer, beside the gold explanation."""
     return scoring.disagreements(_answers(gold, verdicts, single_label, answered_only), view)
 
 
@@ -178,7 +179,7 @@ def score_report(
     single_label: bool = False,
     answered_only: bool = False,
 ) -> Report:
-    """Every score, difference and disagreement as a report. `text=False` leaves the explanations out.
+    """Give every score, difference and disagreement as a report. `text=False` leaves the explanations out.
 
     `join` is for the problems. Each condition in `where` chooses problems, or failing that, whole judges.
     """
@@ -198,7 +199,7 @@ def show(
     join: FactTable | Sequence[FactTable] = None,
     single_label: bool = False,
 ) -> TokenView:
-    """At most `limit` problems with their code, labels and explanation, and any judges' answers.
+    """Give at most `limit` problems with their code, labels and explanation, and any judges' answers.
 
     `worst` puts first the problems that most judges dispute. `where` and `join` are as in `score_report`.
     """
@@ -211,7 +212,7 @@ def show(
 
 
 def agreement(first: Data, second: Data, by: By = None) -> pl.DataFrame:
-    """The `share` of problems with the same primary label in two sets, and Cohen's `kappa`, with intervals.
+    """Give the `share` of problems with one primary label in both sets and Cohen's `kappa`, with intervals.
 
     Problems are matched by `id`. `by` gives a row for each group of the first set.
     """
@@ -219,5 +220,5 @@ def agreement(first: Data, second: Data, by: By = None) -> pl.DataFrame:
 
 
 def agreement_report(first: Data, second: Data, *, by: By = None, text: bool = True) -> Report:
-    """`agreement` as a report, with the confusion matrix and the problems that changed, came or went."""
+    """Give `agreement` as a report, with the confusion matrix and the problems that changed, came or went."""
     return report_of(_GOLD, first, [second], request_of(by=by, text=text))

@@ -18,7 +18,7 @@ from jsonl_analytics.formats.lmchallenge import metrics as measures
 from jsonl_analytics.formats.lmchallenge.comparison import PairedTokens
 from jsonl_analytics.formats.lmchallenge.pairing import Run, TokenPairing
 from jsonl_analytics.formats.lmchallenge.passages import laid_out
-from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
+from jsonl_analytics.formats.lmchallenge.tables import USUAL_CHOICES
 from jsonl_analytics.query.grouping import By, Keys
 
 __all__ = ["changes", "compare", "compare_report", "leaderboard", "metrics", "show"]
@@ -30,13 +30,13 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def metrics(log: Data, by: By = None, *, completion_choices: int = COMPLETION_CHOICES) -> pl.DataFrame:
-    """One row for each run, or each group within it. `NAME_low` and `NAME_high` bound a 95% interval.
+def metrics(log: Data, by: By = None, *, completion_choices: int = USUAL_CHOICES) -> pl.DataFrame:
+    """Give one row for each run, or each group within it. `NAME_low` and `NAME_high` bound a 95% interval.
 
     `by` is `user`, `target`, `length`, `position`, any column, key in `extra` or expression, or a list.
     `completion_choices` is how many completions a user is taken to see.
     """
-    if completion_choices != COMPLETION_CHOICES:
+    if completion_choices != USUAL_CHOICES:
         if not isinstance(log, Dataset):
             raise UsageError("completion_choices needs the completions table: pass the dataset, not a frame")
         (log,) = with_keywords([log], {"completion_choices": completion_choices}, "report")
@@ -44,7 +44,7 @@ def metrics(log: Data, by: By = None, *, completion_choices: int = COMPLETION_CH
 
 
 def compare(baseline: Data, candidate: Data, *, common: bool = False, by: By = None) -> pl.DataFrame:
-    """One row a metric: both values, candidate minus baseline, its 95% interval, a p-value and a verdict.
+    """Give one row a metric: both values, candidate minus baseline, its interval, a p-value and a verdict.
 
     Runs of different text are refused, unless `common` asks to compare the part that they share.
     `by` gives those rows for each group, with `p_adjusted` for the number of groups.
@@ -60,7 +60,7 @@ def leaderboard(
     rank_by: str | None = None,
     common: bool = False,
 ) -> pl.DataFrame:
-    """One row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
+    """Give one row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
 
     Each run of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
     `rank_by` is the lead metric, if not `mean_logp`, `mrr` or `reranking_heldout_accuracy`.
@@ -71,7 +71,7 @@ def leaderboard(
 
 
 def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool = False) -> pl.DataFrame:
-    """Where the difference arose: each group's contribution to it, from largest gain to largest loss."""
+    """Show where the difference arose: each group's contribution to it, from largest gain to largest loss."""
     old, new = (
         Run(tables_for_analysis(baseline, _FORMAT), "baseline"),
         Run(tables_for_analysis(candidate, _FORMAT), "candidate"),
@@ -92,7 +92,7 @@ def compare_report(
     runs: str | None = None,
     rank_by: str | None = None,
 ) -> Report:
-    """`compare`, `changes` and `leaderboard` as a report. `candidate` may be a list, or hold many runs.
+    """Give `compare`, `changes` and `leaderboard` as a report. `candidate` may be a list, or hold many runs.
 
     When `runs` splits one input into several runs, pass `candidate=[]`.
     `fail_if_worse` takes `METRIC` or `METRIC:TOLERANCE`, and sets the report's `passed` and `reasons`.
@@ -113,7 +113,7 @@ def show(
     common: bool = False,
     challenge: str | None = None,
 ) -> TokenView:
-    """At most `limit` messages, each token marked by its outcome or by its change `against` a baseline.
+    """Give at most `limit` messages, each token marked by its outcome or by its change `against` a baseline.
 
     `worst` puts first the messages with the lowest mean score, or with the largest loss.
     `challenge` chooses among those of a mixed log: `entropy`, `completion` or `reranking`.

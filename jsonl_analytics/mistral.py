@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
+from jsonl_analytics.api.applying import PathLike, PriceTable
 from jsonl_analytics.api.arguments import Data, tables_for_analysis, tables_of
 from jsonl_analytics.api.dataset import Dataset
 from jsonl_analytics.api.reports import TokenView, require_limit
-from jsonl_analytics.api.settings import PathLike, PriceTable
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.traffic import cost, finetune, selection
 from jsonl_analytics.formats.traffic import usage as measures
@@ -33,7 +33,7 @@ def _with_prices(tables: Tables, prices: PriceTable) -> Tables:
 
 
 def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
-    """Requests, tokens, failures and cost, overall or for each group.
+    """Give requests, tokens, failures and cost, overall or for each group.
 
     `by` is `hour`, `day`, `week`, `month`, `hour_of_day`, `thread`, `system_prompt`, any other column, key in
     `extra`, path such as `metadata.team` or expression, or a list of these.
@@ -43,29 +43,32 @@ def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFra
 
 
 def breakdown(logs: Data, by: By = None, *, of: str = "finish_reason") -> pl.DataFrame:
-    """Counts and shares of each `finish_reason`, `error_type` or `tool`."""
+    """Give counts and shares of each `finish_reason`, `error_type` or `tool`."""
     return measures.breakdown(tables_for_analysis(logs, _FORMAT), by, of)
 
 
 def percentiles(logs: Data, by: By = None) -> pl.DataFrame:
-    """Exact percentiles of the prompt, completion and total tokens in a request."""
+    """Give exact percentiles of the prompt, completion and total tokens in a request."""
     return measures.percentiles(tables_for_analysis(logs, _FORMAT), by)
 
 
 def largest(logs: Data, *, limit: int = 10, prices: PriceTable = None) -> pl.DataFrame:
-    """The calls with the most tokens, each with its file and line."""
+    """Give the calls with the most tokens, each with its file and line."""
     return measures.largest(_with_prices(tables_for_analysis(logs, _FORMAT), prices), limit)
 
 
 def threads(logs: Data, *, prices: PriceTable = None) -> pl.DataFrame:
-    """One row a thread, with its requests, tokens and cost. The costliest come first, or else the largest."""
+    """Give one row a thread, with its requests, tokens and cost.
+
+    The costliest come first, or else the largest.
+    """
     return measures.threads(_with_prices(tables_for_analysis(logs, _FORMAT), prices))
 
 
 def show(
     logs: Dataset, *, worst: bool = False, limit: int | None = 20, prices: PriceTable = None
 ) -> TokenView:
-    """At most `limit` threads, with their tool calls. `worst` puts them in the order of `threads`."""
+    """Give at most `limit` threads, with their tool calls. `worst` puts them in the order of `threads`."""
     require_limit(limit)
     return TokenView(laid_out(_with_prices(tables_of(logs, _FORMAT), prices), worst, limit))
 
@@ -81,7 +84,7 @@ def write_finetune(
     whole_threads: bool = False,
     holdout: str | float | None = None,
 ) -> pl.DataFrame:
-    """Write the completed chats as fine-tuning JSONL. Gives what was written, mended and skipped.
+    """Write the completed chats as fine-tuning JSONL. It gives what was written, mended and skipped.
 
     `since` and `until` are as in `read`. `whole_threads` writes one example a thread. `holdout` is a share of
     the threads, such as `"10%"`, for `NAME.validation.jsonl`. The row `written` has more counts beside it.

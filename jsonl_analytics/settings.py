@@ -17,15 +17,15 @@ CHOOSING, READING = "Choosing and grouping records", "Reading"
 
 @dataclass(frozen=True)
 class Option(Generic[T]):
-    """Something that a user can ask for: `name=` in Python, and `--name` on the command line."""
+    """An option is something that a user can ask for: `name=` in Python, and `--name` on the command line."""
 
     name: str
-    called: str
+    noun: str
     """Messages call it this."""
     help: str = ""
     _: KW_ONLY
-    takes: type = str
-    """The type of one value on the command line. `bool` makes it a flag."""
+    value_type: type = str
+    """One value on the command line has this type. `bool` makes it a flag."""
     metavar: str | None = None
     least: int | None = None
     is_repeatable: bool = False
@@ -41,7 +41,7 @@ class Option(Generic[T]):
     usual: T | None = None
     """This value holds without the option."""
     ignores_case: bool = False
-    moves: Collection[str] = ()
+    invalidates: Collection[str] = ()
     """A new value changes what these other options mean."""
     needs_tables: Collection[str] = ()
 
@@ -52,7 +52,7 @@ class Option(Generic[T]):
     def is_same(self, one: Any, other: Any) -> bool:
         if self.ignores_case:
             return str(one).lower() == str(other).lower()
-        if self.is_repeatable and self.takes is str:
+        if self.is_repeatable and self.value_type is str:
             return sorted(one or ()) == sorted(other or ())
         return bool(one == other)
 
@@ -61,7 +61,7 @@ MERGE = Option[bool](
     "merge",
     "pooling",
     "Pool files, as shards of one run.",
-    takes=bool,
+    value_type=bool,
     heading=READING,
     commands=("report", "validate", "export", "compare", "show", "sql"),
 )
@@ -71,7 +71,7 @@ JOIN = Option[list[Any]](
     "join",
     "a table of facts",
     "Add facts from a CSV, JSONL or Parquet table whose first column is the key.",
-    takes=Path,
+    value_type=Path,
     metavar="FILE",
     is_repeatable=True,
     commands=("report", "export", "compare", "show", "score", "sql"),
@@ -97,7 +97,7 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """The options in force, in the order in which they were set."""
+    """These are the options in force, in the order in which they were set."""
 
     by_name: Mapping[str, Setting] = field(default_factory=dict)
 
@@ -174,12 +174,15 @@ def _as_json(value: Any) -> Any:
 def _in_words(value: object) -> str:
     if value is True:
         return "yes"
-    return "a frame" if hasattr(value, "columns") else str(value)
+    return "a frame" if hasattr(type(value), "columns") else str(value)
 
 
-def strings_of(option: str, argument: str | Collection[str] | None) -> list[str]:
+def strings_of(option: str, argument: str | Iterable[str] | None) -> list[str]:
+    """Give an argument as a list, where one string may stand for it."""
     if argument is None or isinstance(argument, str):
         return [] if argument is None else [argument]
-    if isinstance(argument, Mapping) or not all(isinstance(item, str) for item in argument):
+    is_a_list = isinstance(argument, Iterable) and not isinstance(argument, Mapping)
+    items = list(argument) if is_a_list else []
+    if not is_a_list or not all(isinstance(item, str) for item in items):
         raise UsageError(f"{option}= takes a string or a list of strings, and got {argument!r}")
-    return list(argument)
+    return items

@@ -7,16 +7,19 @@ from jsonl_analytics.core.capabilities import Configurable, Effect
 from jsonl_analytics.core.declarations import EXTRA, FLOAT, INT, PROVENANCE, STRING, Column, Table
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.quality import quality
+from jsonl_analytics.query.where import filtered
 from jsonl_analytics.reporting.model import Entry, Reporting, Section
 from jsonl_analytics.settings import Option
 from jsonl_analytics.stats import sums
 from jsonl_analytics.validation.rules import Rules
 
-ABOVE = Option[int]("above", "a least temperature", "Only readings above this.", takes=int, metavar="KELVIN")
+ABOVE = Option[int](
+    "above", "a least temperature", "Only readings above this.", value_type=int, metavar="KELVIN"
+)
 
 
 def only_above(tables, kelvin):
-    return tables.with_view("readings", lambda part: part["readings"].filter(pl.col("kelvin") > kelvin))
+    return filtered(tables, pl.col("kelvin") > kelvin, f"--above {kelvin}", "no temperature")
 
 
 class Toy(Format, Reporting, Configurable, Comparing):

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.api.settings import (
+from jsonl_analytics.api.applying import (
+    applies_to,
     apply_where_it_fits,
-    concerns,
-    steps_of,
+    in_order_of_application,
     stored_settings,
     table_of_option,
 )
@@ -39,9 +39,9 @@ class AppendSettings:
         all_tables = [
             replace(tables, is_appending=True, stored_context=self.stored_context) for tables in all_tables
         ]
-        for setting in steps_of(self.in_force):
-            fits_here = concerns(setting.option, [tables.format for tables in all_tables])
-            if fits_here or not concerns(setting.option, self.stored_formats):
+        for setting in in_order_of_application(self.in_force):
+            fits_here = applies_to(setting.option, [tables.format for tables in all_tables])
+            if fits_here or not applies_to(setting.option, self.stored_formats):
                 all_tables = [tables for tables, _ in apply_where_it_fits(all_tables, setting)]
         return all_tables
 
@@ -49,7 +49,10 @@ class AppendSettings:
 def append_settings(
     asked: Settings, export: StoredExport | None, formats: Mapping[str, Format]
 ) -> AppendSettings:
-    """The tables that `asked` names have been read. Only those can replace what the export stores."""
+    """Work out the settings in force.
+
+    The tables that `asked` names have been read. Only those can replace what the export stores.
+    """
     if not export:
         return AppendSettings(asked)
     stored = stored_settings(export)
@@ -68,7 +71,7 @@ def append_settings(
             stored_context[option.name] = stored_rows
         if new_rows is not None:
             in_force = in_force.with_setting(asked.by_name[option.name])
-            if concerns(option, stored_formats) and _differs(stored_rows, new_rows):
+            if applies_to(option, stored_formats) and _differs(stored_rows, new_rows):
                 changes.append(table.when_replaced)
         elif stored_rows is not None:
             in_force = in_force.with_setting(Setting(option, words, stored_rows))
@@ -81,7 +84,7 @@ def append_settings(
 def _require_same_options(
     asked: Settings, stored: Settings, export: str, stored_formats: Collection[Format]
 ) -> None:
-    """An option that concerns none of the stored formats may still be set."""
+    """Refuse an option that differs from the stored one, unless it applies to no stored format."""
     for option, words, value in stored:
         if option.is_for_reading and value is None:
             raise UsageError(
@@ -90,7 +93,9 @@ def _require_same_options(
             )
     for name, value in asked.as_json().items():
         option = OPTIONS[name]
-        if concerns(option, stored_formats) and not option.is_same(value, stored.get(option)):
+        if applies_to(option, stored_formats) and not option.is_same(
+            value, stored.get(option) or option.usual
+        ):
             raise UsageError(
                 f"{export} was made {_as_flags(option, stored.get(option))}, so it cannot be appended to "
                 f"{_as_flags(option, value)}; leave that out, or export all the logs anew"

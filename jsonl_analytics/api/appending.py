@@ -19,9 +19,9 @@ import polars as pl
 from jsonl_analytics import limits
 from jsonl_analytics.api import schemas
 from jsonl_analytics.api.append_settings import AppendSettings, append_settings, tables_of_facts
+from jsonl_analytics.api.applying import PathLike, settings_of, takes_options, with_tables_read
 from jsonl_analytics.api.inputs import Progress, Readable, inputs_of, read_files, readable_twice, runner_for
-from jsonl_analytics.api.schemas import ResolvedSchema, SchemaLike
-from jsonl_analytics.api.settings import PathLike, settings_of, takes_options, with_tables_read
+from jsonl_analytics.api.schemas import ReadRequest, SchemaLike
 from jsonl_analytics.core.capabilities import prepared, priced
 from jsonl_analytics.core.declarations import VALUES
 from jsonl_analytics.core.quality import require_records
@@ -42,7 +42,7 @@ from jsonl_analytics.sources.signatures import probe, sizes_by_opening
 
 
 class Appended(NamedTuple):
-    """What an append did.
+    """This tells what an append did.
 
     `logs` has a row for each `file`: its `outcome` (`added`, `grown`, `skipped` or `failed`), its new
     `records`, how many of them were `rejected`, and a `detail` in words. A file that failed could not be
@@ -54,14 +54,6 @@ class Appended(NamedTuple):
     tables: pl.DataFrame
     notes: list[str]
     changed: bool
-
-
-class Reading(NamedTuple):
-    """This is what it takes to read some logs, or to read a dataset's logs again."""
-
-    inputs: Sequence[Input]
-    format: str | None
-    schema: ResolvedSchema
 
 
 class _Workers(NamedTuple):
@@ -90,7 +82,7 @@ def append(
     asked, resolved = settings_of(options, "read", "export", "append"), schemas.resolve(schema)
     formats = schemas.formats_under(resolved)
     asked = schemas.with_schema_noted(with_tables_read(asked, formats), schema)
-    reading = Reading(inputs_of(paths, formats, schema is not None), known_format(format), resolved)
+    reading = ReadRequest(inputs_of(paths, formats, schema is not None), known_format(format), resolved)
     with ExitStack() as while_reading:
         runner = runner_for(executor, processes, list(reading.inputs), while_reading)
         with closing(runner):
@@ -99,7 +91,7 @@ def append(
 
 
 def append_datasets(
-    all_tables: Sequence[Tables], readings: Sequence[Reading | None], settings: Settings, target: Path
+    all_tables: Sequence[Tables], readings: Sequence[ReadRequest | None], settings: Settings, target: Path
 ) -> pl.DataFrame:
     """Append the logs of some datasets. They are read again, as only the text tells what is new in them."""
     reading = readings[0]
@@ -115,7 +107,7 @@ def append_datasets(
         return _append_logs(reading, settings, target, workers, formats).tables
 
 
-def _require_same_logs(tables: Tables, reading: Reading) -> None:
+def _require_same_logs(tables: Tables, reading: ReadRequest) -> None:
     """Refuse a log that has changed since it was read. Growth is allowed."""
     segments = (segment for part in tables.new_only().parts for segment in part.segments)
     signatures = {segment.file: segment.signature for segment in segments if segment.signature}
@@ -129,7 +121,7 @@ def _require_same_logs(tables: Tables, reading: Reading) -> None:
 
 
 def _append_logs(
-    reading: Reading, asked: Settings, target: Path, workers: _Workers, formats: Collection[str]
+    reading: ReadRequest, asked: Settings, target: Path, workers: _Workers, formats: Collection[str]
 ) -> Appended:
     """Run the four steps. Logs of any other than these formats are left out."""
     runner, while_reading, progress = workers
@@ -154,7 +146,9 @@ def _append_logs(
             return Appended(outcomes_of_files(new, plan, []), export.manifest.row_counts(), [], changed=False)
 
         # Step 3: put the new parts after the stored ones, and treat both as any export does.
-        all_tables = with_stored(new, plan, export, options, runner, _needs_all(export, settings, new))
+        all_tables = with_stored(
+            new, plan, export, options, runner, _must_read_all_stored(export, settings, new)
+        )
         all_tables = [priced(prepared(tables)) for tables in settings.applied_to(all_tables)]
         require_records(*all_tables)
         # The stored parts cannot be read once the new export has taken their place.
@@ -190,7 +184,7 @@ def _opened(target: Path) -> StoredExport | None:
 
 
 def _read_options(
-    reading: Reading,
+    reading: ReadRequest,
     inputs: list[Input],
     export: StoredExport | None,
     workers: _Workers,
@@ -206,7 +200,9 @@ def _read_options(
     return schemas.for_append(options, reading.schema, inputs, export, workers.runner, workers.progress)
 
 
-def _needs_all(export: StoredExport | None, settings: AppendSettings, new: ClassifiedFiles) -> bool:
+def _must_read_all_stored(
+    export: StoredExport | None, settings: AppendSettings, new: ClassifiedFiles
+) -> bool:
     """Tell whether stored runs and formats that gain no record must be read too."""
     if not export or settings.changes:
         return True

@@ -1,10 +1,10 @@
 """Checks of options that need no data."""
 
 from collections.abc import Sequence
-from datetime import date
 from pathlib import Path
+from typing import Any
 
-from jsonl_analytics.api.settings import PathLike, settings_of
+from jsonl_analytics.api.applying import PathLike, settings_of, takes_options
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.runs import key_and_baseline
 from jsonl_analytics.core.capabilities import Configurable
@@ -18,6 +18,7 @@ from jsonl_analytics.stats.gates import ValidationRules, allowed_codes
 REPORT_ENDINGS = (".html", ".htm", ".md", ".json", ".csv", ".tex")
 
 
+@takes_options("read")
 def check_options(
     *,
     output: PathLike | None = None,
@@ -27,14 +28,11 @@ def check_options(
     overwrite: bool = False,
     max_rejected: int | str | None = None,
     allow: str | Sequence[str] = (),
-    select: str | Sequence[str] = (),
     fail_if_worse: str | Sequence[str] = (),
-    since: str | date | None = None,
-    until: str | date | None = None,
-    tz: str | None = None,
     holdout: str | float | None = None,
     runs: str | None = None,
     rank_by: str | None = None,
+    **options: Any,
 ) -> None:
     """Refuse misspelt options and a folder that may not be replaced, before a long read.
 
@@ -54,7 +52,7 @@ def check_options(
     if runs is not None:
         key_and_baseline(runs)
     ValidationRules(False, max_rejected, allowed_codes(allow, all_rules()))
-    settings_of({"select": select, "since": since, "until": until, "tz": tz}, "read")
+    settings_of(options, "read")
     # A metric that a format declares is checked by its comparison, and not by another format.
     declared = {name for format in FORMATS.values() for name in Comparing.of(format).compared_values}
     guards = [

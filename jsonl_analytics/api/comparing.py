@@ -5,13 +5,14 @@ from typing import Any
 
 import polars as pl
 
+from jsonl_analytics.api.applying import takes_options
 from jsonl_analytics.api.arguments import Data, dataset_of, flattened, require_format
-from jsonl_analytics.api.dataset import Dataset
+from jsonl_analytics.api.dataset import Dataset, with_keywords
 from jsonl_analytics.api.reports import Report
 from jsonl_analytics.comparing import driver
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
-from jsonl_analytics.comparing.runs import Input
+from jsonl_analytics.comparing.runs import ComparedDataset
 from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.formats import commands
 from jsonl_analytics.formats.registry import FORMATS, all_rules
@@ -23,6 +24,7 @@ Candidates = Data | Sequence[Data]
 Names = str | Sequence[str]
 
 
+@takes_options("compare")
 def compare(
     baseline: Data,
     candidates: Candidates = (),
@@ -37,10 +39,12 @@ def compare(
     by: By = None,
     runs: str | None = None,
     rank_by: str | None = None,
+    **options: Any,
 ) -> Report:
-    """The report of the `compare` command, for datasets of any one format. The keywords are its flags.
+    """Give the report of the `compare` command, for datasets of one format. The keywords are its flags.
 
-    `candidates` is a dataset or a list of them, and each may hold many runs. With `runs="KEY=BASELINE"`,
+    `candidates` is a dataset or a list of them, and each may hold many runs.
+    A dataset that is listed twice counts once. With `runs="KEY=BASELINE"`,
     the baseline is split by that key instead. `fail_if_worse` sets the report's `passed` and `reasons`.
     Two sets of Lean labels give `ja.lean.agreement_report`. `text=False` leaves users' text out.
     """
@@ -62,9 +66,11 @@ def compare(
         # This refuses, and says what is needed.
         require_format(first, (commands.COMPARED_BY_KEYS if has_keys else commands.COMPARED)[0])
     Comparing.of(format).check_comparison(request, len(listed))
-    # A dataset that is listed twice is compared once.
     distinct = list({id(data): data for data in listed}.values())
-    return report_of(format.name, first, distinct, request)
+    first, *others = with_keywords(
+        [first, *(dataset_of(data, format.name) for data in distinct)], options, "compare"
+    )
+    return report_of(format.name, first, others, request)
 
 
 def request_of(*, text: bool = True, allow: Names = (), **arguments: Any) -> Request:
@@ -96,5 +102,5 @@ def _datasets(format: str, baseline: Data, candidates: Sequence[Candidates]) -> 
     return datasets
 
 
-def _inputs(datasets: list[Dataset]) -> list[Input]:
-    return [Input(dataset._as_read, MERGE in dataset._provenance.settings) for dataset in datasets]
+def _inputs(datasets: list[Dataset]) -> list[ComparedDataset]:
+    return [ComparedDataset(dataset._as_read, MERGE in dataset._provenance.settings) for dataset in datasets]

@@ -12,20 +12,21 @@ from weakref import WeakSet
 
 import polars as pl
 
-from jsonl_analytics.api.appending import Reading, append_datasets
-from jsonl_analytics.api.settings import (
+from jsonl_analytics.api.appending import append_datasets
+from jsonl_analytics.api.applying import (
     FactTable,
     PathLike,
     PriceTable,
     after_applying,
     apply_where_it_fits,
+    in_order_of_application,
     joint_settings,
     require_option,
     settings_of,
-    steps_of,
     takes_options,
     with_tables_read,
 )
+from jsonl_analytics.api.schemas import ReadRequest
 from jsonl_analytics.core.capabilities import Configurable, Exporting, Pricing, prepared, priced
 from jsonl_analytics.core.quality import losses, quality, require_records
 from jsonl_analytics.core.tables import Tables
@@ -47,13 +48,13 @@ class UnknownTableError(UsageError, KeyError):
 
 @dataclass(frozen=True)
 class Provenance:
-    """Where a dataset came from and how it was read, for the foot of a report and for a manifest."""
+    """This tells where a dataset came from and how it was read, for a report and for a manifest."""
 
     paths: Sequence[Path] = ()
     """The files that were read, which no output may replace."""
     skipped: Mapping[str, str] = field(default_factory=dict)
     settings: Settings = field(default_factory=Settings)
-    reading: Reading | None = None
+    reading: ReadRequest | None = None
     exports: Sequence[StoredExport] = ()
 
     def skipped_files(self, has_text: bool) -> dict[str, str]:
@@ -62,8 +63,9 @@ class Provenance:
 
 
 class Dataset:
-    """The tables of some logs of one format, and an account of their bad rows. `read` makes one.
+    """A dataset holds the tables of some logs of one format, and an account of their bad rows.
 
+    `read` makes one.
     Tables beyond a memory budget wait in a temporary folder. That is removed by `close`, at the end of a
     `with` block, once the dataset and its frames are no longer used, or at exit.
     """
@@ -84,42 +86,42 @@ class Dataset:
 
     @property
     def format(self) -> str:
-        """The name of the format, as `format=` takes it."""
+        """This is the name of the format, as `format=` takes it."""
         return self._as_read.format.name
 
     @property
     def tables(self) -> list[str]:
-        """The names that `dataset[name]` takes."""
+        """These are the names that `dataset[name]` takes."""
         return [name for name in self._as_read.format.public_tables if self._as_read.has_table(name)]
 
     @property
     def records(self) -> int:
-        """Always `accepted + rejected`."""
+        """This is always `accepted + rejected`."""
         return self._as_read.counts.records
 
     @property
     def accepted(self) -> int:
-        """Records that are in the tables."""
+        """This counts the records that are in the tables."""
         return self._as_read.counts.accepted
 
     @property
     def rejected(self) -> int:
-        """Records with an error."""
+        """This counts the records with an error."""
         return self._as_read.counts.rejected
 
     @property
     def warnings(self) -> int:
-        """Issues that reject nothing."""
+        """This counts the issues that reject nothing."""
         return self._as_read.counts.warnings.total()
 
     @property
     def skipped_files(self) -> dict[str, str]:
-        """Files in folders and archives that were not read, each with the reason."""
+        """These are the files in folders and archives that were not read, each with the reason."""
         return dict(self._provenance.skipped)
 
     @cached_property
     def issues(self) -> pl.DataFrame:
-        """Every error and warning, in file order. `dataset["issues"]` is the same, lazily."""
+        """This has every error and warning, in file order. `dataset["issues"]` is the same, lazily."""
         return self._as_read.scan("issues").collect()
 
     def __getitem__(self, table: str) -> pl.LazyFrame:
@@ -141,25 +143,25 @@ class Dataset:
         return self.tables
 
     def notes(self, *, for_export: bool = False, text: bool = True) -> list[str]:
-        """What the command line says on standard error: each way in which rows or values were left out."""
+        """Give what the command line says on standard error: how rows or values were left out."""
         notes = [note for run in self._as_read.runs() for note in losses(run, text)]
         if for_export:
             notes += Exporting.of(self._as_read.format).export_notes(self._as_read)
         return notes
 
     def select(self, *patterns: str) -> "Dataset":
-        """The same LM Challenge rows, with those unselected that do not match every `lmc grep` pattern."""
+        """Give the same LM Challenge rows. Only those that match every `lmc grep` pattern are selected."""
         return with_keywords([self], {"select": patterns}, "read")[0]
 
     def where(self, *conditions: str) -> "Dataset":
-        """The records that meet every condition, in SQL, with their rows in the other tables.
+        """Give the records that meet every condition, in SQL, with their rows in the other tables.
 
         LM Challenge tokens stay, and are unselected. The issues and the counts of records stay as they are.
         """
         return with_keywords([self], {"where": conditions}, "read")[0]
 
     def join(self, table: FactTable) -> "Dataset":
-        """With more columns in the main table, from a CSV, JSONL or Parquet file or from a frame.
+        """Give a dataset whose main table has the columns of a CSV, JSONL or Parquet file or of a frame.
 
         Its first column names the key, which is matched as text or as an equal number. A record without
         a row gets nulls.
@@ -167,11 +169,11 @@ class Dataset:
         return with_keywords([self], {"join": [table]}, "read")[0]
 
     def sql(self, query: str | None = None) -> pl.DataFrame:
-        """The rows that a query gives, as from `ja.sql`. Without one, the tables and their columns."""
+        """Give the rows that a query gives, as from `ja.sql`. Without one, the tables and their columns."""
         return sql(query, self)
 
     def write_jsonl(self, file: PathLike, *, keep: str = "all", overwrite: bool = False) -> pl.DataFrame:
-        """Write the source text of the records that are left, compressed as the name says. Gives the count.
+        """Write the source text of the remaining records, compressed as the name says, and count them.
 
         An LM Challenge log keeps every row and marks `select`, unless `keep` is `message` or `token`.
         """
@@ -187,7 +189,7 @@ class Dataset:
         prices: PriceTable = None,
         append: bool = False,
     ) -> pl.DataFrame:
-        """Export for BI tools and for `read`. Gives the rows that each table has.
+        """Export for BI tools and for `read`. It gives the rows that each table has.
 
         `overwrite` replaces an earlier export, and nothing else. `text=False` leaves users' text out.
         `prices` gives API calls their `cost`. `append` hands the dataset's logs and options to `ja.append`.
@@ -197,7 +199,7 @@ class Dataset:
     def write_csv(
         self, folder: PathLike, *, overwrite: bool = False, text: bool = True, prices: PriceTable = None
     ) -> pl.DataFrame:
-        """As `write_parquet`, for spreadsheets. It cannot be read back."""
+        """Do as `write_parquet` does, for spreadsheets. It cannot be read back."""
         return export(self, folder=folder, to="csv", overwrite=overwrite, text=text, prices=prices)
 
     def write_rejects(self, file: PathLike) -> None:
@@ -252,9 +254,9 @@ def joint_provenance(datasets: Sequence[Dataset]) -> Provenance:
     )
 
 
-def with_keywords(datasets: list[Dataset], keywords: Mapping[str, Any], step: str) -> list[Dataset]:
+def with_keywords(datasets: list[Dataset], keywords: Mapping[str, Any], function: str) -> list[Dataset]:
     """Apply options that were given by name, to datasets that have been read."""
-    settings, all_tables = settings_of(keywords, step), [dataset._as_read for dataset in datasets]
+    settings, all_tables = settings_of(keywords, function), [dataset._as_read for dataset in datasets]
     for setting in settings:  # Before any table that it names is read.
         require_option(all_tables, setting.option)
     return with_settings(datasets, with_tables_read(settings, [tables.format for tables in all_tables]))
@@ -265,7 +267,7 @@ def with_settings(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
     fact_paths = [facts.path for facts in settings.get(JOIN) or () if facts.path]
     all_tables = [dataset._as_read for dataset in datasets]
     in_force = [dataset._provenance.settings for dataset in datasets]
-    for setting in steps_of(settings):
+    for setting in in_order_of_application(settings):
         for at, (tables, fits) in enumerate(apply_where_it_fits(all_tables, setting)):
             all_tables[at] = tables
             if fits:
@@ -299,7 +301,7 @@ def _one_of_each_format(
 
 
 def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
-    """Two formats with one main table go into the same tables."""
+    """Refuse two formats that fill the same tables and would clash there."""
     spans = sorted(
         (part.first_record, part.end_record) for part in (*one.parts, *other.parts) if part.records
     )
@@ -310,12 +312,12 @@ def _require_mergeable(function: str, one: Tables, other: Tables) -> None:
         )
     if one.format.added_columns != other.format.added_columns:
         raise UsageError(
-            f"{both} segment their tables, so a table of facts must be joined to both or to neither"
+            f"{both} share their tables, so a table of facts must be joined to both or to neither"
         )
 
 
 def _warn_of_unpriced_calls(all_tables: list[Tables]) -> None:
-    """A query's rows and an export's files cannot carry a note, so it is a warning."""
+    """Warn, as a query's rows and an export's files cannot carry a note."""
     for tables in all_tables:
         for note in Pricing.of(tables.format).cost_notes(tables):
             warnings.warn(note, stacklevel=1)
@@ -333,7 +335,7 @@ def sql(
     output: PathLike | None = None,
     **options: Any,
 ) -> pl.DataFrame:
-    """Polars' SQL over the tables that an export of the datasets would hold. None lists their columns.
+    """Run Polars' SQL over the tables that an export of the datasets would hold. None lists their columns.
 
     `limit` is the most rows to give. With `output`, the rows stream to a `.csv`, `.jsonl` or `.parquet`
     file, and the result is their count.
@@ -351,7 +353,8 @@ def sql(
         else:
             all_tables = [dataset._exported for dataset in configured]
             rows = queries.plan(query, all_tables)
-            if queries.may_show(query, formats, "cost"):
+            cost_columns = {name for format in formats for name in Pricing.of(format).cost_columns}
+            if any(queries.may_show(query, formats, name) for name in cost_columns):
                 _warn_of_unpriced_calls(all_tables)
         if limit is not None:
             rows = rows.head(limit)
@@ -371,7 +374,7 @@ def export(
     append: bool = False,
     **options: Any,
 ) -> pl.DataFrame:
-    """As `Dataset.write_parquet`, for one dataset of each format. `to` is `parquet` or `csv`."""
+    """Do as `Dataset.write_parquet` does, for one dataset of each format. `to` is `parquet` or `csv`."""
     configured = _one_of_each_format("export", datasets, options)
     if to not in ("parquet", "csv"):
         raise UsageError(f"to= takes parquet or csv, not {to!r}")

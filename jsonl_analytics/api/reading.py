@@ -1,4 +1,4 @@
-"""Paths to datasets."""
+"""Reads inputs into datasets, and infers a schema from them."""
 
 import copy
 from collections.abc import Collection
@@ -10,7 +10,15 @@ from weakref import WeakSet
 
 from jsonl_analytics import limits
 from jsonl_analytics.api import schemas
-from jsonl_analytics.api.appending import Reading
+from jsonl_analytics.api.applying import (
+    PathLike,
+    require_known,
+    settings_of,
+    settings_of_exports,
+    takes_options,
+    with_stored_context,
+    with_tables_read,
+)
 from jsonl_analytics.api.dataset import Dataset, Provenance, with_settings
 from jsonl_analytics.api.inputs import (
     Progress,
@@ -22,15 +30,7 @@ from jsonl_analytics.api.inputs import (
     runner_for,
     without_files,
 )
-from jsonl_analytics.api.schemas import SchemaLike
-from jsonl_analytics.api.settings import (
-    PathLike,
-    built_into,
-    settings_of,
-    takes_options,
-    with_stored_context,
-    with_tables_read,
-)
+from jsonl_analytics.api.schemas import ReadRequest, SchemaLike
 from jsonl_analytics.core.capabilities import UserDefined
 from jsonl_analytics.core.declarations import VALUES
 from jsonl_analytics.core.tables import Tables
@@ -73,7 +73,7 @@ def read(
     `since`, `until` and `model` choose API calls; both ends are included. `tz` is the time zone of those
     dates, and of days and hours.
     """
-    settings_of(options, "read")  # It takes none of the other arguments of `read_all`.
+    require_known(options, "read")  # It takes none of the other arguments of `read_all`.
     datasets = read_all(
         *paths,
         format=format,
@@ -106,7 +106,7 @@ def read_all(
     progress: Progress | None = None,
     **options: Any,
 ) -> list[Dataset]:
-    """As `read`, with a dataset for each format. They share their storage, so closing one closes all.
+    """Do as `read` does, with a dataset for each format. They share their storage, so closing one closes all.
 
     `for_query` is SQL that will be run: it is checked first, and the tables that it names are built too.
     `only_issues` is for `validate`: it can be faster, and leaves no table but `issues` and `rejects`.
@@ -116,7 +116,7 @@ def read_all(
     `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
     It starts again from 0 where the input is read twice, as for an inferred schema.
     """
-    settings, resolved = settings_of(options, "read"), schemas.resolve(schema)
+    settings, resolved = settings_of(options, "read", "read_all"), schemas.resolve(schema)
     read_options = ReadOptions(
         FORMATS,
         _wanted(tables, source_text, for_query) | (set() if only_issues else {VALUES}),
@@ -131,7 +131,7 @@ def read_all(
     schemas.check_format(schema is not None, format, inputs)
     if isinstance(resolved, UserDefined):
         schemas.require_same_schema(resolved, inputs)
-    reading = Reading(inputs, format, resolved)
+    reading = ReadRequest(inputs, format, resolved)
 
     with ExitStack() as while_reading, ExitStack() as on_failure:
         runner = runner_for(executor, processes, inputs, while_reading)
@@ -178,12 +178,15 @@ def _refuse_wrong_questions(
 
 
 def _with_inputs(origin: Provenance, read: ReadFiles, skipped: dict[str, str]) -> Provenance:
-    """Exports remember the files that they skipped, and the settings that are built into their tables."""
+    """Add the inputs to the provenance.
+
+    Exports remember the files that they skipped, and the settings that are built into their tables.
+    """
     paths = [source.path for source in read.used if source.path]
     for export in read.exports:
         skipped = export.manifest.skipped_files | skipped
         paths += (export.folder / file for file in export.manifest.paths())
-    settings = Settings.of([*built_into(read.exports, len(read.used)), *origin.settings])
+    settings = Settings.of([*settings_of_exports(read.exports, len(read.used)), *origin.settings])
     return Provenance([*paths, *origin.paths], skipped, settings, origin.reading, read.exports)
 
 
@@ -218,8 +221,9 @@ def infer_schema(
     executor: Any = None,
     processes: bool = False,
 ) -> dict[str, Any]:
-    """A JSON Schema that accepts every record of the inputs. With `format` alone, that format's own schema.
+    """Give a JSON Schema that accepts every record of the inputs.
 
+    With `format` alone, that format's own schema.
     `output` is a file to write it to, laid out for editing. The other options are as in `read_all`.
     """
     if bool(paths) == bool(format):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from jsonl_analytics.api.applying import PathLike, takes_options
 from jsonl_analytics.api.arguments import Data, dataset_of
 from jsonl_analytics.api.checks import check_report_name
 from jsonl_analytics.api.dataset import Dataset, checked_datasets, joint_provenance, with_keywords
-from jsonl_analytics.api.settings import PathLike, takes_options
 from jsonl_analytics.core.quality import first_issues, quality, require_records
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import single_files, staging
@@ -31,7 +31,7 @@ _MOST_LISTED_ISSUES = 1000
 
 
 class Report:
-    """A finished report. It displays itself in Jupyter, and `print` gives the terminal's version."""
+    """A report displays itself in Jupyter, and `print` gives the terminal's version."""
 
     def __init__(self, document: Document, datasets: Sequence[Dataset], text: bool) -> None:
         provenance = joint_provenance(datasets)
@@ -47,26 +47,29 @@ class Report:
 
     @property
     def passed(self) -> bool | None:
-        """The outcome of `validate`, or of a comparison with `fail_if_worse`. None for any other report."""
+        """This is the outcome of `validate`, or of a comparison with `fail_if_worse`.
+
+        It is None for any other report.
+        """
         return None if self._document.gate is None else self._document.gate.passed
 
     def __bool__(self) -> bool:
-        """So that `assert ja.validate(logs)` does not pass on bad data."""
+        """A failed report is false, so that `assert ja.validate(logs)` does not pass on bad data."""
         return self.passed is not False
 
     @property
     def reasons(self) -> list[str]:
-        """Why it failed. Empty if it did not."""
+        """These say why the report failed. There are none if it did not."""
         return [] if self._document.gate is None else list(self._document.gate.reasons)
 
     @property
     def outcome(self) -> str | None:
-        """The line that says passed or failed, and why."""
+        """This line says passed or failed, and why."""
         return None if self._document.gate is None else self._document.gate.sentence
 
     @property
     def charts(self) -> "dict[str, alt.TopLevelMixin]":
-        """Every chart by name, as an Altair object."""
+        """This has every chart by name, as an Altair object."""
         from jsonl_analytics.reporting.vega import to_altair
 
         charts: dict[str, alt.TopLevelMixin] = {}
@@ -77,7 +80,7 @@ class Report:
         return charts
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Give what `--json` prints."""
         return as_json.document(self._document)
 
     def save(self, file: PathLike) -> None:
@@ -108,7 +111,7 @@ class Report:
             out.write(text.encode())
 
     def to_text(self, *, for_terminal: bool = False, full: bool = False) -> str:
-        """What `print` gives. `full` adds every table, and `for_terminal` fits standard output."""
+        """Give what `print` gives. `full` adds every table, and `for_terminal` fits standard output."""
         from jsonl_analytics.reporting import terminal
 
         return terminal.document(self._document, terminal.console(for_terminal), full)
@@ -123,13 +126,13 @@ class Report:
 
 
 class TokenView:
-    """Marked tokens, threads or records. It displays itself in Jupyter, and prints as text."""
+    """A view of marked tokens, threads or records displays itself in Jupyter, and prints as text."""
 
     def __init__(self, shown: MarkedText) -> None:
         self._shown = shown
 
     def to_text(self, *, for_terminal: bool = False) -> str:
-        """As `Report.to_text`."""
+        """Do as `Report.to_text` does."""
         from jsonl_analytics.reporting import terminal
 
         return terminal.marked_text(self._shown, terminal.console(for_terminal))
@@ -150,7 +153,7 @@ def require_limit(limit: int | None) -> None:
 
 @takes_options("report")
 def report(*datasets: Data, by: By = None, text: bool = True, **options: Any) -> Report:
-    """The report of one or more datasets, or of their main tables after any filter.
+    """Give the report of one or more datasets, or of their main tables after any filter.
 
     `by` adds a table grouped by those keys. `prices` is a Mistral price table. `text=False` leaves
     users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
@@ -183,7 +186,7 @@ def validate(
     allow: str | Sequence[str] = (),
     rejects: PathLike | None = None,
 ) -> Report:
-    """Whether the datasets pass, as a report with `passed` and `reasons`. Any error fails them.
+    """Tell whether the datasets pass, as a report with `passed` and `reasons`. Any error fails them.
 
     `max_rejected` tolerates a count of rejected records, or a share such as `"0.5%"`. `strict` fails on
     warnings too, apart from the codes in `allow`. `rejects` is a file to write the rejected lines to.

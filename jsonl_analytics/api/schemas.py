@@ -1,9 +1,9 @@
 """`schema=`: reads under the user's own schema, or under one that is inferred."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonl_analytics.api.inputs import Progress, read_files
 from jsonl_analytics.core.capabilities import UserDefined
@@ -74,7 +74,10 @@ def for_append(
     runner: Runner,
     progress: Progress | None,
 ) -> ReadOptions:
-    """A stored schema governs. Beside other formats, it takes the logs that have none of those."""
+    """Put the schema of an append into the options.
+
+    A stored schema governs. Beside other formats, it takes the logs that have none of those.
+    """
     if export and _NAME in export.manifest.definitions:
         if isinstance(schema, UserDefined):
             _require_schema_of(export.manifest, export.name, schema)
@@ -99,3 +102,11 @@ def inferred(inputs: list[Input], options: ReadOptions, runner: Runner, progress
     (surveyed,) = assembly.assemble(assembly.classify_files(files, runner), runner, merge=False)
     require_records(surveyed)
     return USER_DEFINED.inferred_schema(surveyed)
+
+
+class ReadRequest(NamedTuple):
+    """This is what it takes to read some logs, or to read a dataset's logs again."""
+
+    inputs: Sequence[Input]
+    format: str | None
+    schema: ResolvedSchema

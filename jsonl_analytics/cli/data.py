@@ -121,7 +121,7 @@ def export(
         calls = {name: for_reading[name] for name in ("since", "until", "model")}
         ja.check_options(since=calls["since"], until=calls["until"], holdout=holdout)
         unset: dict[str, Any] = dict.fromkeys(calls)
-        with work_on(tables=["bodies"], **unset) as work:
+        with work_on(tables=commands.FINETUNE_TABLES, **unset) as work:
             logs = work.read_one(paths, *commands.TRAFFIC)
             counts = ja.mistral.write_finetune(
                 logs, output, **calls, whole_threads=whole_threads, holdout=holdout, overwrite=overwrite

@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 
 import jsonl_analytics as ja
 from jsonl_analytics import settings
+from jsonl_analytics.formats import commands
 from jsonl_analytics.formats.options import OPTIONS
 from jsonl_analytics.settings import CHOOSING, READING
 
@@ -40,7 +41,7 @@ Format = Annotated[
     Option(
         "--format",
         metavar="NAME",
-        help="lmchallenge, lean, lean-verdicts, mistral or batch. Detected by default.",
+        help=f"{commands.NAMES_IN_HELP}. Detected by default.",
         rich_help_panel=READING,
     ),
 ]
@@ -128,8 +129,8 @@ def _flag_for(option: settings.Option[Any]) -> inspect.Parameter:
         help=option.help,
         rich_help_panel=option.heading,
     )
-    value: Any = GenericAlias(list, option.takes) if option.is_repeatable else option.takes
-    default = False if option.takes is bool else None
+    value: Any = GenericAlias(list, option.value_type) if option.is_repeatable else option.value_type
+    default = False if option.value_type is bool else None
     return inspect.Parameter(
         option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[value, flag]
     )

@@ -149,7 +149,7 @@ def compare(
       jsonl-analytics compare results.jsonl --schema infer --on id --runs model=small --by task
       jsonl-analytics compare old.jsonl new.jsonl --schema infer --on id --fail-if-worse score
     """
-    for_reading, _ = options.split(declared)
+    for_reading, for_compare = options.split(declared)
     guarded, allow = fail_if_worse or [], allow or []
     if (schema or lower_is_better or higher_is_better) and not on:
         raise ja.UsageError("name the key that pairs the rows, such as --on id")
@@ -182,6 +182,7 @@ def compare(
             by=options.keys_of(by),
             runs=runs,
             rank_by=rank_by,
+            **for_compare,
         )
         passed = work.deliver(result, output, json, full)
     raise typer.Exit(0 if passed else 1)
@@ -214,7 +215,7 @@ def score(
       jsonl-analytics score gold.jsonl answers/ -o judges.html
     """
     ja.check_options(output=output)
-    with Work(text=not no_text, executor=cluster, tables=["messages", "tool_calls"]) as work:
+    with Work(text=not no_text, executor=cluster, tables=commands.MESSAGE_TABLES) as work:
         labels = work.read_one([gold], commands.LABELS)
         result = ja.lean.score_report(
             labels,
@@ -269,7 +270,7 @@ def show(
         schema=schema,
         executor=cluster,
         format=format,
-        tables=["messages", "tool_calls"],
+        tables=commands.MESSAGE_TABLES,
         **for_reading,
     ) as work:
         arguments = {"against": against, "common": common, "challenge": challenge, "worst": worst} | for_show

@@ -14,7 +14,7 @@ from jsonl_analytics.comparing import report, standings
 from jsonl_analytics.comparing.gate import gate_of
 from jsonl_analytics.comparing.means import PairedMeans
 from jsonl_analytics.comparing.method import C, Method, Request
-from jsonl_analytics.comparing.runs import Input, runs_of
+from jsonl_analytics.comparing.runs import ComparedDataset, runs_of
 from jsonl_analytics.comparing.standings import RUN_INTERVALS, Lead, Standings
 from jsonl_analytics.core.capabilities import Capability
 from jsonl_analytics.errors import UsageError
@@ -36,12 +36,12 @@ class Comparing(Capability):
     def check_comparison(self, request: Request, candidates: int) -> None:
         """Refuse a request that cannot be met, whatever the data."""
 
-    def comparison_method(self, inputs: Sequence[Input], request: Request) -> Method[Any]:
+    def comparison_method(self, inputs: Sequence[ComparedDataset], request: Request) -> Method[Any]:
         """Override this to pair or to test the runs in another way. The baseline is the first input."""
         runs = runs_of(inputs, request.runs)
         return PairedMeans(runs, request, request.on or self.pairing_keys, self.compared_values)
 
-    def compare(self, inputs: Sequence[Input], request: Request) -> Document:
+    def compare(self, inputs: Sequence[ComparedDataset], request: Request) -> Document:
         """Override this only for a comparison that has no paired test and no leaderboard."""
         return document(self.comparison_method(inputs, request))
 

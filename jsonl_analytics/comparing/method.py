@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import polars as pl
 
-from jsonl_analytics.comparing.pairing import Tally
+from jsonl_analytics.comparing.pairing import PairCounts
 from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.comparing.standings import Standings
 from jsonl_analytics.core.declarations import Glossary
@@ -55,7 +55,7 @@ class Comparison:
     """Each metric has a row, with the columns of `DIFFERENCE` and `RUN_INTERVALS` and the count of pairs."""
     groups: pl.DataFrame | None
     """If there are keys to group by, each group has those rows too."""
-    tally: Tally
+    tally: PairCounts
 
     def by_metric(self) -> dict[str, Difference]:
         return {row["metric"]: row for row in self.metrics.to_dicts()}
@@ -120,5 +120,5 @@ class Method(ABC, Generic[C]):
         """Add notes, caveats, tables and charts. A single candidate needs a `main_table`."""
 
 
-def unpaired_caveat(tally: Tally, noun: str) -> str:
+def unpaired_caveat(tally: PairCounts, noun: str) -> str:
     return f"Only the common part is compared: {counted(tally.unpaired, noun)} had no partner."

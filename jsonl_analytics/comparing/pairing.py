@@ -58,7 +58,7 @@ class LoneRow(NamedTuple):
     """A refusal names the row with the lowest order, and among equals the first that was met."""
 
 
-class Tally(NamedTuple):
+class PairCounts(NamedTuple):
     """A tally says how the rows paired up, in one bucket or in all."""
 
     paired: int = 0
@@ -68,9 +68,9 @@ class Tally(NamedTuple):
     conflicting: int = 0
     """This many of the unpaired have a key that both runs use, but for different things."""
 
-    def plus(self, other: "Tally") -> "Tally":
+    def plus(self, other: "PairCounts") -> "PairCounts":
         examples = [example for example in (self.example, other.example) if example]
-        return Tally(
+        return PairCounts(
             self.paired + other.paired,
             self.unpaired + other.unpaired,
             Coverage(*map(add, self.coverage, other.coverage)),
@@ -107,7 +107,7 @@ class Side(NamedTuple):
     """Without an outline, the rows are always shuffled."""
 
 
-Match = Callable[[pl.DataFrame, pl.DataFrame], tuple[Pairs, Tally]]
+Match = Callable[[pl.DataFrame, pl.DataFrame], tuple[Pairs, PairCounts]]
 """A match finds the partners among the two sides' rows of one bucket. It runs on a worker."""
 
 
@@ -116,7 +116,7 @@ class Pairing(ABC):
 
     def __init__(self, baseline: Side, candidate: Side, bucket_key: pl.Expr, match: Match) -> None:
         self._sides, self._bucket_key, self._match = (baseline, candidate), bucket_key, match
-        self.tally = Tally()
+        self.tally = PairCounts()
 
     def map(self, function: Callable[[Pairs], T]) -> Iterator[T]:
         """Call the function on each bucket's pairs. The tally is complete after the last result."""
@@ -158,7 +158,7 @@ def _main_table(part: Part) -> pl.LazyFrame:
 
 def _on_pairs(
     match: Match, function: Callable[[Pairs], T], baseline: pl.DataFrame, candidate: pl.DataFrame
-) -> tuple[T, Tally]:
+) -> tuple[T, PairCounts]:
     pairs, tally = match(baseline, candidate)
     return function(pairs), tally
 
@@ -275,7 +275,7 @@ def _keys_and_values(run: Tables, on: Sequence[str], values: Sequence[str]) -> I
         yield pl.col(name).cast(FLOAT).fill_nan(None).alias(f"value {at}")
 
 
-def _match_keys(on: Sequence[str], old: pl.DataFrame, new: pl.DataFrame) -> tuple[Pairs, Tally]:
+def _match_keys(on: Sequence[str], old: pl.DataFrame, new: pl.DataFrame) -> tuple[Pairs, PairCounts]:
     keys = old.select(_KEY_COLUMNS).columns
     for side in (old, new):
         _require_distinct_keys(side, keys, on)
@@ -286,7 +286,9 @@ def _match_keys(on: Sequence[str], old: pl.DataFrame, new: pl.DataFrame) -> tupl
             lone = side.join(other, on=keys, how="anti", maintain_order="left")
             example = LoneRow(f"{_first_keys(lone, on)} at {lone['place'][0]}")
     only_old, only_new = old.height - paired.height, new.height - paired.height
-    tally = Tally(paired.height, only_old + only_new, Coverage(paired.height, only_old, only_new), example)
+    tally = PairCounts(
+        paired.height, only_old + only_new, Coverage(paired.height, only_old, only_new), example
+    )
     return Pairs(paired.drop("partner"), new[paired["partner"]]), tally
 
 

@@ -27,7 +27,7 @@ from jsonl_analytics.run_names import distinct_endings, natural_order
 from jsonl_analytics.wording import counted, suggestion
 
 
-class Input(NamedTuple):
+class ComparedDataset(NamedTuple):
     """An input is a dataset that was passed to a comparison."""
 
     tables: Tables
@@ -55,7 +55,7 @@ class _Portion(NamedTuple):
     issue_counts: Counter[str]
 
 
-def runs_of(inputs: Sequence[Input], split: str | None) -> Runs:
+def runs_of(inputs: Sequence[ComparedDataset], split: str | None) -> Runs:
     """Take the first input as the baseline, or else split the only one as `KEY=BASELINE` says."""
     if split is None:
         runs = _runs_of_logs(inputs)
@@ -67,7 +67,7 @@ def runs_of(inputs: Sequence[Input], split: str | None) -> Runs:
     return runs._replace(baseline=prepared(runs.baseline), candidates=list(map(prepared, runs.candidates)))
 
 
-def _runs_of_logs(inputs: Sequence[Input]) -> Runs:
+def _runs_of_logs(inputs: Sequence[ComparedDataset]) -> Runs:
     if len(inputs) == 1:
         raise UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
     baseline, *surplus = _single_runs(inputs[0])
@@ -85,7 +85,7 @@ def _runs_of_logs(inputs: Sequence[Input]) -> Runs:
     return Runs(baseline, candidates, [baseline, *candidates])
 
 
-def _single_runs(source: Input) -> list[Tables]:
+def _single_runs(source: ComparedDataset) -> list[Tables]:
     tables = source.tables
     if tables.format.has_separate_runs or len(tables.files) == 1 or source.is_merged:
         return tables.runs()
@@ -107,11 +107,10 @@ def _split_by_file(tables: Tables) -> list[Tables]:
 def _only_segment(tables: Tables, part: Part, segment: LogSegment) -> Part:
     if len(part.segments) == 1:
         return part
-    is_its_record = pl.col("record").is_between(segment.first_record, segment.end_record - 1)
     is_its_issue = pl.col("file") == segment.file
     if segment is part.segments[0]:  # The issues of files that were not read go with the first.
         is_its_issue = ~pl.col("file").is_in([other.file for other in part.segments[1:]])
-    piece = with_only(replace(part, segments=(segment,)), is_its_record)
+    piece = with_only(replace(part, segments=(segment,)), segment.holds_record())
     piece = piece.with_view("issues", lambda whole: whole["issues"].filter(is_its_issue))
     if not piece.issue_counts:
         return piece

@@ -76,8 +76,8 @@ class LogSegment(Struct, frozen=True):
         return pl.col("record").is_between(self.first_record, self.end_record, closed="left")
 
     @property
-    def reading(self) -> Hashable:
-        """The segments that one command took from one log have the same `reading`."""
+    def reading_key(self) -> Hashable:
+        """The segments that one command took from one log have the same key."""
         return self.log, self.signature, self.first_line, self.added_at
 
 

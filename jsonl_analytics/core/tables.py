@@ -92,7 +92,7 @@ class Tables:
             by_run.setdefault(part.run_name, []).append(part)
         return [replace(self, name=name, parts=parts) for name, parts in by_run.items()]
 
-    def spares(self, part: Part) -> bool:
+    def must_keep_whole(self, part: Part) -> bool:
         """Tell whether a filter must leave the part whole, as it is stored in the target of an append."""
         return self.is_appending and part.export is not None
 

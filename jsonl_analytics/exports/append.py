@@ -55,7 +55,9 @@ def with_stored(
             _remove_cut_end(plan.grown[log.name], stored)
     for file in stored:
         path = plan.path_now(file)
-        file.parts = [_met_at(path, _without_issues_of_unread(read_at_last, part)) for part in file.parts]
+        file.parts = [
+            _with_current_path(path, _without_issues_of_unread(read_at_last, part)) for part in file.parts
+        ]
 
     next_records: dict[str, int] = {}
     for segment in (segment for segment in segments if not is_needed(segment)):
@@ -86,7 +88,9 @@ def _drop_listed_faults(files: list[File], file_issues: pl.DataFrame) -> None:
 
 def _remove_cut_end(growth: Growth, stored: list[File]) -> None:
     """Remove what the export says about the cut end of a log, now that the log goes on."""
-    position = next(at for at, file in enumerate(stored) if file.segment.reading == growth.stored.reading)
+    position = next(
+        at for at, file in enumerate(stored) if file.segment.reading_key == growth.stored.reading_key
+    )
     # A small file may lie in the part of an earlier one.
     holder = max(at for at in range(position + 1) if stored[at].parts)
     parts, last_record = stored[holder].parts, growth.stored.end_record - 1
@@ -118,7 +122,7 @@ def _without(part: Part, table: str, is_gone: pl.Expr) -> Part:
     return part.with_revised(table).filtered(table, ~is_gone)
 
 
-def _met_at(path: str, part: Part) -> Part:
+def _with_current_path(path: str, part: Part) -> Part:
     return replace(part, stored=part.stored and part.stored._replace(path_now=path))
 
 

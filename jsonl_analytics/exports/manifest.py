@@ -186,14 +186,14 @@ def joined_segments(tables: Tables, groups: Mapping[int, Group], now: datetime |
     previous = None
     for at, part in enumerate(tables.parts):
         for segment in part.segments:
-            if (segment.file, segment.name, segment.reading) == previous:
+            if (segment.file, segment.name, segment.reading_key) == previous:
                 last = joined[-1]
                 joined[-1] = last.changed(
                     records=last.records + segment.records, rejected=last.rejected + segment.rejected
                 )
             else:
                 joined.append(segment if part.stored else segment.changed(added_at=now))
-            previous = segment.file, segment.name, segment.reading
+            previous = segment.file, segment.name, segment.reading_key
         if at in groups:
             first = -len(part.segments)
             joined[first] = joined[first].changed(groups=(*joined[first].groups, groups[at]))

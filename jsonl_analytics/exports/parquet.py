@@ -69,7 +69,7 @@ class ParquetFolder:
         taken = {group.stem for log in logs for group in log.groups}
         stems = (stem for at in count() if (stem := f"{tables.format.name}-{at:05d}") not in taken)
         new = replace(tables, parts=tables.parts[len(stored) :])
-        for group in new.groups(key=lambda part: (part.run_name, part.segments[0].reading)):
+        for group in new.groups(key=lambda part: (part.run_name, part.segments[0].reading_key)):
             write = partial(_write_group, self._folder, next(stems), shaper, set(shaper.declared))
             yield task_on(group, write)
 

@@ -48,25 +48,25 @@ class _Folder(Protocol):
     def files_of(self, name: str, schema: pl.Schema) -> list[StoredFile]: ...
 
 
-def write(all_tables: Sequence[Tables], export: WritePlan, inputs: Collection[Path]) -> Manifest:
+def write(all_tables: Sequence[Tables], plan: WritePlan, inputs: Collection[Path]) -> Manifest:
     """Write beside the target, and then take its place. The caller is the target's `sole_writer`."""
-    _require_unchanged_target(export)
-    with staging.new_folder(export.target, inputs) as folder:
-        written = _write_tables(_folder_for(export, folder), all_tables, export)
+    _require_unchanged_target(plan)
+    with staging.new_folder(plan.target, inputs) as folder:
+        written = _write_tables(_folder_for(plan, folder), all_tables, plan)
         with (folder / manifest.NAME).open("wb") as file:
             file.write(written.encoded())
             staging.flush(file)
-        if export.earlier:
-            _carry_over(export.earlier, folder, dropped=export.earlier.manifest.paths() - written.paths())
-        _require_unchanged_target(export)  # A long export gives others time to write there.
+        if plan.earlier:
+            _carry_over(plan.earlier, folder, dropped=plan.earlier.manifest.paths() - written.paths())
+        _require_unchanged_target(plan)  # A long export gives others time to write there.
     return written
 
 
-def _require_unchanged_target(export: WritePlan) -> None:
-    if export.earlier is None:
-        check_target(export.target, export.overwrite)
-    elif manifest.load(export.target, export.earlier.name) != export.earlier.manifest:
-        raise OutputError(f"{export.target}: another writer changed it meanwhile; run this again")
+def _require_unchanged_target(plan: WritePlan) -> None:
+    if plan.earlier is None:
+        check_target(plan.target, plan.overwrite)
+    elif manifest.load(plan.target, plan.earlier.name) != plan.earlier.manifest:
+        raise OutputError(f"{plan.target}: another writer changed it meanwhile; run this again")
 
 
 def is_free(target: Path) -> bool:
@@ -96,17 +96,17 @@ def check_target(target: Path, overwrite: bool) -> None:
             raise OutputError(f"{target}: {path} is not part of the export, and would be lost; move it first")
 
 
-def _folder_for(export: WritePlan, folder: Path) -> _Folder:
-    if export.storage == "csv":
+def _folder_for(plan: WritePlan, folder: Path) -> _Folder:
+    if plan.storage == "csv":
         return CsvFolder(folder)
     from jsonl_analytics.exports.parquet import ParquetFolder  # pyarrow is slow to import.
 
-    return ParquetFolder(folder, export.earlier)
+    return ParquetFolder(folder, plan.earlier)
 
 
-def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: WritePlan) -> Manifest:
-    salt = None if export.has_text else privacy.new_salt()
-    earlier = export.earlier.manifest if export.earlier else None
+def _write_tables(folder: _Folder, all_tables: Sequence[Tables], plan: WritePlan) -> Manifest:
+    salt = None if plan.has_text else privacy.new_salt()
+    earlier = plan.earlier.manifest if plan.earlier else None
     now = datetime.now(UTC)
     declared: dict[str, Table] = {}
     segments: list[LogSegment] = []
@@ -117,15 +117,17 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: WritePl
         segments += joined_segments(tables, folder.write_parts(tables, shaper), now)
         for name, rows in shaper.summaries(tables):
             folder.write_summary(name, tables, rows)
-        if export.has_text and isinstance(tables.format, UserDefined):
+        if plan.has_text and isinstance(tables.format, UserDefined):
             definitions[tables.format.name] = tables.format.definition()
     if earlier:  # The stored segments keep their order, each as it is now, and the new ones follow.
-        latest = {(log.format, log.first_record, log.reading): log for log in [*earlier.inputs, *segments]}
+        latest = {
+            (log.format, log.first_record, log.reading_key): log for log in [*earlier.inputs, *segments]
+        }
         segments = list(latest.values())
-    for name, (table, rows) in {**single_tables(all_tables, segments), **export.more_tables}.items():
-        declared[name] = table if export.has_text else privacy.declared_without_text(table)
+    for name, (table, rows) in {**single_tables(all_tables, segments), **plan.more_tables}.items():
+        declared[name] = table if plan.has_text else privacy.declared_without_text(table)
         folder.write_single(name, rows.select(*declared[name].columns))
-    if not export.has_text:  # A digest could confirm a guess at the text.
+    if not plan.has_text:  # A digest could confirm a guess at the text.
         segments = [segment.changed(log="", signature=None) for segment in segments]
 
     written = {
@@ -135,15 +137,15 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], export: WritePl
         format=manifest.MARK,
         format_version=manifest.FORMAT_VERSION,
         tool_version=__version__,
-        storage=export.storage,
-        has_text=export.has_text,
-        settings=export.settings.in_words(export.has_text),
+        storage=plan.storage,
+        has_text=plan.has_text,
+        settings=plan.settings.in_words(plan.has_text),
         inputs=segments,
-        skipped_files=export.skipped,
+        skipped_files=plan.skipped,
         tables=(earlier.tables if earlier else {}) | written,
         definitions=definitions,
-        options=export.settings.as_json() if export.has_text else {},
-        covered_logs=export.covered_logs,
+        options=plan.settings.as_json() if plan.has_text else {},
+        covered_logs=plan.covered_logs,
     )
 
 

@@ -10,6 +10,8 @@ LABELS = "lean"
 ANSWERS = ("lean-verdicts", "batch")
 SHOWN = ("lmchallenge", *TRAFFIC, LABELS)
 
+NAMES_IN_HELP = "lmchallenge, lean, lean-verdicts, mistral or batch"
+
 MODULES = {
     "lmchallenge": "lmchallenge",
     "mistral": "mistral",
@@ -18,3 +20,8 @@ MODULES = {
     "custom": "custom",
 }
 """Each format has its analyses in this public module."""
+
+
+MESSAGE_TABLES = ("messages", "tool_calls")
+"""`show` and `score` need these optional tables."""
+FINETUNE_TABLES = ("bodies",)

@@ -1,6 +1,7 @@
-"""Every option, declared once. A format says in its `effects` what an option does to it.
+"""Declares the options of the formats, and lists them with the common ones of `settings.py`.
 
-The command line builds its flags from this module, so it imports no format.
+A format says in its `effects` what an option does to it. The command line builds its flags from this
+module, so it imports no format.
 """
 
 from datetime import date
@@ -25,7 +26,7 @@ COMPLETION_CHOICES = Option[int](
     "completion_choices",
     "the number of completion choices",
     "How many completions a user is taken to see, if not 2.",
-    takes=int,
+    value_type=int,
     metavar="N",
     least=1,
     heading=LM_CHALLENGE,
@@ -39,7 +40,7 @@ PRICES = Option[Any](
     "prices",
     "a price table",
     "A CSV or TOML price table, for Mistral costs.",
-    takes=Path,
+    value_type=Path,
     metavar="FILE",
     heading=TRAFFIC,
     is_for_reading=False,
@@ -49,7 +50,7 @@ DROP_REPEATS = Option[bool](
     "drop_repeats",
     "dropping repeats",
     "Leave out Mistral requests that repeat an earlier one.",
-    takes=bool,
+    value_type=bool,
     heading=TRAFFIC,
 )
 TZ = Option[str](
@@ -61,7 +62,7 @@ TZ = Option[str](
     changes_rows=False,
     usual="UTC",
     ignores_case=True,
-    moves=("since", "until", "where"),
+    invalidates=("since", "until", "where"),
 )
 SINCE = Option[str | date](
     "since", "a range of dates", "Only API calls from this date or time.", metavar="DATE", heading=TRAFFIC

@@ -180,7 +180,7 @@ def _narrowed(tables: Tables, test: _RowTest, name_in_note: str, option: str, nu
     tested, spared = defaultdict[str, _Tally](_Tally), defaultdict[str, _Tally](_Tally)
     for part, (matches, tally) in zip(tables.parts, tables.stream(partial(_matches, test)), strict=True):
         run = part.run_name if format.has_separate_runs else tables.name
-        if tables.spares(part):
+        if tables.must_keep_whole(part):
             parts.append(part)
             spared[run].add(tally)
             continue
@@ -225,12 +225,8 @@ def _what_it_left_out(format: Format, tally: _Tally, null_reason: str) -> str:
 def with_only(part: Part, test: pl.Expr) -> Part:
     """Keep, in every table, the rows whose `record` meets the test."""
     for table in part.format.tables:
-        part = part.with_view(table, partial(_filtered, table, test))
+        part = part.filtered(table, test)
     return part
-
-
-def _filtered(table: str, test: pl.Expr, part: Part) -> pl.LazyFrame:
-    return part[table].filter(test)
 
 
 def _unselected(column: str, matches: Matches, part: Part) -> pl.LazyFrame:

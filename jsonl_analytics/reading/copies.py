@@ -55,7 +55,7 @@ def _digest(file: File, runner: Runner) -> object:
 
 def _signed_segments(tables: Tables) -> Iterator[tuple[str, LogSegment]]:
     """Give one segment for each reading of a log, with the digest of the log's text."""
-    readings = {segment.reading: segment for part in tables.parts for segment in part.segments}
+    readings = {segment.reading_key: segment for part in tables.parts for segment in part.segments}
     for segment in readings.values():
         if segment.signature:
             yield segment.signature.whole.digest, segment

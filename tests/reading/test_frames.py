@@ -99,6 +99,7 @@ def test_a_frame_keeps_its_time_zone():
 
 
 @with_unpriced_calls
+@pytest.mark.usefixtures("in_a_scratch_folder")
 def test_a_frame_from_an_export_keeps_its_cost():
     ja.read(EXTRACT).write_parquet("store", prices=PRICES)
     expected = ja.mistral.usage(ja.read(EXTRACT), prices=PRICES).row(0, named=True)

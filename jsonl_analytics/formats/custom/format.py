@@ -9,7 +9,7 @@ import polars as pl
 
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
-from jsonl_analytics.comparing.runs import Input, runs_of
+from jsonl_analytics.comparing.runs import ComparedDataset, runs_of
 from jsonl_analytics.core.capabilities import Exporting, Summaries, UserDefined
 from jsonl_analytics.core.declarations import INT, Column, Table, text
 from jsonl_analytics.core.tables import Tables
@@ -142,7 +142,7 @@ class Custom(UserDefined, Reporting, Comparing, Exporting):
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
 
-    def comparison_method(self, inputs: Sequence[Input], request: Request) -> RecordMeans:
+    def comparison_method(self, inputs: Sequence[ComparedDataset], request: Request) -> RecordMeans:
         return RecordMeans(runs_of(inputs, request.runs), request)
 
     def export_summaries(self, tables: Tables) -> Summaries:

@@ -8,7 +8,7 @@ import polars as pl
 
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
-from jsonl_analytics.comparing.runs import Input, named_apart
+from jsonl_analytics.comparing.runs import ComparedDataset, named_apart
 from jsonl_analytics.core.capabilities import (
     Exporting,
     Findings,
@@ -95,7 +95,6 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
     aliases = ALIASES
     spanning_errors = ("repeated_id",)
     holds_gil = True
-    pairing_keys = ("id",)
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return _load(ledger, wanted)
@@ -110,13 +109,21 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
         return [report.section(tables, by, has_text)]
 
     def check_comparison(self, request: Request, candidates: int) -> None:
-        for name in ("fail_if_worse", "runs", "rank_by", "allow"):
+        for name in (
+            "fail_if_worse",
+            "runs",
+            "rank_by",
+            "allow",
+            "on",
+            "lower_is_better",
+            "higher_is_better",
+        ):
             if getattr(request, name):
                 raise UsageError(f"--{name.replace('_', '-')} does not apply to the {self.name} format")
         if candidates != 1:
             raise UsageError("compare takes two sets of Lean labels at a time")
 
-    def compare(self, inputs: Sequence[Input], request: Request) -> Document:
+    def compare(self, inputs: Sequence[ComparedDataset], request: Request) -> Document:
         old, new = named_apart([labels.tables for labels in inputs])
         return agreement.document(old, new, request.by, request.has_text)
 

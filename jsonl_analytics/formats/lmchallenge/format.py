@@ -7,7 +7,7 @@ import polars as pl
 
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
-from jsonl_analytics.comparing.runs import Input, runs_of
+from jsonl_analytics.comparing.runs import ComparedDataset, runs_of
 from jsonl_analytics.core.capabilities import (
     Configurable,
     Effect,
@@ -106,7 +106,6 @@ class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Prepa
     selection_column = "selected"
     name_column = "run"
     has_separate_runs = True
-    pairing_keys = ("user_id", "message", "token")
     takes_keys = False
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
@@ -124,7 +123,9 @@ class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Prepa
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return report.sections(tables, by, has_text)
 
-    def comparison_method(self, inputs: Sequence[Input], request: Request) -> comparison.PairedTokens:
+    def comparison_method(
+        self, inputs: Sequence[ComparedDataset], request: Request
+    ) -> comparison.PairedTokens:
         if request.runs is None:
             name_of_single_run(inputs[0].tables, "baseline")  # Its refusal knows whether files are shards.
         return comparison.PairedTokens(runs_of(inputs, request.runs), request)

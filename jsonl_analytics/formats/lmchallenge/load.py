@@ -7,7 +7,7 @@ import polars as pl
 from jsonl_analytics.core.capabilities import Findings, finding
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES, PLACE, RIVALS
+from jsonl_analytics.formats.lmchallenge.tables import PLACE, RIVALS, USUAL_CHOICES
 from jsonl_analytics.frames import Frames, by_record, eager
 from jsonl_analytics.validation.columns import columns, in_record_order
 from jsonl_analytics.validation.issues import flag
@@ -71,7 +71,7 @@ def _with_completion_results(tokens: pl.DataFrame, lists: pl.DataFrame, entries:
         _suggestions(used, entries), left_on=["entry", "target"], right_on=["entry", "completion"]
     )
     rest = lists["target"].str.slice(lists["prefix_length"])
-    choices = (entries.list.get(at, null_on_oob=True) for at in range(COMPLETION_CHOICES))
+    choices = (entries.list.get(at, null_on_oob=True) for at in range(USUAL_CHOICES))
     hits = lists.filter(pl.any_horizontal(choice.gather(lists["entry"]) == rest for choice in choices))
     ranked = tokens.hstack(by_record(tokens, ranks.select("record", "rank")))
     return with_completions(ranked, hits, pl.col("has_completions"))

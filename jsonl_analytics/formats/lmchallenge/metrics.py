@@ -11,7 +11,7 @@ from jsonl_analytics.formats.lmchallenge.definitions import (
     RATIOS,
     terms_of_breakdowns,
 )
-from jsonl_analytics.formats.lmchallenge.tally import Clusters, Tally, tally
+from jsonl_analytics.formats.lmchallenge.tally import Clusters, TokenSums, tally
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.stats import intervals, sums
 
@@ -34,7 +34,7 @@ def metrics(tables: Tables, by: By = None) -> pl.DataFrame:
     return metrics_of(tally(tables, by), tables)
 
 
-def metrics_of(tallied: Tally, tables: Tables) -> pl.DataFrame:
+def metrics_of(tallied: TokenSums, tables: Tables) -> pl.DataFrame:
     names = tallied.keys.names
     groups = tallied.groups.join(_estimates(tallied.clusters, names), on=names, how="left", nulls_equal=True)
     groups = groups.with_columns(pl.col("tokens", "characters", "users", "clusters").fill_null(0))
@@ -80,7 +80,7 @@ def _presented(groups: pl.DataFrame, keys: list[str], tables: Tables) -> pl.Data
     return groups.select(*keys, *(name for name in METRICS if name in groups))
 
 
-def breakdowns_of(run: Tally, challenges: list[str]) -> dict[str, pl.DataFrame]:
+def breakdowns_of(run: TokenSums, challenges: list[str]) -> dict[str, pl.DataFrame]:
     """Break a run's metrics down by user, word and length, and give the distribution of its results."""
     metrics = [name for challenge in challenges for name in CHALLENGES[challenge].broken_down]
     ratios = {name: sums.ratio(RATIOS[name].numerator, RATIOS[name].denominator) for name in metrics}

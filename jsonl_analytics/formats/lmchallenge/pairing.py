@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.comparing.pairing import Coverage, LoneRow, Outline, Pairing, Pairs, Side, Tally
+from jsonl_analytics.comparing.pairing import Coverage, LoneRow, Outline, PairCounts, Pairing, Pairs, Side
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.definitions import CHALLENGES, CLUSTER, RESULTS
@@ -59,7 +59,7 @@ class TokenPairing(Pairing):
         return f"the runs are of different text: {example}; {hint}"
 
 
-def is_other_text(tally: Tally) -> bool:
+def is_other_text(tally: PairCounts) -> bool:
     """Tell whether the tokens pair only by chance, as where both runs have "the" in the same place."""
     return tally.conflicting > tally.paired
 
@@ -73,9 +73,9 @@ def _columns(schema: pl.Schema, more: dict[str, pl.DataType]) -> list[pl.Expr]:
     return [pl.col(_COLUMNS), *further]
 
 
-def _match_tokens(names: tuple[str, str], old: pl.DataFrame, new: pl.DataFrame) -> tuple[Pairs, Tally]:
+def _match_tokens(names: tuple[str, str], old: pl.DataFrame, new: pl.DataFrame) -> tuple[Pairs, PairCounts]:
     if old.select(_TEXT).equals(new.select(_TEXT)):
-        return _pairs(old, new), Tally(old.height, coverage=Coverage(_count_selected(old)))
+        return _pairs(old, new), PairCounts(old.height, coverage=Coverage(_count_selected(old)))
     # A position that is there twice pairs its first with the first, and its second with the second.
     turn = pl.int_range(pl.len()).over(_POSITION)
     left, right = (
@@ -92,7 +92,7 @@ def _match_tokens(names: tuple[str, str], old: pl.DataFrame, new: pl.DataFrame) 
     )
     example = _first_difference(names, unpaired) if unpaired.height else None
     conflicting = unpaired.drop_nulls(["record", "record_right"]).height
-    return _pairs(old_paired, new_paired), Tally(
+    return _pairs(old_paired, new_paired), PairCounts(
         paired.height, unpaired.height, coverage, example, conflicting
     )
 

@@ -12,7 +12,7 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lmchallenge.definitions import CLUSTER
 from jsonl_analytics.formats.lmchallenge.load import with_completions
-from jsonl_analytics.formats.lmchallenge.tables import COMPLETION_CHOICES
+from jsonl_analytics.formats.lmchallenge.tables import USUAL_CHOICES
 from jsonl_analytics.frames import detached, eager
 from jsonl_analytics.settings import strings_of
 from jsonl_analytics.stats import sums
@@ -93,7 +93,7 @@ def _selected(wanted: list[pl.Series], part: Part) -> pl.LazyFrame:
 def with_completion_choices(tables: Tables, choices: int) -> Tables:
     if choices < 1:
         raise UsageError(f"the number of completion choices must be at least 1, not {choices}")
-    if choices == COMPLETION_CHOICES:
+    if choices == USUAL_CHOICES:
         return tables
     return tables.with_view("tokens", partial(_recompleted, choices))
 

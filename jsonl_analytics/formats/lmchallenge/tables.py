@@ -15,7 +15,7 @@ from jsonl_analytics.core.declarations import (
 )
 
 TERMS = glossary_in("jsonl_analytics.formats.lmchallenge")
-COMPLETION_CHOICES = 2
+USUAL_CHOICES = 2
 PLACE = ("record", "line", "user_id", "message", "token")
 
 TOKENS = Table(

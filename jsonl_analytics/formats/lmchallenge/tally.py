@@ -93,7 +93,7 @@ class Clusters:
         return pl.concat(shifts).group_by(*keys, "clustered_by").sum().with_columns(**errors)
 
 
-class Tally(NamedTuple):
+class TokenSums(NamedTuple):
     keys: Keys
     clusters: Clusters
     groups: pl.DataFrame
@@ -109,7 +109,7 @@ class _PartSums(NamedTuple):
     spreads: Frames
 
 
-def tally(tables: Tables, by: By = None, with_spreads: bool = False) -> Tally:
+def tally(tables: Tables, by: By = None, with_spreads: bool = False) -> TokenSums:
     # Runs are never pooled, so the run is always the first key.
     keys = Keys.of(["run", *listed(by)], tables)
     names = keys.names
@@ -126,7 +126,9 @@ def tally(tables: Tables, by: By = None, with_spreads: bool = False) -> Tally:
         if len(messages) > 16:
             messages = [_joined_stretches(pl.concat(messages), names)]
     groups.add(_joined_stretches(pl.concat(messages), names).drop("first", "last"))
-    return Tally(keys, clusters, groups.result(), {name: total.result() for name, total in spreads.items()})
+    return TokenSums(
+        keys, clusters, groups.result(), {name: total.result() for name, total in spreads.items()}
+    )
 
 
 def _part_sums(keys: list[str], with_spreads: bool, tokens: pl.LazyFrame) -> _PartSums:

@@ -130,7 +130,7 @@ def _drop_repeats(tables: Tables, _: bool) -> Tables:
             part = part.with_view(table, partial(_rows_without_repeats, table))
         return part
 
-    parts = [part if tables.spares(part) else without_repeats(part) for part in tables.parts]
+    parts = [part if tables.must_keep_whole(part) else without_repeats(part) for part in tables.parts]
     return replace(tables, parts=parts)
 
 

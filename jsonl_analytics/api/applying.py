@@ -36,23 +36,23 @@ _COMMON_EFFECTS: dict[Option[Any], Effect[Any]] = {
 }
 
 
-def _options_of(*steps: str) -> list[Option[Any]]:
-    """A step is `read`, or the name of a command for the options of its function."""
+def _options_of(*functions: str) -> list[Option[Any]]:
+    """Give the options of some functions. Each is `read`, or the function of a command such as `report`."""
     return [
         option
         for option in OPTIONS.values()
-        if not set(steps).isdisjoint(["read"] if option.is_for_reading else option.commands)
+        if not set(functions).isdisjoint(["read"] if option.is_for_reading else option.commands)
     ]
 
 
-def takes_options(*steps: str) -> Callable[[F], F]:
+def takes_options(*functions: str) -> Callable[[F], F]:
     """Spell out a function's `**options` in its signature, for `help` and for completion."""
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)
         *named, _ = signature.parameters.values()
-        for option in _options_of(*steps):
-            default = False if option.takes is bool else () if _takes_strings(option) else None
+        for option in _options_of(*functions):
+            default = False if option.value_type is bool else () if _takes_strings(option) else None
             named.append(inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=default))
         function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
         return function
@@ -61,16 +61,14 @@ def takes_options(*steps: str) -> Callable[[F], F]:
 
 
 def _takes_strings(option: Option[Any]) -> bool:
-    return option.is_repeatable and option.takes is str
+    return option.is_repeatable and option.value_type is str
 
 
-def settings_of(keywords: Mapping[str, Any], *steps: str) -> Settings:
-    """Check what can be checked without data. This is the only place that takes options by their names."""
-    options = _options_of(*steps)
-    if unknown := keywords.keys() - {option.name for option in options}:
-        raise TypeError(f"{steps[-1]}() got an unexpected keyword argument {min(unknown)!r}")
+def settings_of(keywords: Mapping[str, Any], *functions: str) -> Settings:
+    """Turn keyword arguments into settings, and check what can be checked without data."""
+    require_known(keywords, *functions)
     settings = Settings()
-    for option in options:
+    for option in _options_of(*functions):
         if (value := _value_of(option, keywords.get(option.name))) is not None:
             for check in {effect.check for effect in _effects_of(option) if effect.check}:
                 check(value)
@@ -78,9 +76,14 @@ def settings_of(keywords: Mapping[str, Any], *steps: str) -> Settings:
     return settings
 
 
+def require_known(keywords: Iterable[str], *functions: str) -> None:
+    if unknown := set(keywords) - {option.name for option in _options_of(*functions)}:
+        raise TypeError(f"{functions[-1]}() got an unexpected keyword argument {min(unknown)!r}")
+
+
 def _value_of(option: Option[Any], argument: Any) -> Any:
     """None stands for an option that is not set."""
-    if option.takes is bool:
+    if option.value_type is bool:
         return True if argument else None
     if _takes_strings(option):
         return strings_of(option.name, argument) or None
@@ -101,7 +104,7 @@ def table_of_option(option: Option[Any]) -> OptionTable | None:
     return next((effect.table for effect in _effects_of(option)), None)
 
 
-def concerns(option: Option[Any], formats: Iterable[Format]) -> bool:
+def applies_to(option: Option[Any], formats: Iterable[Format]) -> bool:
     if option is MERGE:
         return any(format.has_separate_runs for format in formats)
     return any(effect_of(option, format) for format in formats)
@@ -121,7 +124,7 @@ def with_tables_read(settings: Settings, formats: Iterable[Format]) -> Settings:
     return settings
 
 
-def steps_of(settings: Settings) -> Iterator[Setting]:
+def in_order_of_application(settings: Settings) -> Iterator[Setting]:
     """Give what is to be applied, in order. Each join or condition is a step: it may fit another format."""
     for option in OPTIONS.values():
         if settings.get(option) is None or not _effects_of(option):
@@ -134,12 +137,15 @@ def steps_of(settings: Settings) -> Iterator[Setting]:
 
 
 def require_option(all_tables: Sequence[Tables], option: Option[Any]) -> None:
-    if not concerns(option, [tables.format for tables in all_tables]):
-        raise UsageError(f"{option.called} does not apply to the {all_tables[0].format.name} format")
+    if not applies_to(option, [tables.format for tables in all_tables]):
+        raise UsageError(f"{option.noun} does not apply to the {all_tables[0].format.name} format")
 
 
 def apply_where_it_fits(all_tables: Sequence[Tables], setting: Setting) -> list[tuple[Tables, bool]]:
-    """Each result says whether it fits. A key need only fit one format, and the others get a note."""
+    """Apply a setting, and say of each result whether it fitted.
+
+    A key need only fit one format, and the others get a note.
+    """
     option = setting.option
     require_option(all_tables, option)
     results, refusals = [], []
@@ -150,7 +156,7 @@ def apply_where_it_fits(all_tables: Sequence[Tables], setting: Setting) -> list[
                 tables, fits = effect.apply(tables, setting.value), True
             except UnknownKeyError as error:
                 refusals.append(error)
-                note = f"{option.called} is not applied, as it names no key of this format"
+                note = f"{option.noun} is not applied, as it names no key of this format"
                 for run in tables.runs():
                     tables = tables.with_note(run.name, note)
         results.append((tables, fits))
@@ -160,7 +166,9 @@ def apply_where_it_fits(all_tables: Sequence[Tables], setting: Setting) -> list[
 
 
 def after_applying(setting: Setting, earlier: Settings, tables: Tables) -> Settings:
-    """The rows may come from an export with filters of its own, and a later append must apply those too.
+    """Give the settings that hold once this one is applied.
+
+    The rows may come from an export with filters of its own, and a later append must apply those too.
 
     Where that cannot be done, a filter keeps its words and loses its value, which makes an append refuse.
     """
@@ -169,8 +177,8 @@ def after_applying(setting: Setting, earlier: Settings, tables: Tables) -> Setti
     if option.changes_rows and option in earlier and earlier_value is None:
         values = value if option.is_repeatable else [value]
         return earlier.with_value(option, values).without_values([option.name])
-    if option.moves and not option.is_same(value, earlier_value or option.usual):
-        earlier = earlier.without_values(option.moves)
+    if option.invalidates and not option.is_same(value, earlier_value or option.usual):
+        earlier = earlier.without_values(option.invalidates)
     if effect and effect.combine and earlier_value is not None:
         others = Settings.of(other for other in earlier if other.option is not option)
         return others.with_value(option, effect.combine(tables, earlier_value, value))
@@ -190,7 +198,7 @@ def stored_settings(export: StoredExport) -> Settings:
     return Settings.of_manifest(OPTIONS, export.manifest.settings, export.manifest.options)
 
 
-def built_into(exports: Sequence[StoredExport], inputs: int) -> Settings:
+def settings_of_exports(exports: Sequence[StoredExport], inputs: int) -> Settings:
     """Give the settings that shaped the exports' rows. One that only some inputs have is in words only."""
     stored = {export.name: stored_settings(export) for export in exports}
     built_in = []
