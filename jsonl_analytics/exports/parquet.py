@@ -176,4 +176,13 @@ def _write_whole(folder: Path, table: str, stem: str, frame: pl.DataFrame) -> St
 
 def writer(file: IO[bytes], schema: pl.Schema) -> pq.ParquetWriter:
     columns = pa.schema([(name, _TYPES[dtype]) for name, dtype in schema.items()])
-    return pq.ParquetWriter(file, columns, compression="snappy", data_page_version="1.0", store_schema=False)
+    # A dictionary of numbers that never repeat costs time and space.
+    repeating = [name for name in schema if name not in ("record", "line")]
+    return pq.ParquetWriter(
+        file,
+        columns,
+        compression="snappy",
+        data_page_version="1.0",
+        store_schema=False,
+        use_dictionary=repeating,
+    )
