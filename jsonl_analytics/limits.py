@@ -20,6 +20,10 @@ MESSAGES_IN_MEMORY = 100_000
 """The sums of further messages are put aside until the intervals need them."""
 MAX_PROVEN_LINE_BYTES = 1 << 20
 """A longer line is parsed, and not matched with a regular expression."""
+MIN_COLUMNAR_BYTES = 2 << 20
+"""A smaller chunk of nested records is parsed row by row sooner than Arrow could be imported."""
+MAX_PATTERN_STATES = 4000
+"""A larger regular expression outgrows its engine's cache, and is many times slower than parsing."""
 MAX_THREADS = 7
 """Each thread holds the rows of one task."""
 MIN_BYTES_FOR_PROCESSES = 48 << 20

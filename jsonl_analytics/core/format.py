@@ -9,6 +9,7 @@ import polars as pl
 
 from jsonl_analytics.core.declarations import ISSUES, LINES, REJECTS, Column, Table
 from jsonl_analytics.frames import Frames
+from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.validation.columns import columns
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rules import Rules
@@ -35,8 +36,6 @@ class Format:
     """If it is set, a condition makes this column false, and removes no row."""
     has_separate_runs = False
     """If so, each file is a run of its own. Otherwise all files are pooled."""
-    holds_gil = False
-    """If so, loading is mostly Python, and gains from processes where threads would not help."""
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         """Give a chunk's tables, with those optional ones that are wanted. `issues` adds to the ledger's.
@@ -44,6 +43,10 @@ class Format:
         This default serves records of scalars.
         """
         return {self.main: columns(ledger).scalars}
+
+    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+        """Tell whether to load a log that starts so is mostly Python, and gains from processes."""
+        return False
 
     def with_aliases(self, aliases: Mapping[str, pl.Expr]) -> Self:
         changed = copy.copy(self)

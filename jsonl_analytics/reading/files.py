@@ -91,6 +91,8 @@ class File:
     """Its records keep the numbers that they have in that export."""
     asset_ids: frozenset[str] = frozenset()
     """The file's records refer to these assets."""
+    holds_gil: bool = False
+    """If so, to decode it is mostly Python, and gains from processes."""
     line_ends: int = 0
     is_array: bool = False
     open_arrays: int = 0

@@ -12,6 +12,7 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
+from jsonl_analytics import limits
 from jsonl_analytics.core.capabilities import Combining, Reconciling
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.ingest import Decoded, ingest, ingest_together
@@ -118,6 +119,12 @@ class _Reader:
         file.format, file.is_array = plan.format, plan.ranges[0].style.array
         self._under_way.append(([file], 0))
         yield Task(partial(_sign_file, plan.ranges[0]))
+        opening = replace(
+            plan.ranges[0], end=min(plan.ranges[0].end, 2 * limits.MIN_COLUMNAR_BYTES + HEAD_BYTES)
+        )
+        self._look_at_start(
+            file, list(islice(opening.chunks(self._options.is_record, limits.CHUNK_BYTES), 1))
+        )
         for byte_range in plan.ranges:
             size = byte_range.end - byte_range.start
             yield self._task(
@@ -137,6 +144,7 @@ class _Reader:
                 log = open_log(member, options)
             file.format = log.format
             start = list(islice(log.chunks, 2))
+            self._look_at_start(file, start)
             if not known and can_share(log, start, options):
                 file.sign(log.signer.signature())
                 yield from self._add_small_file(file, start[0])
@@ -172,6 +180,10 @@ class _Reader:
             decode = partial(ingest_together, texts, format, self._options.wanted_tables)
             yield self._task(decode, [file for file, _ in small], size)
 
+    def _look_at_start(self, file: File, first_chunks: list[Chunk]) -> None:
+        if file.format and first_chunks:
+            file.holds_gil = file.format.holds_gil(first_chunks[0], self._options.wanted_tables)
+
     def _new_file(self, name: str, source: Input, within: str | None) -> File:
         file, known = File(LogSegment.of(name, source.name), within), self._options.known_logs.get(name)
         if known and Reconciling.of(self._options.formats[known.format]).asset_table:
@@ -183,8 +195,7 @@ class _Reader:
         self, decode: Callable[[], Decoded | list[Decoded]], files: list[File], size: int, done: int = 0
     ) -> Keeping[_Result]:
         self._under_way.append((files, done))
-        holds_gil = files[0].format is not None and files[0].format.holds_gil
-        return Task(partial(_decode_and_keep, decode), text_bytes=size, holds_gil=holds_gil)
+        return Task(partial(_decode_and_keep, decode), text_bytes=size, holds_gil=files[0].holds_gil)
 
 
 def plan_ranges(source: Input, options: ReadOptions) -> _RangePlan | None:

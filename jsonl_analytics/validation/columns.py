@@ -9,7 +9,7 @@ from jsonl_analytics.sources import chunks
 from jsonl_analytics.sources.scanner import has_mostly_short_lines
 from jsonl_analytics.validation import decode
 from jsonl_analytics.validation.decode import Columns
-from jsonl_analytics.validation.ledger import Batch, Ledger
+from jsonl_analytics.validation.ledger import Batch, ChunkLines, Ledger
 from jsonl_analytics.validation.proof import Layout, without_unknown_keys
 from jsonl_analytics.validation.rows import strict_value
 
@@ -29,9 +29,7 @@ def columns(ledger: Ledger) -> Columns:
     is_one_line = text.find(b"\n") in (-1, len(text) - 1)
     if is_one_line and (elements := chunks.array_elements(text.removesuffix(b"\n"))):
         return _of_one_line_array(b"\n".join(elements), ledger)
-    decoded, line_count = _of_lines(text, ledger)
-    ledger.line_ends += line_count if text.endswith(b"\n") or not text else line_count - 1
-    return decoded
+    return _of_lines(text, ledger)
 
 
 def _of_one_line_array(elements: bytes, ledger: Ledger) -> Columns:
@@ -42,47 +40,17 @@ def _of_one_line_array(elements: bytes, ledger: Ledger) -> Columns:
         ledger.finder.open_arrays += 1
     if ledger.text.rstrip(b" ,\n").endswith(b"]"):
         ledger.finder.open_arrays -= 1
-    decoded, _ = _of_lines(elements, ledger)
+    decoded = _of_lines(elements, ledger)
     return replace(decoded, scalars=decoded.scalars.with_columns(line=pl.col("line") * 0))
 
 
-def _of_lines(text: bytes, ledger: Ledger) -> tuple[Columns, int]:
-    """Give the accepted records, and the number of lines."""
-    lines, raw_lines = _numbered_lines(text)
-    proven = _prove(lines, text, ledger)
-    if proven and sum(decoded.scalars.height for decoded in proven) == lines.height:
-        # The usual chunk, in which each line is one record.
-        ledger.records = lines.height
-        ledger.enter_proven(lines.lazy().rename({"line": "record"}))
-        return _merged(decode.of_no_rows(ledger.rules), proven, pl.col("line")), lines.height
-    proven_lines = pl.concat([lines["line"].clear(), *(decoded.scalars["line"] for decoded in proven)]).sort()
-    rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
-    general, other_lines = _of_unproven_lines(rest, raw_lines, proven_lines, ledger)
-    ledger.records = len(proven_lines) + len(other_lines)
-    # A record's number is the count of proven and other records before it.
-    records = pl.int_range(len(proven_lines), eager=True) + other_lines.search_sorted(proven_lines)
-    record_of_line = lines["line"].clone().scatter(proven_lines, records)
-    ledger.enter_proven(lines.lazy().select(record=records, text=pl.col("text").gather(proven_lines)))
-    return _merged(general, proven, pl.lit(record_of_line).gather(pl.col("line"))), lines.height
-
-
-def _numbered_lines(text: bytes) -> tuple[pl.DataFrame, list[bytes] | None]:
-    """Number the lines. If some are not UTF-8, they become blanks, and all the bytes come back too."""
-    raw_lines = None
-    try:
-        # Polars would take some first bytes for the mark of a compressed file.
-        lines = pl.read_lines(text) if text.startswith(b"{") else pl.read_lines(b"\n" + text).slice(1)
-    except pl.exceptions.ComputeError:
-        raw_lines = text.removesuffix(b"\n").split(b"\n")
-        lines = pl.DataFrame([pl.Series([_text_or_blank(line) for line in raw_lines], dtype=pl.String)])
-    return lines.select(line=pl.int_range(pl.len()), text=pl.first()), raw_lines
-
-
-def _text_or_blank(line: bytes) -> str:
-    try:
-        return line.removesuffix(b"\r").decode()
-    except UnicodeDecodeError:
-        return ""
+def _of_lines(text: bytes, ledger: Ledger) -> Columns:
+    lines = ChunkLines(text)
+    proven = _prove(lines.frame, text, ledger)
+    proven_lines = pl.concat([lines.frame["line"].clear(), *(decoded.scalars["line"] for decoded in proven)])
+    others, record_of_line = lines.account(proven_lines, ledger)
+    general = decode.from_rows(others, ledger.rules) if others.rows else decode.of_no_rows(ledger.rules)
+    return _merged(general, proven, record_of_line(pl.col("line")))
 
 
 def _prove(lines: pl.DataFrame, text: bytes, ledger: Ledger) -> list[Columns]:
@@ -127,22 +95,6 @@ def _sample(lines: pl.DataFrame) -> pl.Series:
 def _is_valid_with_unknown_keys(line: str, ledger: Ledger) -> bool:
     row = strict_value(line)
     return type(row) is dict and ledger.checker.validator.is_valid(row) and bool(ledger.rules.extra(row))
-
-
-def _of_unproven_lines(
-    lines: pl.DataFrame, raw_lines: list[bytes] | None, proven_lines: pl.Series, ledger: Ledger
-) -> tuple[Columns, pl.Series]:
-    """Give the accepted records, and the line of every record, accepted or not."""
-    numbers = lines["line"].to_list()
-    raw = [raw_lines[number] for number in numbers] if raw_lines else lines["text"].cast(pl.Binary).to_list()
-    proven_before = dict(zip(numbers, proven_lines.search_sorted(lines["line"]).to_list(), strict=True))
-    record_lines, accepted = [], []
-    for others_before, scanned in enumerate(ledger.finder.find(zip(numbers, raw, strict=True))):
-        record = others_before + proven_before.get(scanned.line, 0)
-        record_lines.append(scanned.line)
-        if (row := ledger.enter(record, scanned)) is not None:
-            accepted.append((record, scanned.line, row))
-    return decode.from_rows(Batch.of(accepted), ledger.rules), pl.Series(record_lines, dtype=pl.Int64)
 
 
 def _merged(general: Columns, proven: list[Columns], record: pl.Expr) -> Columns:

@@ -1,6 +1,6 @@
 """Accounts for every record of a chunk: its number, its line, its issues and its source text."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -144,3 +144,63 @@ def _in_batches(lines: list[NumberedLine], size: int) -> Iterator[list[NumberedL
             end += 1
         yield lines[start:end]
         start = end
+
+
+class ChunkLines:
+    """A fast path takes the lines that it can prove from this frame, and leaves the others to `account`."""
+
+    def __init__(self, text: bytes) -> None:
+        self._ends_in_a_line = bool(text) and not text.endswith(b"\n")
+        self._raw_lines = None
+        try:
+            # Polars would take some first bytes for the mark of a compressed file.
+            lines = pl.read_lines(text) if text.startswith(b"{") else pl.read_lines(b"\n" + text).slice(1)
+        except pl.exceptions.ComputeError:
+            self._raw_lines = text.removesuffix(b"\n").split(b"\n")
+            lines = pl.DataFrame([pl.Series(list(map(_text_or_blank, self._raw_lines)), dtype=pl.String)])
+        self.frame = lines.select(line=pl.int_range(pl.len()), text=pl.first())
+        """A line that is not UTF-8 is blank here."""
+
+    def account(self, proven_lines: pl.Series, ledger: Ledger) -> tuple[Batch, Callable[[pl.Expr], pl.Expr]]:
+        """Enter every line in the ledger. Each proven line is one record.
+
+        Give the other records that are accepted, and a function from a proven line to its record's number.
+        """
+        lines = self.frame
+        if not ledger.is_one_line:
+            ledger.line_ends += lines.height - self._ends_in_a_line
+        if len(proven_lines) == lines.height:
+            ledger.records = lines.height
+            ledger.enter_proven(lines.lazy().rename({"line": "record"}))
+            return Batch([], [], []), lambda line: line
+        proven_lines = proven_lines.sort()
+        rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
+        accepted, other_lines = self._judge(rest, proven_lines, ledger)
+        ledger.records = len(proven_lines) + len(other_lines)
+        # A record's number is the count of proven and other records before it.
+        records = pl.int_range(len(proven_lines), eager=True) + other_lines.search_sorted(proven_lines)
+        ledger.enter_proven(lines.lazy().select(record=records, text=pl.col("text").gather(proven_lines)))
+        return accepted, pl.lit(lines["line"].clone().scatter(proven_lines, records)).gather
+
+    def _judge(self, lines: pl.DataFrame, proven_lines: pl.Series, ledger: Ledger) -> tuple[Batch, pl.Series]:
+        """Give the accepted records, and the line of every record, accepted or not."""
+        numbers = lines["line"].to_list()
+        if self._raw_lines:
+            raw = [self._raw_lines[number] for number in numbers]
+        else:
+            raw = lines["text"].cast(pl.Binary).to_list()
+        proven_before = dict(zip(numbers, proven_lines.search_sorted(lines["line"]).to_list(), strict=True))
+        record_lines, accepted = [], []
+        for others_before, scanned in enumerate(ledger.finder.find(zip(numbers, raw, strict=True))):
+            record = others_before + proven_before.get(scanned.line, 0)
+            record_lines.append(scanned.line)
+            if (row := ledger.enter(record, scanned)) is not None:
+                accepted.append((record, scanned.line, row))
+        return Batch.of(accepted), pl.Series(record_lines, dtype=pl.Int64)
+
+
+def _text_or_blank(line: bytes) -> str:
+    try:
+        return line.removesuffix(b"\r").decode()
+    except UnicodeDecodeError:
+        return ""

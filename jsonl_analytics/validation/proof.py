@@ -22,14 +22,14 @@ _ESCAPE = (
     rf'\\(?:["\\/bfnrt]|u(?:000[1-9a-fA-F]|00[1-9a-fA-F]{_HEX}|0[1-9a-fA-F]{_HEX}{{2}}|[1-9a-cA-CefEF]{_HEX}{{3}}'
     rf"|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))"
 )
-_STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
+STRING_PATTERN = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
 # Nested lists are split at `],` so a string inside them may not hold that.
 _NESTED_STRING = rf'"(?:[^"\\\]\x00-\x1f]|{_ESCAPE}|\]+(?:[^"\\\],\x00-\x1f]|{_ESCAPE}))*\]*"'
 # Fifteen digits are exact in a float, and a two-digit exponent cannot overflow.
 _DIGITS = "(?:0|[1-9][0-9]{0,14})"
 _MAGNITUDE = rf"{_DIGITS}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{{1,2}})?"
 _WIDE_SPACING = re.compile(r"[ \t,]{64}")
-_NOTHING = r"[^\s\S]"
+NO_MATCH = r"[^\s\S]"
 _HANDLED_AT_THE_TOP = {"$schema", "title", "type", "properties", "required", "dependencies"}
 _HANDLED = {"type", "items", "minimum", "maximum", "minItems", "maxItems", "uniqueItems", "title"}
 
@@ -90,7 +90,7 @@ class Layout:
 
     def _field(self, key: str, schema: Schema) -> str:
         names = [name for name in type_names(schema) if (name == "string") == (key in self.string_keys)]
-        value = self._value(schema | {"type": names}, nested=False) if names else _NOTHING
+        value = self._value(schema | {"type": names}, nested=False) if names else NO_MATCH
         return f'"{re.escape(key)}"{self.colon}{value}'
 
     def _value(self, schema: Schema, nested: bool) -> str:
@@ -105,7 +105,7 @@ class Layout:
             case "boolean", _, _:
                 return "true|false"
             case "string", _, _:
-                return _NESTED_STRING if nested else _STRING
+                return _NESTED_STRING if nested else STRING_PATTERN
             case "integer", 0, int(maximum) if maximum >= 10**15:
                 return rf"{_DIGITS}(?:\.0)?"
             case "number", None, None:

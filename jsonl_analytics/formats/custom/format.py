@@ -1,7 +1,8 @@
 """The format `custom`, which is made at run time from a schema."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import msgspec
@@ -22,6 +23,8 @@ from jsonl_analytics.formats.custom.schema.documents import Documents, documents
 from jsonl_analytics.frames import Frames, eager
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.model import Reporting, Section
+from jsonl_analytics.sources.chunks import Chunk
+from jsonl_analytics.validation.columnar import Slot
 from jsonl_analytics.validation.issues import WARNINGS
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rules import Row, Rules, has_most
@@ -81,7 +84,6 @@ class Custom(UserDefined, Reporting, Comparing, Exporting):
 
     name, title = "custom", "Records"
     export_tables = {"columns": profile.EXPORTED}
-    holds_gil = True
 
     def __init__(
         self, documents: Documents = _ANY_OBJECT, root: Node | None = None, slips: Sequence[str] = ()
@@ -112,7 +114,15 @@ class Custom(UserDefined, Reporting, Comparing, Exporting):
         return None
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
-        return load.load(ledger, self.root, wanted)
+        return load.load(ledger, self.root, self._root_slot, wanted)
+
+    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+        return not load.is_mostly_proven(start, self._root_slot, wanted)
+
+    def _root_slot(self) -> Slot:
+        return _root_slot(
+            self.documents.uri, json.dumps(self.documents.by_uri), msgspec.json.encode(self.root)
+        )
 
     def for_schema(self, schema: object) -> "Custom":
         from jsonl_analytics.formats.custom.schema.planning import layout_of  # Its library is slow to import.
@@ -149,12 +159,23 @@ class Custom(UserDefined, Reporting, Comparing, Exporting):
         return {"columns": partial(profile.for_export, tables)}
 
 
+@lru_cache(maxsize=8)  # A format is pickled anew for each chunk, and a slot cannot be.
+def _root_slot(uri: str, documents_json: str, layout_json: bytes) -> Slot:
+    from jsonl_analytics.formats.custom.schema.slots import root_slot  # Its library is slow to import.
+
+    documents = Documents("the schema", uri, json.loads(documents_json))
+    return root_slot(documents, msgspec.json.decode(layout_json, type=Node))
+
+
 class _Surveyor(Custom):
     """A schema is inferred from what this saw. As it is a format, it can read any kind of input."""
 
     def __init__(self) -> None:
         super().__init__()
         self.tables = {**self.tables, "_seen": Table("One row a chunk.", {"seen": text("As JSON.")})}
+
+    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+        return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         records: list[int] = []

@@ -44,14 +44,19 @@ def typed(values: list[Any], types: set[type], node: Node) -> tuple[pl.Series, M
             at: unfit(value) for at, value in enumerate(values) if fitted[at] is None and value is not None
         }
         values = fitted
-    if node.holds in ("date", "date-time"):
-        texts = pl.Series(node.name, values, STRING)
-        column = moments(texts, node.holds)
-        return column, misses | _missed_moments(texts, column, node.holds)
     if node.format:
-        misses |= _missed_format(values, node.format)
-        values = [None if at in misses else value for at, value in enumerate(values)] if misses else values
+        column, missed_formats = in_format(pl.Series(node.name, values, STRING), node)
+        return column, misses | missed_formats
     return pl.Series(node.name, values, DTYPES[node.holds]), misses
+
+
+def in_format(texts: pl.Series, node: Node) -> tuple[pl.Series, Misses]:
+    """Make the column of a node whose strings have a format. One that lacks the format becomes null."""
+    if node.holds in ("date", "date-time"):
+        column = moments(texts, node.holds)
+        return column, _missed_moments(texts, column, node.holds)
+    misses = _missed_format(texts.to_list(), node.format or "")
+    return texts.clone().scatter(list(misses), None) if misses else texts, misses
 
 
 def json_text(value: Any) -> str | None:

@@ -40,6 +40,7 @@ from jsonl_analytics.formats.lean.tables import (
 from jsonl_analytics.frames import Frames, eager
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.model import Document, Reporting, Section
+from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault, quote
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import decode_json
@@ -94,7 +95,9 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
     }
     aliases = ALIASES
     spanning_errors = ("repeated_id",)
-    holds_gil = True
+
+    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+        return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return _load(ledger, wanted)

@@ -39,6 +39,7 @@ from jsonl_analytics.formats.traffic.tables import (
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.model import Reporting, Section
+from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rules import Row, Rules
@@ -122,7 +123,9 @@ class Mistral(Format, Reporting, Configurable, Reconciling, Pricing, Exporting):
     argument_checks = {"holdout": finetune.share_in}
     aliases = selection.aliases_in(None)
     asset_table: str | None = "files"
-    holds_gil = True
+
+    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+        return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, wanted)

@@ -56,6 +56,10 @@ class Outline:
             return Subschema(_FALSE if schema is False else _TRUE, resolver)
         return Subschema(schema, resolver.in_subresource(self._draft.create_resource(schema)))
 
+    def at(self, parent: Subschema, schema: Any) -> Subschema:
+        """Give a subschema that stands inside the parent."""
+        return self._subschema(schema, parent.resolver)
+
     def under(self, parent: Subschema, *keywords: str) -> Iterator[Subschema]:
         """Give the subschemas that these keywords hold, each alone or in a list."""
         for keyword in keywords:
@@ -67,7 +71,7 @@ class Outline:
         for name, schema in parent.keywords.get(keyword, {}).items():
             yield name, self._subschema(schema, parent.resolver)
 
-    def _referred_to(self, subschema: Subschema) -> Iterator[Subschema]:
+    def referred_to(self, subschema: Subschema) -> Iterator[Subschema]:
         for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
             if isinstance(address := subschema.keywords.get(keyword), str):
                 try:
@@ -89,7 +93,7 @@ class Outline:
             if id(facet.keywords) in seen:
                 continue
             seen.add(id(facet.keywords))
-            others = list(self._referred_to(facet))
+            others = list(self.referred_to(facet))
             if not self._is_only_a_reference(facet):
                 facets.append(facet)
                 others += self.under(facet, "allOf", "anyOf", "oneOf", "then", "else")
@@ -113,7 +117,7 @@ class Outline:
         return self._kinds[key]
 
     def _constraints(self, subschema: Subschema, steps: Steps) -> Iterator[Kind]:
-        for target in self._referred_to(subschema):
+        for target in self.referred_to(subschema):
             yield self._kind(target, steps)
         if self._is_only_a_reference(subschema):
             return

@@ -17,6 +17,7 @@ from jsonl_analytics.formats.lean.verdicts.tables import TERMS, VERDICT_TABLE, V
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.model import Reporting, Section
+from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rules import Row, Rules
@@ -57,7 +58,9 @@ class LeanVerdicts(Format, Reporting, Comparing, Reconciling, Exporting):
     export_tables = {"answer_counts": Table("Answers by judge and category.", _ANSWER_COUNTS)}
     name_column = "judge"
     linked_columns = ("judge",)
-    holds_gil = True
+
+    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+        return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger)
