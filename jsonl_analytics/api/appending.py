@@ -137,7 +137,6 @@ def _append_logs(
         planner = Planner(inputs, options, export, runner)
         new = planner.read_new(lambda by_plan: read_files(inputs, by_plan, runner, progress).files, formats)
         plan = planner.plan
-        while_reading.close()
         if not new.logs and not plan.skipped:
             raise no_log_error(new)
         for file in (file for file in new.files if file.has_failed):
@@ -149,6 +148,7 @@ def _append_logs(
         all_tables = with_stored(
             new, plan, export, options, runner, _must_read_all_stored(export, settings, new)
         )
+        while_reading.close()  # Any worker processes go, with their memory.
         all_tables = [priced(prepared(tables)) for tables in settings.applied_to(all_tables)]
         require_records(*all_tables)
         # The stored parts cannot be read once the new export has taken their place.

@@ -111,7 +111,7 @@ def runner_for(executor: Any, processes: bool, inputs: list[Input], while_readin
         input_bytes = sum(source.size or 0 for source in inputs)
         return LocalRunner(while_reading.enter_context(pool_when_it_pays(input_bytes)))
     if executor is None or (isinstance(executor, Executor) and not hasattr(executor, "_client")):
-        return LocalRunner(lambda _: executor)
+        return LocalRunner(lambda task: executor if task.text_bytes else None)
     from jsonl_analytics.running import cluster
 
     if isinstance(executor, str):

@@ -154,12 +154,12 @@ def read_all(
         _refuse_wrong_questions(inputs, read_options, settings, for_query)
 
         read = read_files(inputs, read_options, runner, progress)
-        while_reading.close()  # Any worker processes go, with their memory.
         classified = assembly.classify_files(read.files, runner)
         all_tables = [
             with_doubles_noted(assembled, read.used)
             for assembled in assembly.assemble(classified, runner, read_options.merge)
         ]
+        while_reading.close()  # Any worker processes go, with their memory.
         if only_issues:
             all_tables = list(map(_with_only_issues, all_tables))
         datasets = _datasets_of(all_tables, _with_inputs(origin, read, classified.skipped))

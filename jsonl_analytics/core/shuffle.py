@@ -149,7 +149,8 @@ def rebuilt(tables: Tables, table: str, moves: pl.DataFrame, build: Build) -> Ta
                 leaving = _within(moves, [part])["record"]
                 for span in pairwise([*starts.filter(is_in_part), part.end_record]):
                     function = partial(_build_piece, replace(part, frames=None), span, table, leaving, build)
-                    yield Task(function, [part.frames, *arriving.handles.pop(span[0], ())])
+                    handles = [part.frames, *arriving.handles.pop(span[0], ())]
+                    yield Task(function, handles, holds_gil=not part.stored)
 
         new = [replace(piece, frames=handle) for piece, (handle,) in tables.runner.keep(builders())]
     untouched = [part for part in tables.parts if table not in part.heights]

@@ -72,11 +72,11 @@ def _call_from(path: Path, compresses: bool) -> Any:
 @contextmanager
 def pool_when_it_pays(input_bytes: int) -> Iterator[Callable[[Task[Any]], Executor | None]]:
     pool: _Pool | None = None
-    seen = 0
+    seen, is_closed = 0, False
 
     def executor_for(task: Task[Any]) -> Executor | None:
         nonlocal pool, seen
-        if not task.holds_gil or WORKERS == 1:
+        if not task.holds_gil or WORKERS == 1 or is_closed:
             return None
         # A compressed file or a pipe shows its size only as it is read.
         seen += task.text_bytes
@@ -87,5 +87,6 @@ def pool_when_it_pays(input_bytes: int) -> Iterator[Callable[[Task[Any]], Execut
     try:
         yield executor_for
     finally:
+        is_closed = True
         if pool:
             pool.close()

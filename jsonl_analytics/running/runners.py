@@ -32,8 +32,9 @@ class Task(NamedTuple, Generic[T]):
     """The function gets the frames that the handles stand for."""
     handles: Sequence[Any] = ()
     text_bytes: int = 0
-    """The task decodes this much input. A task that decodes any can be pickled, and may go to an executor."""
+    """The task decodes this much input. A task that decodes any may go to the user's executor."""
     holds_gil: bool = False
+    """If so, the task is mostly Python and can be pickled, so it may go to a worker process."""
 
 
 Keeping = Task[tuple[T, list[Mapping[str, Held]]]]
@@ -58,7 +59,7 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    """Tasks run in threads, as Polars releases the GIL. One that decodes may go to `executor_for(task)`."""
+    """Tasks run in threads, as Polars releases the GIL. Some may go to `executor_for(task)` instead."""
 
     is_remote = False
 
@@ -85,9 +86,7 @@ class LocalRunner:
             taken = ({name: self._spill.take_over(rows) for name, rows in frames.items()} for frames in sets)
             return result, [held_by(self._hold, frames) for frames in taken]
 
-        return self._in_threads(
-            partial(kept, task, self._executor_for(task) if task.text_bytes else None) for task in tasks
-        )
+        return self._in_threads(partial(kept, task, self._executor_for(task)) for task in tasks)
 
     def _in_threads(self, calls: Iterable[Callable[[], T]]) -> Iterator[T]:
         """Give the results in order, and never run far ahead of the consumer."""

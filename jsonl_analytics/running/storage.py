@@ -48,6 +48,10 @@ class OnDisk:
     def lazy(self) -> pl.LazyFrame:
         return pl.scan_ipc(self.path, glob=False)
 
+    def __reduce__(self) -> tuple[type["OnDisk"], tuple[Path]]:
+        """Another process reads the file, and leaves its folder to this one."""
+        return OnDisk, (self.path,)
+
 
 def written_if_large(frame: pl.DataFrame, path: Path, is_compressed: bool) -> Held:
     """Leave a large frame of a worker process in a file, for a `Spill` to take over."""

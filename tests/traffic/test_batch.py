@@ -155,3 +155,14 @@ def test_a_job_gives_fine_tuning_data(tmp_path):
 def test_a_hollow_result_is_a_failure(response, error_type):
     job = ja.read([line("a"), {"custom_id": "a", "response": response}])
     assert job["requests"].select("failed", "error_type").collect().rows() == [(True, error_type)]
+
+
+def test_worker_processes_pair_a_job_that_has_spilled(tmp_path, limit):
+    (job := tmp_path / "job").mkdir()
+    write(job / "input.jsonl", (line(str(number), f"q{number}") for number in range(200)))
+    write(job / "output.jsonl", (result(str(number), f"a{number}") for number in reversed(range(190))))
+    in_threads = ja.read(job)
+    limit(CHUNK_BYTES=20_000, ARRIVING_BYTES=20_000, MEMORY_BUDGET=0, MIN_BYTES_FOR_PROCESSES=0)
+    (in_processes,) = ja.read_all(job, processes=True)
+    assert_same_tables(in_processes, in_threads)
+    assert exchanges(in_processes)[7] == ("q7", "a7")
