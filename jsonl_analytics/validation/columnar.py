@@ -25,14 +25,15 @@ from jsonl_analytics.validation.proof import NO_MATCH, STRING_PATTERN
 from jsonl_analytics.validation.rows import strict_value
 from jsonl_analytics.validation.rules import Row, encode_json, leaves
 
+_LONGEST_LINE_BYTES = 1 << 19  # Arrow refuses a record of over a million bytes.
 _SAMPLED_LINES = 100
-_MOST_LAYOUTS = 6
-_FEW_LINES = 200  # The general path takes these sooner than another layout would.
+_MOST_SPELLINGS = 6
+_FEW_LINES = 200  # The general path takes these sooner than another spelling would.
 _LEAST_MATCHED_SHARE = 0.1
-_LARGEST_REST_SHARE = 0.25
+_LARGEST_LEFTOVER_SHARE = 0.25
 _MOST_BYTES_A_VALUE = 250
 _STATES_OF_A_SCALAR = 25
-_DEEPEST_JSON = 4
+DEEPEST_JSON = 4
 
 # Fifteen digits are exact in a float, and a two-digit exponent cannot overflow. `-0` is a float in Arrow.
 _FRACTION = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+(?:[eE][-+]?[0-9]{1,2})?|[eE][-+]?[0-9]{1,2})"
@@ -43,7 +44,6 @@ _SCALARS = {
     "number": f"0|-?[1-9][0-9]{{0,14}}|{_FRACTION}",
     "string": STRING_PATTERN,
 }
-JSON_TYPE_NAMES = frozenset({*_SCALARS, "array", "object"})
 _COMMA, _COLON = " *, *", " *: *"
 
 
@@ -64,21 +64,22 @@ class Slot:
     required: Collection[str] = ()
     other_keys: "Slot | None" = None
     item: "Slot | None" = None
-    """In a slot that holds `json`, None here or in `other_keys` allows anything."""
+    """Inside a value that is kept as `json`, None here or in `other_keys` stands for `ANY_JSON`."""
 
 
-ANY_JSON = Slot("json", JSON_TYPE_NAMES)
+ANY_JSON = Slot("json", frozenset({*_SCALARS, "array", "object"}))
+NOTHING_SURE = Slot("json", frozenset())
 
 
-class _Layout(NamedTuple):
-    """A layout is how some sampled lines spell the values of a slot."""
+class _Spelling(NamedTuple):
+    """A spelling is how some sampled lines spell the values of a slot."""
 
     slot: Slot
     pattern: str
-    keys: Mapping[str, "_Layout"] = {}
+    keys: Mapping[str, "_Spelling"] = {}
     present: Collection[str] = ()
     """Every object that matches has these keys, so a null in their columns is a null in the text."""
-    item: "_Layout | None" = None
+    item: "_Spelling | None" = None
 
     @property
     def is_left_to_rows(self) -> bool:
@@ -93,10 +94,10 @@ class DecodedLines:
     """The main table goes by the name of the root slot. A list's table has `position` too."""
     blanks: list[pl.DataFrame]
     """Each null, `[]` and `{}` has its `record`, `path`, `value` and, inside a list, `position`."""
-    rest: Batch
+    leftovers: Batch
     """These are the records that have JSON values or unlisted keys, with nothing but those."""
-    rest_paths: set[str]
-    """The blanks at these paths are still in `rest`."""
+    leftover_paths: set[str]
+    """The blanks at these paths are still in `leftovers`."""
 
 
 def decode_lines(
@@ -104,9 +105,9 @@ def decode_lines(
 ) -> list[DecodedLines]:
     """Decode what can be proven of some `line`s and their `text`. `text` is all of them, if it is at hand."""
     all_decoded = []
-    for layout, matched in _proven(lines, root, wants_blanks):
+    for spelling, matched in _proven(lines, root, wants_blanks):
         whole_text = text if matched.height == lines.height else None
-        all_decoded.append(_decoded(matched, whole_text or _joined(matched["text"]), layout, wants_blanks))
+        all_decoded.append(_decoded(matched, whole_text or _joined(matched["text"]), spelling, wants_blanks))
     return all_decoded
 
 
@@ -115,38 +116,38 @@ def _joined(lines: pl.Series) -> bytes:
     return text
 
 
-def _proven(lines: pl.DataFrame, root: Slot, wants_blanks: bool) -> Iterator[tuple[_Layout, pl.DataFrame]]:
-    longest = min(limits.MAX_PROVEN_LINE_BYTES, limits.MAX_RECORD_BYTES)
+def _proven(lines: pl.DataFrame, root: Slot, wants_blanks: bool) -> Iterator[tuple[_Spelling, pl.DataFrame]]:
+    longest = min(_LONGEST_LINE_BYTES, limits.MAX_RECORD_BYTES)
     lines = lines.filter(lines["text"].str.len_bytes().is_between(2, longest))
-    for _ in range(_MOST_LAYOUTS):
+    for _ in range(_MOST_SPELLINGS):
         sample = lines.gather_every(lines.height // _SAMPLED_LINES + 1)
         rows = list(map(strict_value, sample["text"]))
-        layout = _object_layout(root, rows, wants_blanks)
-        if not _pays(layout, sample, rows):
+        spelling = _object_spelling(root, rows, wants_blanks)
+        if not _pays(spelling, sample, rows):
             return
-        matches = _matches(layout, lines)
-        yield layout, lines.filter(matches)
+        matches = _matches(spelling, lines)
+        yield spelling, lines.filter(matches)
         lines = lines.filter(~matches)
         if lines.height <= _FEW_LINES:
             return
 
 
-def _matches(layout: _Layout, lines: pl.DataFrame) -> pl.Series:
-    return lines["text"].str.contains(f"^(?:{layout.pattern}) *$")
+def _matches(spelling: _Spelling, lines: pl.DataFrame) -> pl.Series:
+    return lines["text"].str.contains(f"^(?:{spelling.pattern}) *$")
 
 
-def _pays(layout: _Layout, sample: pl.DataFrame, rows: list[Any]) -> bool:
-    """Tell whether the layout would be faster than the general path on lines like these."""
-    if _states(layout.pattern) > limits.MAX_PATTERN_STATES:
+def _pays(spelling: _Spelling, sample: pl.DataFrame, rows: list[Any]) -> bool:
+    """Tell whether the spelling would be faster than the general path on lines like these."""
+    if _states(spelling.pattern) > limits.MAX_PATTERN_STATES:
         return False
     # Python's cost is for each value, and a pattern's for each byte.
     if _bytes_of(sample) > _MOST_BYTES_A_VALUE * len(list(leaves(rows))):
         return False
-    matched = sample.filter(_matches(layout, sample))
+    matched = sample.filter(_matches(spelling, sample))
     if matched.height <= _LEAST_MATCHED_SHARE * sample.height:
         return False
-    rest_bytes = len(encode_json(_rest_of(matched, layout).rows))
-    return rest_bytes <= _LARGEST_REST_SHARE * _bytes_of(matched)
+    leftover_bytes = len(encode_json(_leftovers_of(matched, spelling).rows))
+    return leftover_bytes <= _LARGEST_LEFTOVER_SHARE * _bytes_of(matched)
 
 
 def _bytes_of(lines: pl.DataFrame) -> int:
@@ -160,21 +161,21 @@ def _states(pattern: str) -> int:
     return len(pattern)
 
 
-def _layout(slot: Slot, values: list[Any], wants_blanks: bool) -> _Layout:
+def _spelling(slot: Slot, values: list[Any], wants_blanks: bool) -> _Spelling:
     """Work out a pattern for the values of a slot that are not null, from a sample of them."""
     if slot.holds == "json":
-        return _Layout(slot, _json_pattern(slot, values, 0))
+        return _Spelling(slot, _json_pattern(slot, values, 0))
     if slot.holds == "object":
-        return _object_layout(slot, values, wants_blanks)
+        return _object_spelling(slot, values, wants_blanks)
     if slot.item is None:
-        return _Layout(slot, _SCALARS[slot.holds] if slot.holds in slot.types else NO_MATCH)
-    item = _layout(slot.item, _items_of(values), wants_blanks)
+        return _Spelling(slot, _SCALARS[slot.holds] if slot.holds in slot.types else NO_MATCH)
+    item = _spelling(slot.item, _items_of(values), wants_blanks)
     pattern = _list_pattern(_or_null(item), r"\[", r"\]") if "array" in slot.types else NO_MATCH
-    return _Layout(slot, pattern, item=item)
+    return _Spelling(slot, pattern, item=item)
 
 
-def _or_null(layout: _Layout) -> str:
-    return f"(?:{layout.pattern}|null)" if "null" in layout.slot.types else f"(?:{layout.pattern})"
+def _or_null(spelling: _Spelling) -> str:
+    return f"(?:{spelling.pattern}|null)" if "null" in spelling.slot.types else f"(?:{spelling.pattern})"
 
 
 def _items_of(values: list[Any]) -> list[Any]:
@@ -188,7 +189,7 @@ def _list_pattern(item: str, opening: str, closing: str) -> str:
 def _json_pattern(slot: Slot, values: list[Any], depth: int) -> str:
     """Match any scalar that the slot allows, and lists and objects as deep as those of the sample."""
     patterns = [pattern for name, pattern in _SCALARS.items() if name in slot.types] or [NO_MATCH]
-    types = set(map(type, values)) if depth < _DEEPEST_JSON else set()
+    types = set(map(type, values)) if depth < DEEPEST_JSON else set()
     if list in types and "array" in slot.types:
         item = _json_pattern(slot.item or ANY_JSON, _items_of(values), depth + 1)
         patterns.append(_list_pattern(f"(?:{item})", r"\[", r"\]"))
@@ -199,38 +200,40 @@ def _json_pattern(slot: Slot, values: list[Any], depth: int) -> str:
     return "|".join(patterns)
 
 
-def _object_layout(slot: Slot, values: list[Any], wants_blanks: bool) -> _Layout:
+def _object_spelling(slot: Slot, values: list[Any], wants_blanks: bool) -> _Spelling:
     """Match the sampled keys in one order, which also proves that none is repeated."""
     objects = [value for value in values if type(value) is dict]
     counts = Counter(chain.from_iterable(objects))
     if len(counts) * _STATES_OF_A_SCALAR > limits.MAX_PATTERN_STATES:
-        return _Layout(slot, NO_MATCH)
+        return _Spelling(slot, NO_MATCH)
     keys = {}
     for key in _key_order(objects):
         if inner := slot.keys.get(key, slot.other_keys):
-            keys[key] = _layout(inner, [members[key] for members in objects if key in members], wants_blanks)
+            keys[key] = _spelling(
+                inner, [members[key] for members in objects if key in members], wants_blanks
+            )
     if "object" not in slot.types or not keys.keys() >= set(slot.required):
-        return _Layout(slot, NO_MATCH)
+        return _Spelling(slot, NO_MATCH)
     if not keys:
-        return _Layout(slot, r"\{ *\}")
+        return _Spelling(slot, r"\{ *\}")
 
     anchor = max(keys, key=counts.__getitem__)  # The commas of the optional keys hang on one that is present.
     present = {anchor, *slot.required}
     pieces, is_after_anchor = [], False
-    for key, layout in keys.items():
-        value = _or_null(layout)
-        if wants_blanks and key not in present and not layout.is_left_to_rows:
+    for key, spelling in keys.items():
+        value = _or_null(spelling)
+        if wants_blanks and key not in present and not spelling.is_left_to_rows:
             # The column cannot tell null from absent, so the pattern allows only the commoner of the two.
             if sum(members.get(key, 0) is None for members in objects) > len(objects) - counts[key]:
                 present.add(key)
             else:
-                value = f"(?:{layout.pattern})"
-        member = f"(?:{'|'.join(map(pl.escape_regex, _spellings(key)))}){_COLON}{value}"
+                value = f"(?:{spelling.pattern})"
+        member = f"(?:{'|'.join(map(pl.escape_regex, _quoted_forms(key)))}){_COLON}{value}"
         if key != anchor:
             member = _COMMA + member if is_after_anchor else member + _COMMA
         is_after_anchor |= key == anchor
         pieces.append(member if key in present else f"(?:{member})?")
-    return _Layout(slot, rf"\{{ *{''.join(pieces)} *\}}", keys, present)
+    return _Spelling(slot, rf"\{{ *{''.join(pieces)} *\}}", keys, present)
 
 
 def _key_order(objects: list[Row]) -> list[str]:
@@ -250,24 +253,24 @@ def _is_plain_key(key: str) -> bool:
     return key.isprintable() and '"' not in key and "\\" not in key
 
 
-def _spellings(key: str) -> list[str]:
+def _quoted_forms(key: str) -> list[str]:
     return sorted({json.dumps(key), json.dumps(key, ensure_ascii=False)})
 
 
-def _decoded(lines: pl.DataFrame, text: bytes, layout: _Layout, wants_blanks: bool) -> DecodedLines:
+def _decoded(lines: pl.DataFrame, text: bytes, spelling: _Spelling, wants_blanks: bool) -> DecodedLines:
     import pyarrow as pa  # It is slow to import.
     import pyarrow.json
 
     # Small blocks stay in the processor's cache. Each must hold the end of a line.
-    in_blocks = pyarrow.json.ReadOptions(use_threads=False, block_size=limits.MAX_PROVEN_LINE_BYTES + 2)
+    in_blocks = pyarrow.json.ReadOptions(use_threads=False, block_size=_LONGEST_LINE_BYTES + 2)
     typed = pyarrow.json.ParseOptions(
-        explicit_schema=pa.schema(_arrow_type(layout)), unexpected_field_behavior="ignore"
+        explicit_schema=pa.schema(_arrow_type(spelling)), unexpected_field_behavior="ignore"
     )
     table = pyarrow.json.read_json(pa.BufferReader(text), in_blocks, typed)
     columns = pl.DataFrame(table.combine_chunks()).get_columns()
     flat = _Flattener(wants_blanks)
-    flat.frames[layout.slot.name] = places = lines.select(record="line")
-    flat.add_members(layout, columns, None, layout.slot.name, places)
+    flat.frames[spelling.slot.name] = places = lines.select(record="line")
+    flat.add_members(spelling, columns, None, spelling.slot.name, places)
 
     frames, blanks = flat.frames, flat.blanks
     if flat.declined:
@@ -275,24 +278,24 @@ def _decoded(lines: pl.DataFrame, text: bytes, layout: _Layout, wants_blanks: bo
         frames = {name: frame.filter(is_kept) for name, frame in frames.items()}
         blanks = [frame.filter(is_kept) for frame in blanks]
         lines = lines.with_columns(record="line").filter(is_kept)
-    slots = [slot for _, slot in _left_to_rows(layout)]
+    slots = [slot for _, slot in _left_to_rows(spelling)]
     paths = {path for slot in slots for path in (slot.path, slot.item and slot.item.path) if path}
-    return DecodedLines(frames, blanks, _rest_of(lines, layout), paths)
+    return DecodedLines(frames, blanks, _leftovers_of(lines, spelling), paths)
 
 
-def _in_columns(layout: _Layout) -> dict[str, _Layout]:
-    return {key: inner for key, inner in layout.keys.items() if not inner.is_left_to_rows}
+def _in_columns(spelling: _Spelling) -> dict[str, _Spelling]:
+    return {key: inner for key, inner in spelling.keys.items() if not inner.is_left_to_rows}
 
 
-def _arrow_type(layout: _Layout) -> Any:
+def _arrow_type(spelling: _Spelling) -> Any:
     import pyarrow as pa
 
-    if layout.item:
-        return pa.list_(_arrow_type(layout.item))
-    if layout.slot.holds == "object":
-        return pa.struct({key: _arrow_type(inner) for key, inner in _in_columns(layout).items()})
+    if spelling.item:
+        return pa.list_(_arrow_type(spelling.item))
+    if spelling.slot.holds == "object":
+        return pa.struct({key: _arrow_type(inner) for key, inner in _in_columns(spelling).items()})
     return {"boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64(), "string": pa.string()}[
-        layout.slot.holds
+        spelling.slot.holds
     ]
 
 
@@ -307,36 +310,36 @@ class _Flattener:
 
     def add_members(
         self,
-        layout: _Layout,
+        spelling: _Spelling,
         columns: list[pl.Series],
         objects: pl.Series | None,
         table: str,
         places: pl.DataFrame,
     ) -> None:
         """`places` has each row's `record` and any `position`. `objects` is None for whole records."""
-        for (key, inner), column in zip(_in_columns(layout).items(), columns, strict=True):
+        for (key, inner), column in zip(_in_columns(spelling).items(), columns, strict=True):
             values = column.alias("value")
-            if key in layout.present and values.has_nulls():
+            if key in spelling.present and values.has_nulls():
                 is_null = values.is_null() if objects is None else values.is_null() & objects.is_not_null()
                 self._note_blanks(inner.slot, "null", places, is_null)
             self._add(inner, values, table, places)
 
-    def _add(self, layout: _Layout, values: pl.Series, table: str, places: pl.DataFrame) -> None:
-        slot = layout.slot
+    def _add(self, spelling: _Spelling, values: pl.Series, table: str, places: pl.DataFrame) -> None:
+        slot = spelling.slot
         if slot.convert:
             values, indices = slot.convert(values)
             if len(indices):
                 self.declined.append(places["record"].gather(indices))
-        if layout.item:
-            self._add_items(layout.item, values, slot, places)
+        if spelling.item:
+            self._add_items(spelling.item, values, slot, places)
         elif slot.holds != "object":
             self.frames[table] = self.frames[table].hstack([values.alias(slot.name)])
-        elif layout.keys:
-            self.add_members(layout, values.struct.unnest().get_columns(), values, table, places)
+        elif spelling.keys:
+            self.add_members(spelling, values.struct.unnest().get_columns(), values, table, places)
         else:
             self._note_blanks(slot, "{}", places, values.is_not_null())
 
-    def _add_items(self, item: _Layout, lists: pl.Series, slot: Slot, places: pl.DataFrame) -> None:
+    def _add_items(self, item: _Spelling, lists: pl.Series, slot: Slot, places: pl.DataFrame) -> None:
         lengths = lists.list.len()
         self._note_blanks(slot, "[]", places, lengths == 0)
         parents = places.with_columns(position=pl.int_ranges(pl.lit(lengths), dtype=pl.Int64))
@@ -353,34 +356,36 @@ class _Flattener:
             )
 
 
-def _left_to_rows(layout: _Layout, key: str = "") -> Iterator[tuple[str, Slot]]:
+def _left_to_rows(spelling: _Spelling, key: str = "") -> Iterator[tuple[str, Slot]]:
     """Give each slot that the columns leave out, after the last key on the way to it."""
-    if layout.is_left_to_rows:
-        yield key, layout.slot
-    elif layout.item:
-        yield from _left_to_rows(layout.item, key)
+    if spelling.is_left_to_rows:
+        yield key, spelling.slot
+    elif spelling.item:
+        yield from _left_to_rows(spelling.item, key)
     else:
-        for inner_key, inner in layout.keys.items():
+        for inner_key, inner in spelling.keys.items():
             yield from _left_to_rows(inner, inner_key)
 
 
-def _rest_of(lines: pl.DataFrame, layout: _Layout) -> Batch:
+def _leftovers_of(lines: pl.DataFrame, spelling: _Spelling) -> Batch:
     """Parse only what the columns leave out, in only the lines that may have any of it."""
-    spellings = [spelling for key, _ in _left_to_rows(layout) for spelling in _spellings(key)]
-    if not spellings:
+    quoted_keys = [form for key, _ in _left_to_rows(spelling) for form in _quoted_forms(key)]
+    if not quoted_keys:
         return Batch([], [], [])
-    lines = lines.filter(lines["text"].str.contains("|".join(map(pl.escape_regex, spellings))))
+    lines = lines.filter(lines["text"].str.contains("|".join(map(pl.escape_regex, quoted_keys))))
     numbers = lines["line"].to_list()
-    structs = msgspec.json.Decoder(_rest_type(layout)).decode_lines(_joined(lines["text"]))
+    structs = msgspec.json.Decoder(_leftover_type(spelling)).decode_lines(_joined(lines["text"]))
     return Batch(numbers, numbers, msgspec.to_builtins(structs))
 
 
-def _rest_type(layout: _Layout) -> Any:
+def _leftover_type(spelling: _Spelling) -> Any:
     """Make a struct, as msgspec misses a key of a `TypedDict` that is not ASCII."""
-    if layout.is_left_to_rows:
+    if spelling.is_left_to_rows:
         return Any
-    if layout.item:
-        return GenericAlias(list, _rest_type(layout.item)) | None
-    keys = {f"key_{at}": key for at, key in enumerate(layout.keys) if any(_left_to_rows(layout.keys[key]))}
-    fields = [(name, _rest_type(layout.keys[key]), msgspec.UNSET) for name, key in keys.items()]
-    return msgspec.defstruct("Rest", fields, rename=keys, gc=False) | None
+    if spelling.item:
+        return GenericAlias(list, _leftover_type(spelling.item)) | None
+    keys = {
+        f"key_{at}": key for at, key in enumerate(spelling.keys) if any(_left_to_rows(spelling.keys[key]))
+    }
+    fields = [(name, _leftover_type(spelling.keys[key]), msgspec.UNSET) for name, key in keys.items()]
+    return msgspec.defstruct("Leftovers", fields, rename=keys, gc=False) | None

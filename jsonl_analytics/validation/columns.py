@@ -48,7 +48,7 @@ def _of_lines(text: bytes, ledger: Ledger) -> Columns:
     lines = ChunkLines(text)
     proven = _prove(lines.frame, text, ledger)
     proven_lines = pl.concat([lines.frame["line"].clear(), *(decoded.scalars["line"] for decoded in proven)])
-    others, record_of_line = lines.account(proven_lines, ledger)
+    others, record_of_line = lines.enter_all(proven_lines, ledger)
     general = decode.from_rows(others, ledger.rules) if others.rows else decode.of_no_rows(ledger.rules)
     return _merged(general, proven, record_of_line(pl.col("line")))
 

@@ -147,7 +147,7 @@ def _in_batches(lines: list[NumberedLine], size: int) -> Iterator[list[NumberedL
 
 
 class ChunkLines:
-    """A fast path takes the lines that it can prove from this frame, and leaves the others to `account`."""
+    """A fast path takes the lines that it can prove from this frame, and leaves the others to `enter_all`."""
 
     def __init__(self, text: bytes) -> None:
         self._ends_in_a_line = bool(text) and not text.endswith(b"\n")
@@ -161,7 +161,9 @@ class ChunkLines:
         self.frame = lines.select(line=pl.int_range(pl.len()), text=pl.first())
         """A line that is not UTF-8 is blank here."""
 
-    def account(self, proven_lines: pl.Series, ledger: Ledger) -> tuple[Batch, Callable[[pl.Expr], pl.Expr]]:
+    def enter_all(
+        self, proven_lines: pl.Series, ledger: Ledger
+    ) -> tuple[Batch, Callable[[pl.Expr], pl.Expr]]:
         """Enter every line in the ledger. Each proven line is one record.
 
         Give the other records that are accepted, and a function from a proven line to its record's number.

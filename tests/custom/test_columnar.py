@@ -141,7 +141,7 @@ def lines_of(make, draws):
 
 @pytest.fixture
 def proven(monkeypatch):
-    """Send every chunk to the columnar decoder, and list how many lines each of its layouts took."""
+    """Send every chunk to the columnar decoder, and list how many lines each spelling took."""
     counts = []
 
     def counting(*arguments):
@@ -154,7 +154,7 @@ def proven(monkeypatch):
     monkeypatch.setattr(load, "is_mostly_proven", lambda *_: True)
     monkeypatch.setattr(load, "has_mostly_short_lines", lambda _: False)
     monkeypatch.setattr(columnar, "_FEW_LINES", 0)
-    monkeypatch.setattr(columnar, "_LARGEST_REST_SHARE", 10)
+    monkeypatch.setattr(columnar, "_LARGEST_LEFTOVER_SHARE", 10)
     monkeypatch.setattr(columnar, "_LEAST_MATCHED_SHARE", 0)
     return counts
 
@@ -193,3 +193,14 @@ def test_an_odd_row_sends_only_itself_down_the_general_path(tmp_path, limit, pro
     for name, dataset in (("walked", walked), ("decoded", decoded)):
         dataset.write_jsonl(tmp_path / name)
     assert (tmp_path / "walked").read_bytes() == (tmp_path / "decoded").read_bytes()
+
+
+@pytest.mark.parametrize("length", [(1 << 19) - 30, 1_000_010])
+def test_a_line_may_be_longer_than_arrow_reads(tmp_path, limit, proven, length):
+    rows = [{"text": "a", "tags": []}] * 300
+    rows[151] = {"text": "a" * length, "tags": []}
+    schema = {
+        "properties": {"text": {"type": "string"}, "tags": {"items": {"type": "string"}, "maxItems": 10**400}}
+    }
+    walked, _ = assert_both_paths_agree(write(tmp_path / "log", rows), schema, limit)
+    assert walked.accepted == 300 and sum(proven) >= 299

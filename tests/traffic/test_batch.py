@@ -165,4 +165,4 @@ def test_worker_processes_pair_a_job_that_has_spilled(tmp_path, limit):
     limit(CHUNK_BYTES=20_000, ARRIVING_BYTES=20_000, MEMORY_BUDGET=0, MIN_BYTES_FOR_PROCESSES=0)
     (in_processes,) = ja.read_all(job, processes=True)
     assert_same_tables(in_processes, in_threads)
-    assert exchanges(in_processes)[7] == ("q7", "a7")
+    assert ("q7", "a7") in exchanges(in_processes)

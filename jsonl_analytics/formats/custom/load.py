@@ -48,7 +48,7 @@ def load(ledger: Ledger, root: Node, root_slot: Callable[[], Slot], wanted: Coll
     if len(proven_lines) <= _LEAST_PROVEN_SHARE * lines.frame.height:
         return _of_rows(ledger.batches(), root, wanted, ledger)
 
-    others, record_of_line = lines.account(proven_lines, ledger)
+    others, record_of_line = lines.enter_all(proven_lines, ledger)
     pieces = defaultdict(list)
     for name, frame in _of_rows([others], root, wanted, ledger).items() if others.rows else ():
         pieces[name].append(frame)
@@ -87,9 +87,11 @@ def _completed(decoded: DecodedLines, root: Node, wanted: Collection[str], ledge
     if VALUES not in wanted:
         return {MAIN: frames[MAIN].select("record", "line")}
     blanks = [BLANKS.frame([]), *decoded.blanks]
-    for name, rest in _of_rows([decoded.rest], root, wanted, ledger).items() if decoded.rest.rows else ():
+    for name, rest in (
+        _of_rows([decoded.leftovers], root, wanted, ledger).items() if decoded.leftovers.rows else ()
+    ):
         if name == "blanks":
-            blanks.append(rest.filter(pl.col("path").is_in(decoded.rest_paths)))
+            blanks.append(rest.filter(pl.col("path").is_in(decoded.leftover_paths)))
         elif name in frames:
             keys = ["record"] if name == MAIN else ["record", "position"]
             frames[name] = frames[name].join(

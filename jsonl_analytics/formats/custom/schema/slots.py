@@ -18,7 +18,7 @@ from jsonl_analytics.formats.custom.schema.documents import Documents
 from jsonl_analytics.formats.custom.schema.kinds import Outline, Subschema
 from jsonl_analytics.formats.custom.schema.proofreading import draft_of
 from jsonl_analytics.formats.custom.values import in_format
-from jsonl_analytics.validation.columnar import ANY_JSON, Slot
+from jsonl_analytics.validation.columnar import ANY_JSON, DEEPEST_JSON, NOTHING_SURE, Slot
 from jsonl_analytics.validation.schema import new_validator, type_names
 
 _ANNOTATIONS = {
@@ -41,16 +41,20 @@ _KEYWORDS_BY_TYPE = {
 }
 _UNDERSTOOD = _ANNOTATIONS.union(_COMBINING, _LISTED, *_KEYWORDS_BY_TYPE.values())
 _MOST_FACETS = 200
-_DEEPEST_JSON = 4
+_LONGER_THAN_ANY_LIST = 2**31
 
 
 def root_slot(documents: Documents, root: Node) -> Slot:
     outline, draft = Outline(documents), draft_of(documents.root, documents.name)
-    stated = re.findall(r'"\$schema": "\w+://([^"#]*)', json.dumps(documents.by_uri))
-    if not all(address in draft for address in stated):  # A keyword's meaning would depend on its document.
-        return Slot("object", frozenset())
+    if _may_mix_drafts(documents, draft):  # A keyword's meaning would depend on its document.
+        return NOTHING_SURE
     slot = _Slots(outline, draft).of(root, [outline.root])
     return replace(slot, name=MAIN, types=slot.types & {"object"})
+
+
+def _may_mix_drafts(documents: Documents, draft: str) -> bool:
+    stated = re.findall(r'"\$schema": "\w+://([^"#]*)', json.dumps(documents.by_uri))
+    return not all(address in draft for address in stated)
 
 
 class _Slots:
@@ -71,7 +75,7 @@ class _Slots:
             return self._of_list(slot, node.item, facets)
         if holds == "object":
             return self._of_object(slot, node, facets)
-        rules = [_only(facet, _LISTED | _KEYWORDS_BY_TYPE[holds]) for facet in facets]
+        rules = [_keywords_of(facet, _LISTED | _KEYWORDS_BY_TYPE[holds]) for facet in facets]
         rules = [rule for rule in rules if rule]
         has_checks = rules or node.format
         return replace(slot, convert=_ValueChecks(node, rules, self._draft) if has_checks else None)
@@ -80,7 +84,7 @@ class _Slots:
         keys = {key: self.of(inner, self._for_key(facets, key)) for key, inner in node.keys.items()}
         # A key that the schema lists and the layout lacks has rules too, which nothing here checks.
         for key in {key for facet in facets for key in facet.keywords.get("properties", ())} - keys.keys():
-            keys[key] = Slot("json", frozenset())
+            keys[key] = NOTHING_SURE
         required = {key for facet in facets for key in facet.keywords.get("required", ())}
         return replace(
             slot, keys=keys, required=required, other_keys=self._of_json(self._for_key(facets, None), 0)
@@ -98,7 +102,7 @@ class _Slots:
 
     def _of_list(self, slot: Slot, item_node: Node, facets: list[Subschema]) -> Slot:
         item = self.of(item_node, self._for_items(facets))
-        rules = [rule for facet in facets if (rule := _only(facet, _OF_LISTS))]
+        rules = [rule for facet in facets if (rule := _keywords_of(facet, _OF_LISTS))]
         is_unique = any(rule.get("uniqueItems") for rule in rules)
         can_tell_apart = item.holds in ("string", "integer", "boolean")
         if (rules and item.holds == "json") or (is_unique and not can_tell_apart):
@@ -115,8 +119,8 @@ class _Slots:
         by_type = {}
         for name, keywords in _KEYWORDS_BY_TYPE.items():
             rules = (keywords | _LISTED) - {"items", "additionalProperties"}
-            facets = self._facets(subschemas, name) if depth < _DEEPEST_JSON else None
-            if facets is not None and not any(_only(facet, rules) for facet in facets):
+            facets = self._facets(subschemas, name) if depth < DEEPEST_JSON else None
+            if facets is not None and not any(_keywords_of(facet, rules) for facet in facets):
                 by_type[name] = facets
         item = self._of_json(self._for_items(by_type.get("array", [])), depth + 1)
         other_keys = self._of_json(self._for_key(by_type.get("object", []), None), depth + 1)
@@ -174,7 +178,7 @@ def _may_take(keywords: dict[str, Any], type_name: str) -> bool:
     return "$ref" in keywords or not alike.isdisjoint(type_names(keywords))
 
 
-def _only(facet: Subschema, keywords: Collection[str]) -> dict[str, Any]:
+def _keywords_of(facet: Subschema, keywords: Collection[str]) -> dict[str, Any]:
     return {keyword: value for keyword, value in facet.keywords.items() if keyword in keywords}
 
 
@@ -210,13 +214,13 @@ class _ValueChecks:
 
 
 def _checked_lists(rules: list[dict[str, Any]], lists: pl.Series) -> tuple[pl.Series, list[int]]:
-    lengths = lists.list.len().cast(pl.Float64)
+    lengths = lists.list.len()
     breaks_a_rule = pl.repeat(False, len(lists), eager=True)
     for rule in rules:
         if "minItems" in rule:
-            breaks_a_rule |= lengths < float(rule["minItems"])
+            breaks_a_rule |= lengths < min(rule["minItems"], _LONGER_THAN_ANY_LIST)
         if "maxItems" in rule:
-            breaks_a_rule |= lengths > float(rule["maxItems"])
+            breaks_a_rule |= lengths > min(rule["maxItems"], _LONGER_THAN_ANY_LIST)
         if rule.get("uniqueItems"):
             breaks_a_rule |= lists.list.n_unique() < lengths
     return lists, breaks_a_rule.arg_true().to_list()
