@@ -101,6 +101,10 @@ class Table:
     def schema(self) -> pl.Schema:
         return pl.Schema({name: column.dtype for name, column in self.columns.items()})
 
+    def is_provenance(self, name: str) -> bool:
+        """In a list's table, a key of the user's may be called `file` or `line` too."""
+        return name in PROVENANCE and name in self.columns and self.columns[name].path is None
+
     def columns_named(self, *names: str) -> dict[str, Column]:
         return {name: self.columns[name] for name in names}
 

@@ -97,7 +97,7 @@ def ingest_together(files: list[tuple[str, bytes]], format: Format, wanted: Coll
     first_lines = pl.Series([0, *accumulate(with_lf(text).count(b"\n") for text in texts[:-1])])
     frames: Frames = dict(decoded.part.frames)
     for table, frame in frames.items():
-        if "line" in frame:
+        if "line" in frame and format.all_tables[table].is_provenance("line"):
             file_indexes = spans_of(frame["line"], first_lines)
             frames[table] = frame.with_columns(
                 file=names.gather(file_indexes), line=frame["line"] - first_lines.gather(file_indexes)

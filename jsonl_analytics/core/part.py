@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from msgspec import Struct, structs
 
+from jsonl_analytics.core.declarations import Table
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import eager
@@ -168,16 +169,18 @@ class Part:
             return pl.LazyFrame(schema=declared)
         frame: pl.LazyFrame = self.frames[table].lazy()
         stored = frame.collect_schema()
-        return frame.with_columns(self._changes(declared, stored)).select(*declared)
+        return frame.with_columns(self._changes(self.format.all_tables[table], stored)).select(*declared)
 
-    def _changes(self, declared: pl.Schema, stored: pl.Schema) -> Iterator[pl.Expr]:
+    def _changes(self, table: Table, stored: pl.Schema) -> Iterator[pl.Expr]:
         shifts = {"record": self.record_shift, "line": self.line_shift}
-        for name, dtype in declared.items():
+        for name, dtype in table.schema.items():
             if name == self.format.name_column:
                 yield self._name_column(name, stored).alias(name)
             elif name not in stored:
-                yield pl.lit(self.segments[0].file if name == "file" else None, dtype).alias(name)
-            elif shifts.get(name):
+                yield pl.lit(
+                    self.segments[0].file if name == "file" and table.is_provenance(name) else None, dtype
+                ).alias(name)
+            elif shifts.get(name) and table.is_provenance(name):
                 yield pl.col(name).cast(dtype) + shifts[name]
             elif stored[name] != dtype:
                 yield pl.col(name).cast(dtype)

@@ -368,3 +368,20 @@ def test_keys_that_vary_at_every_level_are_data(chunk_size):
     )
     chunk_size(20_000)
     assert ja.infer_schema(rows) == schema and ja.read(rows, schema=schema).rejected == 0
+
+
+@pytest.mark.parametrize("line", [10, "x"])
+def test_the_items_of_a_list_may_have_a_line_and_a_file(tmp_path, line):
+    frames = [{"line": line, "file": "a.py"}, {"line": line, "file": None}]
+    logs = [
+        write(tmp_path / f"{at}.jsonl", [{"id": at, "stack": [frame]}]) for at, frame in enumerate(frames)
+    ]
+    schema = ja.infer_schema(*logs)
+    together = ja.read(*logs, schema=schema)
+    together.write_parquet(tmp_path / "out")
+    for dataset in (together, ja.read(tmp_path / "out")):
+        assert dataset["records__stack"].select("line", "file").collect().to_dicts() == frames
+    assert (
+        ja.read(logs[1], schema=schema)["records__stack"].select("line", "file").collect().to_dicts()
+        == frames[1:]
+    )
