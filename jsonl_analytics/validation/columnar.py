@@ -107,7 +107,8 @@ def decode_lines(
     all_decoded = []
     for spelling, matched in _proven(lines, root, wants_blanks):
         whole_text = text if matched.height == lines.height else None
-        all_decoded.append(_decoded(matched, whole_text or _joined(matched["text"]), spelling, wants_blanks))
+        if decoded := _decoded(matched, whole_text or _joined(matched["text"]), spelling, wants_blanks):
+            all_decoded.append(decoded)
     return all_decoded
 
 
@@ -257,7 +258,9 @@ def _quoted_forms(key: str) -> list[str]:
     return sorted({json.dumps(key), json.dumps(key, ensure_ascii=False)})
 
 
-def _decoded(lines: pl.DataFrame, text: bytes, spelling: _Spelling, wants_blanks: bool) -> DecodedLines:
+def _decoded(
+    lines: pl.DataFrame, text: bytes, spelling: _Spelling, wants_blanks: bool
+) -> DecodedLines | None:
     import pyarrow as pa  # It is slow to import.
     import pyarrow.json
 
@@ -266,7 +269,10 @@ def _decoded(lines: pl.DataFrame, text: bytes, spelling: _Spelling, wants_blanks
     typed = pyarrow.json.ParseOptions(
         explicit_schema=pa.schema(_arrow_type(spelling)), unexpected_field_behavior="ignore"
     )
-    table = pyarrow.json.read_json(pa.BufferReader(text), in_blocks, typed)
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(text), in_blocks, typed)
+    except pa.ArrowInvalid:
+        return None  # The lines are sound, so they have met a limit of Arrow's.
     columns = pl.DataFrame(table.combine_chunks()).get_columns()
     flat = _Flattener(wants_blanks)
     flat.frames[spelling.slot.name] = places = lines.select(record="line")
