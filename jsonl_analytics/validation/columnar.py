@@ -10,6 +10,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from types import GenericAlias
@@ -94,8 +95,8 @@ class DecodedLines:
     """The main table goes by the name of the root slot. A list's table has `position` too."""
     blanks: list[pl.DataFrame]
     """Each null, `[]` and `{}` has its `record`, `path`, `value` and, inside a list, `position`."""
-    leftovers: Batch
-    """These are the records that have JSON values or unlisted keys, with nothing but those."""
+    leftovers: Callable[[], Batch]
+    """This parses the records that have JSON values or unlisted keys, with nothing but those."""
     leftover_paths: set[str]
     """The blanks at these paths are still in `leftovers`."""
 
@@ -113,8 +114,8 @@ def decode_lines(
 
 
 def _joined(lines: pl.Series) -> bytes:
-    text: bytes = lines.str.join("\n").cast(pl.Binary).item()
-    return text
+    # Polars would join them in a growing buffer, whose pages its allocator is slow to give back.
+    return b"\n".join(lines.cast(pl.Binary).to_list())
 
 
 def _proven(lines: pl.DataFrame, root: Slot, wants_blanks: bool) -> Iterator[tuple[_Spelling, pl.DataFrame]]:
@@ -286,7 +287,7 @@ def _decoded(
         lines = lines.with_columns(record="line").filter(is_kept)
     slots = [slot for _, slot in _left_to_rows(spelling)]
     paths = {path for slot in slots for path in (slot.path, slot.item and slot.item.path) if path}
-    return DecodedLines(frames, blanks, _leftovers_of(lines, spelling), paths)
+    return DecodedLines(frames, blanks, partial(_leftovers_of, lines, spelling), paths)
 
 
 def _in_columns(spelling: _Spelling) -> dict[str, _Spelling]:

@@ -86,10 +86,8 @@ def _completed(decoded: DecodedLines, root: Node, wanted: Collection[str], ledge
     frames = decoded.frames | {MAIN: decoded.frames[MAIN].with_columns(line="record")}
     if VALUES not in wanted:
         return {MAIN: frames[MAIN].select("record", "line")}
-    blanks = [BLANKS.frame([]), *decoded.blanks]
-    for name, rest in (
-        _of_rows([decoded.leftovers], root, wanted, ledger).items() if decoded.leftovers.rows else ()
-    ):
+    blanks, leftovers = [BLANKS.frame([]), *decoded.blanks], decoded.leftovers()
+    for name, rest in _of_rows([leftovers], root, wanted, ledger).items() if leftovers.rows else ():
         if name == "blanks":
             blanks.append(rest.filter(pl.col("path").is_in(decoded.leftover_paths)))
         elif name in frames:
