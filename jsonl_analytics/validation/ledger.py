@@ -171,7 +171,7 @@ class ChunkLines:
         lines = self.frame
         if not ledger.is_one_line:
             ledger.line_ends += lines.height - self._ends_in_a_line
-        if len(proven_lines) == lines.height:
+        if 0 < len(proven_lines) == lines.height:  # A record over the limit leaves a chunk without lines.
             ledger.records = lines.height
             ledger.enter_proven(lines.lazy().rename({"line": "record"}))
             return Batch([], [], []), lambda line: line
