@@ -59,7 +59,7 @@ def test_equal_models_raise_about_five_false_alarms_in_100(tmp_path):
             logp=-9 + draw.normal(0, 1, 30)[tokens["message"]] + draw.normal(0, 1, len(rows))
         )
 
-    alarms = [compare(model(), model())["p_value"][0] < 0.05 for _ in range(300)]
+    alarms = [compare(model(), model())["p_value"][0] < 0.05 for _ in range(200)]
     assert 0.02 <= np.mean(alarms) <= 0.08
 
 

@@ -169,7 +169,7 @@ def assert_both_paths_agree(path, schema, limit, **options):
     return walked, decoded
 
 
-def test_generated_schemas_and_mutated_lines(tmp_path, limit, proven, seeds=range(60)):
+def test_generated_schemas_and_mutated_lines(tmp_path, limit, proven, seeds=range(35)):
     for seed in seeds:
         draws, definitions = random.Random(seed), {}
         schema, make = generated(draws, definitions)

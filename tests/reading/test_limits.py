@@ -17,7 +17,7 @@ from support import chat, token, write
 
 import jsonl_analytics as ja
 
-RECORDS, TEXT_BYTES = 300, 60_000
+RECORDS, TEXT_BYTES = 200, 90_000
 TEXTS = [f"<{number}>".ljust(TEXT_BYTES, "x") for number in range(RECORDS)]
 
 
@@ -70,7 +70,7 @@ class MarksInFrames:
 
 @pytest.fixture
 def marks(monkeypatch, limit):
-    limit(CHUNK_BYTES=300_000, MEMORY_BUDGET=0, MAX_THREADS=2, BUCKET_ROWS=10, ARRIVING_BYTES=300_000)
+    limit(CHUNK_BYTES=450_000, MEMORY_BUDGET=0, MAX_THREADS=2, BUCKET_ROWS=10, ARRIVING_BYTES=450_000)
     limit(MAX_PROFILED_ROWS=20)
     watcher, wrap, construct = MarksInFrames(), pl.DataFrame._from_pydf, pl.DataFrame.__init__
 
@@ -117,7 +117,7 @@ def test_the_count_notices_tables_that_do_not_spill(logs, marks, limit):
 
 @pytest.mark.parametrize("name", ["calls", "calls.gz"])
 def test_the_text_of_a_log_is_never_in_memory_whole(logs, limit, name):
-    limit(CHUNK_BYTES=300_000, MEMORY_BUDGET=0, MAX_THREADS=2)
+    limit(CHUNK_BYTES=450_000, MEMORY_BUDGET=0, MAX_THREADS=2)
     tracemalloc.start()
     try:
         assert ja.read(logs / name).accepted == RECORDS

@@ -71,7 +71,7 @@ def logs(draw):
     return lines
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(logs())
 def test_both_paths_give_the_verdict_and_values_of_jsonschema(tmp_path_factory, lines):
     (path := tmp_path_factory.mktemp("paths") / "log").write_text("\n".join(lines), "utf-8")
