@@ -48,3 +48,9 @@ def repeated_values(values: pl.Series) -> pl.Series:
     """Find the values that occur twice or more by sorting, which takes far less memory than a hash table."""
     ordered = values.sort()
     return ordered.filter(ordered == ordered.shift()).unique()
+
+
+def with_positions(rows: pl.DataFrame, lengths: pl.Series) -> pl.DataFrame:
+    """Repeat each row for each item of its list, with the item's `position`. A null length gives no row."""
+    ranges = rows.with_columns(position=pl.int_ranges(lengths, eager=True))
+    return ranges.explode("position", empty_as_null=False, keep_nulls=False)

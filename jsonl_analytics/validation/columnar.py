@@ -20,7 +20,7 @@ import msgspec
 import polars as pl
 
 from jsonl_analytics import limits
-from jsonl_analytics.frames import Frames
+from jsonl_analytics.frames import Frames, with_positions
 from jsonl_analytics.validation.ledger import Batch
 from jsonl_analytics.validation.proof import NO_MATCH, STRING_PATTERN
 from jsonl_analytics.validation.rows import strict_value
@@ -349,8 +349,7 @@ class _Flattener:
     def _add_items(self, item: _Spelling, lists: pl.Series, slot: Slot, places: pl.DataFrame) -> None:
         lengths = lists.list.len()
         self._note_blanks(slot, "[]", places, lengths == 0)
-        parents = places.with_columns(position=pl.int_ranges(pl.lit(lengths), dtype=pl.Int64))
-        item_places = parents.explode("position", empty_as_null=False, keep_nulls=False)
+        item_places = with_positions(places, lengths)
         items = lists.explode(empty_as_null=False, keep_nulls=False)
         self.frames[slot.name] = item_places
         self._note_blanks(item.slot, "null", item_places, items.is_null())

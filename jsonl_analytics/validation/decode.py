@@ -19,7 +19,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from jsonl_analytics.frames import eager
+from jsonl_analytics.frames import eager, with_positions
 from jsonl_analytics.validation.ledger import Batch
 from jsonl_analytics.validation.proof import Layout
 from jsonl_analytics.validation.rules import Rules, pluck
@@ -165,7 +165,7 @@ def _string_lists(lines: pl.DataFrame, value: pl.Series, layout: Layout) -> tupl
     # The regular expression engine finds a separator faster than the literal search does.
     separator = re.escape(f"]{layout.comma}[")
     pieces = pl.select(pl.lit(value).str.split(separator, literal=False)).to_series()
-    inner_lists = _with_positions(lines, pieces.list.len()).with_columns(text=pieces.explode())
+    inner_lists = with_positions(lines, pieces.list.len()).with_columns(text=pieces.explode())
     distinct = inner_lists.group_by("text").all()
     # Splitting is wrong for a list with an escape, and would make one empty string of an empty list.
     needs_parser = distinct["text"].str.contains("\\", literal=True) | (distinct["text"].str.len_bytes() < 2)
@@ -189,11 +189,7 @@ def _tuples(lines: pl.DataFrame, value: pl.Series, layout: Layout, types: Types)
     if len(escaped := strings.str.contains("\\", literal=True).arg_true()):
         strings = strings.scatter(escaped, ('"' + strings.gather(escaped) + '"').str.json_decode(pl.String))
     lengths = rows.str.count_matches("\n", literal=True) + 1
-    return _with_positions(lines, lengths).hstack(items.with_columns(strings))
-
-
-def _with_positions(lines: pl.DataFrame, lengths: pl.Series) -> pl.DataFrame:
-    return lines.with_columns(position=pl.int_ranges(lengths, eager=True)).explode("position")
+    return with_positions(lines, lengths).hstack(items.with_columns(strings))
 
 
 @lru_cache(maxsize=8)
@@ -219,7 +215,7 @@ def from_rows(batch: Batch, rules: Rules) -> Columns:
             texts = pl.Series("items", [msgspec.json.encode(value) for value in values], pl.Binary)
             entries[key] = texts.cast(pl.String).str.json_decode(_STRINGS)
             columns = [pl.int_range(len(texts), eager=True).alias("entry")]
-        lists[key] = _with_positions(places, lengths).hstack(columns)
+        lists[key] = with_positions(places, lengths).hstack(columns)
     return Columns(scalars, lists, entries)
 
 

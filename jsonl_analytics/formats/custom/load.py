@@ -11,7 +11,7 @@ from jsonl_analytics import limits
 from jsonl_analytics.core.declarations import INT, STRING, VALUES
 from jsonl_analytics.formats.custom.layout import BLANKS, MAIN, Node
 from jsonl_analytics.formats.custom.values import Miss, json_text, typed, unfit
-from jsonl_analytics.frames import Frames
+from jsonl_analytics.frames import Frames, with_positions
 from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, with_lf
 from jsonl_analytics.sources.scanner import Style, has_mostly_short_lines
 from jsonl_analytics.validation.columnar import DecodedLines, Slot, decode_lines
@@ -268,6 +268,5 @@ class _ListBuilder:
 
     def places(self) -> pl.DataFrame:
         """Give each item's `parent` row and `position`."""
-        lists = pl.DataFrame({"parent": self.parents, "length": self.lengths}, {"parent": INT, "length": INT})
-        filled = lists.filter(pl.col("length") > 0)
-        return filled.select("parent", position=pl.int_ranges("length")).explode("position")
+        parents = pl.DataFrame({"parent": self.parents}, {"parent": INT})
+        return with_positions(parents, pl.Series(self.lengths, dtype=INT))
