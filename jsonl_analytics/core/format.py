@@ -44,8 +44,8 @@ class Format:
         """
         return {self.main: columns(ledger).scalars}
 
-    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
-        """Tell whether to load a log that starts so is mostly Python, and gains from processes."""
+    def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
+        """Tell whether processes would help to load a log with this start, in chunks of this size."""
         return False
 
     def with_aliases(self, aliases: Mapping[str, pl.Expr]) -> Self:

@@ -12,7 +12,6 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
-from jsonl_analytics import limits
 from jsonl_analytics.core.capabilities import Combining, Reconciling
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.ingest import Decoded, ingest, ingest_together
@@ -49,6 +48,8 @@ class _RangePlan(NamedTuple):
     format: Format
     options: ReadOptions
     ranges: list[Range]
+    start: Chunk
+    """These first bytes of the file were read to make the plan."""
 
 
 def read_logs(inputs: Sequence[Input], options: ReadOptions, runner: Runner, advance: Advance) -> list[File]:
@@ -119,11 +120,8 @@ class _Reader:
         file.format, file.is_array = plan.format, plan.ranges[0].style.array
         self._under_way.append(([file], 0))
         yield Task(partial(_sign_file, plan.ranges[0]))
-        opening = replace(
-            plan.ranges[0], end=min(plan.ranges[0].end, 2 * limits.MIN_COLUMNAR_BYTES + HEAD_BYTES)
-        )
-        self._look_at_start(
-            file, list(islice(opening.chunks(self._options.is_record, limits.CHUNK_BYTES), 1))
+        file.holds_gil = plan.format.holds_gil(
+            plan.start, plan.options.chunk_bytes, plan.options.wanted_tables
         )
         for byte_range in plan.ranges:
             size = byte_range.end - byte_range.start
@@ -144,7 +142,8 @@ class _Reader:
                 log = open_log(member, options)
             file.format = log.format
             start = list(islice(log.chunks, 2))
-            self._look_at_start(file, start)
+            if start:
+                file.holds_gil = log.format.holds_gil(start[0], len(start[0].data), options.wanted_tables)
             if not known and can_share(log, start, options):
                 file.sign(log.signer.signature())
                 yield from self._add_small_file(file, start[0])
@@ -180,10 +179,6 @@ class _Reader:
             decode = partial(ingest_together, texts, format, self._options.wanted_tables)
             yield self._task(decode, [file for file, _ in small], size)
 
-    def _look_at_start(self, file: File, first_chunks: list[Chunk]) -> None:
-        if file.format and first_chunks:
-            file.holds_gil = file.format.holds_gil(first_chunks[0], self._options.wanted_tables)
-
     def _new_file(self, name: str, source: Input, within: str | None) -> File:
         file, known = File(LogSegment.of(name, source.name), within), self._options.known_logs.get(name)
         if known and Reconciling.of(self._options.formats[known.format]).asset_table:
@@ -218,7 +213,7 @@ def plan_ranges(source: Input, options: ReadOptions) -> _RangePlan | None:
         Range(source.path, source.name, size, log.style, start, min(start + options.chunk_bytes, size))
         for start in range(0, size, options.chunk_bytes)
     ]
-    return _RangePlan(log.format, options, ranges)
+    return _RangePlan(log.format, options, ranges, Chunk(head, log.style))
 
 
 def can_share(log: OpenLog, first_chunks: list[Chunk], options: ReadOptions) -> bool:

@@ -116,8 +116,8 @@ class Custom(UserDefined, Reporting, Comparing, Exporting):
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, self.root, self._root_slot, wanted)
 
-    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
-        return not load.is_mostly_proven(start, self._root_slot, wanted)
+    def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
+        return not load.is_mostly_proven(start, chunk_bytes, self._root_slot, wanted)
 
     def _root_slot(self) -> Slot:
         return _root_slot(
@@ -174,7 +174,7 @@ class _Surveyor(Custom):
         super().__init__()
         self.tables = {**self.tables, "_seen": Table("One row a chunk.", {"seen": text("As JSON.")})}
 
-    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+    def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
         return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:

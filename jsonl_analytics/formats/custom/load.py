@@ -40,7 +40,7 @@ class Misfit(NamedTuple):
 
 def load(ledger: Ledger, root: Node, root_slot: Callable[[], Slot], wanted: Collection[str]) -> Frames:
     """Decode by column what can be proven, and walk the other records."""
-    if not _suits_columns(ledger.chunk):
+    if not _suits_columns(ledger.chunk, len(ledger.chunk.data)):
         return _of_rows(ledger.batches(), root, wanted, ledger)
     lines = ChunkLines(ledger.text)
     all_decoded = decode_lines(lines.frame, ledger.text, root_slot(), "blanks" in wanted)
@@ -61,20 +61,22 @@ def load(ledger: Ledger, root: Node, root_slot: Callable[[], Slot], wanted: Coll
     return frames
 
 
-def is_mostly_proven(chunk: Chunk, root_slot: Callable[[], Slot], wanted: Collection[str]) -> bool:
+def is_mostly_proven(
+    start: Chunk, chunk_bytes: int, root_slot: Callable[[], Slot], wanted: Collection[str]
+) -> bool:
     """Tell from its first lines whether a log will be decoded by column, which needs no processes."""
-    if not _suits_columns(chunk):
+    if not _suits_columns(start, chunk_bytes):
         return False
-    lines = ChunkLines(with_lf(chunk.data[:HEAD_BYTES])).frame
+    lines = ChunkLines(with_lf(start.data[:HEAD_BYTES])).frame
     proven_lines = _lines_of(decode_lines(lines, None, root_slot(), "blanks" in wanted))
     return len(proven_lines) > _SHARE_FOR_THREADS * lines.height
 
 
-def _suits_columns(chunk: Chunk) -> bool:
+def _suits_columns(chunk: Chunk, chunk_bytes: int) -> bool:
     has_a_record_a_line = (
         chunk.style == Style() and not chunk.is_oversized and not has_mostly_short_lines(chunk.data)
     )
-    return has_a_record_a_line and len(chunk.data) >= limits.MIN_COLUMNAR_BYTES
+    return has_a_record_a_line and chunk_bytes >= limits.MIN_COLUMNAR_BYTES
 
 
 def _lines_of(all_decoded: list[DecodedLines]) -> pl.Series:

@@ -96,7 +96,7 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
     aliases = ALIASES
     spanning_errors = ("repeated_id",)
 
-    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+    def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
         return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:

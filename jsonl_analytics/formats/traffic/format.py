@@ -124,7 +124,7 @@ class Mistral(Format, Reporting, Configurable, Reconciling, Pricing, Exporting):
     aliases = selection.aliases_in(None)
     asset_table: str | None = "files"
 
-    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+    def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
         return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:

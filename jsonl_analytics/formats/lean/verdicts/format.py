@@ -59,7 +59,7 @@ class LeanVerdicts(Format, Reporting, Comparing, Reconciling, Exporting):
     name_column = "judge"
     linked_columns = ("judge",)
 
-    def holds_gil(self, start: Chunk, wanted: Collection[str]) -> bool:
+    def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
         return True
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
