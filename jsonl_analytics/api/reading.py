@@ -81,6 +81,7 @@ def read(
         executor=executor,
         tables=tables,
         source_text=source_text,
+        processes=True,
         **options,
     )
     if len(datasets) > 1:
@@ -112,7 +113,7 @@ def read_all(
     `only_issues` is for `validate`: it can be faster, and leaves no table but `issues` and `rejects`.
     `expect` names a format whose keys alone make a file one of its own, while other formats are read too.
     `apart_from` is a dataset whose files are not read again, unless there are no others.
-    `processes` lets a large input be decoded in spawned processes, which import your main module again.
+    `processes` lets a large input be decoded in worker processes, as `read` always does.
     `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
     It starts again from 0 where the input is read twice, as for an inferred schema.
     """

@@ -27,6 +27,9 @@ def _tune() -> None:
     # With few arenas, and none apart for large blocks, Polars' allocator reuses what a thread has freed.
     arenas = max((os.cpu_count() or 1) // 2, 1)
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{arenas},oversize_threshold:0,dirty_decay_ms:3000")
+    # Arrow's own allocator holds more memory, and NumPy's threads for linear algebra would only spin.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A streaming join holds this many rows of each side, ten million by default, to see which is smaller.
     os.environ.setdefault("POLARS_JOIN_SAMPLE_LIMIT", "1000000")
 

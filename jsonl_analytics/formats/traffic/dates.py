@@ -32,5 +32,5 @@ def _from_epoch(number: float) -> datetime | None:
     for per_second in (1, 10**3, 10**6, 10**9):
         if 10**9 * per_second <= number < 5 * 10**9 * per_second:
             seconds, rest = divmod(number, per_second)
-            return _EPOCH + timedelta(seconds=seconds, microseconds=rest * 10**6 / per_second)
+            return _EPOCH + timedelta(0, seconds, rest * 10**6 / per_second)
     return None

@@ -3,6 +3,7 @@
 Exports store them, so they must never change.
 """
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json
 from jsonl_analytics.validation.rules import Row
 
 _encode = msgspec.json.Encoder(order="sorted").encode
+_eight_bytes = struct.Struct(">Q").pack
 _pack = msgspec.msgpack.Encoder(order="sorted").encode
 
 
@@ -63,7 +65,7 @@ def turn_digests(history: list[Row], response: Row) -> tuple[str | None, str | N
 
 
 def _spelt(digests: list[int]) -> str | None:
-    return " ".join(map("{:016x}".format, digests)) or None
+    return b"".join(map(_eight_bytes, digests)).hex(" ", 8) if digests else None
 
 
 def digest_after(digest: int, message: Row) -> int:

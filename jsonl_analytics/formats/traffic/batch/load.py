@@ -1,7 +1,7 @@
 """Turns the lines of a job into halves of requests, and the halves that have met into tables."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from operator import itemgetter, not_
 
 import msgspec
 import polars as pl
@@ -12,9 +12,9 @@ from jsonl_analytics.core.ingest import source_table
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.formats.traffic.calls import failure_of, read_body
 from jsonl_analytics.formats.traffic.load import tables_of_calls
-from jsonl_analytics.formats.traffic.shapes import json_text, mapping, string
+from jsonl_analytics.formats.traffic.shapes import mapping, string
 from jsonl_analytics.formats.traffic.tables import REQUESTS
-from jsonl_analytics.frames import Frames, eager
+from jsonl_analytics.frames import Frames, by_record, eager
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import decode_json
@@ -51,7 +51,8 @@ _BY_URL = {
     "/transcriptions": "transcription",
 }
 _KEYS = ("custom_id", "body", "response", "error")
-_JOB_COLUMNS = ("file", "custom_id", "status_code", "answered", "call_hash", "result_file", "result_line")
+_ENVELOPE_KEYS = {"status_code", "body"}
+_FAULTS = {"record": INT, "code": STRING, "field": STRING, "message": STRING}
 _FAILURE_COLUMNS = ("failed", "error_type", "error_code", "error_message")
 # The job may name the model, and a failure has no date.
 _USUAL_IN_A_JOB = ("missing_model", "missing_date")
@@ -59,14 +60,16 @@ _encode = msgspec.json.Encoder().encode
 
 
 def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
-    halves = HALVES.frame(
-        [
-            (record, line, _id_of(row), not is_result(row), _has_failed(row), _encode(row).decode())
-            for batch in ledger.batches()
-            for record, line, row in zip(*batch, strict=True)
-        ],
-        without=["file", "call_hash"],
-    )
+    columns: dict[str, list[object]] = {name: [] for name in HALVES.columns if name not in ("file", "call_hash")}
+    for records, lines, rows in ledger.batches():
+        are_results = list(map(is_result, rows))
+        columns["record"] += records
+        columns["line"] += lines
+        columns["custom_id"] += map(_id_of, rows)
+        columns["is_input"] += map(not_, are_results)
+        columns["has_failed"] += map(_has_failed, rows) if any(are_results) else are_results
+        columns["json"] += map(bytes.decode, map(_encode, rows))
+    halves = pl.DataFrame(columns, {name: HALVES.schema[name] for name in columns})
     may_be_rejected = halves.filter("is_input")["record"].to_list() if "rejects" in wanted else []
     return {"_halves": halves, "_source": source_table(ledger, may_be_rejected)}
 
@@ -97,7 +100,7 @@ def _has_a_bad_status(line: Row) -> bool:
 
 def _has_an_empty_body(line: Row) -> bool:
     response = line.get("response")
-    if not isinstance(response, dict) or (response and response.keys().isdisjoint(("status_code", "body"))):
+    if not isinstance(response, dict) or (response and _ENVELOPE_KEYS.isdisjoint(response)):
         return False
     body = response.get("body")
     return body.strip() in ("", "{}", "null") if isinstance(body, str) else not body
@@ -125,111 +128,125 @@ def _stored_half(request: Row) -> tuple[object, ...]:
 
 def tables_of_pairs(part: Part, staying: pl.DataFrame, arriving: pl.DataFrame) -> Frames:
     """Make a request of each half that stays, and of any half that has it as its `destination`."""
-    by_destination = {half["destination"]: half for half in arriving.iter_rows(named=True)}
-    job_rows: list[Row] = []
-    results: dict[int, Row | None] = {}
-    body_issues: list[tuple[object, ...]] = []
+    pairs = _side_by_side(staying, arriving)
+    job = _JobColumns()
+    faults: list[tuple[object, ...]] = []
+
+    def note(record: int, _: int, of_record: list[Fault]) -> None:
+        for fault in of_record:
+            if fault.code not in _USUAL_IN_A_JOB:
+                faults.append((record, fault.code, fault.field, fault.message))
 
     # Lines are decoded only as they are asked for, since a whole piece would take many times its size.
-    def each_call() -> Iterator[tuple[int, int, Row]]:
-        for half in staying.iter_rows(named=True):
-            request = _Request(half, by_destination.get(half["record"]))
-            job_rows.append(request.job_columns())
-            results[half["record"]] = request.result
-            yield half["record"], request.main_half["line"], request.as_a_call()
-
-    def note(record: int, _: int, faults: list[Fault]) -> None:
-        result = results[record]
-        for fault in faults:
-            if result and not result["has_failed"] and fault.code not in _USUAL_IN_A_JOB:
-                body_issues.append((result["record"], result["line"], fault.code, fault.field, fault.message))
-
+    calls = zip(pairs["record"].to_list(), pairs["line"].to_list(), job.calls_of(pairs), strict=True)
     wanted = part.format.tables.keys() - part.unwanted
-    frames = tables_of_calls(each_call(), note, lambda call: call["extra"], wanted)
-    if staying.height:
-        frames["requests"] = _with_job_columns(frames["requests"], job_rows)
-    return frames | {"_body_issues": BODY_ISSUES.frame(body_issues)}
-
-
-def _with_job_columns(requests: pl.DataFrame, job_rows: list[Row]) -> pl.DataFrame:
-    """A failure that the job reports overrides the body's. A URL names an endpoint that is unknown."""
-    names = (*_JOB_COLUMNS, *_FAILURE_COLUMNS, "endpoint")
-    job = pl.DataFrame(job_rows, {name: REQUESTS.schema[name] for name in names})
-    failed = job["failed"].fill_null(False)
-    is_unknown = pl.col("endpoint") == "unknown"
-    return requests.with_columns(
-        *job.select(_JOB_COLUMNS),
-        *(pl.when(failed).then(job[name]).otherwise(name).alias(name) for name in _FAILURE_COLUMNS),
-        endpoint=pl.when(is_unknown).then(job["endpoint"]).otherwise("endpoint"),
-        service_tier=pl.lit("batch"),
+    frames = tables_of_calls(calls, note, itemgetter("extra"), wanted)
+    if pairs.height:
+        frames["requests"] = job.added_to(frames["requests"], pairs)
+    successes = pairs.filter(~pl.col("has_failed")).select("record", "result_record", "result_line")
+    body_issues = pl.DataFrame(faults, _FAULTS, orient="row").join(
+        successes, on="record", maintain_order="left"
     )
+    return frames | {"_body_issues": body_issues.select(*BODY_ISSUES.columns)}
 
 
-class _Request:
-    """A request is an input line, its result, or both. `main_half` is the input line if there is one."""
+def _side_by_side(staying: pl.DataFrame, arriving: pl.DataFrame) -> pl.DataFrame:
+    """Give a row for each request. Its `file` and `line` are those of its input line, if it has one."""
+    halves = staying.with_columns(destination="record")
+    if arriving.height:
+        halves = pl.concat([halves, arriving.select(halves.columns)])
+    inputs = halves.filter("is_input").select("destination", "file", "line", "custom_id", sent="json")
+    results = halves.filter(~pl.col("is_input")).select(
+        "destination",
+        "has_failed",
+        "call_hash",
+        pl.col("record", "file", "line", "custom_id").name.prefix("result_"),
+        received="json",
+    )
+    pairs = staying.select("record")
+    for side in (inputs, results):
+        pairs = pairs.join(side, left_on="record", right_on="destination", how="left", maintain_order="left")
+    places = (pl.coalesce(name, f"result_{name}") for name in ("file", "line", "custom_id"))
+    return pairs.with_columns(places)
 
-    def __init__(self, half: Row, other_half: Row | None) -> None:
-        self.main_half = half if half["is_input"] else other_half or half
-        self.result = other_half if half["is_input"] else half
-        self.sent: Row = decode_json(self.main_half["json"])
-        self.received: Row = {}
-        if self.result is not None:
-            self.received = self.sent if self.result is self.main_half else decode_json(self.result["json"])
-        self.body = mapping(self.received.get("response")).get("body")
-        self.fields = read_body(self.body).fields
 
-    def as_a_call(self) -> Row:
-        request, response, created = self.sent.get("body"), self.body, self.fields.get("created")
-        if not response and self.received.get("error"):
-            response = {"error": self.received["error"]}
-        return {
-            "model": string(mapping(request).get("model")) or string(self.fields.get("model")),
-            "request": request,
-            "response": response,
-            "request_date": created if type(created) in (int, float, str) else None,
-            "extra": json_text(self._unknown_keys() or None),
-        }
+class _JobColumns:
+    """This turns pairs into the rows of an extract, and keeps what only a job says of each request."""
 
-    def job_columns(self) -> dict[str, Any]:
-        url = (string(self.sent.get("url")) or "").rstrip("/")
-        return self._failure() | {
-            "file": self.main_half["file"],
-            "custom_id": self.main_half["custom_id"],
-            "status_code": _status_of(self.received),
-            "answered": self.result is not None,
-            "call_hash": self._call_hash(),
-            "result_file": self.result and self.result["file"],
-            "result_line": self.result and self.result["line"],
-            "endpoint": next((name for ending, name in _BY_URL.items() if url.endswith(ending)), "unknown"),
-        }
+    def __init__(self) -> None:
+        self._statuses: list[int | None] = []
+        self._hashes: list[str] = []
+        self._urls: list[str | None] = []
+        self._failures: list[Row] = []
 
-    def _unknown_keys(self) -> Row:
-        unknown = {key: value for key, value in (self.sent | self.received).items() if key not in _KEYS}
-        envelope = mapping(self.received.get("response"))
-        if beside_the_body := {key: envelope[key] for key in envelope if key not in ("body", "status_code")}:
-            unknown["response"] = beside_the_body
-        return unknown
+    def calls_of(self, pairs: pl.DataFrame) -> Iterator[Row]:
+        texts = pl.col("sent", "received").cast(pl.Binary)
+        rows = pairs.select(texts, "record", "file", "result_file", "has_failed", "call_hash").iter_rows()
+        for sent_text, received_text, record, file, result_file, has_failed, stored_hash in rows:
+            received: Row = decode_json(received_text) if received_text else {}
+            sent: Row = decode_json(sent_text) if sent_text else received
+            envelope = received.get("response") or {}
+            request, response, status = sent.get("body"), envelope.get("body"), envelope.get("status_code")
+            fields = read_body(response).fields
 
-    def _failure(self) -> dict[str, Any]:
-        if error := self.received.get("error"):
-            described = mapping(error) or {"message": error}
-            kind = string(described.get("type")) or string(described.get("code"))
-            return failure_of({"error": described | {"type": kind}})
-        if not _has_failed(self.received):
-            return {}
-        failure = {"failed": True} | failure_of(self.fields)
-        if failure.get("error_type") in (None, "unspecified"):
-            status = _status_of(self.received)
-            failure["error_type"] = f"http_{status}" if _has_a_bad_status(self.received) else "empty_response"
-        return failure
+            self._statuses.append(None if status is None else int(status))
+            self._urls.append(string(sent.get("url")))
+            if has_failed:
+                self._failures.append({"record": record} | _failure_of(received, fields))
+            # Only a result that is there twice is a repeat. Two jobs may well send the same line.
+            if not received_text:
+                identity = f"{file}:{record}".encode()
+            elif received.get("id") or fields.get("id"):
+                identity = received_text
+            else:
+                identity = received_text + result_file.encode()
+            self._hashes.append(stored_hash or xxh3_128_hexdigest(identity))
 
-    def _call_hash(self) -> str:
-        """Only a result that is there twice is a repeat. Two jobs may well send the same line."""
-        if self.result is None:
-            return xxh3_128_hexdigest(f"{self.main_half['file']}:{self.main_half['record']}".encode())
-        if self.result["call_hash"]:
-            return str(self.result["call_hash"])
-        line = _encode(self.received)
-        if not (self.received.get("id") or self.fields.get("id")):
-            line += self.result["file"].encode()
-        return xxh3_128_hexdigest(line)
+            if not response and received.get("error"):
+                response = {"error": received["error"]}
+            created = fields.get("created")
+            yield {
+                "model": (request and string(request.get("model"))) or string(fields.get("model")),
+                "request": request,
+                "response": response,
+                "request_date": created if type(created) in (int, float, str) else None,
+                "extra": _unknown_keys(sent | received, envelope),
+            }
+
+    def added_to(self, requests: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
+        """A failure that the job reports overrides the body's. A URL names an endpoint that is unknown."""
+        schema = {name: REQUESTS.schema[name] for name in ("record", *_FAILURE_COLUMNS)}
+        failures = by_record(pairs, pl.DataFrame(self._failures, schema))
+        failed = failures["failed"].fill_null(False)
+        url = pl.lit(pl.Series(self._urls, dtype=STRING)).str.strip_chars_end("/")
+        by_url = (pl.when(url.str.ends_with(ending)).then(pl.lit(name)) for ending, name in _BY_URL.items())
+        known_endpoint = pl.when(pl.col("endpoint") != "unknown").then("endpoint")
+        return requests.with_columns(
+            *pairs.select("file", "custom_id", "result_file", "result_line"),
+            *(pl.when(failed).then(failures[name]).otherwise(name).alias(name) for name in _FAILURE_COLUMNS),
+            status_code=pl.Series(self._statuses, dtype=INT),
+            answered=pairs["received"].is_not_null(),
+            call_hash=pl.Series(self._hashes, dtype=STRING),
+            endpoint=pl.coalesce(known_endpoint, *by_url, "endpoint"),
+            service_tier=pl.lit("batch"),
+        )
+
+
+def _unknown_keys(both_lines: Row, envelope: Row) -> str | None:
+    for key in _KEYS:
+        both_lines.pop(key, None)
+    if not envelope.keys() <= _ENVELOPE_KEYS:
+        both_lines["response"] = {key: envelope[key] for key in envelope if key not in _ENVELOPE_KEYS}
+    return _encode(both_lines).decode() if both_lines else None
+
+
+def _failure_of(result: Row, body: Row) -> Row:
+    if error := result.get("error"):
+        described = mapping(error) or {"message": error}
+        kind = string(described.get("type")) or string(described.get("code"))
+        return failure_of({"error": described | {"type": kind}})
+    failure = {"failed": True} | failure_of(body)
+    if failure.get("error_type") in (None, "unspecified"):
+        status = _status_of(result)
+        failure["error_type"] = f"http_{status}" if _has_a_bad_status(result) else "empty_response"
+    return failure
