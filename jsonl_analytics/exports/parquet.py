@@ -176,8 +176,8 @@ def _write_whole(folder: Path, table: str, stem: str, frame: pl.DataFrame) -> St
 
 def writer(file: IO[bytes], schema: pl.Schema) -> pq.ParquetWriter:
     columns = pa.schema([(name, _TYPES[dtype]) for name, dtype in schema.items()])
-    # A dictionary of numbers that never repeat costs time and space.
-    repeating = [name for name in schema if name not in ("record", "line")]
+    # A dictionary of numbers that seldom repeat costs time and space.
+    repeating = [name for name in schema if name not in ("record", "line") and schema[name] != FLOAT]
     return pq.ParquetWriter(
         file,
         columns,

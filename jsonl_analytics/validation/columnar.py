@@ -66,6 +66,8 @@ class Slot:
     other_keys: "Slot | None" = None
     item: "Slot | None" = None
     """Inside a value that is kept as `json`, None here or in `other_keys` stands for `ANY_JSON`."""
+    declines: pl.Expr | None = None
+    """At the root, this picks the rows of the main table that break a rule across their columns."""
 
 
 ANY_JSON = Slot("json", frozenset({*_SCALARS, "array", "object"}))
@@ -91,8 +93,9 @@ class _Spelling(NamedTuple):
 class DecodedLines:
     """In these frames, `record` is the number of the line."""
 
+    main: pl.DataFrame
     frames: Frames
-    """The main table goes by the name of the root slot. A list's table has `position` too."""
+    """Each list's table goes by the name of its slot, and has `position` too."""
     blanks: list[pl.DataFrame]
     """Each null, `[]` and `{}` has its `record`, `path`, `value` and, inside a list, `position`."""
     leftovers: Callable[[], Batch]
@@ -279,15 +282,17 @@ def _decoded(
     flat.frames[spelling.slot.name] = places = lines.select(record="line")
     flat.add_members(spelling, columns, None, spelling.slot.name, places)
 
-    frames, blanks = flat.frames, flat.blanks
-    if flat.declined:
+    frames, blanks, root = flat.frames, flat.blanks, spelling.slot
+    if root.declines is not None:
+        flat.declined.append(frames[root.name].filter(root.declines)["record"])
+    if any(map(len, flat.declined)):
         is_kept = ~pl.col("record").is_in(pl.concat(flat.declined).implode())
         frames = {name: frame.filter(is_kept) for name, frame in frames.items()}
         blanks = [frame.filter(is_kept) for frame in blanks]
         lines = lines.with_columns(record="line").filter(is_kept)
     slots = [slot for _, slot in _left_to_rows(spelling)]
     paths = {path for slot in slots for path in (slot.path, slot.item and slot.item.path) if path}
-    return DecodedLines(frames, blanks, partial(_leftovers_of, lines, spelling), paths)
+    return DecodedLines(frames.pop(root.name), frames, blanks, partial(_leftovers_of, lines, spelling), paths)
 
 
 def _in_columns(spelling: _Spelling) -> dict[str, _Spelling]:

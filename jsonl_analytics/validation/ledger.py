@@ -47,13 +47,14 @@ class Ledger:
         self._proven = pl.LazyFrame(schema={"record": pl.Int64, "text": pl.String})
         self._issues: list[tuple[int, str, str | None, str, int]] = []
         self._sources: dict[int, tuple[int, bytes]] = {}
+        self._lines_of_proven: dict[int, int] = {}
 
     def rows(self) -> Iterator[tuple[int, int, Row]]:
         """Give the number, line and value of each accepted record, all by the general path."""
         return self._rows_in(self._lines())
 
     def batches(self, size: int = 256) -> Iterator[Batch]:
-        """Give `rows` faster, under rules that store no floats and change no row.
+        """Give `rows` faster, under rules that store no floats and warn of each row that they change.
 
         A batch should be small enough to stay in the processor's cache.
         """
@@ -113,11 +114,15 @@ class Ledger:
         lines = pl.concat([general.with_columns(on_one_line), eager(self._proven)]).sort("record")
         return lines.with_columns(pl.col("text").str.strip_chars(" \t\r,"))
 
+    def place_records(self, records_and_lines: Iterable[tuple[int, int]]) -> None:
+        """Let `source_text` give the records that a fast path took, each of which is one whole line."""
+        self._lines_of_proven = dict(records_and_lines)
+
     def source_text(self, records: Collection[int]) -> Iterator[tuple[int, int, bytes]]:
         """Give each record's line and original bytes: whole lines, unless another record shares them."""
         start, start_line = 0, 0
         for record in sorted(records):
-            line, raw = self._sources[record]
+            line, raw = self._sources.get(record) or (self._lines_of_proven[record], b"")
             if self.is_one_line or self._shares_a_line(record):
                 yield record, line, raw + b"\n"
                 continue

@@ -4,11 +4,10 @@ import json
 import random
 
 import pytest
-from support import SAMPLES, assert_same_tables, rows_of, write
+from support import GOLD, SAMPLES, assert_same_tables, rows_of, write
 
 import jsonl_analytics as ja
-from jsonl_analytics.formats.custom import load
-from jsonl_analytics.validation import columnar
+from jsonl_analytics.validation import columnar, loading
 
 KEYS = ["a", "b", "c", "größe", "^a.*$", "", "record", "x y"]
 TEXTS = [
@@ -146,13 +145,13 @@ def proven(monkeypatch):
 
     def counting(*arguments):
         all_decoded = columnar.decode_lines(*arguments)
-        counts.extend(decoded.frames["records"].height for decoded in all_decoded)
+        counts.extend(decoded.main.height for decoded in all_decoded)
         return all_decoded
 
-    monkeypatch.setattr(load, "decode_lines", counting)
-    monkeypatch.setattr(load, "_LEAST_PROVEN_SHARE", 0)
-    monkeypatch.setattr(load, "is_mostly_proven", lambda *_: True)
-    monkeypatch.setattr(load, "has_mostly_short_lines", lambda _: False)
+    monkeypatch.setattr(loading, "decode_lines", counting)
+    monkeypatch.setattr(loading, "_LEAST_PROVEN_SHARE", 0)
+    monkeypatch.setattr(loading.Loader, "is_mostly_proven", lambda *_: True)
+    monkeypatch.setattr(loading, "has_mostly_short_lines", lambda _: False)
     monkeypatch.setattr(columnar, "_FEW_LINES", 0)
     monkeypatch.setattr(columnar, "_LARGEST_LEFTOVER_SHARE", 10)
     monkeypatch.setattr(columnar, "_LEAST_MATCHED_SHARE", 0)
@@ -204,3 +203,23 @@ def test_a_line_may_be_longer_than_arrow_reads(tmp_path, limit, proven, length):
     }
     walked, _ = assert_both_paths_agree(write(tmp_path / "log", rows), schema, limit)
     assert walked.accepted == 300 and sum(proven) >= 299
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_mutated_lean_problems(tmp_path, limit, proven, seed):
+    draws, problems = random.Random(seed), rows_of(GOLD)
+    changes = [{}] * 8 + [
+        {"source": "proofnet"},
+        {"error_tags": ["Wrong Operator", "new"]},
+        {"expected_verdict": "NO"},
+        {"error_primary": None},
+        {"meta_tags": ["a", "b"], "note": [1, {"k": None}]},
+    ]
+
+    def make():
+        return draws.choice(problems) | {"id": str(draws.randrange(300))} | draws.choice(changes)
+
+    (path := tmp_path / "log").write_bytes(draws.choice(["\n", "\r\n"]).join(lines_of(make, draws)).encode())
+    walked, decoded = assert_both_paths_agree(path, None, limit, format="lean")
+    assert sum(proven) > 20 and walked.rejected
+    assert decoded["rejects"].collect().equals(walked["rejects"].collect())

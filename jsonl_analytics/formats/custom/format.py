@@ -114,10 +114,10 @@ class Custom(UserDefined, Reporting, Comparing, Exporting):
         return None
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
-        return load.load(ledger, self.root, self._root_slot, wanted)
+        return load.RecordLoader(self.root, self._root_slot, wanted).load(ledger)
 
     def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
-        return not load.is_mostly_proven(start, chunk_bytes, self._root_slot, wanted)
+        return not load.RecordLoader(self.root, self._root_slot, wanted).is_mostly_proven(start, chunk_bytes)
 
     def _root_slot(self) -> Slot:
         return _root_slot(

@@ -7,26 +7,18 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from jsonl_analytics import limits
 from jsonl_analytics.core.declarations import INT, STRING, VALUES
 from jsonl_analytics.formats.custom.layout import BLANKS, MAIN, Node
 from jsonl_analytics.formats.custom.values import Miss, json_text, typed, unfit
-from jsonl_analytics.frames import Frames, with_positions
-from jsonl_analytics.sources.chunks import HEAD_BYTES, Chunk, with_lf
-from jsonl_analytics.sources.scanner import Style, has_mostly_short_lines
-from jsonl_analytics.validation.columnar import DecodedLines, Slot, decode_lines
-from jsonl_analytics.validation.columns import in_record_order
+from jsonl_analytics.frames import Frames, by_record, with_positions
+from jsonl_analytics.validation.columnar import DecodedLines, Slot
 from jsonl_analytics.validation.issues import Fault, KeyPath, field_name
-from jsonl_analytics.validation.ledger import Batch, ChunkLines, Ledger
+from jsonl_analytics.validation.ledger import Batch, Ledger
+from jsonl_analytics.validation.loading import Loader
 from jsonl_analytics.validation.rules import Row, pluck
 
 Keys = tuple[str, ...]
 _NO_KEYS: Row = {}
-_ORDER_OF_BLANKS = ["record", "path", "position"]
-# Below this share, it is faster to walk all the records in batches than the others one by one.
-_LEAST_PROVEN_SHARE = 0.3
-# Below this share, the records that are walked keep a thread's Python busier than processes would cost.
-_SHARE_FOR_THREADS = 0.75
 
 
 class Misfit(NamedTuple):
@@ -38,68 +30,41 @@ class Misfit(NamedTuple):
     miss: Miss
 
 
-def load(ledger: Ledger, root: Node, root_slot: Callable[[], Slot], wanted: Collection[str]) -> Frames:
-    """Decode by column what can be proven, and walk the other records."""
-    if not _suits_columns(ledger.chunk, len(ledger.chunk.data)):
-        return _of_rows(ledger.batches(), root, wanted, ledger)
-    lines = ChunkLines(ledger.text)
-    all_decoded = decode_lines(lines.frame, ledger.text, root_slot(), "blanks" in wanted)
-    proven_lines = _lines_of(all_decoded)
-    if len(proven_lines) <= _LEAST_PROVEN_SHARE * lines.frame.height:
-        return _of_rows(ledger.batches(), root, wanted, ledger)
+class RecordLoader(Loader):
+    def __init__(self, root: Node, root_slot: Callable[[], Slot], wanted: Collection[str]) -> None:
+        self._root, self._root_slot, self._wanted = root, root_slot, wanted
+        self.wants_blanks = "blanks" in wanted
 
-    others, record_of_line = lines.enter_all(proven_lines, ledger)
-    pieces = defaultdict(list)
-    for name, frame in _of_rows([others], root, wanted, ledger).items() if others.rows else ():
-        pieces[name].append(frame)
-    for decoded in all_decoded:
-        for name, frame in _completed(decoded, root, wanted, ledger).items():
-            pieces[name].append(frame.with_columns(record=record_of_line(pl.col("record"))))
-    frames = {name: in_record_order(pl.concat(pieces[name], how="diagonal")) for name in pieces}
-    if "blanks" in frames:
-        frames["blanks"] = frames["blanks"].sort(_ORDER_OF_BLANKS)
-    return frames
+    def root_slot(self) -> Slot:
+        return self._root_slot()
 
+    def load(self, ledger: Ledger) -> Frames:
+        frames = super().load(ledger)
+        if "blanks" in frames:
+            frames["blanks"] = frames["blanks"].sort("record", "path", "position")
+        return frames
 
-def is_mostly_proven(
-    start: Chunk, chunk_bytes: int, root_slot: Callable[[], Slot], wanted: Collection[str]
-) -> bool:
-    """Tell from its first lines whether a log will be decoded by column, which needs no processes."""
-    if not _suits_columns(start, chunk_bytes):
-        return False
-    lines = ChunkLines(with_lf(start.data[:HEAD_BYTES])).frame
-    proven_lines = _lines_of(decode_lines(lines, None, root_slot(), "blanks" in wanted))
-    return len(proven_lines) > _SHARE_FOR_THREADS * lines.height
+    def of_columns(self, decoded: DecodedLines, ledger: Ledger) -> Frames:
+        """Add the lines, the blanks, and the JSON text that only a walk of the rows can give."""
+        frames = decoded.frames | {MAIN: decoded.main.with_columns(line="record")}
+        if VALUES not in self._wanted:
+            return {MAIN: frames[MAIN].select("record", "line")}
+        blanks, leftovers = [BLANKS.frame([]), *decoded.blanks], decoded.leftovers()
+        for name, rest in self.of_rows([leftovers], ledger).items() if leftovers.rows else ():
+            if name == "blanks":
+                blanks.append(rest.filter(pl.col("path").is_in(decoded.leftover_paths)))
+            elif name == MAIN:
+                frames[name] = frames[name].hstack(by_record(frames[name], rest.drop("line")))
+            elif name in frames:
+                frames[name] = frames[name].join(
+                    rest, on=["record", "position"], how="left", maintain_order="left"
+                )
+            else:
+                frames[name] = rest
+        return frames | {"blanks": pl.concat(blanks, how="diagonal")} if self.wants_blanks else frames
 
-
-def _suits_columns(chunk: Chunk, chunk_bytes: int) -> bool:
-    has_a_record_a_line = (
-        chunk.style == Style() and not chunk.is_oversized and not has_mostly_short_lines(chunk.data)
-    )
-    return has_a_record_a_line and chunk_bytes >= limits.MIN_COLUMNAR_BYTES
-
-
-def _lines_of(all_decoded: list[DecodedLines]) -> pl.Series:
-    return pl.concat([pl.Series(dtype=INT), *(decoded.frames[MAIN]["record"] for decoded in all_decoded)])
-
-
-def _completed(decoded: DecodedLines, root: Node, wanted: Collection[str], ledger: Ledger) -> Frames:
-    """Add the lines, the blanks, and the JSON text that only a walk of the rows can give."""
-    frames = decoded.frames | {MAIN: decoded.frames[MAIN].with_columns(line="record")}
-    if VALUES not in wanted:
-        return {MAIN: frames[MAIN].select("record", "line")}
-    blanks, leftovers = [BLANKS.frame([]), *decoded.blanks], decoded.leftovers()
-    for name, rest in _of_rows([leftovers], root, wanted, ledger).items() if leftovers.rows else ():
-        if name == "blanks":
-            blanks.append(rest.filter(pl.col("path").is_in(decoded.leftover_paths)))
-        elif name in frames:
-            keys = ["record"] if name == MAIN else ["record", "position"]
-            frames[name] = frames[name].join(
-                rest.drop("line") if name == MAIN else rest, on=keys, how="left", maintain_order="left"
-            )
-        else:
-            frames[name] = rest
-    return frames | {"blanks": pl.concat(blanks, how="diagonal")} if "blanks" in wanted else frames
+    def of_rows(self, batches: Iterable[Batch], ledger: Ledger) -> Frames:
+        return _of_rows(batches, self._root, self._wanted, ledger)
 
 
 def _of_rows(batches: Iterable[Batch], root: Node, wanted: Collection[str], ledger: Ledger) -> Frames:
@@ -136,7 +101,7 @@ def _of_rows(batches: Iterable[Batch], root: Node, wanted: Collection[str], ledg
                 misfits.append(misfit._replace(row=parent, keys=(*keys, str(position))))
     frames[MAIN] = places.hstack(columns + main.extra_column(misfits))
     if main.wants_blanks:
-        frames["blanks"] = pl.concat(blanks, how="diagonal").sort(_ORDER_OF_BLANKS)
+        frames["blanks"] = pl.concat(blanks, how="diagonal")
     return frames if main.wants_values else {MAIN: places}
 
 

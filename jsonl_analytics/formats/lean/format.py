@@ -19,11 +19,10 @@ from jsonl_analytics.core.capabilities import (
 )
 from jsonl_analytics.core.declarations import PROVENANCE, SOURCE, Column, Table, columns_of
 from jsonl_analytics.core.format import Format
-from jsonl_analytics.core.ingest import source_table
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.lean import agreement, report
+from jsonl_analytics.formats.lean import agreement, load, report
 from jsonl_analytics.formats.lean.analysis import ALIASES, breakdown
 from jsonl_analytics.formats.lean.tables import (
     CATEGORIES,
@@ -75,7 +74,7 @@ class LeanRules(Rules):
         return has_most(row, FIELDS) and "verdict" not in row and "Verdict" not in row
 
     def mend(self, row: Row) -> Iterable[Fault]:
-        return _mend_labels(row)
+        return list(_mend_labels(row))
 
 
 class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
@@ -97,10 +96,10 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
     spanning_errors = ("repeated_id",)
 
     def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
-        return True
+        return not load.ProblemLoader().is_mostly_proven(start, chunk_bytes)
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
-        return _load(ledger, wanted)
+        return load.load(ledger, wanted)
 
     def reconcile(self, tables: Tables, assets: Mapping[str, str]) -> Findings:
         return _repeats(tables)
@@ -155,26 +154,6 @@ def _mend_labels(row: Row) -> Iterator[Fault]:
     if (verdict == "YES" and primary is None) or (verdict == "NO" and isinstance(primary, str)):
         message = f"the verdict is {verdict}, but the primary category is {quote(primary)}"
         yield Fault("contradictory_verdict", "expected_verdict", message)
-
-
-def _load(ledger: Ledger, wanted: Collection[str]) -> Frames:
-    problems: list[tuple[object, ...]] = []
-    secondary: list[tuple[object, ...]] = []
-    tags: list[tuple[object, ...]] = []
-    for record, line, row in ledger.rows():
-        problems.append((record, line, *(row[key] for key in FIELDS), ledger.rules.extra(row)))
-        key = record, row["id"]
-        secondary += [(*key, *entry) for entry in enumerate(row.get("error_secondary", ()))]
-        tags += [
-            (*key, "detail", at, tag, CATEGORY_OF_TAG.get(tag)) for at, tag in enumerate(row["error_tags"])
-        ]
-        tags += [(*key, "meta", at, tag, None) for at, tag in enumerate(row.get("meta_tags", ()))]
-    return {
-        "problems": PROBLEMS.frame(problems, without=["file"]),
-        "secondary_categories": SECONDARY.frame(secondary),
-        "tags": TAGS.frame(tags),
-        "_source": source_table(ledger, range(ledger.records) if "rejects" in wanted else ()),
-    }
 
 
 def _repeats(tables: Tables) -> Findings:

@@ -6,11 +6,15 @@ a sweep, along a grid of the other.
 """
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+from jsonl_analytics import limits
 
 Floats = NDArray[np.float64]
 
@@ -37,12 +41,18 @@ def fit(rivals: pl.DataFrame, folds: int) -> list[tuple[float, float]]:
     quantiles = np.unique(np.quantile(scores, np.linspace(0, 1, steps), method="lower"))
     floors = [*quantiles, *(scores[0] - [1, 8, 1e3])]
     shares = (np.arange(steps) + 0.5) / steps
-    with np.errstate(all="ignore"):
-        trials = [contests.best_weights(float(floor), folds + 1) for floor in floors]
-        trials += [contests.best_floors(float(w), folds + 1, ceiling) for w in shares / (1 - shares)]
+    # NumPy releases the GIL, and the sweeps do not depend on each other.
+    with ThreadPoolExecutor(
+        min(pl.thread_pool_size(), limits.MAX_THREADS), initializer=partial(np.seterr, all="ignore")
+    ) as pool:
+        weights = shares / (1 - shares)
+        trials = [
+            *pool.map(lambda floor: contests.best_weights(float(floor), folds + 1), floors),
+            *pool.map(lambda weight: contests.best_floors(float(weight), folds + 1, ceiling), weights),
+        ]
         best = [_best(points) for points in zip(*trials, strict=True)]
         starts = sorted((points[0] for points in trials), key=lambda point: -point.correct)
-        best[0] = _best(_refined(contests, start, ceiling) for start in starts[: steps // 6])
+        best[0] = _best(pool.map(lambda start: _refined(contests, start, ceiling), starts[: steps // 6]))
     return [(share := point.weight / (1 + point.weight), share * point.floor) for point in best]
 
 
@@ -94,11 +104,12 @@ class _Contests:
         winnable = np.flatnonzero(low < high)
         edges = np.concatenate([low[winnable], high[winnable]])
         order = np.argsort(edges)
-        edges, seen = edges[order], self.seen[:fits, winnable]
+        edges, seen = edges[order], self.seen[:fits].take(winnable, axis=1)
         wide = np.flatnonzero(np.diff(edges) > _MIN_GAP * np.maximum(np.abs(edges[1:]), 1e-3))
         if not len(wide):
             return [(0, 1.0)] * fits
-        depth = np.concatenate([seen, -seen], axis=1)[:, order].cumsum(axis=1, dtype=np.int32)[:, wide]
+        steps = np.concatenate([seen, -seen], axis=1).take(order, axis=1)
+        depth = steps.cumsum(axis=1, dtype=np.int32).take(wide, axis=1)
         return [
             (int(row[at]), _inside(*edges[wide[at] :][:2]))
             for row, at in zip(depth, depth.argmax(axis=1), strict=True)

@@ -60,7 +60,9 @@ _encode = msgspec.json.Encoder().encode
 
 
 def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
-    columns: dict[str, list[object]] = {name: [] for name in HALVES.columns if name not in ("file", "call_hash")}
+    columns: dict[str, list[object]] = {
+        name: [] for name in HALVES.columns if name not in ("file", "call_hash")
+    }
     for records, lines, rows in ledger.batches():
         are_results = list(map(is_result, rows))
         columns["record"] += records
