@@ -236,6 +236,20 @@ def batch(folder: Path, options: argparse.Namespace) -> None:
         row(f"{size:g} MB", f"{seconds:.0f} s", f"{mebibytes:.0f} MiB")
 
 
+def notebook(folder: Path, options: argparse.Namespace) -> None:
+    heading(f"In Python, {options.megabytes:g} MB", "`tables=()`", "Every table")
+    for kind in options.kinds:
+        path = inputs.scaled(folder, kind, options.megabytes)
+        scripts = (
+            f"import jsonl_analytics as ja; ja.report(ja.read({str(path)!r}, tables={tables})).to_dict()"
+            for tables in ((), None)
+        )
+        _, *readings = paired(
+            options.repeats, report(path), *((sys.executable, "-c", text) for text in scripts)
+        )
+        row(f"`{kind}`", *(f"{ratio:.1f}×" for _, ratio in readings))
+
+
 def append(folder: Path, options: argparse.Namespace) -> None:
     size = options.megabytes / 30
     heading(f"{size:g} MB onto {options.megabytes:g} MB", "Exported alone", "Appended", "As a log that grew")
@@ -348,6 +362,7 @@ def main() -> None:
             questions,
             own_schema,
             batch,
+            notebook,
             append,
             many_runs,
             judges,
@@ -355,7 +370,7 @@ def main() -> None:
     }
     commands = ("report", "validate", "export", "compare")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=float, default=300)
+    parser.add_argument("--megabytes", type=float, help="300, or 150 with --against")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--kinds", nargs="+", choices=inputs.KINDS, default=inputs.KINDS)
@@ -373,6 +388,7 @@ def main() -> None:
     parser.add_argument("--sourcemeta", help="the path of Sourcemeta's jsonschema command, to time it too")
     parser.add_argument("--against", metavar="COMMIT", help="only compare this checkout with that commit")
     options = parser.parse_args()
+    options.megabytes = options.megabytes or (150 if options.against else 300)
     if options.folder:
         options.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
