@@ -237,7 +237,7 @@ def batch(folder: Path, options: argparse.Namespace) -> None:
 
 
 def notebook(folder: Path, options: argparse.Namespace) -> None:
-    heading(f"In Python, {options.megabytes:g} MB", "`tables=()`", "Every table")
+    heading("`ja.read` and `ja.report`, against the command", "`tables=()`", "Every table")
     for kind in options.kinds:
         path = inputs.scaled(folder, kind, options.megabytes)
         scripts = (

@@ -1,6 +1,8 @@
 """Spilling, byte ranges and worker processes."""
 
 import gc
+import subprocess
+import sys
 import tempfile
 import zipfile
 
@@ -75,3 +77,17 @@ def test_processes_and_threads_give_the_same(cli, monkeypatch, limit, tmp_path, 
     assert cli("report", path, "--json").json == expected
     assert not list(scratch.iterdir())
     assert ja.report(ja.read(path)).to_dict() == expected
+
+
+def test_a_plain_script_gets_workers_that_do_not_run_it_again(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import psutil, jsonl_analytics as ja\n"
+        "from jsonl_analytics import limits\n"
+        "from jsonl_analytics.running import processes\n"
+        "limits.MIN_BYTES_FOR_PROCESSES, processes.WORKERS = 0, 2\n"
+        "print('started')\n"
+        f"print(ja.read({str(EXTRACT)!r}).accepted, len(psutil.Process().children()))\n"
+        "print(psutil.Process().cpu_times().children_user > 0)\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == (f"started\n{ja.read(EXTRACT).accepted} 0\nTrue\n", "")
