@@ -66,8 +66,8 @@ class Slot:
     other_keys: "Slot | None" = None
     item: "Slot | None" = None
     """Inside a value that is kept as `json`, None here or in `other_keys` stands for `ANY_JSON`."""
-    declines: pl.Expr | None = None
-    """At the root, this picks the rows of the main table that break a rule across their columns."""
+    decline_where: pl.Expr | None = None
+    """At the root, this is true for a record that breaks a rule across keys, which must all be required."""
 
 
 ANY_JSON = Slot("json", frozenset({*_SCALARS, "array", "object"}))
@@ -283,8 +283,8 @@ def _decoded(
     flat.add_members(spelling, columns, None, spelling.slot.name, places)
 
     frames, blanks, root = flat.frames, flat.blanks, spelling.slot
-    if root.declines is not None:
-        flat.declined.append(frames[root.name].filter(root.declines)["record"])
+    if root.decline_where is not None:
+        flat.declined.append(frames[root.name].filter(root.decline_where)["record"])
     if any(map(len, flat.declined)):
         is_kept = ~pl.col("record").is_in(pl.concat(flat.declined).implode())
         frames = {name: frame.filter(is_kept) for name, frame in frames.items()}

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import polars as pl
 
-from jsonl_analytics.frames import eager
 from jsonl_analytics.sources.chunks import Chunk, with_lf
 from jsonl_analytics.sources.scanner import after_lines, numbered_lines
 from jsonl_analytics.validation.issues import NO_ISSUES, SCHEMA, Fault
@@ -44,17 +43,17 @@ class Ledger:
         self.line_ends = chunk.dropped_line_ends
         self.rejected: list[int] = []
         self.keeps_text = keeps_text
-        self._proven = pl.LazyFrame(schema={"record": pl.Int64, "text": pl.String})
+        self._proven = pl.DataFrame(schema={"record": pl.Int64, "line": pl.Int64})
+        self._text_of_lines = pl.Series(dtype=pl.String)
         self._issues: list[tuple[int, str, str | None, str, int]] = []
         self._sources: dict[int, tuple[int, bytes]] = {}
-        self._lines_of_proven: dict[int, int] = {}
 
     def rows(self) -> Iterator[tuple[int, int, Row]]:
         """Give the number, line and value of each accepted record, all by the general path."""
         return self._rows_in(self._lines())
 
     def batches(self, size: int = 256) -> Iterator[Batch]:
-        """Give `rows` faster, under rules that store no floats and warn of each row that they change.
+        """Give `rows` faster, under rules that accept no float in a known key and warn of each change.
 
         A batch should be small enough to stay in the processor's cache.
         """
@@ -100,10 +99,11 @@ class Ledger:
         columns = list(zip(*self._issues, strict=True))
         return pl.DataFrame(columns, schema=SCHEMA, orient="col") if columns else NO_ISSUES
 
-    def enter_proven(self, lines: pl.LazyFrame) -> None:
-        """Take `record` and `text` from the fast path. Holding them raises the peak of memory."""
+    def enter_proven(self, records: pl.Series, lines: pl.Series, text_of_lines: pl.Series) -> None:
+        """Take the records of a fast path, each one whole line. Holding text raises the peak of memory."""
+        self._proven = pl.DataFrame({"record": records, "line": lines})
         if self.keeps_text:
-            self._proven = lines
+            self._text_of_lines = text_of_lines
 
     def accepted_lines(self) -> pl.DataFrame:
         """Give `record` and `text`, with each record on one line. No string can hold a line end."""
@@ -111,18 +111,16 @@ class Ledger:
         rows = [(record, raw) for record, (_, raw) in self._sources.items() if record not in rejected]
         general = pl.DataFrame(rows, {"record": pl.Int64, "text": pl.Binary}, orient="row")
         on_one_line = pl.col("text").cast(pl.String).str.replace_all(r"[ \t\r]*\n[ \t\r\n]*", " ")
-        lines = pl.concat([general.with_columns(on_one_line), eager(self._proven)]).sort("record")
+        proven = self._proven.select("record", text=self._text_of_lines.gather(self._proven["line"]))
+        lines = pl.concat([general.with_columns(on_one_line), proven]).sort("record")
         return lines.with_columns(pl.col("text").str.strip_chars(" \t\r,"))
-
-    def place_records(self, records_and_lines: Iterable[tuple[int, int]]) -> None:
-        """Let `source_text` give the records that a fast path took, each of which is one whole line."""
-        self._lines_of_proven = dict(records_and_lines)
 
     def source_text(self, records: Collection[int]) -> Iterator[tuple[int, int, bytes]]:
         """Give each record's line and original bytes: whole lines, unless another record shares them."""
         start, start_line = 0, 0
+        line_of_proven = {} if self._sources.keys() >= set(records) else dict(self._proven.iter_rows())
         for record in sorted(records):
-            line, raw = self._sources.get(record) or (self._lines_of_proven[record], b"")
+            line, raw = self._sources.get(record) or (line_of_proven[record], b"")
             if self.is_one_line or self._shares_a_line(record):
                 yield record, line, raw + b"\n"
                 continue
@@ -178,7 +176,7 @@ class ChunkLines:
             ledger.line_ends += lines.height - self._ends_in_a_line
         if 0 < len(proven_lines) == lines.height:  # A record over the limit leaves a chunk without lines.
             ledger.records = lines.height
-            ledger.enter_proven(lines.lazy().rename({"line": "record"}))
+            ledger.enter_proven(lines["line"], lines["line"], lines["text"])
             return Batch([], [], []), lambda line: line
         proven_lines = proven_lines.sort()
         rest = lines.filter(pl.repeat(True, lines.height, eager=True).scatter(proven_lines, False))
@@ -186,7 +184,7 @@ class ChunkLines:
         ledger.records = len(proven_lines) + len(other_lines)
         # A record's number is the count of proven and other records before it.
         records = pl.int_range(len(proven_lines), eager=True) + other_lines.search_sorted(proven_lines)
-        ledger.enter_proven(lines.lazy().select(record=records, text=pl.col("text").gather(proven_lines)))
+        ledger.enter_proven(records, proven_lines, lines["text"])
         return accepted, pl.lit(lines["line"].clone().scatter(proven_lines, records)).gather
 
     def _judge(self, lines: pl.DataFrame, proven_lines: pl.Series, ledger: Ledger) -> tuple[Batch, pl.Series]:

@@ -16,7 +16,7 @@ from jsonl_analytics.validation.ledger import Batch, ChunkLines, Ledger
 
 # Below this share, it is faster to walk all the records in batches than the others one by one.
 _LEAST_PROVEN_SHARE = 0.3
-# Below this share, the records that are walked keep a thread's Python busier than processes would cost.
+# Below this share, so many records are walked in Python that processes pay.
 _SHARE_FOR_THREADS = 0.75
 
 
@@ -30,26 +30,29 @@ class Loader(ABC):
         """Say what is sure to be valid. Only a chunk that is large enough asks for it."""
 
     @abstractmethod
-    def of_columns(self, decoded: DecodedLines, ledger: Ledger) -> Frames: ...
+    def tables_from_columns(self, decoded: DecodedLines, ledger: Ledger) -> Frames:
+        """Give the tables of proven lines. In them, `record` is still the number of the line."""
 
     @abstractmethod
-    def of_rows(self, batches: Iterable[Batch], ledger: Ledger) -> Frames: ...
+    def tables_from_rows(self, batches: Iterable[Batch], ledger: Ledger) -> Frames:
+        """Give the same tables for records that were walked."""
 
     def load(self, ledger: Ledger) -> Frames:
         if not _suits_columns(ledger.chunk, len(ledger.chunk.data)):
-            return self.of_rows(ledger.batches(), ledger)
+            return self.tables_from_rows(ledger.batches(), ledger)
         lines = ChunkLines(ledger.text)
         all_decoded = decode_lines(lines.frame, ledger.text, self.root_slot(), self.wants_blanks)
         proven_lines = _lines_of(all_decoded)
         if len(proven_lines) <= _LEAST_PROVEN_SHARE * lines.frame.height:
-            return self.of_rows(ledger.batches(), ledger)
+            return self.tables_from_rows(ledger.batches(), ledger)
 
         others, record_of_line = lines.enter_all(proven_lines, ledger)
         pieces = defaultdict(list)
-        for name, frame in self.of_rows([others], ledger).items() if others.rows else ():
-            pieces[name].append(frame)
+        if others.rows:
+            for name, frame in self.tables_from_rows([others], ledger).items():
+                pieces[name].append(frame)
         for decoded in all_decoded:
-            for name, frame in self.of_columns(decoded, ledger).items():
+            for name, frame in self.tables_from_columns(decoded, ledger).items():
                 pieces[name].append(frame.with_columns(record=record_of_line(pl.col("record"))))
         return {name: in_record_order(pl.concat(pieces[name], how="diagonal")) for name in pieces}
 

@@ -1,6 +1,6 @@
 """Holds the rules by which a format's records are recognised and validated."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -55,7 +55,7 @@ class Rules:
         rule = self.schema["properties"].get(path[0], {})
         return len(path) == 1 and "null" in rule.get("type", ())
 
-    def mend(self, row: Row) -> Iterable[Fault]:
+    def mend(self, row: Row) -> Sequence[Fault]:
         """Change the row or find faults in it. This runs before the schema, so it can rely on no type."""
         return ()
 

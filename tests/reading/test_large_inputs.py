@@ -1,6 +1,7 @@
 """Spilling, byte ranges and worker processes."""
 
 import gc
+import os
 import subprocess
 import sys
 import tempfile
@@ -89,5 +90,7 @@ def test_a_plain_script_gets_workers_that_do_not_run_it_again(tmp_path):
         f"print(ja.read({str(EXTRACT)!r}).accepted, len(psutil.Process().children()))\n"
         "print(psutil.Process().cpu_times().children_user > 0)\n"
     )
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    assert (done.stdout, done.stderr) == (f"started\n{ja.read(EXTRACT).accepted} 0\nTrue\n", "")
+    (tmp_path / "sitecustomize.py").write_text("print('Loaded', flush=True)")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment)
+    assert (done.stdout, done.stderr) == (f"Loaded\nstarted\n{ja.read(EXTRACT).accepted} 0\nTrue\n", "")

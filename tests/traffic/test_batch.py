@@ -166,3 +166,12 @@ def test_worker_processes_pair_a_job_that_has_spilled(tmp_path, limit):
     (in_processes,) = ja.read_all(job, processes=True)
     assert_same_tables(in_processes, in_threads)
     assert ("q7", "a7") in exchanges(in_processes)
+
+
+def test_a_stored_result_keeps_its_outcome_when_its_input_line_comes(tmp_path):
+    result = write(tmp_path / "output.jsonl", [{"custom_id": "a", "response": {"request_id": "q"}}])
+    sent = write(tmp_path / "input.jsonl", [{"custom_id": "a", "body": {"messages": []}}])
+    for path in (result, sent):
+        ja.append(path, folder=tmp_path / "store", format="batch")
+    requests = ja.read(tmp_path / "store")["requests"].collect()
+    assert requests.select("answered", "failed").rows() == [(True, False)]

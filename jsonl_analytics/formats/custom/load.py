@@ -44,13 +44,14 @@ class RecordLoader(Loader):
             frames["blanks"] = frames["blanks"].sort("record", "path", "position")
         return frames
 
-    def of_columns(self, decoded: DecodedLines, ledger: Ledger) -> Frames:
+    def tables_from_columns(self, decoded: DecodedLines, ledger: Ledger) -> Frames:
         """Add the lines, the blanks, and the JSON text that only a walk of the rows can give."""
         frames = decoded.frames | {MAIN: decoded.main.with_columns(line="record")}
         if VALUES not in self._wanted:
             return {MAIN: frames[MAIN].select("record", "line")}
         blanks, leftovers = [BLANKS.frame([]), *decoded.blanks], decoded.leftovers()
-        for name, rest in self.of_rows([leftovers], ledger).items() if leftovers.rows else ():
+        leftover_frames = self.tables_from_rows([leftovers], ledger) if leftovers.rows else {}
+        for name, rest in leftover_frames.items():
             if name == "blanks":
                 blanks.append(rest.filter(pl.col("path").is_in(decoded.leftover_paths)))
             elif name == MAIN:
@@ -63,7 +64,7 @@ class RecordLoader(Loader):
                 frames[name] = rest
         return frames | {"blanks": pl.concat(blanks, how="diagonal")} if self.wants_blanks else frames
 
-    def of_rows(self, batches: Iterable[Batch], ledger: Ledger) -> Frames:
+    def tables_from_rows(self, batches: Iterable[Batch], ledger: Ledger) -> Frames:
         return _of_rows(batches, self._root, self._wanted, ledger)
 
 

@@ -1,6 +1,6 @@
 """The format `lean`: labelled problems."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 import msgspec
@@ -73,7 +73,7 @@ class LeanRules(Rules):
     def is_record(self, row: Row) -> bool:
         return has_most(row, FIELDS) and "verdict" not in row and "Verdict" not in row
 
-    def mend(self, row: Row) -> Iterable[Fault]:
+    def mend(self, row: Row) -> Sequence[Fault]:
         return list(_mend_labels(row))
 
 
@@ -140,6 +140,7 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
 
 
 def _mend_labels(row: Row) -> Iterator[Fault]:
+    """A row that is decoded by column never comes here, so `load.py` must decline whatever this faults."""
     for key, known in (("source", SOURCES), ("expected_verdict", VERDICTS), ("error_primary", CATEGORIES)):
         if key in row:
             yield from mend(row, key, known, key)

@@ -23,7 +23,6 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
     if "rejects" not in wanted:
         return frames
     # A repeated id rejects a record later, which then needs its text.
-    ledger.place_records(frames["problems"].select("record", "line").iter_rows())
     return frames | {"_source": source_table(ledger, range(ledger.records))}
 
 
@@ -31,7 +30,7 @@ class ProblemLoader(Loader):
     def root_slot(self) -> Slot:
         return _slot_of_faultless_problems()
 
-    def of_columns(self, decoded: DecodedLines, ledger: Ledger) -> Frames:
+    def tables_from_columns(self, decoded: DecodedLines, ledger: Ledger) -> Frames:
         leftovers = decoded.leftovers()
         extras = pl.DataFrame(
             [leftovers.records, list(map(ledger.rules.extra, leftovers.rows))],
@@ -41,11 +40,11 @@ class ProblemLoader(Loader):
         problems = decoded.main.with_columns(line="record")
         problems = problems.hstack(by_record(problems, extras))
 
-        def items_of(key: str, name: str) -> pl.DataFrame:
-            no_items = SECONDARY.frame([]).drop("id")
+        def items_of(key: str, column: str) -> pl.DataFrame:
+            no_items = pl.DataFrame(schema={"record": INT, "position": INT, "value": STRING})
             items = decoded.frames.get(self.root_slot().keys[key].name, no_items)
             ids = by_record(items, problems.select("record", "id"))
-            return items.select("record", *ids, "position", pl.last().alias(name))
+            return items.select("record", *ids, "position", pl.col("value").alias(column))
 
         category = pl.col("tag").replace_strict(CATEGORY_OF_TAG, return_dtype=STRING)
         details = items_of("error_tags", "tag").with_columns(kind=pl.lit("detail"), category=category)
@@ -56,7 +55,7 @@ class ProblemLoader(Loader):
             "tags": pl.concat([details, metas], how="diagonal"),
         }
 
-    def of_rows(self, batches: Iterable[Batch], ledger: Ledger) -> Frames:
+    def tables_from_rows(self, batches: Iterable[Batch], ledger: Ledger) -> Frames:
         problems: list[tuple[object, ...]] = []
         secondary: list[tuple[object, ...]] = []
         tags: list[tuple[object, ...]] = []
@@ -78,7 +77,7 @@ class ProblemLoader(Loader):
 @cache
 def _slot_of_faultless_problems() -> Slot:
     """Ask for more than the schema does, so that a row that needs a mend or a warning is walked."""
-    # Their library is slow to import.
+    # Lean's schema is planned as a user's is. That takes the library `referencing`, which is slow to import.
     from jsonl_analytics.formats.custom.schema.documents import documents_of
     from jsonl_analytics.formats.custom.schema.planning import layout_of
     from jsonl_analytics.formats.custom.schema.slots import root_slot
@@ -87,4 +86,4 @@ def _slot_of_faultless_problems() -> Slot:
     schema["properties"]["source"]["enum"] = SOURCES
     schema["properties"]["error_tags"]["items"]["enum"] = list(CATEGORY_OF_TAG)
     documents = documents_of(schema)
-    return replace(root_slot(documents, layout_of(documents)[0]), declines=_CONTRADICTS_ITSELF)
+    return replace(root_slot(documents, layout_of(documents)[0]), decline_where=_CONTRADICTS_ITSELF)

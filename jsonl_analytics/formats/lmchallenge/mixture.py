@@ -41,7 +41,7 @@ def fit(rivals: pl.DataFrame, folds: int) -> list[tuple[float, float]]:
     quantiles = np.unique(np.quantile(scores, np.linspace(0, 1, steps), method="lower"))
     floors = [*quantiles, *(scores[0] - [1, 8, 1e3])]
     shares = (np.arange(steps) + 0.5) / steps
-    # NumPy releases the GIL, and the sweeps do not depend on each other.
+    # NumPy releases the GIL, and the sweeps do not depend on each other. Its error state is per thread.
     with ThreadPoolExecutor(
         min(pl.thread_pool_size(), limits.MAX_THREADS), initializer=partial(np.seterr, all="ignore")
     ) as pool:
@@ -108,8 +108,9 @@ class _Contests:
         wide = np.flatnonzero(np.diff(edges) > _MIN_GAP * np.maximum(np.abs(edges[1:]), 1e-3))
         if not len(wide):
             return [(0, 1.0)] * fits
-        steps = np.concatenate([seen, -seen], axis=1).take(order, axis=1)
-        depth = steps.cumsum(axis=1, dtype=np.int32).take(wide, axis=1)
+        # `take` is faster than indexing.
+        depth_changes = np.concatenate([seen, -seen], axis=1).take(order, axis=1)
+        depth = depth_changes.cumsum(axis=1, dtype=np.int32).take(wide, axis=1)
         return [
             (int(row[at]), _inside(*edges[wide[at] :][:2]))
             for row, at in zip(depth, depth.argmax(axis=1), strict=True)

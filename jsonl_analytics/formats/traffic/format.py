@@ -1,7 +1,7 @@
 """Declares the format `mistral`, of Data Capture extracts."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import polars as pl
@@ -93,7 +93,7 @@ class MistralRules(Rules):
         fields = [calls.read_body(body).fields if isinstance(body, str | dict) else {} for body in bodies]
         return calls.is_api_call(*fields)
 
-    def mend(self, row: Row) -> Iterable[Fault]:
+    def mend(self, row: Row) -> Sequence[Fault]:
         if row.get("request") is None and row.get("response") is None:
             return [Fault("no_body", None, "the row has neither a request nor a response")]
         return ()

@@ -1,6 +1,6 @@
 """The format `lean-verdicts`: judges' answers about Lean problems."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from jsonl_analytics.comparing.driver import Comparing
@@ -47,8 +47,8 @@ class VerdictRules(Rules):
         """A prediction that is null says that the problem is clean."""
         return super().allows_null(path) or path[0].lower().startswith("pred")
 
-    def mend(self, row: Row) -> Iterable[Fault]:
-        return load.mend_answer(row)
+    def mend(self, row: Row) -> Sequence[Fault]:
+        return list(load.mend_answer(row))
 
 
 class LeanVerdicts(Format, Reporting, Comparing, Reconciling, Exporting):

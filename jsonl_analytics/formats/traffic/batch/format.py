@@ -1,6 +1,6 @@
 """Declares the format `batch`, whose copy of a log is an input file that can be sent again."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -33,7 +33,7 @@ class BatchRules(MistralRules):
         has_an_envelope = isinstance(response, dict) and ("body" in response or "status_code" in response)
         return has_an_envelope or isinstance(row.get("body"), dict) or bool(row.get("error"))
 
-    def mend(self, row: Row) -> Iterable[Fault]:
+    def mend(self, row: Row) -> Sequence[Fault]:
         if row.get("body") is None and not load.is_result(row):
             return [Fault("no_body", None, "the line has no body, response or error")]
         return ()

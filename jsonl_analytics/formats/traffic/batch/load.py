@@ -64,12 +64,11 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
         name: [] for name in HALVES.columns if name not in ("file", "call_hash")
     }
     for records, lines, rows in ledger.batches():
-        are_results = list(map(is_result, rows))
         columns["record"] += records
         columns["line"] += lines
         columns["custom_id"] += map(_id_of, rows)
-        columns["is_input"] += map(not_, are_results)
-        columns["has_failed"] += map(_has_failed, rows) if any(are_results) else are_results
+        columns["is_input"] += map(not_, map(is_result, rows))
+        columns["has_failed"] += (is_result(row) and _has_failed(row) for row in rows)
         columns["json"] += map(bytes.decode, map(_encode, rows))
     halves = pl.DataFrame(columns, {name: HALVES.schema[name] for name in columns})
     may_be_rejected = halves.filter("is_input")["record"].to_list() if "rejects" in wanted else []
@@ -134,8 +133,8 @@ def tables_of_pairs(part: Part, staying: pl.DataFrame, arriving: pl.DataFrame) -
     job = _JobColumns()
     faults: list[tuple[object, ...]] = []
 
-    def note(record: int, _: int, of_record: list[Fault]) -> None:
-        for fault in of_record:
+    def note(record: int, _: int, record_faults: list[Fault]) -> None:
+        for fault in record_faults:
             if fault.code not in _USUAL_IN_A_JOB:
                 faults.append((record, fault.code, fault.field, fault.message))
 
@@ -173,7 +172,10 @@ def _side_by_side(staying: pl.DataFrame, arriving: pl.DataFrame) -> pl.DataFrame
 
 
 class _JobColumns:
-    """This turns pairs into the rows of an extract, and keeps what only a job says of each request."""
+    """This turns pairs into the rows of an extract, and keeps what only a job says of each request.
+
+    `added_to` needs all of `calls_of` to have been used up.
+    """
 
     def __init__(self) -> None:
         self._statuses: list[int | None] = []
@@ -212,7 +214,7 @@ class _JobColumns:
                 "request": request,
                 "response": response,
                 "request_date": created if type(created) in (int, float, str) else None,
-                "extra": _unknown_keys(sent | received, envelope),
+                "extra": _extra_json(sent | received, envelope),
             }
 
     def added_to(self, requests: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
@@ -234,7 +236,7 @@ class _JobColumns:
         )
 
 
-def _unknown_keys(both_lines: Row, envelope: Row) -> str | None:
+def _extra_json(both_lines: Row, envelope: Row) -> str | None:
     for key in _KEYS:
         both_lines.pop(key, None)
     if not envelope.keys() <= _ENVELOPE_KEYS:
