@@ -128,7 +128,7 @@ def api() -> str:
         blocks.append(f"## `ja.{kind.__name__}`\n\n{inspect.getdoc(kind)}")
         blocks += [_entry(f"{kind.__name__}.{name}", m) for name, m in vars(kind).items() if name[0] != "_"]
     blocks.append(_entry("ja.Appended", ja.Appended))
-    for module in (ja.lmchallenge, ja.lean, ja.mistral, ja.custom):
+    for module in (ja.lmchallenge, ja.lean, ja.mistral, ja.lm_eval, ja.custom):
         prefix = module.__name__.replace("jsonl_analytics", "ja")
         blocks += [
             f"## `{prefix}`\n\n{module.__doc__}",

@@ -12,7 +12,7 @@ from jsonl_analytics.errors import Error, InputError, OutputError, UsageError
 from jsonl_analytics.version import __version__
 
 if _typing.TYPE_CHECKING:
-    from jsonl_analytics import custom, lean, lmchallenge, mistral
+    from jsonl_analytics import custom, lean, lm_eval, lmchallenge, mistral
     from jsonl_analytics.api.appending import Appended, append
     from jsonl_analytics.api.checks import check_options
     from jsonl_analytics.api.comparing import compare
@@ -63,6 +63,7 @@ __all__ = [
     "export",
     "infer_schema",
     "lean",
+    "lm_eval",
     "lmchallenge",
     "mistral",
     "read",

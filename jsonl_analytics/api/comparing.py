@@ -11,7 +11,7 @@ from jsonl_analytics.api.dataset import Dataset, with_keywords
 from jsonl_analytics.api.reports import Report
 from jsonl_analytics.comparing import driver
 from jsonl_analytics.comparing.driver import Comparing
-from jsonl_analytics.comparing.method import Request
+from jsonl_analytics.comparing.method import Method, Request
 from jsonl_analytics.comparing.runs import ComparedDataset
 from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.formats import commands
@@ -90,8 +90,12 @@ def report_of(format: str, baseline: Data, candidates: Sequence[Candidates], req
 def leaderboard_of(
     format: str, baseline: Data, candidates: Sequence[Candidates], request: Request
 ) -> pl.DataFrame:
+    return driver.leaderboard(method_of(format, baseline, candidates, request))
+
+
+def method_of(format: str, baseline: Data, candidates: Sequence[Candidates], request: Request) -> Method[Any]:
     inputs = _inputs(_datasets(format, baseline, candidates))
-    return driver.leaderboard(Comparing.of(FORMATS[format]).comparison_method(inputs, request))
+    return Comparing.of(FORMATS[format]).comparison_method(inputs, request)
 
 
 def _datasets(format: str, baseline: Data, candidates: Sequence[Candidates]) -> list[Dataset]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TypeGuard
 
 import polars as pl
@@ -76,9 +75,8 @@ def _with_columns_of(schema: pl.Schema, format: Format, keeps_types: bool) -> Fo
         {name: added_column(schema[name], "") for name in schema if name not in declared}
     )
     if keeps_types:
-        main = format.tables[format.main]
-        retyped = {name: column._replace(dtype=schema[name]) for name, column in main.columns.items()}
-        format.tables = {**format.tables, format.main: replace(main, columns=retyped)}
+        columns = format.tables[format.main].columns
+        return format.with_retyped({name: columns[name]._replace(dtype=schema[name]) for name in columns})
     return format
 
 

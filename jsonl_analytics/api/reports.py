@@ -157,6 +157,7 @@ def report(*datasets: Data, by: By = None, text: bool = True, **options: Any) ->
 
     `by` adds a table grouped by those keys. `prices` is a Mistral price table. `text=False` leaves
     users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
+    Under a schema, `item`, `macro` and `pass_at` are as in `ja.custom.metrics`.
     """
     checked = checked_datasets("report", [dataset_of(data) for data in datasets])
     changed = with_keywords(checked, options, "report")

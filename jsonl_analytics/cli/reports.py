@@ -126,11 +126,12 @@ def compare(
         list[str] | None, Option(metavar="KEY", help="With a schema: pair rows by this key. May be repeated.")
     ] = None,
     lower_is_better: Annotated[
-        list[str] | None, Option(metavar="KEY", help="With --on: a loss, a cost or a time. May be repeated.")
+        list[str] | None,
+        Option(metavar="KEY", help="This metric is a loss, a cost or a time. May be repeated."),
     ] = None,
     higher_is_better: Annotated[
         list[str] | None,
-        Option(metavar="KEY", help="With --on: a key that only reads like a cost. May be repeated."),
+        Option(metavar="KEY", help="This metric only reads like a cost. May be repeated."),
     ] = None,
     allow: options.Allow = None,
     common: options.Common = False,
@@ -148,24 +149,19 @@ def compare(
       jsonl-analytics compare base.jsonl checkpoints/ -o leaderboard.tex
       jsonl-analytics compare results.jsonl --schema infer --on id --runs model=small --by task
       jsonl-analytics compare old.jsonl new.jsonl --schema infer --on id --fail-if-worse score
+      jsonl-analytics compare old.jsonl new.jsonl --schema infer --item problem --pass-at 1 --macro task
+      jsonl-analytics compare lm-eval-output/base lm-eval-output --fail-if-worse acc -o table.tex
     """
     for_reading, for_compare = options.split(declared)
     guarded, allow = fail_if_worse or [], allow or []
-    if (schema or lower_is_better or higher_is_better) and not on:
-        raise ja.UsageError("name the key that pairs the rows, such as --on id")
-    if not candidates and not runs:
-        raise ja.UsageError("give a candidate, or split one file into runs with --runs KEY=BASELINE")
-    ja.check_options(
-        output=output,
-        fail_if_worse=() if on else guarded,
-        allow=allow,
-        runs=runs,
-        rank_by=None if on else rank_by,
-    )
+    has_keys = bool(on or for_compare.get("item"))
+    if schema and not has_keys:
+        raise ja.UsageError("name the key that pairs the rows, such as --on id, or --item for repeated tries")
+    ja.check_options(output=output, allow=allow, runs=runs)
     with Work(text=not no_text, schema=schema, executor=cluster, tables=(), **for_reading) as work:
-        formats = commands.COMPARED_BY_KEYS if on else commands.COMPARED
+        formats = commands.COMPARED_BY_KEYS if has_keys else commands.COMPARED
         new: list[ja.Dataset]
-        if runs:
+        if runs or not candidates:
             old, new = work.read_one([baseline, *(candidates or ())], *formats), []
         else:
             old, new = work.read_rivals(baseline, candidates or [], *formats)

@@ -49,7 +49,7 @@ class Comparing(Capability):
 def document(method: Method[C]) -> Document:
     runs, request = method.runs, method.request
     by, keys = _grouping(method)
-    comparisons = _each_candidate(method, keys, with_details=len(runs.candidates) == 1)
+    comparisons = method.corrected(_each_candidate(method, keys, with_details=len(runs.candidates) == 1))
     ranked = _ranked(method, comparisons)
     # From here on, the verdicts are those that stand after Holm's correction.
     comparisons = {
@@ -61,8 +61,9 @@ def document(method: Method[C]) -> Document:
     method.describe(section, ranked, comparisons)
     result = report.document(ranked, section, gate_of(method, comparisons, section.quality))
     if by is not None:
-        groups = _stacked({name: comparison.groups for name, comparison in comparisons.items()})
-        report.add_groups(result, ranked, by, _adjusted(groups, keys), request.has_text)
+        groups = stacked({name: comparison.groups for name, comparison in comparisons.items()})
+        report.add_groups(result, ranked, method, by, _adjusted(groups, keys))
+    method.complete(result, ranked, comparisons)
     result.settings |= request.in_words()
     return result
 
@@ -70,6 +71,11 @@ def document(method: Method[C]) -> Document:
 def leaderboard(method: Method[C]) -> pl.DataFrame:
     _, keys = _grouping(method)
     return _ranked(method, _each_candidate(method, keys, with_details=False)).board
+
+
+def corrected_comparisons(method: Method[C]) -> dict[str, C]:
+    _, keys = _grouping(method)
+    return method.corrected(_each_candidate(method, keys, with_details=False))
 
 
 def differences(method: Method[C]) -> pl.DataFrame:
@@ -100,7 +106,7 @@ def _each_candidate(method: Method[C], keys: Keys, with_details: bool) -> dict[s
 
 
 def _ranked(method: Method[C], comparisons: Mapping[str, C]) -> Standings:
-    tests = _stacked({name: comparison.metrics for name, comparison in comparisons.items()})
+    tests = stacked({name: comparison.metrics for name, comparison in comparisons.items()})
     tests = intervals.corrected(tests)
     directions = method.main_metrics(tests, standings.shared_metrics(tests))
     metric, direction = next(iter(directions.items()))
@@ -109,7 +115,7 @@ def _ranked(method: Method[C], comparisons: Mapping[str, C]) -> Standings:
     return Standings(method.runs, tests, board, directions, method.count_column)
 
 
-def _stacked(frames_by_run: Mapping[str, pl.DataFrame | None]) -> pl.DataFrame:
+def stacked(frames_by_run: Mapping[str, pl.DataFrame | None]) -> pl.DataFrame:
     named = [
         frame.select(pl.lit(run).alias("run"), pl.all())
         for run, frame in frames_by_run.items()

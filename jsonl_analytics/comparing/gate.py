@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
-from jsonl_analytics.comparing.method import C, Difference, Method
+from jsonl_analytics.comparing.method import C, Difference, Method, size_of
 from jsonl_analytics.comparing.pairing import Coverage
 from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.comparing.standings import LEAST_SHARE
 from jsonl_analytics.core.quality import Quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.stats.gates import Gate, unread_files
+from jsonl_analytics.stats.gates import Gate, contradictions, unread_files
 from jsonl_analytics.stats.intervals import TOO_FEW
 from jsonl_analytics.wording import counted, first_few
 
@@ -59,6 +59,7 @@ def _judge(method: Method[C], comparisons: Mapping[str, C], candidate: Tables) -
     for side, run in (("baseline", method.runs.baseline), ("candidate", candidate)):
         if unread := unread_files(run.counts.errors):
             reasons.append(f"the {side} has {unread}")
+        reasons += (f"in the {side}, {message}" for message in contradictions(run))
 
     coverage = comparison.tally.coverage
     coverages = [other.tally.coverage for other in comparisons.values()]
@@ -67,12 +68,7 @@ def _judge(method: Method[C], comparisons: Mapping[str, C], candidate: Tables) -
         coverage, rejected, method.pairs_without_a_value(comparison), method.row_noun
     )
 
-    rows = comparison.by_metric()
-    grounds = "; ".join(
-        _why_it_passes(rows[metric], tolerance)
-        for metric, tolerance in method.tolerances.items()
-        if metric in rows
-    )
+    grounds = "; ".join(method.why_it_passes(comparison))
     if unpaired := comparison.tally.unpaired:
         grounds += f", leaving out {counted(unpaired, method.unpaired_noun)} that only one run has"
     return Gate(reasons, grounds)
@@ -96,20 +92,9 @@ def why_a_metric_fails(row: Difference, tolerance: float, sample: str) -> Iterat
         yield f"{metric} rests on {sample}, which is {TOO_FEW}"
     elif row["p_value"] is None:
         yield f"{metric} cannot be tested, as its values overflow"
-    elif row["verdict"] == "worse" and _size_of(row) > tolerance:
+    elif row["verdict"] == "worse" and size_of(row) > tolerance:
         beyond = f", beyond the tolerance of {tolerance:g}" if tolerance else ""
-        yield f"{metric} is significantly worse in the candidate, by {_size_of(row):.3g}{beyond}"
-
-
-def _why_it_passes(row: Difference, tolerance: float) -> str:
-    metric = row["metric"]
-    if row["verdict"] == "worse":
-        return f"{metric} is worse by {_size_of(row):.3g}, within the tolerance of {tolerance:g}"
-    return f"{metric} is better" if row["verdict"] == "better" else f"{metric} is not significantly worse"
-
-
-def _size_of(row: Difference) -> float:
-    return math.inf if row["difference"] is None else float(abs(row["difference"]))
+        yield f"{metric} is significantly worse in the candidate, by {size_of(row):.3g}{beyond}"
 
 
 def _why_it_is_too_little(

@@ -1,28 +1,35 @@
-"""The default method of comparing: a paired t test of each value, over rows that have the same keys."""
+"""The default method of comparing: a paired test of each value, over rows or items with the same keys."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
 
 from jsonl_analytics.comparing.gate import strictest, tolerance_in, why_a_metric_fails
+from jsonl_analytics.comparing.keys import KeyPairing
 from jsonl_analytics.comparing.method import Comparison, Method, Request, Wording, unpaired_caveat
-from jsonl_analytics.comparing.pairing import KeyPairing, Pairs, key_columns
 from jsonl_analytics.comparing.report import difference_chart
 from jsonl_analytics.comparing.runs import Runs
-from jsonl_analytics.comparing.standings import DIFFERENCE, RUN_INTERVALS, Standings
+from jsonl_analytics.comparing.standings import DIFFERENCE, LEAST_SHARE, RUN_INTERVALS, Standings
+from jsonl_analytics.comparing.sums import (
+    METRIC,
+    BucketSums,
+    sums_of_items,
+    sums_of_paired_tries,
+    sums_of_rows,
+    value_column,
+)
 from jsonl_analytics.core.declarations import INT, Glossary, Term
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.query.averaging import Averaging, Metric, key_columns, number_in
 from jsonl_analytics.query.grouping import Keys
 from jsonl_analytics.reporting.model import ReportTable, Section
-from jsonl_analytics.stats import intervals
-from jsonl_analytics.stats.sums import finite
+from jsonl_analytics.stats import paired
 from jsonl_analytics.wording import counted, first_few, once_each, suggestion
 
-_COUNTS = ("pairs", "only_in_baseline", "only_in_candidate")
-_SCHEMA = dict(DIFFERENCE) | dict.fromkeys(_COUNTS, INT) | RUN_INTERVALS
+_SCHEMA = dict(DIFFERENCE) | dict.fromkeys(paired.COUNTS, INT) | RUN_INTERVALS
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "pairs", "verdict")
 _MOST_RANKED = 30
 _MOST_CHARTS = 30
@@ -32,6 +39,8 @@ _MOST_CHARTS = 30
 class MeansComparison(Comparison):
     one_sided: list[str]
     """Only one of the two runs has a number or a boolean under these labels."""
+    gaps: pl.DataFrame
+    """Each `metric` has the counts of `BucketSums.gaps`."""
 
 
 class PairedMeans(Method[MeansComparison]):
@@ -42,6 +51,11 @@ class PairedMeans(Method[MeansComparison]):
     ) -> None:
         super().__init__(runs, request)
         self.on, self._directions = on, directions
+        self.averaging = Averaging.of(runs.baseline)
+        self.pass_at = self.pass_at_metrics()
+        self._binary: set[str] = set()
+        if self.averaging.item and not on:
+            self.row_noun = self.unpaired_noun = "item"
         lower = {self.metric_named(name, "--lower-is-better") for name in request.lower_is_better}
         self.higher_is_better = {
             self.metric_named(name, "--higher-is-better") for name in request.higher_is_better
@@ -56,6 +70,9 @@ class PairedMeans(Method[MeansComparison]):
     def values_of(self, run: Tables) -> dict[str, str]:
         """Give the run's columns that can be compared, each under a label that is the same in every run."""
         return {name: name for name in self._directions}
+
+    def pass_at_metrics(self) -> list[Metric]:
+        return []
 
     def metric_named(self, name: str, option: str) -> str:
         columns = self.values_of(self.runs.baseline)
@@ -75,7 +92,8 @@ class PairedMeans(Method[MeansComparison]):
         yield "the runs have no number or boolean in common to compare."
 
     def _is_rate(self, metric: str) -> bool:
-        return self.runs.baseline.schema[metric] == pl.Boolean
+        is_a_chance = any(other.name == metric for other in self.pass_at)
+        return is_a_chance or self.runs.baseline.schema[metric] == pl.Boolean
 
     def _direction(self, metric: str) -> int:
         return -1 if metric in self.lower_is_better else 1
@@ -93,54 +111,81 @@ class PairedMeans(Method[MeansComparison]):
 
     def compare(self, candidate: Tables, groups: Keys, with_details: bool) -> MeansComparison:
         groups.require_row_by_row()
-        runs = self.runs.baseline, candidate
-        old, new = map(self._values_apart_from_keys, runs)
-        labels = [label for label in old if label in new]
-        if not labels:
+        old, new = map(self._values_apart_from_keys, (self.runs.baseline, candidate))
+        columns = {old[label]: new[label] for label in old if label in new}
+        if not columns:
             raise UsageError(" ".join(self.why_no_values(candidate)))
-        metrics = [old[label] for label in labels]
-        pairing = KeyPairing(runs, self.on, (metrics, [new[label] for label in labels]), groups)
-        groupings = [[], groups.names] if groups.names else [[]]
-        buckets = list(pairing.map(partial(_sums_by_each, groupings, len(metrics))))
+        metrics = [Metric(column, column) for column in columns]
+        metrics += (metric for metric in self.pass_at if metric.column in columns)
+        values = {column: column for column in columns}, columns
+        pairing, tests, gaps = self._paired((self.runs.baseline, candidate), values, metrics, groups)
         pairing.require_partners(self.request.common)
-
-        overall, *by_group = (
-            self._tested(_estimates(pl.concat(sums), keys), keys, metrics)
-            for keys, sums in zip(groupings, zip(*buckets, strict=True), strict=True)
-        )
+        overall, *by_group = tests
         one_sided = sorted(old.keys() ^ new.keys())
-        return MeansComparison(overall, by_group[0] if by_group else None, pairing.tally, one_sided)
+        return MeansComparison(overall, by_group[0] if by_group else None, pairing.tally, one_sided, gaps)
+
+    def _paired(
+        self,
+        runs: tuple[Tables, Tables],
+        values: tuple[Mapping[str, str], Mapping[str, str]],
+        metrics: list[Metric],
+        groups: Keys,
+    ) -> tuple[KeyPairing, list[pl.DataFrame], pl.DataFrame]:
+        """Test the metrics overall, and then by any groups. `values` has each run's name for a column."""
+        item, macro = list(self.averaging.item), self.averaging.macro
+        if macro and not self.on and macro not in item:
+            item.append(macro)  # Questions of different tasks may have the same number.
+        keys = self.averaging.with_stratum(groups, runs[0])
+        stratum = keys.names[len(groups.names) :]
+        groupings = [[], groups.names] if groups.names else [[]]
+        old, new = ([number_in(side[name]).alias(value_column(name)) for name in side] for side in values)
+        pairing = KeyPairing(runs, self.on, (old, new), keys, item if self.averaging.item else ())
+
+        summing: Callable[..., BucketSums] = sums_of_rows
+        if self.averaging.item:
+            summing = partial(sums_of_paired_tries if self.on else sums_of_items, item)
+        buckets = list(pairing.map(partial(summing, metrics, [names + stratum for names in groupings])))
+        tests = []
+        for at, names in enumerate(groupings):
+            sums = pl.concat(bucket.by_grouping[at] for bucket in buckets)
+            means = paired.estimates(sums, [*names, *stratum, METRIC])
+            means = paired.averaged(means, [*names, METRIC]) if stratum else means
+            tests.append(self._tested(means, names, metrics))
+        gaps = (
+            pl.concat((bucket.gaps for bucket in buckets), how="vertical_relaxed")
+            .group_by(METRIC)
+            .sum()
+            .sort(METRIC)
+        )
+        return pairing, tests, gaps.with_columns(metric=pl.Series([metric.name for metric in metrics]))
 
     def _values_apart_from_keys(self, run: Tables) -> dict[str, str]:
-        keys = key_columns(run, self.on)
+        keys = key_columns(run, self.on) | key_columns(run, self.averaging.item, "--item")
         return {label: name for label, name in self.values_of(run).items() if name not in keys}
 
-    def _tested(self, estimates: pl.DataFrame, keys: list[str], metrics: list[str]) -> pl.DataFrame:
-        names = pl.Series(metrics).gather(estimates["metric_index"])
-        is_rate = pl.Series(list(map(self._is_rate, metrics))).gather(estimates["metric_index"])
-        for side in ("baseline", "candidate"):
-            half = pl.lit(intervals.margin(estimates[f"{side}:error"], estimates["pairs"]))
-            of_rate = intervals.wilson(pl.col(side), pl.col("pairs"))
-            of_number = finite(pl.col(side) - half), finite(pl.col(side) + half)
-            estimates = estimates.with_columns(
-                pl.when(is_rate).then(rate).otherwise(number).alias(f"{side}_{end}")
-                for end, rate, number in zip(("low", "high"), of_rate, of_number, strict=True)
-            )
-        rows = []
-        for row in estimates.drop(keys).with_columns(metric=names).iter_rows(named=True):
-            test = intervals.paired_test(row["difference"], row["difference:error"], row["pairs"])
-            direction = self._direction(row["metric"])
-            verdict = intervals.verdict(row["difference"], test.p_value, row["pairs"], direction)
-            rows.append(row | test._asdict() | {"verdict": verdict})
-        return pl.DataFrame(rows, _SCHEMA).select(*estimates.select(keys), pl.all())
+    def _tested(self, means: pl.DataFrame, keys: list[str], metrics: list[Metric]) -> pl.DataFrame:
+        names = [metric.name for metric in metrics]
+        of_metrics = pl.DataFrame(
+            {"metric": names, "is_rate": map(self._is_rate, names), "direction": map(self._direction, names)}
+        )
+        # It is the field that is only 0 and 1, and not a group that happens to be.
+        means = means.with_columns(pl.col("^.*:is_binary$").all().over(METRIC)).hstack(
+            of_metrics[means[METRIC]]
+        )
+        tests = paired.tested(means)
+        self._binary.update(tests.filter(pl.all_horizontal("^.*:is_binary$"), pl.col("pairs") > 0)["metric"])
+        return tests.select(*keys, *(pl.col(name).cast(dtype) for name, dtype in _SCHEMA.items()))
 
     def p_value_between(self, one: str, other: str, metric: str) -> float | None:
-        label = next(label for label, name in self.values_of(self.runs.baseline).items() if name == metric)
-        old, new = self.runs.named(one), self.runs.named(other)
-        values = [self.values_of(old)[label]], [self.values_of(new)[label]]
-        sums = KeyPairing((old, new), self.on, values, Keys((), ())).map(partial(_sums, [], 1))
-        row = _estimates(pl.concat(sums), []).row(0, named=True)
-        return intervals.paired_test(row["difference"], row["difference:error"], row["pairs"]).p_value
+        lead = next((other for other in self.pass_at if other.name == metric), Metric(metric, metric))
+        label = next(
+            label for label, name in self.values_of(self.runs.baseline).items() if name == lead.column
+        )
+        runs = self.runs.named(one), self.runs.named(other)
+        old, new = ({lead.column: self.values_of(run)[label]} for run in runs)
+        _, (tests,), _ = self._paired(runs, (old, new), [lead], Keys((), ()))
+        p_value: float | None = tests["p_value"][0] if tests.height else None
+        return p_value
 
     def main_metrics(self, differences: pl.DataFrame, shared: list[str]) -> dict[str, int]:
         if self.rank_by is not None and self.rank_by not in shared:
@@ -158,22 +203,34 @@ class PairedMeans(Method[MeansComparison]):
         return telling[0]
 
     def why_it_fails(self, comparison: MeansComparison, candidate: Tables) -> Iterator[str]:
-        rows = comparison.by_metric()
+        rows, losses = comparison.by_metric(), dict(comparison.gaps.select("metric", "lost").rows())
+        # Rejected tries leave their item paired, so the coverage does not show them.
+        if self.row_noun == "item" and candidate.counts.accepted < LEAST_SHARE * candidate.counts.records:
+            yield f"validation rejected {counted(candidate.counts.rejected, 'record')} of the candidate"
         for metric, tolerance in self.tolerances.items():
             if metric not in rows:
                 yield f"{metric} cannot be compared, as it is a key or is no number in the candidate"
                 continue
             yield from why_a_metric_fails(rows[metric], tolerance, counted(rows[metric]["pairs"], "pair"))
             # Otherwise a run could pass by giving no score where it does badly.
-            if lost := rows[metric]["only_in_baseline"]:
+            if lost := losses[metric]:
                 yield (
-                    f"the candidate has no {metric} in {counted(lost, 'row')} where the baseline has one "
-                    f'(--where "{metric} IS NOT NULL" --common accepts that)'
+                    f"the candidate has no {metric} in {counted(lost, self.row_noun)} where the baseline has "
+                    f'one (--where "{metric} IS NOT NULL" --common accepts that)'
                 )
 
     def pairs_without_a_value(self, comparison: MeansComparison) -> int:
-        guarded = comparison.metrics.filter(pl.col("metric").is_in(list(self.tolerances)))
-        return max((comparison.tally.paired - pairs for pairs in guarded["pairs"]), default=0)
+        guarded = comparison.gaps.filter(pl.col("metric").is_in(list(self.tolerances)))
+        return max((comparison.tally.paired - pairs for pairs in guarded["has_both"]), default=0)
+
+    def test_in_words(self, metric: str) -> str:
+        test = "exact McNemar test" if metric in self._binary else "paired t test"
+        if self.averaging.macro:
+            return f"{test} within a {self.averaging.macro}, and Welch's t test on the macro average"
+        return test
+
+    def average_in_words(self) -> str:
+        return self.averaging.in_words()
 
     def wording(self, standings: Standings, comparisons: Mapping[str, MeansComparison]) -> Wording:
         return Wording(self.terms(), standings.lead_metric)
@@ -181,8 +238,18 @@ class PairedMeans(Method[MeansComparison]):
     def describe(
         self, section: Section, standings: Standings, comparisons: Mapping[str, MeansComparison]
     ) -> None:
-        section.notes[:0] = self._notes({one.tally.paired for one in comparisons.values()}, section.terms)
-        section.caveats += once_each({name: _caveats(one) for name, one in comparisons.items()})
+        section.notes[:0] = self._notes(comparisons.values(), section.terms)
+        if not self.averaging.is_plain:
+            section.caveats.append(self.averaging.in_words())
+        watched = dict.fromkeys(
+            [standings.lead_metric, *standings.directions.keys() & self.tolerances.keys()]
+        )
+        section.caveats += once_each(
+            {
+                name: [*self._disagreements(one, watched, section.terms), *_caveats(one, self.row_noun)]
+                for name, one in comparisons.items()
+            }
+        )
         if standings.has_one_candidate:
             (comparison,) = comparisons.values()
             self.add_details(section, comparison.metrics, standings.lead_metric)
@@ -201,64 +268,45 @@ class PairedMeans(Method[MeansComparison]):
             title = f"{section.terms[name].label}: difference from the baseline"
             section.charts.append(difference_chart(name, title, row, section.terms[name]))
 
-    def _notes(self, pair_counts: Collection[int], terms: Glossary) -> Iterator[str]:
+    def _notes(self, comparisons: Collection[MeansComparison], terms: Glossary) -> Iterator[str]:
+        pair_counts = {comparison.tally.paired for comparison in comparisons}
         pairs = ("up to " if len(pair_counts) > 1 else "") + counted(max(pair_counts), "pair")
-        keys = " and ".join(self.on)
+        keys = " and ".join(self.on or self.averaging.item)
         yield f"Differences are candidate minus baseline, on {pairs} by {keys}; pt is percentage points."
-        yield "In brackets: 95% intervals of a paired t test, which takes the pairs as independent."
+        if self.averaging.is_plain:  # Otherwise the opening says it.
+            yield self.averaging.in_words()
+        test = "Welch's t test on the paired differences" if self.averaging.macro else "a paired t test"
+        units = "items" if self.averaging.item else "pairs"
+        yield f"In brackets: 95% intervals of {test}, which takes the {units} as independent."
+        if self._binary and not self.averaging.macro:
+            labels = first_few(sorted(terms[name].label for name in self._binary))
+            yield f"Zeros and ones ({labels}) get the exact McNemar test, and Bonett and Price's interval."
         if lower := ", ".join(sorted(terms[name].label for name in self.lower_is_better)):
             yield f"Higher counts as better, apart from {lower}."
         else:
             yield "Higher counts as better; --lower-is-better turns that round for a loss, a cost or a time."
 
+    def _disagreements(
+        self, comparison: MeansComparison, metrics: Collection[str], terms: Glossary
+    ) -> Iterator[str]:
+        if comparison.groups is not None:
+            keys, overall = Keys.of(self.request.by, self.runs.baseline).labels, comparison.by_metric()
+            for metric in metrics:
+                groups = comparison.groups.filter(metric=metric).select(value="difference", count="pairs")
+                subject = f"difference in {terms[metric].label}"
+                yield from self.averaging.disagreement(subject, overall[metric]["difference"], groups, keys)
 
-def _caveats(comparison: MeansComparison) -> Iterator[str]:
+
+def _caveats(comparison: MeansComparison, noun: str) -> Iterator[str]:
     if comparison.tally.unpaired:
-        yield unpaired_caveat(comparison.tally, "row")
-    with_gaps = comparison.metrics.filter(pl.col("only_in_baseline") + pl.col("only_in_candidate") > 0)
-    if counts := [f"{metric} on {pairs:,}" for metric, pairs in with_gaps.select("metric", "pairs").rows()]:
+        yield unpaired_caveat(comparison.tally, noun)
+    with_gaps = comparison.gaps.filter(pl.col("lost") + pl.col("gained") > 0)
+    if counts := [
+        f"{metric} on {pairs:,}" for metric, pairs in with_gaps.select("metric", "has_both").rows()
+    ]:
         yield (
             "A pair counts towards a metric only where both runs have a value: "
             f"{first_few(counts)} of {counted(comparison.tally.paired, 'pair')}."
         )
     if labels := ", ".join(comparison.one_sided):
         yield f"Not compared, as only one run has a number or a boolean there: {labels}."
-
-
-def _sums_by_each(groupings: list[list[str]], values: int, pairs: Pairs) -> list[pl.DataFrame]:
-    return [_sums(keys, values, pairs) for keys in groupings]
-
-
-def _sums(keys: list[str], values: int, pairs: Pairs) -> pl.DataFrame:
-    """Give a row for each group and value, with sums over the pairs in which both runs have the value."""
-    frames = []
-    for at in range(values):
-        rows = pairs.baseline.select(*keys, old=f"value {at}", new=pairs.candidate[f"value {at}"])
-        old, new = pl.col("old"), pl.col("new")
-        has_both = old.is_not_null() & new.is_not_null()
-        sums = {
-            "pairs": has_both.sum(),
-            "only_in_baseline": (old.is_not_null() & new.is_null()).sum(),
-            "only_in_candidate": (new.is_not_null() & old.is_null()).sum(),
-        }
-        for name, value in (("baseline", old), ("candidate", new), ("difference", new - old)):
-            sums[f"{name}:sum"] = value.filter(has_both).sum()
-            sums[f"{name}:squares"] = value.filter(has_both).var(ddof=0).fill_null(0) * has_both.sum()
-        summed = rows.group_by(keys).agg(**sums) if keys else rows.select(**sums)
-        frames.append(summed.with_columns(metric_index=at))
-    return pl.concat(frames)
-
-
-def _estimates(bucket_sums: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """Give the mean and the standard error of both runs and of their difference, by group and value."""
-    pairs = pl.col("pairs").cast(INT)
-    estimates: dict[str, pl.Expr] = {}
-    for name in ("baseline", "candidate", "difference"):
-        total = pl.col(f"{name}:sum")
-        mean = total.sum() / pairs.sum()
-        # The spread within the buckets, and that between them.
-        squares = pl.sum(f"{name}:squares") + (pairs * (total / pairs - mean) ** 2).filter(pairs > 0).sum()
-        error = (squares / (pairs.sum() - 1) / pairs.sum()).sqrt()
-        estimates |= {name: finite(mean), f"{name}:error": finite(error)}
-    groups = bucket_sums.group_by(*keys, "metric_index").agg(pl.col(_COUNTS).cast(INT).sum(), **estimates)
-    return groups.sort(*keys, "metric_index", nulls_last=True)

@@ -1,5 +1,6 @@
 """What a user asks of a comparison, and the `Method` through which a format gives what is particular."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from jsonl_analytics.comparing.standings import Standings
 from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.query.grouping import By, Keys
-from jsonl_analytics.reporting.model import Section
+from jsonl_analytics.reporting.model import Document, Section
 from jsonl_analytics.wording import counted
 
 Difference = dict[str, Any]
@@ -112,6 +113,26 @@ class Method(ABC, Generic[C]):
         """Count the pairs that do not help to cover the baseline, as they lack a guarded metric."""
         return 0
 
+    def why_it_passes(self, comparison: C) -> Iterable[str]:
+        rows = comparison.by_metric()
+        return (
+            grounds_of(rows[metric], tolerance)
+            for metric, tolerance in self.tolerances.items()
+            if metric in rows
+        )
+
+    def corrected(self, comparisons: dict[str, C]) -> dict[str, C]:
+        """Correct any further tests that the comparisons hold, for their number."""
+        return comparisons
+
+    def test_in_words(self, metric: str) -> str:
+        """Name the test, for the caption of a table."""
+        return "paired t test"
+
+    def average_in_words(self) -> str:
+        """Say what counts once in an overall mean."""
+        return f"Each {self.row_noun} counts once in a mean."
+
     @abstractmethod
     def wording(self, standings: Standings, comparisons: Mapping[str, C]) -> Wording: ...
 
@@ -119,6 +140,21 @@ class Method(ABC, Generic[C]):
     def describe(self, section: Section, standings: Standings, comparisons: Mapping[str, C]) -> None:
         """Add notes, caveats, tables and charts. A single candidate needs a `main_table`."""
 
+    def complete(self, document: Document, standings: Standings, comparisons: Mapping[str, C]) -> None:
+        """Change what lies outside the section, such as the table of runs."""
+        return
+
 
 def unpaired_caveat(tally: PairCounts, noun: str) -> str:
     return f"Only the common part is compared: {counted(tally.unpaired, noun)} had no partner."
+
+
+def grounds_of(row: Difference, tolerance: float) -> str:
+    metric = row["metric"]
+    if row["verdict"] == "worse":
+        return f"{metric} is worse by {size_of(row):.3g}, within the tolerance of {tolerance:g}"
+    return f"{metric} is better" if row["verdict"] == "better" else f"{metric} is not significantly worse"
+
+
+def size_of(row: Difference) -> float:
+    return math.inf if row["difference"] is None else float(abs(row["difference"]))

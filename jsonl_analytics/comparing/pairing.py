@@ -1,7 +1,7 @@
 """Pairs the rows of two runs a bounded bucket at a time, and accounts for the rows without a partner.
 
 Runs with the same keys in the same order are paired in step. Any others are shuffled by key.
-`Pairing` is the mechanism. `KeyPairing` uses it for rows that some keys tell apart.
+`Pairing` is the mechanism. `keys.py` uses it for rows that some keys tell apart.
 """
 
 from abc import ABC, abstractmethod
@@ -16,25 +16,16 @@ from typing import Any, NamedTuple, TypeVar
 import polars as pl
 
 from jsonl_analytics.core import shuffle
-from jsonl_analytics.core.declarations import FLOAT
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import PARTS_IN_A_TASK, Tables, task_on
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import eager
-from jsonl_analytics.query.facts import as_text
-from jsonl_analytics.query.fields import field
-from jsonl_analytics.query.grouping import Keys
 from jsonl_analytics.running.runners import LocalRunner
 from jsonl_analytics.running.storage import Spill
-from jsonl_analytics.validation.issues import quote
-from jsonl_analytics.wording import counted
 
 T = TypeVar("T")
 
 _NEARLY_ALL = 0.8
-_KEY_COLUMNS = pl.col("^key .*$")
-# The shuffle holds a row for each value of its key, so rows go by a short hash of theirs.
-_SHORT_HASHES = 4096
 
 
 class Pairs(NamedTuple):
@@ -211,101 +202,3 @@ def _on_stretch(
     frames = [eager(_main_table(part)) for part in parts]
     old = pl.concat(frames[:old_parts])
     return function(old, pl.concat(frames[old_parts:]).slice(skipped, old.height))
-
-
-class KeyPairing(Pairing):
-    """The keys in `on` must tell each run's rows apart, which only a shuffle can check.
-
-    The pairs have each run's `values` as `value 0`, `value 1` and so on. The baseline has the group keys.
-    """
-
-    def __init__(
-        self,
-        runs: tuple[Tables, Tables],
-        on: Sequence[str],
-        values: tuple[Sequence[str], Sequence[str]],
-        groups: Keys,
-    ) -> None:
-        if not on:
-            raise UsageError("name the key that pairs the rows, such as --on id")
-        baseline, candidate = runs
-        group_keys = [key.alias(name) for key, name in zip(groups.expressions, groups.names, strict=True)]
-        dtypes = baseline.schema.to_frame().select(group_keys).schema
-        nulls = [pl.lit(None, dtype).alias(name) for name, dtype in dtypes.items()]
-        super().__init__(
-            Side(baseline, [*_keys_and_values(baseline, on, values[0]), *group_keys]),
-            Side(candidate, [*_keys_and_values(candidate, on, values[1]), *nulls]),
-            bucket_key=pl.struct(_KEY_COLUMNS).hash() % _SHORT_HASHES,
-            match=partial(_match_keys, on),
-        )
-
-    def require_partners(self, common: bool) -> None:
-        if not self.tally.paired:
-            example = self.tally.example and self.tally.example.description
-            raise UsageError(f"no row of one run has a partner in the other, such as {example}")
-        super().require_partners(common)
-
-    def refusal(self, example: str) -> str:
-        _, only_old, only_new = self.tally.coverage
-        has_rejects = any(side.run.counts.rejected for side in self._sides)
-        cause = ", perhaps as validation rejected some" if has_rejects else ""
-        return (
-            f"{counted(only_old, 'row')} of the baseline and {counted(only_new, 'row')} of the candidate "
-            f"have no partner{cause}, such as {example}; {self.common_hint()}"
-        )
-
-
-def key_columns(run: Tables, on: Sequence[str]) -> set[str]:
-    """Name the columns that the keys are worked out from."""
-    return {column for name in on for column in _key(run, name).meta.root_names()} & run.schema.keys()
-
-
-def _key(run: Tables, name: str) -> pl.Expr:
-    return field(name, run, f"--on {name}: {run.name} has no column or key")
-
-
-def _keys_and_values(run: Tables, on: Sequence[str], values: Sequence[str]) -> Iterator[pl.Expr]:
-    yield pl.format("{}:{}", "file", "line").alias("place")
-    for at, name in enumerate(on):
-        # Keys are text, as one run's schema may have numbers where the other's has strings.
-        key = _key(run, name)
-        (dtype,) = run.schema.to_frame().select(key).dtypes
-        yield as_text(key, dtype).alias(f"key {at}")
-    for at, name in enumerate(values):
-        yield pl.col(name).cast(FLOAT).fill_nan(None).alias(f"value {at}")
-
-
-def _match_keys(on: Sequence[str], old: pl.DataFrame, new: pl.DataFrame) -> tuple[Pairs, PairCounts]:
-    keys = old.select(_KEY_COLUMNS).columns
-    for side in (old, new):
-        _require_distinct_keys(side, keys, on)
-    paired = old.join(new.select(keys).with_row_index("partner"), on=keys, maintain_order="left")
-    example = None
-    for side, other in ((new, old), (old, new)):
-        if side.height > paired.height:
-            lone = side.join(other, on=keys, how="anti", maintain_order="left")
-            example = LoneRow(f"{_first_keys(lone, on)} at {lone['place'][0]}")
-    only_old, only_new = old.height - paired.height, new.height - paired.height
-    tally = PairCounts(
-        paired.height, only_old + only_new, Coverage(paired.height, only_old, only_new), example
-    )
-    return Pairs(paired.drop("partner"), new[paired["partner"]]), tally
-
-
-def _require_distinct_keys(rows: pl.DataFrame, keys: list[str], on: Sequence[str]) -> None:
-    for key, name in zip(keys, on, strict=True):
-        if rows[key].has_nulls():
-            place = rows.filter(pl.col(key).is_null())["place"][0]
-            raise UsageError(f"{place}: the record has no {name} to be paired by; --where can leave it out")
-    repeated = rows.filter(pl.struct(keys).is_duplicated())
-    if repeated.height:
-        twins = repeated.join(repeated.head(1), on=keys, how="semi", maintain_order="left")
-        first, second = twins["place"].head(2)
-        raise UsageError(
-            f"--on {', '.join(on)} does not tell the rows apart: {_first_keys(repeated, on)} stands "
-            f"at {first} and at {second}; repeat --on to add a key, or narrow the rows with --where"
-        )
-
-
-def _first_keys(rows: pl.DataFrame, on: Sequence[str]) -> str:
-    return " with ".join(f"{name} {quote(rows[f'key {at}'][0])}" for at, name in enumerate(on))

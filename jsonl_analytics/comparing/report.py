@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.comparing.method import Difference, Wording
+from jsonl_analytics.comparing.by_task import MOST_TASKS, TaskColumn, runs_by_task, stars_explained
+from jsonl_analytics.comparing.method import Difference, Method, Wording
 from jsonl_analytics.comparing.standings import CLEAR_VERDICTS, LEAST_SHARE, Standings, column_of
 from jsonl_analytics.core.declarations import Glossary, Term
 from jsonl_analytics.core.quality import quality
@@ -28,7 +30,7 @@ from jsonl_analytics.reporting.tables import grouped_table
 from jsonl_analytics.run_names import short_names
 from jsonl_analytics.stats.gates import Gate
 from jsonl_analytics.stats.intervals import TOO_FEW, UNCLEAR
-from jsonl_analytics.wording import counted, first_few
+from jsonl_analytics.wording import counted, first_few, visible
 
 _MOST_SENTENCES = 3
 
@@ -188,26 +190,54 @@ def document(standings: Standings, section: Section, gate: Gate | None) -> Docum
     )
 
 
-def add_groups(report: Document, standings: Standings, by: By, groups: pl.DataFrame, has_text: bool) -> None:
+def add_groups(
+    report: Document, standings: Standings, method: Method[Any], by: By, groups: pl.DataFrame
+) -> None:
     """Add the table by group. `groups` has `run`, then the keys, then `metric` and its test."""
     (section,), lead = report.sections, standings.lead_metric
     run_column = [] if standings.has_one_candidate else ["run"]
-    table = grouped_table(standings.runs.baseline, by, has_text, groups.drop("run"), ())
+    table = grouped_table(standings.runs.baseline, by, method.request.has_text, groups.drop("run"), ())
     shown = replace(
         table,
         title=f"{table.title}: {section.terms[lead].label}",
         frame=groups.filter(metric=lead),
-        note="The p-values are adjusted for the number of rows by Holm's method. JSON has the other metrics.",
+        note="The p-values are adjusted for the number of rows by Holm's method. JSON has the other metrics. "
+        f"Overall: {method.average_in_words()}",
         columns=[*run_column, *table.keys, standings.count_column, *_SIDE_BY_SIDE],
         rows=table.rows if standings.has_one_candidate else MOST_ROWS,
     )
-    section.tables.insert(0, replace(table, frame=groups, pieces=[shown]))
+    pieces, papers = [shown], [_paper_table_of_groups(shown, [*run_column, *table.keys], section, lead)]
+    if len(table.keys) == 1 and 0 < shown.frame[table.keys[0]].n_unique() <= MOST_TASKS:
+        across, paper = _runs_by_group(section, standings, method, shown)
+        pieces.append(across)
+        papers.insert(0, paper)
+    section.tables.insert(0, replace(table, frame=groups, pieces=pieces))
     if shown.frame.height <= _MOST_CHARTED_GROUPS:
         section.charts.insert(0, _group_chart(shown, [*table.keys, *run_column], section.terms[lead]))
-    report.run_table = RunTable(
-        groups, [_paper_table_of_groups(shown, [*run_column, *table.keys], section, lead)]
-    )
+    report.run_table = RunTable(groups, papers)
     report.settings["by"] = table.title.removeprefix("By ")
+
+
+def _runs_by_group(
+    section: Section, standings: Standings, method: Method[Any], groups: ReportTable
+) -> tuple[ReportTable, PaperTable]:
+    (key,), lead, baseline = groups.keys, standings.lead_metric, standings.runs.baseline.name
+    term, runs = section.terms[lead], [baseline, *(run.name for run in standings.runs.candidates)]
+    by_group = groups.frame.sort(key, nulls_last=True, maintain_order=True).partition_by(key, as_dict=True)
+    labelled = [
+        ("(none)" if value is None else visible(str(value)), tests) for (value,), tests in by_group.items()
+    ]
+    labelled.append(("Average", standings.differences.filter(metric=lead)))
+    columns = [
+        TaskColumn.of_tests(
+            term._replace(label=label), standings.directions[lead], baseline, tests, standings.count_column
+        )
+        for label, tests in labelled
+    ]
+    family = "the groups and candidates, and for the average over the candidates"
+    stars = stars_explained(short_names(runs)[0], method.test_in_words(lead), family)
+    caption = f"The last column is the overall result. {method.average_in_words()} {stars}"
+    return runs_by_task(section, runs, columns, f"{term.label} by run and {key}", caption)
 
 
 def _leaderboard(standings: Standings, terms: Glossary) -> ReportTable:

@@ -90,6 +90,11 @@ class Effect(Generic[T]):
     """If it is set, `apply` gets the rows, and keeps them in `Tables.context` under the option's name."""
 
 
+def kept_in_context(option: Option[T], check: Callable[[T], object] | None = None) -> Effect[T]:
+    """Make the effect of an option that analyses look up in `Tables.context`, under its name."""
+    return Effect(lambda tables, value: tables.with_context(option.name, value), check)
+
+
 class Configurable(Capability):
     """The format has options of its own, which `formats/options.py` declares."""
 

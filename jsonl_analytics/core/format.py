@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Self
 
 import polars as pl
@@ -35,7 +36,7 @@ class Format:
     selection_column: str | None = None
     """If it is set, a condition makes this column false, and removes no row."""
     has_separate_runs = False
-    """If so, each file is a run of its own. Otherwise all files are pooled."""
+    """If so, each file or folder is a run of its own. Otherwise all files are pooled."""
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         """Give a chunk's tables, with those optional ones that are wanted. `issues` adds to the ledger's.
@@ -43,6 +44,10 @@ class Format:
         This default serves records of scalars.
         """
         return {self.main: columns(ledger).scalars}
+
+    def path_of_run(self, file: PurePath) -> PurePath:
+        """Give the path that a file's run is named for. Files with the same one are one run."""
+        return file
 
     def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
         """Tell whether processes would help to load a log with this start, in chunks of this size."""
@@ -54,10 +59,15 @@ class Format:
         return changed
 
     def with_columns(self, added: Mapping[str, Column]) -> Self:
-        wider, main = copy.copy(self), self.tables[self.main]
+        wider = self.with_retyped(added)
         wider.added_columns = {**self.added_columns, **added}
-        wider.tables = {**self.tables, self.main: replace(main, columns={**main.columns, **added})}
         return wider
+
+    def with_retyped(self, columns: Mapping[str, Column]) -> Self:
+        """Declare some columns of the main table anew."""
+        changed, main = copy.copy(self), self.tables[self.main]
+        changed.tables = {**self.tables, self.main: replace(main, columns={**main.columns, **columns})}
+        return changed
 
     @property
     def main(self) -> str:

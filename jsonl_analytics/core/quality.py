@@ -92,7 +92,8 @@ def _notes_of(run: Tables) -> list[str]:
 
 def require_records(*all_tables: Tables) -> None:
     for run in (run for tables in all_tables for run in tables.runs()):
-        if not run.counts.accepted:
+        has_rows_of_no_record = not run.counts.records and any(map(run.has_rows, run.format.tables))
+        if not run.counts.accepted and not has_rows_of_no_record:
             message = f"{run.name}: no record was accepted ({run.counts.rejected:,} rejected)"
             errors_first = first_issues(run, _MOST_EXAMPLES).sort("severity", maintain_order=True)
             for place, _, _, cause in issue_lines(errors_first.head(1)):

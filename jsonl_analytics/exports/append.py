@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import PurePath
 
 import polars as pl
 
@@ -73,10 +74,24 @@ def _name_runs(logs: list[File], plan: AppendPlan, stored: list[LogSegment], mer
             log.name_run(plan.grown[log.name].stored.name)
         elif log.format and log.format.has_separate_runs and merge:
             log.name_run(MERGED)
+        elif run := _stored_run_of_folder(log, plan, stored):
+            log.name_run(run)
         elif log.format:
             unnamed.setdefault(log.format.name, []).append(log)
     for format, files in unnamed.items():
         name_new_runs(files, [segment.name for segment in stored if segment.format == format])
+
+
+def _stored_run_of_folder(log: File, plan: AppendPlan, stored: list[LogSegment]) -> str | None:
+    """Where a folder is a run, a new file in it joins the stored files, wherever the folder now lies."""
+    if log.format is None or log.label == PurePath(log.name):
+        return None
+    paths_now = {key: name for name, key in plan.stored_keys.items()}
+    for segment in (segment for segment in stored if segment.format == log.format.name):
+        paths = segment.file, paths_now.get(segment.log, segment.file)
+        if log.label in (log.format.path_of_run(PurePath(path)) for path in paths):
+            return segment.name
+    return None
 
 
 def _drop_listed_faults(files: list[File], file_issues: pl.DataFrame) -> None:

@@ -3,25 +3,26 @@
 The command line reads this module, so it imports no format.
 """
 
-COMPARED = ("lmchallenge", "lean")
+COMPARED = ("lmchallenge", "lean", "lm-eval")
 COMPARED_BY_KEYS = ("custom",)
 TRAFFIC = ("mistral", "batch")
 LABELS = "lean"
 ANSWERS = ("lean-verdicts", "batch")
-SHOWN = ("lmchallenge", *TRAFFIC, LABELS)
+SHOWN = ("lmchallenge", *TRAFFIC, LABELS, "lm-eval")
 
-NAMES_IN_HELP = "lmchallenge, lean, lean-verdicts, mistral or batch"
+NAMES_IN_HELP = "lmchallenge, lean, lean-verdicts, mistral, batch or lm-eval"
 
 MODULES = {
     "lmchallenge": "lmchallenge",
     "mistral": "mistral",
     "batch": "mistral",
     "lean": "lean",
+    "lm-eval": "lm_eval",
     "custom": "custom",
 }
 """Each format has its analyses in this public module."""
 
 
-MESSAGE_TABLES = ("messages", "tool_calls")
+MESSAGE_TABLES = ("messages", "tool_calls", "responses")
 """`show` and `score` need these optional tables."""
 FINETUNE_TABLES = ("bodies",)

@@ -10,7 +10,7 @@ from typing import Any
 
 from jsonl_analytics.settings import JOIN, MERGE, SCHEMA, WHERE, Option
 
-LM_CHALLENGE, TRAFFIC = "LM Challenge logs", "API traffic"
+LM_CHALLENGE, TRAFFIC, EVALUATIONS = "LM Challenge logs", "API traffic", "Evaluations under a schema"
 
 SELECT = Option[list[str]](
     "select",
@@ -78,8 +78,51 @@ MODEL = Option[list[str]](
     is_repeatable=True,
     heading=TRAFFIC,
 )
+_OF_AVERAGES: dict[str, Any] = {
+    "heading": EVALUATIONS,
+    "commands": ("report", "compare"),
+    "is_for_reading": False,
+    "changes_rows": False,
+}
+ITEM = Option[list[str]](
+    "item",
+    "averaging by item",
+    "Rows with the same value of this key are tries at one question. Repeat for several keys.",
+    metavar="KEY",
+    is_repeatable=True,
+    **_OF_AVERAGES,
+)
+PASS_AT = Option[list[int]](
+    "pass_at",
+    "pass@k",
+    "With --item: add pass@K of each boolean or 0/1 field. May be repeated.",
+    value_type=int,
+    metavar="K",
+    least=1,
+    is_repeatable=True,
+    **_OF_AVERAGES,
+)
+MACRO = Option[str](
+    "macro",
+    "a macro average",
+    "Average the means of this key's groups, so each counts once.",
+    metavar="KEY",
+    **_OF_AVERAGES,
+)
 
-_OF_FORMATS = (SELECT, PRICES, COMPLETION_CHOICES, DROP_REPEATS, TZ, SINCE, UNTIL, MODEL)
+_OF_FORMATS = (
+    SELECT,
+    PRICES,
+    COMPLETION_CHOICES,
+    DROP_REPEATS,
+    TZ,
+    SINCE,
+    UNTIL,
+    MODEL,
+    ITEM,
+    PASS_AT,
+    MACRO,
+)
 OPTIONS: dict[str, Option[Any]] = {
     option.name: option for option in (MERGE, SCHEMA, *_OF_FORMATS, JOIN, WHERE)
 }

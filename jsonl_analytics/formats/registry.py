@@ -6,6 +6,7 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.format import Custom
 from jsonl_analytics.formats.lean.format import Lean
 from jsonl_analytics.formats.lean.verdicts.format import LeanVerdicts
+from jsonl_analytics.formats.lm_eval.format import LmEval
 from jsonl_analytics.formats.lmchallenge.format import LmChallenge
 from jsonl_analytics.formats.traffic.batch.format import Batch
 from jsonl_analytics.formats.traffic.format import Mistral
@@ -15,7 +16,7 @@ from jsonl_analytics.validation.rules import Rules
 USER_DEFINED: UserDefined = Custom()
 FORMATS: dict[str, Format] = {
     format.name: format
-    for format in (LmChallenge(), Lean(), LeanVerdicts(), Mistral(), Batch(), USER_DEFINED)
+    for format in (LmChallenge(), Lean(), LeanVerdicts(), Mistral(), Batch(), LmEval(), USER_DEFINED)
 }
 
 

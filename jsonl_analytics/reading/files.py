@@ -108,7 +108,9 @@ class File:
     @property
     def label(self) -> PurePath:
         """Give the path that the file's run is named for."""
-        return PurePath(self.export, self.segment.name) if self.export else PurePath(self.name)
+        if self.export:
+            return PurePath(self.export, self.segment.name)
+        return self.format.path_of_run(PurePath(self.name)) if self.format else PurePath(self.name)
 
     @property
     def is_unreadable(self) -> bool:

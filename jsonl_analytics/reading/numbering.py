@@ -80,11 +80,13 @@ def _short_names(files: list[File]) -> list[str]:
 
 def name_new_runs(files: list[File], stored_names: Collection[str]) -> None:
     """Name the logs of an append. Where a name is taken, a log gets more of its path, or else a number."""
-    taken = set(stored_names)
-    for file, shortest in zip(files, distinct_endings([file.label.parts for file in files]), strict=True):
-        path = file.label.parts
+    taken, name_by_path = set(stored_names), {}
+    paths = list(dict.fromkeys(file.label.parts for file in files))
+    for path, shortest in zip(paths, distinct_endings(paths), strict=True):
         lengths = range(len(PurePath(shortest).parts), len(path) + 1)
         longer = (PurePath(*path[-length:]).as_posix() for length in lengths)
         with_a_number = (f"{shortest} ({number})" for number in count(2))
-        file.name_run(next(name for name in chain(longer, with_a_number) if name not in taken))
-        taken.add(file.segment.name)
+        name_by_path[path] = next(name for name in chain(longer, with_a_number) if name not in taken)
+        taken.add(name_by_path[path])
+    for file in files:
+        file.name_run(name_by_path[file.label.parts])

@@ -83,7 +83,7 @@ def _counts(quality: Quality) -> dict[str, Any]:
 
 
 def _tables(tables: Sequence[ReportTable]) -> dict[str, pl.DataFrame]:
-    return {table.name: table.frame for table in tables}
+    return {table.name: table.frame for table in tables if table.name}
 
 
 def _plain(value: Any) -> Any:

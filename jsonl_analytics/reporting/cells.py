@@ -1,6 +1,6 @@
 """Turns values and tables into plain text for people, which each output then escapes in its own way."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from jsonl_analytics.wording import counted, shortened, visible
 
 _LONGEST_CELL, _MOST_LISTED = 300, 20
 # In a row that names a `metric`, these columns are in that metric's unit.
-_LEVELS, _CHANGES = ("baseline", "candidate"), ("difference", "contribution")
+_LEVELS, _CHANGES = ("baseline", "candidate", "value"), ("difference", "contribution")
 
 
 class Cell(NamedTuple):
@@ -34,6 +34,8 @@ class Grid(NamedTuple):
     """Where the rows are metrics, each has its meaning here."""
     is_detail: bool = False
     is_main: bool = False
+    bold: Collection[tuple[int, int]] = ()
+    """These cells, by the numbers of their row and column, are in bold."""
 
 
 def spelt(value: Any, name: str = "", kind: str = "", signed: bool = False) -> str:
@@ -101,10 +103,14 @@ def grid(table: ReportTable, terms: Glossary | None = None) -> Grid:
     for row in frame.head(table.rows).to_dicts():
         labels = {key: _label(row.pop(key)) for key in table.keys}
         rows.append([labels[name] if name in labels else _cell_of(row, name, terms) for name in names])
+    for at, name in table.stars:
+        starred = rows[at][names.index(name)]
+        rows[at][names.index(name)] = starred._replace(text=f"{starred.text}*")
+    bold = {(at, names.index(name)) for at, name in table.bold}
     is_number = [frame.schema[name].is_numeric() for name in names]
     is_main = table.is_main or bool(table.keys)
     title, note = visible(table.title), visible(note.strip())
-    return Grid(headings, is_number, rows, title, note, is_detail=table.is_detail, is_main=is_main)
+    return Grid(headings, is_number, rows, title, note, is_detail=table.is_detail, is_main=is_main, bold=bold)
 
 
 def _label(value: Any) -> Cell:
@@ -116,7 +122,7 @@ def _cell_of(row: dict[str, Any], name: str, terms: Glossary) -> Cell:
     if name == "metric":
         return Cell(terms[row[name]].label)
     if "metric" in row and name in _LEVELS + _CHANGES:
-        ends = (row.get("low"), row.get("high")) if name == "difference" else ()
+        ends = (row.get("low"), row.get("high")) if name in ("difference", "value") else ()
         return cell(row[name], row["metric"], terms, ends, signed=name in _CHANGES)
     return cell(row[name], name, terms, (row.get(f"{name}_low"), row.get(f"{name}_high")))
 

@@ -52,11 +52,15 @@ _ACCENTS = dict(
 )
 # A table that is longer than a page would lose its last rows.
 _MOST_ROWS = 36
+_MOST_WIDE_COLUMNS = 12
+_SHRUNK = (
+    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+)
 _UNITS = {"rate": r" (\%)", "points": " (pt)"}
 _ARROWS = {1: r"~$\uparrow$", -1: r"~$\downarrow$", 0: ""}
 # `\@nodocument` is `\relax` once a document has begun.
 _OPENING = r"""% Needs \usepackage{booktabs}. The lines about "Alone" let this file compile by itself too.
-\def\AloneStart{\documentclass{article}\usepackage{booktabs}\begin{document}}
+\def\AloneStart{\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}}
 \def\AloneEnd{\end{document}}
 \expandafter\ifx\csname @nodocument\endcsname\relax\def\AloneStart{}\def\AloneEnd{}\fi
 \AloneStart
@@ -75,8 +79,9 @@ def _tables(paper: PaperTable) -> Iterator[str]:
     names, caption = list(paper.metrics), _escaped(paper.caption)
     if any(f"{name}_low" in paper.frame for name in names):
         caption += r" Small figures give the 95\% interval."
-    for left in range(0, max(len(names), 1), MOST_PAPER_METRICS):
-        metrics = names[left : left + MOST_PAPER_METRICS]
+    abreast = _MOST_WIDE_COLUMNS if paper.is_wide else MOST_PAPER_METRICS
+    for left in range(0, max(len(names), 1), abreast):
+        metrics = names[left : left + abreast]
         rows = _rows(paper, metrics)
         for top in range(0, len(rows), _MOST_ROWS):
             yield _table(
@@ -87,10 +92,7 @@ def _tables(paper: PaperTable) -> Iterator[str]:
 def _table(paper: PaperTable, metrics: list[str], rows: list[str], caption: str) -> str:
     headings = [_escaped(paper.terms[name].label) for name in paper.labels]
     headings += (_heading(paper, name) for name in metrics)
-    lines = [
-        r"\begin{table}[htbp]",
-        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{caption}}}\smallskip",
+    tabular = [
         rf"\begin{{tabular}}{{{'l' * len(paper.labels)}{'r' * len(metrics)}}}",
         r"\toprule",
         " & ".join(headings) + r" \\",
@@ -98,6 +100,20 @@ def _table(paper: PaperTable, metrics: list[str], rows: list[str], caption: str)
         *rows,
         r"\bottomrule",
         r"\end{tabular}",
+    ]
+    if paper.is_wide:
+        tabular = [
+            r"% With \usepackage{graphicx}, this shrinks to fit.",
+            r"\sbox0{%",
+            *tabular[:-1],
+            tabular[-1] + "}",
+            _SHRUNK,
+        ]
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        rf"\caption{{{caption}}}\smallskip",
+        *tabular,
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
@@ -106,6 +122,9 @@ def _table(paper: PaperTable, metrics: list[str], rows: list[str], caption: str)
 def _heading(paper: PaperTable, name: str) -> str:
     term = paper.terms[name]
     ending = _UNITS.get(term.kind, "") + _ARROWS[paper.metrics[name]]
+    if paper.is_wide:
+        lines = r"\\".join(map(_escaped, term.label.split()))
+        return rf"\shortstack[r]{{{lines}{ending}}}"
     first, _, rest = term.label.partition(" ")
     if len(term.label) <= 12 or not rest:
         return _escaped(term.label) + ending
@@ -122,7 +141,9 @@ def _rows(paper: PaperTable, metrics: list[str]) -> list[str]:
         ]
         if at in paper.daggers:
             cells[0] += r"$^\dagger$"
-        cells += (_cell(row, name, *styles[name], (at, name) in paper.bold) for name in metrics)
+        for name in metrics:
+            star = r"\rlap{$^*$}" if (at, name) in paper.stars else ""
+            cells.append(_cell(row, name, *styles[name], (at, name) in paper.bold) + star)
         lines.append(" & ".join(cells) + r" \\")
     return lines
 

@@ -61,11 +61,10 @@ def _table(grid: Grid) -> Iterator[str]:
     if grid.meanings:
         headings, is_number = [*headings, "Meaning"], [*is_number, False]
         rows = [[*row, meaning] for row, meaning in zip(rows, grid.meanings, strict=True)]
-    lines = [
-        map(_text, headings),
-        ("---:" if right else "---" for right in is_number),
-        *(map(_text, row) for row in rows),
-    ]
+    rows = [list(map(_text, row)) for row in rows]
+    for row, column in grid.bold:
+        rows[row][column] = f"**{rows[row][column]}**"
+    lines = [map(_text, headings), ("---:" if right else "---" for right in is_number), *rows]
     yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
     if grid.note:
         yield _text(grid.note)

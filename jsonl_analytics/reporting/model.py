@@ -19,7 +19,7 @@ ChartKind = Literal["bars", "lines", "curve", "stacks", "heat", "intervals", "hi
 
 @dataclass(frozen=True)
 class ReportTable:
-    """JSON gets the whole `frame` under `name`. The other fields say what a person is shown."""
+    """JSON gets the whole `frame` under any `name`. The other fields say what a person is shown."""
 
     name: str
     title: str
@@ -36,6 +36,10 @@ class ReportTable:
     """The user grouped by these columns, so their values are labels, whatever the columns are called."""
     pieces: Sequence["ReportTable"] = ()
     """These tables are shown in its place, if another shape, order or choice of rows reads better."""
+    bold: Collection[tuple[int, str]] = ()
+    """These cells, by row number and column, are in bold."""
+    stars: Collection[tuple[int, str]] = ()
+    """These cells get a star."""
 
     @property
     def for_people(self) -> Sequence["ReportTable"]:
@@ -76,6 +80,9 @@ class PaperTable:
     """These cells, by row number and metric, are in bold."""
     daggers: Collection[int] = ()
     """The rows with these numbers get a dagger."""
+    stars: Collection[tuple[int, str]] = ()
+    is_wide: bool = False
+    """A wide table shrinks to fit the page, and is split only if it has very many columns."""
 
 
 class RunTable(NamedTuple):
@@ -210,6 +217,8 @@ class Section:
     """The main chart comes first."""
     tables: list[ReportTable] = field(default_factory=list)
     passages: Passages | None = None
+    run_table: RunTable | None = None
+    """By default the table of runs is made from the entries."""
 
     # A section without entries, such as a comparison, has these in place of key metrics and headline.
     figures: list[Figure] = field(default_factory=list)

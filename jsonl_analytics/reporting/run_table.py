@@ -25,7 +25,9 @@ def run_table_of(report: Document) -> RunTable:
         by_format.setdefault(section.quality[0].format, []).append(section)
     noun = report.entry_noun
     pieces = [piece for sections in by_format.values() if (piece := _of_groups(sections, noun))]
-    pieces = pieces or [_of_entries(sections, noun) for sections in by_format.values()]
+    pieces = pieces or [
+        sections[0].run_table or _of_entries(sections, noun) for sections in by_format.values()
+    ]
     frame = pl.concat((piece.frame for piece in pieces), how="diagonal_relaxed")
     return RunTable(frame, [paper for piece in pieces for paper in piece.papers])
 

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import accumulate, repeat
 
 import polars as pl
 from rich import box
@@ -151,6 +151,27 @@ def _issue_lines(issues: pl.DataFrame) -> Iterator[Text]:
 
 
 def _table(grid: Grid, width: int) -> Iterator[RenderableType]:
+    """Draw a table. Where even its words cannot stand side by side, its numbers go on in another below."""
+    widths = _widths(grid, lambda cell: f"{cell.text} {cell.interval}".split())
+    labels = grid.is_number.index(True) if any(grid.is_number) else 0
+    fitting = sum(total <= width + 2 for total in accumulate(each + 2 for each in widths))
+    if not 0 < labels < fitting < len(widths):
+        yield from _whole_table(grid, width)
+        return
+    yield from _whole_table(_only(grid, range(fitting))._replace(note=""), width)
+    yield from _table(_only(grid, [*range(labels), *range(fitting, len(widths))])._replace(title=""), width)
+
+
+def _only(grid: Grid, columns: Sequence[int]) -> Grid:
+    return grid._replace(
+        headings=[grid.headings[at] for at in columns],
+        is_number=[grid.is_number[at] for at in columns],
+        rows=[[row[at] for at in columns] for row in grid.rows],
+        bold={(row, columns.index(at)) for row, at in grid.bold if at in columns},
+    )
+
+
+def _whole_table(grid: Grid, width: int) -> Iterator[RenderableType]:
     drawn = Table(
         box=box.SIMPLE_HEAD,
         show_edge=False,
@@ -167,8 +188,12 @@ def _table(grid: Grid, width: int) -> Iterator[RenderableType]:
             Text(heading), justify="right" if is_number else "left", overflow="fold", width=column_width
         )
     interval_widths = [max(len(cell.interval) for cell in column) for column in zip(*grid.rows, strict=True)]
-    for row in grid.rows:
-        drawn.add_row(*map(_cell, row, interval_widths, repeat(is_beside)))
+    for at, row in enumerate(grid.rows):
+        texts = list(map(_cell, row, interval_widths, repeat(is_beside)))
+        for column, text in enumerate(texts):
+            if (at, column) in grid.bold:
+                text.stylize("bold")
+        drawn.add_row(*texts)
     if grid.title:
         yield Text(grid.title, "bold")
     yield drawn

@@ -7,12 +7,16 @@ from collections.abc import Collection, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+import polars as pl
+
 from jsonl_analytics.core.tables import Counts, Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.settings import strings_of
 from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.validation.rules import Rules
-from jsonl_analytics.wording import counted
+from jsonl_analytics.wording import counted, first_few
+
+_MOST_CONTRADICTIONS = 3
 
 
 class Gate(NamedTuple):
@@ -56,6 +60,15 @@ def unread_files(codes: Counter[str]) -> str | None:
     return f"{counted(unread.total(), 'file')} not read to the end ({_by_code(unread)})" if unread else None
 
 
+def contradictions(run: Tables) -> list[str]:
+    """Give the errors by which a run's files disagree. No allowance covers them."""
+    codes = [code for code in run.format.rules.contradictions if run.counts.errors[code]]
+    if not codes:
+        return []
+    messages = run.gather(lambda part: part["issues"].filter(pl.col("code").is_in(codes)).select("message"))
+    return [first_few(messages.to_series().to_list(), _MOST_CONTRADICTIONS)]
+
+
 class ValidationRules:
     def __init__(self, strict: bool, max_rejected: int | str | None, allowed: set[str]) -> None:
         self._strict = strict
@@ -83,6 +96,7 @@ class ValidationRules:
             reasons += [f"no record of {run.name} was accepted" for run in runs if not run.counts.accepted]
         if unread := unread_files(errors):
             reasons.append(unread)
+        reasons += (f"in {run.name}, {message}" for run in runs for message in contradictions(run))
         if self._strict and not_allowed:
             reasons.append(
                 f"{counted(not_allowed.total(), 'warning')} under --strict ({_by_code(not_allowed)})"

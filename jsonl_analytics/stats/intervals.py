@@ -1,6 +1,6 @@
 """95% intervals, paired tests and their verdicts.
 
-An interval is Wilson's for independent rows, and comes from the jackknife over clusters for the rest.
+An interval is Wilson's for zeros and ones, Student's for other means, and the jackknife's over clusters.
 """
 
 import math
@@ -14,6 +14,9 @@ from jsonl_analytics.stats.sums import finite
 _Z = 1.959963984540054
 TOO_FEW, UNCLEAR = "too few to tell", "no clear difference"
 SIGNIFICANT = 0.05
+FEWEST_BINARY_PAIRS = 6
+"""With fewer pairs, the exact test cannot reach significance."""
+_MOST_EXACT_TERMS = 1000
 
 
 class Test(NamedTuple):
@@ -62,7 +65,53 @@ def bounds(value: pl.Expr, half: pl.Expr, clusters: pl.Expr, is_rate: bool) -> t
     return rate_bounds(value, half, clusters) if is_rate else (value - half, value + half)
 
 
-def paired_test(difference: float | None, error: float | None, clusters: int) -> Test:
+def is_binary(value: pl.Expr) -> pl.Expr:
+    return value.is_in([0.0, 1.0])
+
+
+def mean_bounds(
+    mean: pl.Expr, half: pl.Expr, count: pl.Expr, is_share: pl.Expr, is_rate: pl.Expr
+) -> tuple[pl.Expr, pl.Expr]:
+    """Give Wilson's interval for a plain share of ones, and keep that of any other rate within 0 and 1."""
+    ends = zip(wilson(mean, count), rate_bounds(mean, half, count), (mean - half, mean + half), strict=True)
+    low, high = (
+        pl.when(is_share).then(of_share).when(is_rate).then(of_rate).otherwise(finite(of_number))
+        for of_share, of_rate, of_number in ends
+    )
+    return low, high
+
+
+def stratified(name: str, weight: pl.Expr) -> dict[str, pl.Expr]:
+    """Aggregate strata, which have the columns `NAME`, `NAME:error` and `NAME:freedom`, into their average.
+
+    The degrees of freedom are Welch and Satterthwaite's. One stratum without an error leaves all without.
+    """
+    counts = weight > 0
+    mean, error, freedom = (pl.col(name + end).filter(counts) for end in ("", ":error", ":freedom"))
+    share = weight.filter(counts) / weight.sum()
+    variances = (share * error) ** 2
+    welch = finite(variances.sum() ** 2 / (variances**2 / freedom).sum())
+    return {
+        name: pl.when(counts.any() & ~mean.has_nulls()).then((share * mean).sum()),
+        f"{name}:error": pl.when(counts.any() & ~error.has_nulls()).then(variances.sum().sqrt()),
+        f"{name}:freedom": pl.max_horizontal(welch.fill_null(freedom.sum()), freedom.min()),
+    }
+
+
+def exact_test(difference: float, wins: int, losses: int, pairs: int) -> Test:
+    """Give McNemar's exact p-value, and the interval of Bonett and Price (2012), which always has a width."""
+    gained, lost = (wins + 1) / (pairs + 2), (losses + 1) / (pairs + 2)
+    half = _Z * math.sqrt((gained + lost - (gained - lost) ** 2) / (pairs + 2))
+    centre = difference * pairs / (pairs + 2)
+    changed, fewer = wins + losses, min(wins, losses)
+    if changed <= _MOST_EXACT_TERMS:
+        tail = sum(math.comb(changed, count) for count in range(fewer + 1)) / 2**changed
+    else:
+        tail = student.incomplete_beta(0.5, 0.5, changed - fewer, fewer + 1)
+    return Test(max(centre - half, -1.0), min(centre + half, 1.0), min(2 * tail, 1.0))
+
+
+def paired_test(difference: float | None, error: float | None, clusters: float) -> Test:
     if difference is None or error is None or clusters < 2:
         return Test(None, None, 1.0 if difference == 0 else None)
     half = error * student.critical_value(clusters - 1)

@@ -4,14 +4,16 @@ import math
 from functools import cache
 
 
-def p_value(t: float, freedom: int) -> float:
+def p_value(t: float, freedom: float) -> float:
     """Give the two-sided p-value."""
     if t == 0 or math.isinf(t * t):
         return float(t == 0)
-    x, a, b = freedom / (freedom + t * t), freedom / 2, 0.5
     rest = t * t / (freedom + t * t)
-    if rest == 0:
-        return 1.0
+    return incomplete_beta(freedom / (freedom + t * t), rest, freedom / 2, 0.5) if rest else 1.0
+
+
+def incomplete_beta(x: float, rest: float, a: float, b: float) -> float:
+    """Give the regularised function at `x`. `rest` is 1 - x, which a caller may know more exactly."""
     front = math.exp(
         math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b) + a * math.log(x) + b * math.log(rest)
     )
@@ -35,7 +37,7 @@ def _beta_fraction(x: float, a: float, b: float) -> float:
 
 
 @cache
-def critical_value(freedom: int) -> float:
+def critical_value(freedom: float) -> float:
     """Find the t beyond which 5% of the distribution lies, counting both tails."""
     low, high = 1.9, 12.8
     while high - low > 1e-11:

@@ -26,6 +26,8 @@ class Rules:
     """These warnings leave a null in place of a value, and so change the numbers."""
     doubtful_warnings: Collection[str] = ()
     """These warnings change no value, but a reader of the numbers must hear of them."""
+    contradictions: Collection[str] = ()
+    """These errors say that files disagree. They reject no record, and fail every gate."""
     stores_floats = True
     """If so, a whole number beyond the range of a float counts as infinite."""
 

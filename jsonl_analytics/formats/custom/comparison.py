@@ -7,7 +7,6 @@ import polars as pl
 
 from jsonl_analytics.comparing.means import MeansComparison, PairedMeans
 from jsonl_analytics.comparing.method import Request, Wording
-from jsonl_analytics.comparing.pairing import key_columns
 from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.comparing.standings import Standings
 from jsonl_analytics.core.declarations import column_name
@@ -15,14 +14,16 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.means import (
     in_order_of_interest,
-    is_identifier,
+    is_bookkeeping,
     label_of,
     main_columns,
     measured,
     sounds_like_a_cost,
     terms_of,
+    with_mixed_fields_as_numbers,
 )
 from jsonl_analytics.formats.custom.unmeasured import caveats_on, fields_without_a_mean
+from jsonl_analytics.query.averaging import Metric, key_columns, pass_at_metrics, results_among
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.wording import first_few, suggestion
 
@@ -31,6 +32,8 @@ class RecordMeans(PairedMeans):
     """Every number and boolean is compared, and the user names the keys."""
 
     def __init__(self, runs: Runs, request: Request) -> None:
+        baseline, *candidates = map(with_mixed_fields_as_numbers, (runs.baseline, *runs.candidates))
+        runs = runs._replace(baseline=baseline, candidates=candidates)
         self._columns = main_columns(runs.baseline)
         super().__init__(runs, request, request.on, directions={})
 
@@ -39,9 +42,21 @@ class RecordMeans(PairedMeans):
         columns = main_columns(run)
         return {label_of(name, columns[name]): name for name in measured(run.schema)}
 
+    def pass_at_metrics(self) -> list[Metric]:
+        if not self.averaging.pass_at:
+            return []
+        old = self._values_apart_from_keys(self.runs.baseline)
+        labels = [label for label, name in old.items() if not is_bookkeeping(name, self._columns[name])]
+        for run in (self.runs.baseline, *self.runs.candidates):
+            names = self.values_of(run)
+            results = results_among(run, [names[label] for label in labels if label in names])
+            labels = [label for label in labels if names.get(label) in results]
+        return pass_at_metrics([old[label] for label in labels], self.averaging.pass_at, list(self._columns))
+
     def metric_named(self, name: str, option: str) -> str:
         baseline = self.runs.baseline
         by_path, alias = self.values_of(baseline), baseline.format.aliases.get(name)
+        by_path |= {metric.name: metric.name for metric in self.pass_at}
         aliased = alias.meta.output_name() if alias is not None else ""
         for spelling in (name, aliased, column_name(name.replace(".", "__"))):
             if spelling in by_path.values():
@@ -54,14 +69,16 @@ class RecordMeans(PairedMeans):
 
     def lacks_direction(self, metric: str) -> bool:
         is_stated = metric in self.lower_is_better or metric in self.higher_is_better
-        return not is_stated and sounds_like_a_cost(label_of(metric, self._columns[metric]))
+        column = self._columns.get(metric)
+        return not is_stated and sounds_like_a_cost(label_of(metric, column) if column else metric)
 
     def why_no_values(self, candidate: Tables) -> Iterator[str]:
         yield from super().why_no_values(candidate)
         yield from caveats_on(fields_without_a_mean(self.runs.baseline) | fields_without_a_mean(candidate))
 
     def telling_metrics(self, differences: pl.DataFrame, shared: list[str]) -> list[str]:
-        results = [name for name in shared if not is_identifier(name, self._columns[name])]
+        bookkeeping = self._bookkeeping(differences)
+        results = [name for name in shared if name not in bookkeeping]
         return super().telling_metrics(differences, results or shared)
 
     def default_lead(self, telling: list[str]) -> str:
@@ -70,7 +87,10 @@ class RecordMeans(PairedMeans):
     def wording(self, standings: Standings, comparisons: Mapping[str, MeansComparison]) -> Wording:
         one_sided = [path for comparison in comparisons.values() for path in comparison.one_sided]
         left_out = sorted({*self._fields_without_a_mean, *one_sided})
-        return Wording(terms_of(self.runs.baseline), standings.lead_metric, self._costs(standings), left_out)
+        metrics = [*(Metric(name, name) for name in measured(self.runs.baseline.schema)), *self.pass_at]
+        return Wording(
+            terms_of(self.runs.baseline, metrics), standings.lead_metric, self._costs(standings), left_out
+        )
 
     def describe(
         self, section: Section, standings: Standings, comparisons: Mapping[str, MeansComparison]
@@ -85,8 +105,16 @@ class RecordMeans(PairedMeans):
             )
 
     def add_details(self, section: Section, metrics: pl.DataFrame, lead: str) -> None:
-        identifiers = [name for name, column in self._columns.items() if is_identifier(name, column)]
-        super().add_details(section, metrics.filter(~pl.col("metric").is_in(identifiers)), lead)
+        hidden = self._bookkeeping(metrics) - {lead, *self.tolerances}
+        super().add_details(section, metrics.filter(~pl.col("metric").is_in(hidden)), lead)
+
+    def _bookkeeping(self, tests: pl.DataFrame) -> set[str]:
+        means = dict(tests.select("metric", "baseline").rows())
+        return {
+            name
+            for name in means.keys() & self._columns.keys()
+            if is_bookkeeping(name, self._columns[name], means[name])
+        }
 
     def _costs(self, standings: Standings) -> list[str]:
         return [name for name in standings.directions if self.lacks_direction(name)]
@@ -94,11 +122,15 @@ class RecordMeans(PairedMeans):
     @cached_property
     def _fields_without_a_mean(self) -> dict[str, str]:
         """Give each field's path with the cause, apart from the keys that pair the rows or name the runs."""
-        key_names = [*self.on, self.runs.split_by] if self.runs.split_by else self.on
+        key_names = [
+            *self.on,
+            *self.averaging.item,
+            *filter(None, [self.runs.split_by, self.averaging.macro]),
+        ]
         causes: dict[str, str] = {}
         for log in self.runs.logs:
             columns = key_columns(log, key_names) - {"extra"}
             keys = {*key_names, *(label_of(name, main_columns(log)[name]) for name in columns)}
-            of_log = fields_without_a_mean(log, self.request.has_text)
+            of_log = fields_without_a_mean(with_mixed_fields_as_numbers(log), self.request.has_text)
             causes |= {path: cause for path, cause in of_log.items() if path not in keys}
         return causes

@@ -11,9 +11,10 @@ import polars as pl
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
 from jsonl_analytics.comparing.runs import ComparedDataset, runs_of
-from jsonl_analytics.core.capabilities import Exporting, Summaries, UserDefined
+from jsonl_analytics.core.capabilities import Configurable, Exporting, Summaries, UserDefined, kept_in_context
 from jsonl_analytics.core.declarations import INT, Column, Table, text
 from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats import options
 from jsonl_analytics.formats.custom import layout, load, profile, report
 from jsonl_analytics.formats.custom.comparison import RecordMeans
 from jsonl_analytics.formats.custom.inference import Seen, add, schema_of, seen_in
@@ -21,6 +22,7 @@ from jsonl_analytics.formats.custom.layout import Node
 from jsonl_analytics.formats.custom.schema.checking import UserChecker
 from jsonl_analytics.formats.custom.schema.documents import Documents, documents_of
 from jsonl_analytics.frames import Frames, eager
+from jsonl_analytics.query.averaging import check_tries
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.model import Reporting, Section
 from jsonl_analytics.sources.chunks import Chunk
@@ -79,11 +81,16 @@ class CustomRules(Rules):
         return node.is_nullable
 
 
-class Custom(UserDefined, Reporting, Comparing, Exporting):
+class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
     """Without arguments it stands for the format as such: in the registry, and for a user's frame."""
 
     name, title = "custom", "Records"
     export_tables = {"columns": profile.EXPORTED}
+    effects = {
+        options.ITEM: kept_in_context(options.ITEM),
+        options.PASS_AT: kept_in_context(options.PASS_AT, check_tries),
+        options.MACRO: kept_in_context(options.MACRO),
+    }
 
     def __init__(
         self, documents: Documents = _ANY_OBJECT, root: Node | None = None, slips: Sequence[str] = ()

@@ -1,11 +1,13 @@
 """Declares the report of any records, with their means, groups and columns, and lists records for `show`."""
 
+import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import STRING, TIME, Glossary, Table
+from jsonl_analytics.core.declarations import INT, STRING, TIME, Glossary, Table
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.custom import profile
@@ -13,91 +15,149 @@ from jsonl_analytics.formats.custom.layout import MAIN, OUR_NAMES, place_columns
 from jsonl_analytics.formats.custom.means import (
     bound_names,
     in_order_of_interest,
-    is_identifier,
+    is_bookkeeping,
     label_of,
     main_columns,
+    may_name_a_question,
     means,
+    metrics_of,
+    name_of_items,
     sounds_like_a_cost,
     terms_of,
+    with_mixed_fields_as_numbers,
 )
 from jsonl_analytics.formats.custom.profile import Summary
 from jsonl_analytics.formats.custom.unmeasured import caveats_on, fields_without_a_mean
+from jsonl_analytics.query.averaging import Averaging, key_columns
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.cells import brief_number, brief_percent, spelt
 from jsonl_analytics.reporting.charts import histogram, share_chart, value_bars
 from jsonl_analytics.reporting.model import Chart, Entry, MarkedText, MarkedWord, ReportTable, Section
 from jsonl_analytics.reporting.prose import percent
 from jsonl_analytics.reporting.tables import add_group_means, grouped_table, leading_group, shown_as
-from jsonl_analytics.wording import counted, shortened, visible
+from jsonl_analytics.wording import counted, first_few, shortened, visible
 
 _MOST_SHOWN_MEANS, _MOST_SHOWN_COLUMNS = 30, 100
 _MOST_FIGURES, _MOST_COLUMNS_IN_BRIEF, _LONGEST_VALUE = 4, 20, 2000
 _HEADINGS = ("Column", "Type", "Present", "Distinct", "Range and quartiles, or commonest")
 # Text is charted by its commonest values if they cover this share of it, and otherwise by its length.
 _TELLING_SHARE = 0.2
-_INTERVALS = (
-    "Means leave out nulls. In brackets: 95% intervals (Student's t, or Wilson's for true and false), "
-    "which take the rows as independent."
-)
+_ERROR_OF_A_SKETCH = 0.08
 
 
-def section(tables: Tables, by: By, has_text: bool) -> Section:
-    columns, terms = main_columns(tables), terms_of(tables)
-    overall = means(tables, None).row(0, named=True)
-    bounds = {name: bound_names(name, columns) for name in terms if name != "records"}
+def section(as_read: Tables, by: By, has_text: bool) -> Section:
+    tables = with_mixed_fields_as_numbers(as_read)
+    averaging, columns, metrics = Averaging.of(tables), main_columns(tables), metrics_of(tables)
+    terms, overall = terms_of(tables, metrics), means(tables, None, metrics).row(0, named=True)
+    bounds = {metric.name: bound_names(metric.name, columns) for metric in metrics}
     # A column of the user's may end in `_low`, so the intervals cannot be found by their names.
     entry = Entry(tables.name, {name: overall[name] for name in terms}, quality=quality(tables, has_text))
     for name, (low, high) in bounds.items():
         if overall[low] is not None and overall[high] is not None:
             entry.intervals[name] = [overall[low], overall[high]]
 
-    telling = [name for name in bounds if entry.has(name) and not is_identifier(name, columns[name])]
-    shown = telling[:_MOST_SHOWN_MEANS]
+    keys = key_columns(tables, averaging.item, "--item")
+    telling = [
+        name
+        for name, column, _ in metrics
+        if entry.has(name)
+        and column not in keys
+        and not is_bookkeeping(column, columns[column], overall[name])
+    ]
+    shown, counts = telling[:_MOST_SHOWN_MEANS], [name for name in terms if name not in bounds]
     by_interest = in_order_of_interest(shown)
-    summaries = profile.all_summaries(tables, has_text)
+    summaries = profile.all_summaries(as_read, has_text)
     section = Section(
         tables.format.title,
         [entry],
-        ["records", *shown],
+        [*counts, *shown],
         terms,
-        key_metrics=["records", *by_interest],
-        summary=[_of_records(entry, by_interest, terms, summaries)],
+        key_metrics=[counts[-1], *by_interest],
+        summary=[_of_records(entry, by_interest, terms, summaries, tables)],
         notes=list(_notes(tables, telling, summaries)),
-        caveats=[
-            *_null_caveats(summaries, by_interest[:_MOST_FIGURES]),
-            *caveats_on(fields_without_a_mean(tables, has_text)),
-        ],
     )
+    if shown:
+        without_interval = [terms[name].label for name in shown if name not in entry.intervals]
+        section.caveats += _on_averaging(averaging, summaries, without_interval)
+    section.caveats += _null_caveats(summaries, by_interest[:_MOST_FIGURES])
+    section.caveats += caveats_on(fields_without_a_mean(tables, has_text))
     if by is not None:
-        _add_groups(section, tables, by, {name: bounds[name] for name in by_interest})
+        table = grouped_table(tables, by, True, means(tables, by, metrics), ())
+        _add_groups(section, table, counts[-1], {name: bounds[name] for name in by_interest}, averaging)
     entry.tables.append(_column_table(summaries, by is None and len(summaries) <= _MOST_COLUMNS_IN_BRIEF))
     section.charts += _column_charts(summaries, next(iter(by_interest), None))
     return section
 
 
-def _add_groups(section: Section, tables: Tables, by: By, bounds: dict[str, tuple[str, str]]) -> None:
-    table = grouped_table(tables, by, True, means(tables, by), ())
+def _add_groups(
+    section: Section, table: ReportTable, count: str, bounds: dict[str, tuple[str, str]], averaging: Averaging
+) -> None:
     bounds = {name: ends for name, ends in bounds.items() if name in table.frame and name not in table.keys}
-    add_group_means(section, table, "records", bounds)
+    if not averaging.macro:
+        table = replace(
+            table, note=f"In the overall means, each {averaging.unit} counts once, and not each group."
+        )
+    add_group_means(section, table, count, bounds)
     if bounds:
         lead = next(iter(bounds))
         direction = -1 if sounds_like_a_cost(lead) else 1
         section.summary += leading_group(table, lead, bounds[lead], section.terms[lead], direction)
+    for name in bounds:
+        groups = table.frame.select(value=name, count=count)
+        overall, label = section.entries[0].metrics[name], section.terms[name].label
+        section.caveats += averaging.disagreement(f"mean of {label}", overall, groups, table.keys)
 
 
-def _of_records(entry: Entry, metrics: list[str], terms: Glossary, summaries: list[Summary]) -> str:
+def _on_averaging(
+    averaging: Averaging, summaries: list[Summary], without_interval: list[str]
+) -> Iterator[str]:
+    if not averaging.is_plain:
+        yield averaging.in_words()
+    if averaging.macro and without_interval:
+        cause = f"some {averaging.macro} has only one {averaging.unit}"
+        yield f"There is no interval for {first_few(without_interval)}, as {cause}."
+    if not averaging.item and (key := _repeating_identifier(summaries)):
+        label = label_of(key.name, key.column)
+        yield (
+            f"{label} repeats, about {key.present / key.distinct:.3g} times each. If those rows are tries at "
+            f"one question, the intervals are too narrow; give --item {shlex.quote(label)}"
+        )
+
+
+def _repeating_identifier(summaries: list[Summary]) -> Summary | None:
+    def repeats(summary: Summary) -> bool:
+        slack = _ERROR_OF_A_SKETCH if "distinct values" in profile.approximate_figures(summary) else 0
+        return 1 < summary.distinct < (1 - slack) * summary.present
+
+    def names_a_question(summary: Summary) -> bool:
+        is_a_key = (
+            summary.table == MAIN and summary.column.dtype in (STRING, INT) and not summary.column.is_json
+        )
+        return is_a_key and may_name_a_question(label_of(summary.name, summary.column))
+
+    keys = [summary for summary in summaries if names_a_question(summary) and repeats(summary)]
+    return max(keys, key=lambda summary: summary.distinct, default=None)
+
+
+def _of_records(
+    entry: Entry, metrics: list[str], terms: Glossary, summaries: list[Summary], tables: Tables
+) -> str:
     """Sum up the first two metrics, or else the commonest value of a column whose values recur."""
-    records = counted(entry.metrics["records"], "record")
+    averaging, records = Averaging.of(tables), counted(entry.metrics["records"], "record")
     columns = {summary.name: summary for summary in summaries if summary.table == MAIN}
     clauses = []
     for name in metrics[:2]:
-        verb, preposition = ("is true in", "of") if terms[name].kind == "rate" else ("averages", "over")
+        is_a_share = terms[name].kind == "rate" and averaging.is_plain
+        verb, preposition = ("is true in", "of") if is_a_share else ("averages", "over")
         clause = f"{terms[name].label} {verb} {entry.in_words(name, terms)}"
-        if columns[name].present < entry.metrics["records"]:
+        if name in columns and columns[name].present < entry.metrics["records"] and not averaging.item:
             clause += f" {preposition} the {spelt(columns[name].present)} that have it"
         clauses.append(clause)
     if clauses:
-        return f"In {records}, {' and '.join(clauses)}."
+        if averaging.item:
+            records = f"{counted(entry.metrics[name_of_items(tables)], 'item')} ({records})"
+        macro = f", with each {averaging.macro} counting once" if averaging.macro else ""
+        return f"In {records}{macro}, {' and '.join(clauses)}."
     start = f"There is no number or boolean to average in {records} of {counted(len(summaries), 'column')}"
     for name, summary in columns.items():
         if summary.commonest and 1 < summary.distinct <= summary.present / 2:
@@ -121,7 +181,14 @@ def _null_caveats(summaries: list[Summary], metrics: list[str]) -> Iterator[str]
 
 def _notes(tables: Tables, metrics: list[str], summaries: list[Summary]) -> Iterator[str]:
     if metrics:
-        yield _INTERVALS
+        averaging = Averaging.of(tables)
+        if averaging.is_plain:  # Otherwise the opening says it.
+            yield averaging.in_words()
+        method = "Welch's t" if averaging.macro else "Student's t, or Wilson's for zeros and ones"
+        yield (
+            f"Means leave out nulls. In brackets: 95% intervals ({method}), "
+            f"which take the {averaging.unit}s as independent."
+        )
     if len(metrics) > _MOST_SHOWN_MEANS:
         yield f"These are the first {_MOST_SHOWN_MEANS} of {len(metrics):,} means; JSON has them all."
     if len(summaries) > _MOST_SHOWN_COLUMNS:
