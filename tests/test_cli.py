@@ -66,6 +66,7 @@ def test_a_mixed_folder(cli):
         "lean-verdicts",
         "mistral",
         "batch",
+        "lm-eval",
     }
     with pytest.raises(ja.UsageError, match="format="):
         ja.read(SAMPLES)

@@ -240,7 +240,7 @@ def test_rows_that_both_runs_lost_fail_a_gate_and_filtered_ones_do_not():
 def test_in_a_file_of_several_runs_a_gate_lays_rejected_rows_at_the_right_run():
     def reasons(crashed):
         rows = [
-            {"id": n, "run": run, "score": "crash" if run == crashed and n > 2 else 1}
+            {"id": n, "run": run, "score": "crash" if run == crashed and n > 2 else 0.5}
             for run in "abcdef"
             for n in range(50)
         ]

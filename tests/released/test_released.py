@@ -17,6 +17,20 @@ CORRECTED = {
     "report-merged/json/datasets/0/tables/by_length/columns/entropy_fingerprint/digest": (
         "Likewise the fingerprint of a group's scored tokens."
     ),
+    **{
+        path.format(key): "Zeros and ones get McNemar's exact test, as the t test's p-values were too low."
+        for key in ("low", "high", "p_value", "p_adjusted")
+        for path in (
+            "compare-custom/json/candidates/0/metrics/result__correct/{}",
+            "compare-custom/json/candidates/1/metrics/result__correct/{}",
+            "compare-custom/json/tables/by_task/columns/{}/",
+            "later_analyses/custom.compare/columns/{}/0",
+        )
+    },
+    **{
+        f"signatures/jsonl_analytics.custom.{function}/on/default": "`item` can pair the runs, so `on` is optional."
+        for function in ("compare", "leaderboard")
+    },
 }
 
 

@@ -15,6 +15,7 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.custom.means import (
     in_order_of_interest,
     is_bookkeeping,
+    is_identifier,
     label_of,
     main_columns,
     measured,
@@ -105,8 +106,10 @@ class RecordMeans(PairedMeans):
             )
 
     def add_details(self, section: Section, metrics: pl.DataFrame, lead: str) -> None:
-        hidden = self._bookkeeping(metrics) - {lead, *self.tolerances}
-        super().add_details(section, metrics.filter(~pl.col("metric").is_in(hidden)), lead)
+        identifiers = [name for name, column in self._columns.items() if is_identifier(name, column)]
+        shown = metrics.filter(~pl.col("metric").is_in(identifiers))
+        results_first = shown.sort(pl.col("metric").is_in(self._bookkeeping(metrics)), maintain_order=True)
+        super().add_details(section, results_first, lead)
 
     def _bookkeeping(self, tests: pl.DataFrame) -> set[str]:
         means = dict(tests.select("metric", "baseline").rows())

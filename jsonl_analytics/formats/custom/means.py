@@ -222,12 +222,16 @@ def label_of(name: str, column: Column) -> str:
     return column.path or name
 
 
+def is_identifier(name: str, column: Column) -> bool:
+    return column.dtype.is_integer() and IDENTIFIER.search(label_of(name, column)) is not None
+
+
 def is_bookkeeping(name: str, column: Column, mean: float | None = None) -> bool:
     """Tell whether a number is an identifier, a counter or a timestamp, and so no result."""
     label = label_of(name, column)
     if column.dtype == pl.Boolean:
         return False
-    if column.dtype.is_integer() and IDENTIFIER.search(label):
+    if is_identifier(name, column):
         return True
     key = _in_snake_case(label.rpartition(".")[2])
     is_a_unix_time = mean is not None and any(1e9 <= mean / unit < 5e9 for unit in (1, 1e3, 1e6, 1e9))
