@@ -14,8 +14,9 @@ from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.custom import profile as profiles
 from jsonl_analytics.formats.custom.comparison import RecordMeans
-from jsonl_analytics.formats.custom.means import means, metrics_of, with_mixed_fields_as_numbers
+from jsonl_analytics.formats.custom.means import means, metrics_of
 from jsonl_analytics.formats.custom.report import records_for_reading
+from jsonl_analytics.formats.custom.unmeasured import with_mixed_fields_as_numbers
 from jsonl_analytics.query.grouping import By
 
 __all__ = ["compare", "compare_report", "leaderboard", "metrics", "profile", "show"]

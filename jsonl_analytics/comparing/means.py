@@ -1,18 +1,13 @@
 """The default method of comparing: a paired test of each value, over rows or items with the same keys."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.comparing.gate import strictest, tolerance_in, why_a_metric_fails
-from jsonl_analytics.comparing.keys import KeyPairing
-from jsonl_analytics.comparing.method import Comparison, Method, Request, Wording, unpaired_caveat
-from jsonl_analytics.comparing.report import difference_chart
-from jsonl_analytics.comparing.runs import Runs
-from jsonl_analytics.comparing.standings import DIFFERENCE, LEAST_SHARE, RUN_INTERVALS, Standings
-from jsonl_analytics.comparing.sums import (
+from jsonl_analytics.comparing.bucket_sums import (
     METRIC,
     BucketSums,
     sums_of_items,
@@ -20,11 +15,24 @@ from jsonl_analytics.comparing.sums import (
     sums_of_rows,
     value_column,
 )
+from jsonl_analytics.comparing.gate import strictest, tolerance_in, why_a_metric_fails
+from jsonl_analytics.comparing.keys import KeyPairing
+from jsonl_analytics.comparing.method import (
+    Comparison,
+    Method,
+    Request,
+    Wording,
+    require_one_direction,
+    unpaired_caveat,
+)
+from jsonl_analytics.comparing.report import difference_chart
+from jsonl_analytics.comparing.runs import Runs
+from jsonl_analytics.comparing.standings import DIFFERENCE, LEAST_SHARE, RUN_INTERVALS, Standings
 from jsonl_analytics.core.declarations import INT, Glossary, Term
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.query.averaging import Averaging, Metric, key_columns, number_in
-from jsonl_analytics.query.grouping import Keys
+from jsonl_analytics.query.grouping import NO_KEYS, Keys
 from jsonl_analytics.reporting.model import ReportTable, Section
 from jsonl_analytics.stats import paired
 from jsonl_analytics.wording import counted, first_few, once_each, suggestion
@@ -53,15 +61,16 @@ class PairedMeans(Method[MeansComparison]):
         self.on, self._directions = on, directions
         self.averaging = Averaging.of(runs.baseline)
         self.pass_at = self.pass_at_metrics()
-        self._binary: set[str] = set()
+        self._exactness: dict[str, set[bool]] = defaultdict(set)
+        """This says of each metric whether its tests so far were exact. Candidates may differ in that."""
         if self.averaging.item and not on:
             self.row_noun = self.unpaired_noun = "item"
         lower = {self.metric_named(name, "--lower-is-better") for name in request.lower_is_better}
         self.higher_is_better = {
             self.metric_named(name, "--higher-is-better") for name in request.higher_is_better
         }
-        if both := lower & self.higher_is_better:
-            raise UsageError(f"{min(both)} has both --lower-is-better and --higher-is-better; give one")
+        require_one_direction(lower, self.higher_is_better)
+        lower |= {metric.name for metric in self.pass_at if metric.column in lower}
         costs = {name for name, direction in directions.items() if direction < 0}
         self.lower_is_better = (costs | lower) - self.higher_is_better
         self.rank_by = None if request.rank_by is None else self.metric_named(request.rank_by, "--rank-by")
@@ -173,7 +182,8 @@ class PairedMeans(Method[MeansComparison]):
             of_metrics[means[METRIC]]
         )
         tests = paired.tested(means)
-        self._binary.update(tests.filter(pl.all_horizontal("^.*:is_binary$"), pl.col("pairs") > 0)["metric"])
+        for metric, is_exact in tests.drop_nulls("low").select("metric", "is_exact").unique().rows():
+            self._exactness[metric].add(is_exact)
         return tests.select(*keys, *(pl.col(name).cast(dtype) for name, dtype in _SCHEMA.items()))
 
     def p_value_between(self, one: str, other: str, metric: str) -> float | None:
@@ -183,7 +193,7 @@ class PairedMeans(Method[MeansComparison]):
         )
         runs = self.runs.named(one), self.runs.named(other)
         old, new = ({lead.column: self.values_of(run)[label]} for run in runs)
-        _, (tests,), _ = self._paired(runs, (old, new), [lead], Keys((), ()))
+        _, (tests,), _ = self._paired(runs, (old, new), [lead], NO_KEYS)
         p_value: float | None = tests["p_value"][0] if tests.height else None
         return p_value
 
@@ -214,20 +224,24 @@ class PairedMeans(Method[MeansComparison]):
             yield from why_a_metric_fails(rows[metric], tolerance, counted(rows[metric]["pairs"], "pair"))
             # Otherwise a run could pass by giving no score where it does badly.
             if lost := losses[metric]:
-                yield (
-                    f"the candidate has no {metric} in {counted(lost, self.row_noun)} where the baseline has "
-                    f'one (--where "{metric} IS NOT NULL" --common accepts that)'
-                )
+                loss = f"has no {metric} in {counted(lost, 'row')} where the baseline has one"
+                if self.row_noun == "item":
+                    loss = (
+                        f"lacks {metric} in more of its tries than the baseline, for {counted(lost, 'item')}"
+                    )
+                yield f'the candidate {loss} (--where "{metric} IS NOT NULL" --common accepts that)'
 
     def pairs_without_a_value(self, comparison: MeansComparison) -> int:
         guarded = comparison.gaps.filter(pl.col("metric").is_in(list(self.tolerances)))
         return max((comparison.tally.paired - pairs for pairs in guarded["has_both"]), default=0)
 
     def test_in_words(self, metric: str) -> str:
-        test = "exact McNemar test" if metric in self._binary else "paired t test"
+        names = {True: "exact McNemar test", False: "paired t test"}
         if self.averaging.macro:
-            return f"{test} within a {self.averaging.macro}, and Welch's t test on the macro average"
-        return test
+            names[False] = "paired t test, with Welch's degrees of freedom for a macro average"
+        return " or ".join(
+            names[is_exact] for is_exact in sorted(self._exactness[metric] or [False], reverse=True)
+        )
 
     def average_in_words(self) -> str:
         return self.averaging.in_words()
@@ -242,7 +256,7 @@ class PairedMeans(Method[MeansComparison]):
         if not self.averaging.is_plain:
             section.caveats.append(self.averaging.in_words())
         watched = dict.fromkeys(
-            [standings.lead_metric, *standings.directions.keys() & self.tolerances.keys()]
+            [standings.lead_metric, *(name for name in self.tolerances if name in standings.directions)]
         )
         section.caveats += once_each(
             {
@@ -278,8 +292,8 @@ class PairedMeans(Method[MeansComparison]):
         test = "Welch's t test on the paired differences" if self.averaging.macro else "a paired t test"
         units = "items" if self.averaging.item else "pairs"
         yield f"In brackets: 95% intervals of {test}, which takes the {units} as independent."
-        if self._binary and not self.averaging.macro:
-            labels = first_few(sorted(terms[name].label for name in self._binary))
+        if exact := [terms[name].label for name, kinds in self._exactness.items() if True in kinds]:
+            labels = first_few(sorted(exact))
             yield f"Zeros and ones ({labels}) get the exact McNemar test, and Bonett and Price's interval."
         if lower := ", ".join(sorted(terms[name].label for name in self.lower_is_better)):
             yield f"Higher counts as better, apart from {lower}."

@@ -13,6 +13,7 @@ from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.comparing.standings import Standings
 from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.errors import UsageError
 from jsonl_analytics.query.grouping import By, Keys
 from jsonl_analytics.reporting.model import Document, Section
 from jsonl_analytics.wording import counted
@@ -125,9 +126,9 @@ class Method(ABC, Generic[C]):
         """Correct any further tests that the comparisons hold, for their number."""
         return comparisons
 
+    @abstractmethod
     def test_in_words(self, metric: str) -> str:
         """Name the test, for the caption of a table."""
-        return "paired t test"
 
     def average_in_words(self) -> str:
         """Say what counts once in an overall mean."""
@@ -158,3 +159,8 @@ def grounds_of(row: Difference, tolerance: float) -> str:
 
 def size_of(row: Difference) -> float:
     return math.inf if row["difference"] is None else float(abs(row["difference"]))
+
+
+def require_one_direction(lower_is_better: Collection[str], higher_is_better: Collection[str]) -> None:
+    if both := set(lower_is_better) & set(higher_is_better):
+        raise UsageError(f"{min(both)} has both --lower-is-better and --higher-is-better; give one")

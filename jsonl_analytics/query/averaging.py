@@ -97,7 +97,7 @@ class Metric(NamedTuple):
         return Term("rate", f"{of_column.label} pass@{self.k}", meaning)
 
 
-def check_tries(all_k: Sequence[int]) -> None:
+def check_pass_at(all_k: Sequence[int]) -> None:
     for k in all_k:
         if type(k) is not int or k < 1:
             raise UsageError(f"--pass-at takes a whole number from 1 up, not {k!r}")
@@ -112,11 +112,13 @@ def results_among(tables: Tables, columns: Sequence[str]) -> list[str]:
     values = {":rows": sums.one()}
     for column in columns:
         values[column] = number_in(column).is_not_null()
-        values[f"other:{column}"] = ~intervals.is_binary(number_in(column))
+        values[f"non_binary_rows:{column}"] = ~intervals.is_binary(number_in(column))
     of_parts = tables.map_rows(lambda rows: eager(rows.select(**values).sum().cast(pl.Int64)))
     counts = pl.concat(of_parts).sum().row(0, named=True)
     least = _LEAST_SHARE_OF_A_RESULT * counts[":rows"]
-    return [column for column in columns if counts[column] >= least and not counts[f"other:{column}"]]
+    return [
+        column for column in columns if counts[column] >= least and not counts[f"non_binary_rows:{column}"]
+    ]
 
 
 def pass_at_metrics(results: Sequence[str], all_k: Sequence[int], taken: Sequence[str]) -> list[Metric]:
@@ -181,14 +183,14 @@ def _pass_at(k: int, tries: pl.Series, successes: pl.Series) -> pl.Series:
 def item_rows(tables: Tables, keys: Keys, item: Sequence[str], metrics: Sequence[Metric]) -> Buckets:
     """Give a row for each item in each group: the keys, its number of `TRIES` and its metrics.
 
-    The column `other:NAME` counts the item's values that are neither 0 nor 1.
+    The column `non_binary_rows:NAME` counts the item's values that are neither 0 nor 1.
     """
     texts = [key_as_text("--item", name, tables).alias(f"item {at}") for at, name in enumerate(item)]
     values = {TRIES: sums.one()}
     for column in dict.fromkeys(metric.column for metric in metrics):
         number = number_in(column)
         values[f"sum:{column}"], values[f"count:{column}"] = number, number.is_not_null()
-        values[f"other:{column}"] = ~intervals.is_binary(number)
+        values[f"non_binary_rows:{column}"] = ~intervals.is_binary(number)
 
     partial_sums, items = Buckets(), Buckets()
     bucket = pl.col(ITEM) % (tables.counts.accepted // limits.BUCKET_ROWS + 1)
@@ -197,7 +199,10 @@ def item_rows(tables: Tables, keys: Keys, item: Sequence[str], metrics: Sequence
     for at, frames in enumerate(partial_sums):
         totals = sums.total(frames, [ITEM, *keys.names])
         means = means_of_items(totals, metrics, partial(_name_of_first, tables, item, texts))
-        others = (pl.col(f"other:{metric.column}").alias(f"other:{metric.name}") for metric in metrics)
+        others = (
+            pl.col(f"non_binary_rows:{metric.column}").alias(f"non_binary_rows:{metric.name}")
+            for metric in metrics
+        )
         items.add(totals.select(*keys.names, TRIES, *means, *others, pl.lit(at).alias(BUCKET)))
     return items
 

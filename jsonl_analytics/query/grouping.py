@@ -69,6 +69,9 @@ class Keys:
         return frame.rename(dict(zip(self.names, labels, strict=True)))
 
 
+NO_KEYS = Keys((), ())
+
+
 def resolved(by: By, tables: Tables) -> By:
     """Look up each name that takes a pass over the rows, so that several analyses can share that pass."""
     if by is None:

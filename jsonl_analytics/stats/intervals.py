@@ -43,12 +43,12 @@ def jackknife_error(squared_shifts: pl.Expr, clusters: pl.Expr) -> pl.Expr:
     return finite((squared_shifts * (count - 1) / count).sqrt())
 
 
-def margin(error: pl.Series, clusters: pl.Series) -> pl.Series:
-    """Give half the width of the interval, or null with fewer than two clusters."""
+def margin(error: pl.Series, freedom: pl.Series) -> pl.Series:
+    """Give half the width of the interval, or null without a degree of freedom."""
     critical = {
-        count: student.critical_value(count - 1) for count in clusters.unique() if count and count > 1
+        degrees: student.critical_value(degrees) for degrees in freedom.unique() if degrees and degrees > 0
     }
-    return error * clusters.replace_strict(critical, default=None, return_dtype=pl.Float64)
+    return error * freedom.replace_strict(critical, default=None, return_dtype=pl.Float64)
 
 
 def rate_bounds(rate: pl.Expr, half: pl.Expr, clusters: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
@@ -111,12 +111,12 @@ def exact_test(difference: float, wins: int, losses: int, pairs: int) -> Test:
     return Test(max(centre - half, -1.0), min(centre + half, 1.0), min(2 * tail, 1.0))
 
 
-def paired_test(difference: float | None, error: float | None, clusters: float) -> Test:
-    if difference is None or error is None or clusters < 2:
+def paired_test(difference: float | None, error: float | None, freedom: float) -> Test:
+    if difference is None or error is None or freedom <= 0:
         return Test(None, None, 1.0 if difference == 0 else None)
-    half = error * student.critical_value(clusters - 1)
+    half = error * student.critical_value(freedom)
     t = difference / error if error else math.inf if difference else 0
-    return Test(difference - half, difference + half, student.p_value(t, clusters - 1))
+    return Test(difference - half, difference + half, student.p_value(t, freedom))
 
 
 def verdict(difference: float | None, p_value: float | None, clusters: int, direction: int = 1) -> str:

@@ -5,6 +5,7 @@ the intervals, p-values and verdicts. Each takes `keys`, the columns that tell o
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
@@ -16,7 +17,13 @@ COUNTS = ("pairs", "only_in_baseline", "only_in_candidate")
 _MEANS = (*RUNS, "difference")
 _TALLIES = (*COUNTS, "wins", "losses")
 _ARE_BINARY = [f"{run}:is_binary" for run in RUNS]
-_TEST = {"low": pl.Float64, "high": pl.Float64, "p_value": pl.Float64, "verdict": pl.String}
+_TEST = {
+    "low": pl.Float64,
+    "high": pl.Float64,
+    "p_value": pl.Float64,
+    "verdict": pl.String,
+    "is_exact": pl.Boolean,
+}
 
 
 def sums_of(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
@@ -51,22 +58,30 @@ def estimates(bucket_sums: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         columns[f"{name}:error"] = finite((squares / (pairs.sum() - 1) / pairs.sum()).sqrt())
         columns[f"{name}:freedom"] = pairs.sum() - 1.0
     groups = bucket_sums.group_by(keys).agg(
-        pl.col(_TALLIES).cast(pl.Int64).sum(), pl.col(_ARE_BINARY).all(), is_pooled=True, **columns
+        pl.col(_TALLIES).cast(pl.Int64).sum(),
+        pl.col(_ARE_BINARY).all(),
+        is_pooled=True,
+        has_a_lone_pair=pairs.sum() == 1,
+        **columns,
     )
     return groups.sort(keys, nulls_last=True)
 
 
-def averaged(strata: pl.DataFrame, keys: Sequence[str], weight: pl.Expr | None = None) -> pl.DataFrame:
-    """Average the `estimates` of independent strata. Without a weight, each counts once."""
-    pairs = pl.col("pairs")
-    weight = (pairs > 0) * (1.0 if weight is None else weight)
+def averaged(strata: pl.DataFrame, keys: Sequence[str], is_by_size: pl.Expr | None = None) -> pl.DataFrame:
+    """Average the `estimates` of independent strata. Each counts once, except where `is_by_size` holds."""
+    pairs, is_by_size = pl.col("pairs"), pl.lit(False) if is_by_size is None else is_by_size
+    weight = pl.when(is_by_size).then(pairs).otherwise(pairs > 0).cast(pl.Float64)
     columns: dict[str, pl.Expr] = {}
     for name in _MEANS:
         columns |= intervals.stratified(name, weight)
-    # Where every pair weighs the same, the average is a plain mean, to which the exact methods apply.
-    is_pooled = ((weight / pairs).filter(pairs > 0).n_unique() <= 1) & pl.col("is_pooled").all()
+    # Where every pair counts once, the average is a plain mean, to which the exact methods apply.
+    is_pooled = (is_by_size.all() | ((pairs > 0).sum() <= 1)) & pl.col("is_pooled").all()
     groups = strata.group_by(keys).agg(
-        pl.col(_TALLIES).sum(), pl.col(_ARE_BINARY).all(), is_pooled=is_pooled, **columns
+        pl.col(_TALLIES).sum(),
+        pl.col(_ARE_BINARY).all(),
+        pl.col("has_a_lone_pair").any(),
+        is_pooled=is_pooled,
+        **columns,
     )
     return groups.sort(keys, nulls_last=True)
 
@@ -74,7 +89,7 @@ def averaged(strata: pl.DataFrame, keys: Sequence[str], weight: pl.Expr | None =
 def tested(means: pl.DataFrame) -> pl.DataFrame:
     """Add the runs' intervals and the test. `means` also has `is_rate`, and `direction` as for a verdict."""
     for run in RUNS:
-        half = intervals.margin(means[f"{run}:error"], means[f"{run}:freedom"] + 1)
+        half = intervals.margin(means[f"{run}:error"], means[f"{run}:freedom"])
         is_binary = pl.col(f"{run}:is_binary")
         low, high = intervals.mean_bounds(
             pl.col(run),
@@ -84,17 +99,23 @@ def tested(means: pl.DataFrame) -> pl.DataFrame:
             is_binary | pl.col("is_rate"),
         )
         means = means.with_columns(low.alias(f"{run}_low"), high.alias(f"{run}_high"))
-    tests = []
-    for row in means.iter_rows(named=True):
-        pairs, difference, error = row["pairs"], row["difference"], row["difference:error"]
-        are_binary = all(row[name] for name in _ARE_BINARY)
-        if are_binary and pairs and (row["is_pooled"] or error == 0):
-            test = intervals.exact_test(difference, row["wins"], row["losses"], pairs)
-        else:
-            test = intervals.paired_test(difference, error, (row["difference:freedom"] or 0) + 1)
-        verdict = intervals.verdict(difference, test.p_value, pairs, row["direction"])
-        has_a_lone_pair = test.low is None and not row["is_pooled"]
-        if has_a_lone_pair or (are_binary and pairs < intervals.FEWEST_BINARY_PAIRS):
-            verdict = intervals.TOO_FEW
-        tests.append((*test, verdict))
-    return means.hstack(pl.DataFrame(tests, _TEST, orient="row"))
+    return means.hstack(pl.DataFrame(list(map(_test, means.iter_rows(named=True))), _TEST, orient="row"))
+
+
+def _test(row: dict[str, Any]) -> tuple[object, ...]:
+    pairs, difference, error = row["pairs"], row["difference"], row["difference:error"]
+    are_binary = all(row[name] for name in _ARE_BINARY)
+    # Strata of zeros and ones that show no spread would make the t test certain.
+    lacks_spread = are_binary and error == 0 and not row["is_pooled"]
+    goes_one_way = not (row["wins"] and row["losses"])
+    is_exact = are_binary and pairs > 0 and (row["is_pooled"] or (lacks_spread and goes_one_way))
+    if is_exact:
+        test = intervals.exact_test(difference, row["wins"], row["losses"], pairs)
+    else:
+        test = intervals.paired_test(
+            difference, None if lacks_spread else error, row["difference:freedom"] or 0
+        )
+    lacks_an_error = not is_exact and (lacks_spread or row["has_a_lone_pair"])
+    if lacks_an_error or (are_binary and pairs < intervals.FEWEST_BINARY_PAIRS):
+        return *test, intervals.TOO_FEW, is_exact
+    return *test, intervals.verdict(difference, test.p_value, pairs, row["direction"]), is_exact

@@ -129,6 +129,10 @@ def test_a_record_without_its_item_is_refused():
 
 
 def test_repeats_point_to_the_option(cli):
+    assert (
+        "--item problem"
+        in cli("compare", BASE, TUNED, "--schema", "infer", "--on", "problem", "--on", "sample").out
+    )
     assert "--item problem" in cli("report", BASE, "--schema", "infer").out
     assert "--item" not in cli("report", BASE, "--schema", "infer", "--where", "sample = 0").out
     assert "--item problem" in cli("compare", BASE, TUNED, "--schema", "infer", "--on", "problem").err
@@ -181,7 +185,7 @@ def test_a_gate_sees_tries_that_lost_their_value():
     rows = rows_of(BASE)
     silent = [row | {"passed": row["passed"] or (None if row["sample"] else False)} for row in rows]
     gate = ja.compare(inferred(rows), inferred(silent), item="problem", fail_if_worse="passed")
-    assert "the candidate has no passed in" in gate.reasons[0]
+    assert "lacks passed in more of its tries" in gate.reasons[0]
 
 
 def test_averages_that_disagree_and_the_table_of_runs_by_task(cli, tmp_path):
@@ -244,3 +248,21 @@ def coverage_and_false_alarms(seed, trials, sizes, tries, macro):
 def test_intervals_cover_and_tests_seldom_cry_wolf(tries, macro):
     of_mean, of_difference, false_alarms = coverage_and_false_alarms(1, 1500, (8, 15, 47), tries, macro)
     assert 0.93 <= of_mean <= 0.97 and 0.93 <= of_difference <= 0.97 and false_alarms <= 0.06
+
+
+def test_tasks_of_one_size_still_get_welchs_test():
+    gains = [[1, 1, 0, 1, 0, 1], [0, 0, 0, 1, 0, 0]]
+    new = [
+        {"id": f"{task}-{at}", "task": task, "ok": ok} for task in (0, 1) for at, ok in enumerate(gains[task])
+    ]
+    row = compared(inferred([row | {"ok": 0} for row in new]), inferred(new), "ok", on="id", macro="task")
+    assert (row["difference"], row["low"], row["high"], row["p_value"]) == close(welch(gains))
+
+
+def test_tasks_without_spread_that_go_both_ways_cannot_tell():
+    tasks = ["a"] * 100 + ["b", "b", "c", "c"]
+    old, new = (
+        inferred([{"id": at, "task": task, "ok": (task == "a") == wins} for at, task in enumerate(tasks)])
+        for wins in (False, True)
+    )
+    assert compared(old, new, "ok", on="id", macro="task")["verdict"] == "too few to tell"

@@ -28,7 +28,7 @@ CORRECTED = {
         )
     },
     **{
-        f"signatures/jsonl_analytics.custom.{function}/on/default": "`item` can pair the runs, so `on` is optional."
+        f"signatures/jsonl_analytics.custom.{function}/on/default": "With `item`, `on` is optional."
         for function in ("compare", "leaderboard")
     },
 }

@@ -12,18 +12,19 @@ from jsonl_analytics.comparing.standings import Standings
 from jsonl_analytics.core.declarations import column_name
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.custom.means import (
+from jsonl_analytics.formats.custom.means import caveats_on_repeats, main_columns, measured, terms_of
+from jsonl_analytics.formats.custom.name_hints import (
     in_order_of_interest,
     is_bookkeeping,
     is_identifier,
     label_of,
-    main_columns,
-    measured,
     sounds_like_a_cost,
-    terms_of,
+)
+from jsonl_analytics.formats.custom.unmeasured import (
+    caveats_on,
+    fields_without_a_mean,
     with_mixed_fields_as_numbers,
 )
-from jsonl_analytics.formats.custom.unmeasured import caveats_on, fields_without_a_mean
 from jsonl_analytics.query.averaging import Metric, key_columns, pass_at_metrics, results_among
 from jsonl_analytics.reporting.model import Section
 from jsonl_analytics.wording import first_few, suggestion
@@ -97,6 +98,7 @@ class RecordMeans(PairedMeans):
         self, section: Section, standings: Standings, comparisons: Mapping[str, MeansComparison]
     ) -> None:
         super().describe(section, standings, comparisons)
+        section.caveats += caveats_on_repeats(self.runs.baseline)
         section.caveats += caveats_on(self._fields_without_a_mean)
         if costs := self._costs(standings):
             # A ranking on such a metric is probably the wrong way round.

@@ -22,7 +22,7 @@ from jsonl_analytics.formats.custom.layout import Node
 from jsonl_analytics.formats.custom.schema.checking import UserChecker
 from jsonl_analytics.formats.custom.schema.documents import Documents, documents_of
 from jsonl_analytics.frames import Frames, eager
-from jsonl_analytics.query.averaging import check_tries
+from jsonl_analytics.query.averaging import check_pass_at
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.model import Reporting, Section
 from jsonl_analytics.sources.chunks import Chunk
@@ -88,7 +88,7 @@ class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
     export_tables = {"columns": profile.EXPORTED}
     effects = {
         options.ITEM: kept_in_context(options.ITEM),
-        options.PASS_AT: kept_in_context(options.PASS_AT, check_tries),
+        options.PASS_AT: kept_in_context(options.PASS_AT, check_pass_at),
         options.MACRO: kept_in_context(options.MACRO),
     }
 

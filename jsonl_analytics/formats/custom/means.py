@@ -1,14 +1,14 @@
 """Works out the mean of each number and boolean, with a 95% interval, and names them for people."""
 
-import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import polars as pl
 
 from jsonl_analytics.core.declarations import FLOAT, INT, PROVENANCE, STRING, Column, Glossary, Term
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.custom.layout import MAIN, default_description
+from jsonl_analytics.formats.custom.name_hints import is_bookkeeping, label_of, may_name_a_question
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.averaging import (
     TRIES,
@@ -24,28 +24,10 @@ from jsonl_analytics.query.grouping import By, Keys, map_rows_with_keys
 from jsonl_analytics.stats import intervals, sums
 from jsonl_analytics.wording import visible
 
-IDENTIFIER = re.compile(r"(?i:(^|[^a-z])(id|uid|idx|index|seed|hash))$|[a-z](Id|ID|Idx|Index)$")
-_COST = re.compile(
-    r"(?<![a-z])(?<!per_)(loss|losses|nll|perplexity|ppl|entropy|bpb|mse|rmse|mae|errors?|wer|cer|costs?"
-    r"|price|usd|latency|latencies|ttft|duration|elapsed|runtime|time|minutes|seconds|secs?|millis"
-    r"|milliseconds|ms|memory|failed|failures?|timeouts?)(?![a-z])"
-)
-_COUNTER = re.compile(
-    r"_?((global|train|training)_)?(step|epoch|iteration|iter|checkpoint|sample|turn|trial|attempt|try|repeat"
-    r"|repetition|rep|round|run|rollout|timestamp|tstamp|ts)(_(n|no|nr|num|number))?"
-)
-_MOMENT = re.compile(r"time|date|stamp|creat|updat|start|finish|unix|(^|_)(at|ts|end|ended|t)(_|$)")
-_QUESTIONS = ("problem", "question", "item", "qid")
-_NO_QUESTION = re.compile(
-    r"model|run|seed|epoch|step|turn|trial|attempt|try|rep|rollout|job|batch|judge|worker|rank|label|choice"
-    r"|answer|target|gold|pred|class|category|(sample|completion|generation)_(idx|index)"
-)
-_BOOLEANS = ["false", "true"]
-_EXACT_NUMBER = r"^-?[0-9]{1,15}(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 _UNITS = ":units"
+_SAMPLED_KEYS = 100_000
 _MapUnits = Callable[[Callable[[pl.DataFrame], pl.DataFrame]], Iterable[pl.DataFrame]]
 """This applies a function to frames of what counts once in a mean, which is a row or an item."""
-_NAMES_OF_RESULTS = ("score", "accuracy|acc", "correct|pass|passed|success|solved", "reward|f1|match")
 
 
 def means(tables: Tables, by: By, metrics: list[Metric]) -> pl.DataFrame:
@@ -67,9 +49,11 @@ def means(tables: Tables, by: By, metrics: list[Metric]) -> pl.DataFrame:
         columns.append(pl.col(_UNITS).alias(name_of_items(tables)))
     for name in names:
         mean, count = pl.col(f"mean:{name}"), pl.col(f"count:{name}")
-        half = intervals.margin(groups[f"mean:{name}:error"], groups[f"mean:{name}:freedom"] + 1)
-        is_share = (pl.sum(f"fractions:{name}") == 0) & pl.col(f"is_pooled:{name}")
-        low, high = intervals.mean_bounds(mean, pl.lit(half), count, is_share, pl.sum(f"other:{name}") == 0)
+        half = intervals.margin(groups[f"mean:{name}:error"], groups[f"mean:{name}:freedom"])
+        is_share = (pl.sum(f"non_binary_units:{name}") == 0) & pl.col(f"is_pooled:{name}")
+        low, high = intervals.mean_bounds(
+            mean, pl.lit(half), count, is_share, pl.sum(f"non_binary_rows:{name}") == 0
+        )
         low_name, high_name = bound_names(name, tables.schema)
         columns += [mean.alias(name), low.alias(low_name), high.alias(high_name)]
     return keys.labelled(groups.select(*keys.names, *columns))
@@ -104,21 +88,24 @@ def _units_of(tables: Tables, keys: Keys, item: Sequence[str], metrics: list[Met
         return lambda function: (function(frame) for frames in items for frame in frames)
     columns = {TRIES: sums.one()}
     for name, _, _ in metrics:
-        columns |= {name: number_in(name), f"other:{name}": ~intervals.is_binary(number_in(name))}
+        columns |= {name: number_in(name), f"non_binary_rows:{name}": ~intervals.is_binary(number_in(name))}
     return lambda function: map_rows_with_keys(
         tables, keys, lambda rows: function(eager(rows.select(*keys.names, **columns)))
     )
 
 
 def _estimates(map_units: _MapUnits, keys: list[str], names: list[str]) -> pl.DataFrame:
-    """Give each group's `mean:NAME` with its standard error, and the counts that choose its interval."""
+    """Give each group's `mean:NAME` with its standard error, and the counts that choose its interval.
+
+    Unlike `stats.paired`, this sums exactly, so that no digit depends on where the chunks were cut.
+    """
     values = {TRIES: pl.col(TRIES), _UNITS: sums.one()}
     for name in names:
         values |= {
             f"sum:{name}": pl.col(name),
             f"count:{name}": pl.col(name).is_not_null(),
-            f"other:{name}": pl.col(f"other:{name}"),
-            f"fractions:{name}": ~intervals.is_binary(pl.col(name)),
+            f"non_binary_rows:{name}": pl.col(f"non_binary_rows:{name}"),
+            f"non_binary_units:{name}": ~intervals.is_binary(pl.col(name)),
         }
     totals = sums.total(map_units(lambda units: sums.of_part(units, keys, values)), keys)
     totals = totals.with_columns(
@@ -156,40 +143,10 @@ def _averaged(strata: pl.DataFrame, keys: list[str], names: list[str]) -> pl.Dat
         has_values = pl.col(f"count:{name}") > 0
         columns |= intervals.stratified(f"mean:{name}", has_values.cast(FLOAT))
         columns[f"is_pooled:{name}"] = has_values.sum() == 1
-    counts = pl.col(TRIES, _UNITS, "^(count|other|fractions):.*$").sum()
+    counts = pl.col(TRIES, _UNITS, "^(count|non_binary_rows|non_binary_units):.*$").sum()
     if not keys:
         return strata.select(counts, **columns)
     return strata.group_by(keys, maintain_order=True).agg(counts, **columns)
-
-
-def with_mixed_fields_as_numbers(tables: Tables) -> Tables:
-    """Turn each column of JSON text that holds only booleans and numbers into numbers, with true as 1."""
-    columns = main_columns(tables)
-    # A frame does not say which of its strings are JSON.
-    texts = [
-        name
-        for name, column in columns.items()
-        if (column.is_json and name != "extra") or (tables.is_from_frame and column.dtype == STRING)
-    ]
-    if not texts:
-        return tables
-    counts = {}
-    for name in texts:
-        counts[f"booleans:{name}"] = pl.col(name).is_in(_BOOLEANS).sum()
-        counts[f"numbers:{name}"] = pl.col(name).str.contains(_EXACT_NUMBER).sum()
-        counts[name] = pl.col(name).count()
-    total = tables.gather(lambda part: part[MAIN].select(**counts).cast(INT)).sum().row(0, named=True)
-    mixed = [
-        name
-        for name in texts
-        if 0 < total[name] == total[f"booleans:{name}"] + total[f"numbers:{name}"]
-        and (columns[name].is_json or (total[f"booleans:{name}"] and total[f"numbers:{name}"]))
-    ]
-    as_numbers = pl.col(mixed).replace(_BOOLEANS, ["0", "1"]).cast(FLOAT)
-    format = tables.format.with_retyped(
-        {name: columns[name]._replace(dtype=FLOAT, is_json=False) for name in mixed}
-    )
-    return replace(tables.with_view(MAIN, lambda part: part[MAIN].with_columns(as_numbers)), format=format)
 
 
 def bound_names(name: str, columns: Collection[str]) -> tuple[str, str]:
@@ -218,49 +175,32 @@ def main_columns(tables: Tables) -> Mapping[str, Column]:
     return tables.format.tables[tables.format.main].columns
 
 
-def label_of(name: str, column: Column) -> str:
-    return column.path or name
+def caveats_on_repeats(tables: Tables) -> list[str]:
+    """Suggest `--item` if a key that may name a question repeats. Hashes choose a sample of its values."""
+    columns = main_columns(tables)
+    keys = [
+        name
+        for name, column in columns.items()
+        if column.dtype in (STRING, INT)
+        and not column.is_json
+        and may_name_a_question(label_of(name, column))
+    ]
+    if Averaging.of(tables).item or not keys:
+        return []
+    step = tables.counts.accepted // _SAMPLED_KEYS + 1
 
+    def sample(key: str) -> pl.Expr:
+        hashes = pl.col(key).drop_nulls().hash()
+        return hashes.filter(hashes % step == 0).implode()
 
-def is_identifier(name: str, column: Column) -> bool:
-    return column.dtype.is_integer() and IDENTIFIER.search(label_of(name, column)) is not None
-
-
-def is_bookkeeping(name: str, column: Column, mean: float | None = None) -> bool:
-    """Tell whether a number is an identifier, a counter or a timestamp, and so no result."""
-    label = label_of(name, column)
-    if column.dtype == pl.Boolean:
-        return False
-    if is_identifier(name, column):
-        return True
-    key = _in_snake_case(label.rpartition(".")[2])
-    is_a_unix_time = mean is not None and any(1e9 <= mean / unit < 5e9 for unit in (1, 1e3, 1e6, 1e9))
-    return bool(_COUNTER.fullmatch(key) or (is_a_unix_time and _MOMENT.search(key)))
-
-
-def may_name_a_question(label: str) -> bool:
-    key = _in_snake_case(label.rpartition(".")[2])
-    return bool(IDENTIFIER.search(label) or key in _QUESTIONS) and not _NO_QUESTION.search(key)
-
-
-def sounds_like_a_cost(name: str) -> bool:
-    return _COST.search(_in_snake_case(name)) is not None
-
-
-def _in_snake_case(name: str) -> str:
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
-
-
-def in_order_of_interest(names: list[str], lower_is_better: Collection[str] = ()) -> list[str]:
-    """Sort names that sound like a result first, and costs of unknown direction last."""
-
-    def place(name: str) -> int:
-        if re.search(r"_pass_at_[0-9]+$", name):
-            return -1
-        for at, words in enumerate(_NAMES_OF_RESULTS):
-            if re.search(f"(^|_)({words})($|_)", name):
-                return at
-        last = len(_NAMES_OF_RESULTS)
-        return last + 1 if sounds_like_a_cost(name) and name not in lower_is_better else last
-
-    return sorted(names, key=place)
+    samples = tables.gather(lambda part: part[MAIN].select(map(sample, keys)))
+    sizes = {key: (len(values := samples[key].explode().drop_nulls()), values.n_unique()) for key in keys}
+    repeating = [(distinct, rows, key) for key, (rows, distinct) in sizes.items() if 1 < distinct < rows]
+    if not repeating:
+        return []
+    distinct, rows, key = max(repeating)
+    label = label_of(key, columns[key])
+    return [
+        f"{label} repeats, about {rows / distinct:.3g} times each. If those rows are tries at one question, "
+        f"the intervals are too narrow; give --item {shlex.quote(label)}"
+    ]

@@ -1,33 +1,37 @@
 """Declares the report of any records, with their means, groups and columns, and lists records for `show`."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import INT, STRING, TIME, Glossary, Table
+from jsonl_analytics.core.declarations import STRING, TIME, Glossary, Table
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.custom import profile
 from jsonl_analytics.formats.custom.layout import MAIN, OUR_NAMES, place_columns
 from jsonl_analytics.formats.custom.means import (
     bound_names,
-    in_order_of_interest,
-    is_bookkeeping,
-    label_of,
+    caveats_on_repeats,
     main_columns,
-    may_name_a_question,
     means,
     metrics_of,
     name_of_items,
-    sounds_like_a_cost,
     terms_of,
-    with_mixed_fields_as_numbers,
+)
+from jsonl_analytics.formats.custom.name_hints import (
+    in_order_of_interest,
+    is_bookkeeping,
+    label_of,
+    sounds_like_a_cost,
 )
 from jsonl_analytics.formats.custom.profile import Summary
-from jsonl_analytics.formats.custom.unmeasured import caveats_on, fields_without_a_mean
+from jsonl_analytics.formats.custom.unmeasured import (
+    caveats_on,
+    fields_without_a_mean,
+    with_mixed_fields_as_numbers,
+)
 from jsonl_analytics.query.averaging import Averaging, key_columns
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.cells import brief_number, brief_percent, spelt
@@ -42,7 +46,6 @@ _MOST_FIGURES, _MOST_COLUMNS_IN_BRIEF, _LONGEST_VALUE = 4, 20, 2000
 _HEADINGS = ("Column", "Type", "Present", "Distinct", "Range and quartiles, or commonest")
 # Text is charted by its commonest values if they cover this share of it, and otherwise by its length.
 _TELLING_SHARE = 0.2
-_ERROR_OF_A_SKETCH = 0.08
 
 
 def section(as_read: Tables, by: By, has_text: bool) -> Section:
@@ -78,7 +81,7 @@ def section(as_read: Tables, by: By, has_text: bool) -> Section:
     )
     if shown:
         without_interval = [terms[name].label for name in shown if name not in entry.intervals]
-        section.caveats += _on_averaging(averaging, summaries, without_interval)
+        section.caveats += [*_on_averaging(averaging, without_interval), *caveats_on_repeats(tables)]
     section.caveats += _null_caveats(summaries, by_interest[:_MOST_FIGURES])
     section.caveats += caveats_on(fields_without_a_mean(tables, has_text))
     if by is not None:
@@ -108,35 +111,12 @@ def _add_groups(
         section.caveats += averaging.disagreement(f"mean of {label}", overall, groups, table.keys)
 
 
-def _on_averaging(
-    averaging: Averaging, summaries: list[Summary], without_interval: list[str]
-) -> Iterator[str]:
+def _on_averaging(averaging: Averaging, without_interval: list[str]) -> Iterator[str]:
     if not averaging.is_plain:
         yield averaging.in_words()
     if averaging.macro and without_interval:
         cause = f"some {averaging.macro} has only one {averaging.unit}"
         yield f"There is no interval for {first_few(without_interval)}, as {cause}."
-    if not averaging.item and (key := _repeating_identifier(summaries)):
-        label = label_of(key.name, key.column)
-        yield (
-            f"{label} repeats, about {key.present / key.distinct:.3g} times each. If those rows are tries at "
-            f"one question, the intervals are too narrow; give --item {shlex.quote(label)}"
-        )
-
-
-def _repeating_identifier(summaries: list[Summary]) -> Summary | None:
-    def repeats(summary: Summary) -> bool:
-        slack = _ERROR_OF_A_SKETCH if "distinct values" in profile.approximate_figures(summary) else 0
-        return 1 < summary.distinct < (1 - slack) * summary.present
-
-    def names_a_question(summary: Summary) -> bool:
-        is_a_key = (
-            summary.table == MAIN and summary.column.dtype in (STRING, INT) and not summary.column.is_json
-        )
-        return is_a_key and may_name_a_question(label_of(summary.name, summary.column))
-
-    keys = [summary for summary in summaries if names_a_question(summary) and repeats(summary)]
-    return max(keys, key=lambda summary: summary.distinct, default=None)
 
 
 def _of_records(

@@ -1,15 +1,17 @@
-"""Finds the fields that hold numbers and get no mean, so that a report can name them."""
+"""Finds numbers in JSON and text. A field of booleans and numbers gets a mean, and reports name the rest."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import Column
+from jsonl_analytics.core.declarations import FLOAT, INT, STRING, Column
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.custom.layout import MAIN, place_columns
-from jsonl_analytics.formats.custom.means import IDENTIFIER, label_of
+from jsonl_analytics.formats.custom.means import main_columns
+from jsonl_analytics.formats.custom.name_hints import IDENTIFIER, label_of
 from jsonl_analytics.validation.rows import decode_json
 from jsonl_analytics.validation.rules import leaves
 from jsonl_analytics.wording import first_few
@@ -18,6 +20,8 @@ _NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 # A digit outside any string, or else one boolean or one number in quotes.
 _JSON_WITH_A_NUMBER = rf'^(?:[^"]|"(?:[^"\\]|\\.)*")*?[0-9]|^(?:true|false|"{_NUMBER}")$'
 _STRING_VALUE = r':"(?:[^"\\]|\\.)*"'
+_BOOLEANS = ["false", "true"]
+_EXACT_NUMBER = r"^-?[0-9]{1,15}(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 _MOST_SHAPES = 500
 _IS_JSON = (
     "has mixed types or no fixed shape; under a schema that gives it one type, validate names the others"
@@ -95,3 +99,33 @@ def caveats_on(causes: Mapping[str, str]) -> Iterator[str]:
     for cause, paths in paths_by_cause.items():
         subject = "it" if len(paths) == 1 else "each"
         yield f"No mean for {first_few(paths, 10)}: {subject} holds numbers, but {cause}."
+
+
+def with_mixed_fields_as_numbers(tables: Tables) -> Tables:
+    """Turn each column of JSON text that holds only booleans and numbers into numbers, with true as 1."""
+    columns = main_columns(tables)
+    # A frame does not say which of its strings are JSON.
+    texts = [
+        name
+        for name, column in columns.items()
+        if (column.is_json and name != "extra") or (tables.is_from_frame and column.dtype == STRING)
+    ]
+    if not texts:
+        return tables
+    counts = {}
+    for name in texts:
+        counts[f"booleans:{name}"] = pl.col(name).is_in(_BOOLEANS).sum()
+        counts[f"numbers:{name}"] = pl.col(name).str.contains(_EXACT_NUMBER).sum()
+        counts[name] = pl.col(name).count()
+    total = tables.gather(lambda part: part[MAIN].select(**counts).cast(INT)).sum().row(0, named=True)
+    mixed = [
+        name
+        for name in texts
+        if 0 < total[name] == total[f"booleans:{name}"] + total[f"numbers:{name}"]
+        and (columns[name].is_json or (total[f"booleans:{name}"] and total[f"numbers:{name}"]))
+    ]
+    as_numbers = pl.col(mixed).replace(_BOOLEANS, ["0", "1"]).cast(FLOAT)
+    format = tables.format.with_retyped(
+        {name: columns[name]._replace(dtype=FLOAT, is_json=False) for name in mixed}
+    )
+    return replace(tables.with_view(MAIN, lambda part: part[MAIN].with_columns(as_numbers)), format=format)

@@ -34,9 +34,9 @@ IS_A_LOGARITHM = _AGGREGATION.is_in(["perplexity", "weighted_perplexity"])
 """`statistic` gives the logarithm of these scores, on which intervals and tests are sound."""
 
 
-def applicable(has_pairs: pl.Expr, has_numbers: pl.Expr, has_two_classes: pl.Expr) -> pl.Expr:
+def applicable(has_two_values: pl.Expr, has_one_value: pl.Expr, has_two_classes: pl.Expr) -> pl.Expr:
     """Give the `aggregation` if it fits the samples' values, and otherwise null."""
-    only_numbers, only_pairs = has_numbers & ~has_pairs, has_pairs & ~has_numbers
+    only_numbers, only_pairs = has_one_value & ~has_two_values, has_two_values & ~has_one_value
     fits = (
         (only_numbers & _AGGREGATION.is_in(_OF_NUMBERS))
         | (only_pairs & _AGGREGATION.is_in(_OF_COUNTED_TEXT))

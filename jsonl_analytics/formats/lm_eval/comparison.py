@@ -19,6 +19,7 @@ from jsonl_analytics.comparing.method import (
     Request,
     Wording,
     grounds_of,
+    require_one_direction,
     unpaired_caveat,
 )
 from jsonl_analytics.comparing.pairing import Pairs
@@ -31,9 +32,9 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lm_eval import names, report, scoring
 from jsonl_analytics.formats.lm_eval.scores import AVERAGE, MainScores, Scores, scores_of, scores_of_run
-from jsonl_analytics.formats.lm_eval.scoring import AS_REPORTED, NO_KEYS
+from jsonl_analytics.formats.lm_eval.scoring import AS_REPORTED
 from jsonl_analytics.formats.lm_eval.tables import SCORE_KEYS
-from jsonl_analytics.query.grouping import Keys
+from jsonl_analytics.query.grouping import NO_KEYS, Keys
 from jsonl_analytics.reporting.model import Chart, Document, ReportTable, RunTable, Section
 from jsonl_analytics.run_names import natural_order, short_names
 from jsonl_analytics.stats import intervals, paired
@@ -46,8 +47,8 @@ _TASK, _FILTER, _DOC_ID = key_names(3)
 _TEST = dict(DIFFERENCE) | dict.fromkeys(paired.COUNTS, INT)
 _SHOWN = ("task", "metric", "baseline", "candidate", "difference", "p_adjusted", "verdict")
 _TESTS = (
-    "exact McNemar test for zeros and ones, paired t test for other scores, and Welch's t test for an "
-    "average of tasks"
+    "exact McNemar test for zeros and ones, paired t test for other means, paired jackknife for other "
+    "scores, and Welch's t test for a macro average"
 )
 _MOST_REASONS = 10
 
@@ -142,8 +143,7 @@ class PairedTasks(Method[TaskComparison]):
 
     def __init__(self, runs: Runs, request: Request) -> None:
         super().__init__(runs, request._replace(by=report.further_keys(request.by)))
-        if both := set(request.lower_is_better) & set(request.higher_is_better):
-            raise UsageError(f"{min(both)} has both --lower-is-better and --higher-is-better; give one")
+        require_one_direction(request.lower_is_better, request.higher_is_better)
         self._stated = dict.fromkeys(request.lower_is_better, False) | dict.fromkeys(
             request.higher_is_better, True
         )

@@ -176,7 +176,8 @@ def _faults(task: str, reported: pl.DataFrame, samples: Tables) -> Iterator[tupl
         counts = dict(documents["filter"].value_counts().rows())
     for filter_name, expected in reported.select("filter", "documents").unique(maintain_order=True).rows():
         count = counts.get(filter_name, 0)
-        if count != (expected if expected is not None else count or 1):
+        is_as_reported = count > 0 if expected is None else count == expected
+        if not is_as_reported:
             under = "" if filter_name == "none" else f" under the filter {filter_name}"
             theirs = "reports a score" if expected is None else f"counts {expected:,}"
             remedy = "" if samples.parts else "; the harness writes them with --log_samples"

@@ -21,7 +21,7 @@ def time_of(file: str) -> str:
 
 def path_of_run(file: PurePath) -> PurePath:
     """A run is a model's folder. A file that someone has renamed is a run of its own."""
-    if not _has_its_first_name(str(file)):
+    if not _is_named_by_the_harness(str(file)):
         return file
     return file.parent if file.parent.name not in ("", "..") else PurePath(Path(file).parent.resolve().name)
 
@@ -31,12 +31,12 @@ def task_of(file: str, reported_tasks: Iterable[str]) -> str:
     stem = _TIME.sub("", _stem(file))
     if stem.startswith("samples_"):
         return stem.removeprefix("samples_")
-    if not _has_its_first_name(file):
+    if not _is_named_by_the_harness(file):
         return UNKNOWN_TASK
     return max((task for task in reported_tasks if stem.endswith(f"_{task}")), key=len, default=stem)
 
 
-def _has_its_first_name(file: str) -> bool:
+def _is_named_by_the_harness(file: str) -> bool:
     return bool(time_of(file) or _BY_THE_HARNESS.match(_stem(file)))
 
 

@@ -20,6 +20,7 @@ from jsonl_analytics.stats.gates import contradictions
 from jsonl_analytics.wording import counted, first_few, once_each, visible
 
 MOST_CHARTED_SCORES = 30
+_MOST_COLUMNS = 30
 MOST_ROWS = 200
 _COUNTS = {
     "tasks": Term("count", "Tasks", "Tasks with a score, not counting groups."),
@@ -74,9 +75,7 @@ def section(tables: Tables, by: By, has_text: bool) -> Section:
     if further_keys(by) is None:
         result.run_table = RunTable(rows, [paper])
     result.charts = [
-        _chart(
-            rows.join(main.of_tasks.filter("is_bounded"), on=SCORE_KEYS, how="semi", maintain_order="left")
-        )
+        _chart(rows.join(main.of_tasks.filter("is_rate"), on=SCORE_KEYS, how="semi", maintain_order="left"))
     ]
     return result
 
@@ -156,7 +155,7 @@ def _caveats_of(run: Tables, scores: Scores) -> Iterator[str]:
 def task_columns(main: MainScores, rows: pl.DataFrame) -> Iterator[tuple[Term, int, pl.DataFrame]]:
     """Give the heading, the direction and the rows of each task's column. Groups stand in for many tasks."""
     scores = main.of_tasks
-    if scores.height > MOST_CHARTED_SCORES:
+    if scores.height > _MOST_COLUMNS:
         members = scores.filter("is_group")["members"].str.json_decode(pl.List(pl.String)).explode()
         scores = scores.filter(~pl.col("task").is_in(members.implode()))
     for task, filter_name, metric, direction, is_rate in scores.select(

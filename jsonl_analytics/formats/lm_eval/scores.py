@@ -11,9 +11,9 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lm_eval import scoring
 from jsonl_analytics.formats.lm_eval.aggregations import CUSTOM, HIGHER_IS_BETTER, UNWEIGHTED
-from jsonl_analytics.formats.lm_eval.scoring import AS_REPORTED, NO_KEYS, MapValues
+from jsonl_analytics.formats.lm_eval.scoring import AS_REPORTED, MapValues
 from jsonl_analytics.formats.lm_eval.tables import SCORE_KEYS, SCORES
-from jsonl_analytics.query.grouping import Keys
+from jsonl_analytics.query.grouping import NO_KEYS, Keys
 from jsonl_analytics.wording import first_few, suggestion, visible
 
 AVERAGE = "average"
@@ -88,6 +88,7 @@ def _side_by_side(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
 def _described(scores: pl.DataFrame, reported: pl.DataFrame, stated: Mapping[str, bool]) -> pl.DataFrame:
     """Add each score's `direction`, whether it `is_group`, and its `:place` in the results files."""
     known = reported.with_row_index(":place").select(*SCORE_KEYS, ":place", "higher_is_better", "members")
+    # Polars cannot tell the types of an empty mapping, and no metric has an empty name.
     by_user, by_name = (
         pl.col("metric").replace_strict(directions, default=None, return_dtype=pl.Boolean)
         for directions in ({"": True, **stated}, HIGHER_IS_BETTER)
@@ -105,7 +106,7 @@ class MainScores(NamedTuple):
 
     @classmethod
     def of(cls, runs: Sequence[Scores], metric: str | None = None) -> "MainScores":
-        """Choose the named metric, or else each task's first that runs from 0 to 1 and can be recomputed."""
+        """Choose the named metric, or else each task's first that is like an accuracy."""
         every = pl.concat(
             (run.tests.unique(SCORE_KEYS, maintain_order=True) for run in runs), how="diagonal_relaxed"
         )
@@ -117,11 +118,12 @@ class MainScores(NamedTuple):
             pl.col("is_rate", "is_bounded").all().over(SCORE_KEYS),
             is_shared=(pl.col("verdict") != AS_REPORTED).sum().over(SCORE_KEYS) == len(runs),
         ).unique(SCORE_KEYS, keep="first", maintain_order=True)
-        is_usual = pl.col("is_bounded") & (pl.col("direction") > 0)
-        is_wanted = is_usual if metric is None else pl.col("metric") == metric
-        preference = 4 * is_wanted + 2 * is_usual + pl.col("is_shared")
-        of_tasks = every.filter(preference == preference.max().over("task", "filter"))
-        of_tasks = of_tasks.unique(["task", "filter"], keep="first", maintain_order=True)
+        is_like_accuracy = pl.col("is_bounded") & (pl.col("direction") > 0)
+        is_wanted = is_like_accuracy if metric is None else pl.col("metric") == metric
+        preferred = every.with_row_index().sort(
+            is_wanted, is_like_accuracy, "is_shared", descending=True, maintain_order=True
+        )
+        of_tasks = preferred.unique(["task", "filter"], keep="first").sort("index")
 
         shared = of_tasks.filter("is_shared")
         if metric is None and not shared.filter(is_wanted).height:

@@ -25,13 +25,12 @@ from jsonl_analytics.formats.lm_eval.aggregations import (
 )
 from jsonl_analytics.formats.lm_eval.tables import RESULTS, SCORE_KEYS
 from jsonl_analytics.frames import eager
-from jsonl_analytics.query.grouping import Keys
+from jsonl_analytics.query.grouping import NO_KEYS, Keys
 from jsonl_analytics.stats import intervals, paired, sums
 from jsonl_analytics.stats.paired import RUNS
 from jsonl_analytics.wording import first_few
 
 AS_REPORTED = "as reported"
-NO_KEYS = Keys((), ())
 
 MapValues = Callable[[Callable[[pl.DataFrame], pl.DataFrame]], Iterable[pl.DataFrame]]
 """This applies a function to frames with a row for each metric of each sample, or pair of samples.
@@ -39,7 +38,7 @@ MapValues = Callable[[Callable[[pl.DataFrame], pl.DataFrame]], Iterable[pl.DataF
 They have any group keys, `SCORE_KEYS`, and each run's two values, as `baseline` and `baseline:second`.
 """
 
-_TERMS = ("count", "first", "second", "products")
+_TERMS = ("count", "sum_of_first", "sum_of_second", "sum_of_products")
 _IS_A_GROUP = pl.col("members").is_not_null()
 
 
@@ -120,19 +119,17 @@ def _totals(map_values: MapValues, keys: list[str], reported: pl.DataFrame) -> p
     """Give each score's sums, its `aggregation` if that can be applied, and each run's `:score`."""
     has_both = pl.col("baseline").is_not_null() & pl.col("candidate").is_not_null()
     values = {"min_value": pl.min_horizontal(RUNS), "max_value": pl.max_horizontal(RUNS)}
-    shapes = []
     for side in RUNS:
         values |= {
             f"{side}:{name}": pl.when(has_both).then(term)
             for name, term in zip(_TERMS, _terms(side), strict=True)
         }
-        first, second = pl.col(side), pl.col(f"{side}:second")
-        is_no_class = ~(intervals.is_binary(first) & intervals.is_binary(second))
-        shapes.append((second.is_not_null(), first.is_not_null() & second.is_null(), is_no_class))
-    for name, (old, new) in zip(
-        ("has_pairs", "has_numbers", "has_others"), zip(*shapes, strict=True), strict=True
-    ):
-        values[name] = old | new
+    sides = [(pl.col(side), pl.col(f"{side}:second")) for side in RUNS]
+    values["with_two_values"] = pl.any_horizontal(second.is_not_null() for _, second in sides)
+    values["with_one_value"] = pl.any_horizontal(
+        first.is_not_null() & second.is_null() for first, second in sides
+    )
+    values["non_binary"] = pl.any_horizontal(~intervals.is_binary(value) for side in sides for value in side)
     cell = [*keys, *SCORE_KEYS]
     totals = sums.total(map_values(lambda rows: sums.of_part(rows, cell, values)), cell)
 
@@ -147,7 +144,7 @@ def _totals(map_values: MapValues, keys: list[str], reported: pl.DataFrame) -> p
     usual = pl.col("metric").replace_strict(aggregations.DEFAULTS, default=MEAN)
     totals = totals.with_columns(pl.col("aggregation").fill_null(usual))
     fitting = aggregations.applicable(
-        pl.col("has_pairs") > 0, pl.col("has_numbers") > 0, pl.col("has_others") == 0
+        pl.col("with_two_values") > 0, pl.col("with_one_value") > 0, pl.col("non_binary") == 0
     )
     return totals.with_columns(aggregation=fitting).with_columns(
         aggregations.statistic(*(pl.col(f"{side}:{name}") for name in _TERMS)).alias(f"{side}:score")
@@ -162,16 +159,15 @@ def _terms(side: str) -> tuple[pl.Expr, ...]:
 
 def _sums_of_pseudo_values(cell: list[str], totals: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """The standard error of the mean of the pseudo-values is the jackknife's error of the score."""
-    rows = rows.join(totals, on=cell, nulls_equal=True, maintain_order="left", suffix=" sum")
+    rows = rows.join(totals, on=cell, nulls_equal=True, maintain_order="left")
     pseudo_values = {}
     for side in RUNS:
-        count, first, _, products = (pl.col(f"{side}:{name}") for name in _TERMS)
-        of_all = count, first, pl.col(f"{side}:second sum"), products
+        of_all = [pl.col(f"{side}:{name}") for name in _TERMS]
         without_it = aggregations.statistic(
             *(total - term for total, term in zip(of_all, _terms(side), strict=True))
         )
         score = pl.col(f"{side}:score")
-        pseudo_value = (score + (count - 1) * (score - without_it)).fill_null(score)
+        pseudo_value = (score + (of_all[0] - 1) * (score - without_it)).fill_null(score)
         is_plain = (pl.col("aggregation") == MEAN) | pl.col(side).is_null()
         pseudo_values[side] = pl.when(is_plain).then(side).otherwise(pseudo_value)
     return paired.sums_of(rows.select(*cell, **pseudo_values), cell)
@@ -220,12 +216,14 @@ def estimates_of_groups(
     cell = [*keys, *SCORE_KEYS]
     if not is_narrowed:
         strata = strata.filter(pl.len().over(cell) == pl.col("size"))
-    return averaged(strata, cell, pl.when("is_weighted").then("pairs").otherwise(1))
+    return averaged(strata, cell, pl.col("is_weighted"))
 
 
-def averaged(strata: pl.DataFrame, keys: list[str], weight: pl.Expr | None = None) -> pl.DataFrame:
+def averaged(strata: pl.DataFrame, keys: list[str], is_by_size: pl.Expr | None = None) -> pl.DataFrame:
     kinds = strata.group_by(keys).agg(pl.col("is_rate", "is_bounded").all(), aggregation=pl.lit(MEAN))
-    return paired.averaged(strata, keys, weight).join(kinds, on=keys, nulls_equal=True, maintain_order="left")
+    return paired.averaged(strata, keys, is_by_size).join(
+        kinds, on=keys, nulls_equal=True, maintain_order="left"
+    )
 
 
 def tested(means: pl.DataFrame) -> pl.DataFrame:

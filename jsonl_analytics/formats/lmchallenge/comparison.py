@@ -201,6 +201,9 @@ class PairedTokens(Method[TokenComparison]):
     def p_value_between(self, one: str, other: str, metric: str) -> float | None:
         return differences.p_value(self._candidates[one], self._candidates[other], metric)
 
+    def test_in_words(self, metric: str) -> str:
+        return "paired t test, with a jackknife over users or messages"
+
     def main_metrics(self, differences: pl.DataFrame, shared: list[str]) -> dict[str, int]:
         if self.request.rank_by is None:
             lead = next(name for name in (*_LEADS, *shared) if name in shared)

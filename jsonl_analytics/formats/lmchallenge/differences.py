@@ -237,7 +237,7 @@ def _estimates(groups: pl.DataFrame, metric: str) -> pl.DataFrame:
     values: dict[str, pl.Expr] = {}
     for side, top in (("baseline", old), ("candidate", new)):
         value = sums.ratio(top, of) * ratio.scale + 0.0
-        half = pl.lit(intervals.margin(groups[f"{metric}:{side}:error"], clusters) * abs(ratio.scale))
+        half = pl.lit(intervals.margin(groups[f"{metric}:{side}:error"], clusters - 1) * abs(ratio.scale))
         low, high = intervals.bounds(value, half, pl.lit(clusters), ratio.is_rate)
         values |= {side: value, f"{side}_low": low, f"{side}_high": high}
     return groups.select(
@@ -253,7 +253,7 @@ def _estimates(groups: pl.DataFrame, metric: str) -> pl.DataFrame:
 
 
 def _tested(row: Difference) -> Difference:
-    test = intervals.paired_test(row["difference"], row.pop("error"), row["clusters"])
+    test = intervals.paired_test(row["difference"], row.pop("error"), row["clusters"] - 1)
     verdict = intervals.verdict(row["difference"], test.p_value, row["clusters"], direction(row["metric"]))
     return row | test._asdict() | {"verdict": verdict}
 

@@ -54,7 +54,7 @@ def _estimates(clusters: Clusters, keys: list[str]) -> pl.DataFrame:
     estimates: dict[str, pl.Expr] = {}
     for name, ratio in ratios.items():
         value = sums.ratio(ratio.numerator, ratio.denominator) * ratio.scale + 0.0
-        half = intervals.margin(groups[f"{name}:error"], groups[f"{name}:clusters"]) * abs(ratio.scale)
+        half = intervals.margin(groups[f"{name}:error"], groups[f"{name}:clusters"] - 1) * abs(ratio.scale)
         low, high = intervals.bounds(value, pl.lit(half), pl.col(f"{name}:clusters"), ratio.is_rate)
         estimates |= {name: value, f"{name}_low": low, f"{name}_high": high}
     if "entropy" in ratios:

@@ -77,7 +77,7 @@ def score(answers: Answers, by: By = None, view: str | None = None, baselines: b
         frame = frame.join(irregular, on="judge", how="left", maintain_order="left")
         frame = frame.with_columns(pl.col("repeated", "unknown_id").fill_null(0))
     for name in RATES:
-        margin = pl.lit(intervals.margin(frame[f"{name}:error"], frame["problems"]))
+        margin = pl.lit(intervals.margin(frame[f"{name}:error"], frame["problems"].cast(pl.Int64) - 1))
         low, high = intervals.rate_bounds(pl.col(name), margin, pl.col("problems"))
         frame = frame.with_columns(low.alias(f"{name}_low"), high.alias(f"{name}_high")).drop(f"{name}:error")
     return keys.labelled(frame)
@@ -202,7 +202,7 @@ def _rate_differences(baseline: pl.DataFrame, candidate: pl.DataFrame) -> dict[s
         before, _ = _value_and_error(old[name], problems)
         after, _ = _value_and_error(new[name], problems)
         difference, error = _value_and_error(new[name] - old[name], problems)
-        test = intervals.paired_test(difference, error, both.height)
+        test = intervals.paired_test(difference, error, both.height - 1)
         verdict = intervals.verdict(difference, test.p_value, both.height)
         by_rate[name] = Difference(before, after, difference, *test, verdict)
     return by_rate
