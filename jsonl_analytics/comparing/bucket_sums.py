@@ -8,7 +8,7 @@ import polars as pl
 
 from jsonl_analytics.comparing.keys import first_keys, key_names
 from jsonl_analytics.comparing.pairing import Pairs
-from jsonl_analytics.query.averaging import Metric, means_of_items
+from jsonl_analytics.query.averaging import TRIES, Metric, means_of_items
 from jsonl_analytics.stats import paired
 
 METRIC = ":metric"
@@ -19,6 +19,8 @@ class BucketSums(NamedTuple):
     by_grouping: list[pl.DataFrame]
     gaps: pl.DataFrame
     """For each metric, this counts what was paired and `has_both` values, and what `lost` or `gained` one."""
+    tries: pl.DataFrame = pl.DataFrame(schema=dict.fromkeys((*paired.RUNS, "items"), pl.Int64))
+    """So many paired `items` have that many tries in the `baseline` and in the `candidate`."""
 
 
 def value_column(column: str) -> str:
@@ -39,7 +41,7 @@ def sums_of_paired_tries(
         pairs.baseline.with_columns(side[column].set(other[column].is_null(), None) for column in columns)
         for side, other in (pairs, reversed(pairs))
     )
-    by_grouping, _ = sums_of_items(item, metrics, groupings, Pairs(old, new))
+    by_grouping = sums_of_items(item, metrics, groupings, Pairs(old, new)).by_grouping
     return BucketSums(
         by_grouping, _gaps([_side_by_side(pairs, value_column(metric.column)) for metric in metrics])
     )
@@ -49,7 +51,7 @@ def sums_of_items(
     item: Sequence[str], metrics: Sequence[Metric], groupings: list[list[str]], pairs: Pairs
 ) -> BucketSums:
     """Average each run's tries at an item, and pair those means. The first grouping is the overall one."""
-    by_grouping, gaps = [], []
+    by_grouping, gaps, tries = [], [], []
     for keys in groupings:
         cell_keys = [*key_names(len(item)), *keys]
         old, new = (_item_means(side, cell_keys, item, metrics) for side in pairs)
@@ -69,20 +71,23 @@ def sums_of_items(
         # Otherwise a run could pass a gate by giving no score in the tries where it does badly.
         has_lost_more = [cells[f"missing {at}:new"] > cells[f"missing {at}"] for at in range(len(metrics))]
         gaps.append(_gaps(values).with_columns(lost=pl.Series([lost.sum() for lost in has_lost_more])))
-    return BucketSums(by_grouping, gaps[0])
+        tries.append(cells.group_by(baseline=TRIES, candidate=f"{TRIES}:new").len("items").cast(pl.Int64))
+    return BucketSums(by_grouping, gaps[0], tries[0])
 
 
 def _item_means(
     rows: pl.DataFrame, keys: list[str], item: Sequence[str], metrics: Sequence[Metric]
 ) -> pl.DataFrame:
-    sums = {}
+    sums = {TRIES: pl.len()}
     for at, metric in enumerate(metrics):
         value = pl.col(value_column(metric.column))
         sums[f"sum:{metric.column}"], sums[f"count:{metric.column}"] = value.sum(), value.count()
         sums[f"missing {at}"] = value.is_null().mean()
     items = rows.group_by(keys, maintain_order=True).agg(**sums)
     means = means_of_items(items, metrics, partial(first_keys, item))
-    return items.select(*keys, "^missing .*$", *(mean.alias(f"mean {at}") for at, mean in enumerate(means)))
+    return items.select(
+        *keys, TRIES, "^missing .*$", *(mean.alias(f"mean {at}") for at, mean in enumerate(means))
+    )
 
 
 def _side_by_side(pairs: Pairs, column: str) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from jsonl_analytics.core.quality import Quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.stats.gates import Gate, contradictions, unread_files
-from jsonl_analytics.stats.intervals import TOO_FEW
+from jsonl_analytics.stats.intervals import FEWEST_BINARY_PAIRS, TOO_FEW
 from jsonl_analytics.wording import counted, first_few
 
 
@@ -83,6 +83,13 @@ def _joint(gates: Mapping[str, Gate]) -> Gate:
         names_by_grounds.setdefault(gate.grounds, []).append(name)
     all_grounds = (f"for {first_few(names)}, {grounds}" for grounds, names in names_by_grounds.items())
     return Gate(reasons, "; ".join(all_grounds))
+
+
+def pairs_in_words(row: Difference) -> str:
+    """Say what a test rests on. With enough pairs, only the groups of a macro average can be too few."""
+    if row["pairs"] < FEWEST_BINARY_PAIRS:
+        return counted(row["pairs"], "pair")
+    return "a group of one pair, or on groups without any spread"
 
 
 def why_a_metric_fails(row: Difference, tolerance: float, sample: str) -> Iterator[str]:

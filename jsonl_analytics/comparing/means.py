@@ -15,7 +15,7 @@ from jsonl_analytics.comparing.bucket_sums import (
     sums_of_rows,
     value_column,
 )
-from jsonl_analytics.comparing.gate import strictest, tolerance_in, why_a_metric_fails
+from jsonl_analytics.comparing.gate import pairs_in_words, strictest, tolerance_in, why_a_metric_fails
 from jsonl_analytics.comparing.keys import KeyPairing
 from jsonl_analytics.comparing.method import (
     Comparison,
@@ -31,6 +31,7 @@ from jsonl_analytics.comparing.standings import DIFFERENCE, LEAST_SHARE, RUN_INT
 from jsonl_analytics.core.declarations import INT, Glossary, Term
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.frames import eager
 from jsonl_analytics.query.averaging import Averaging, Metric, key_columns, number_in
 from jsonl_analytics.query.grouping import NO_KEYS, Keys
 from jsonl_analytics.reporting.model import ReportTable, Section
@@ -49,6 +50,12 @@ class MeansComparison(Comparison):
     """Only one of the two runs has a number or a boolean under these labels."""
     gaps: pl.DataFrame
     """Each `metric` has the counts of `BucketSums.gaps`."""
+    tries: pl.DataFrame
+    lost_groups: list[str]
+    """The baseline has these groups of a macro average, and no pair does."""
+
+    def total_tries(self, run: str) -> int:
+        return int((self.tries[run] * self.tries["items"]).sum())
 
 
 class PairedMeans(Method[MeansComparison]):
@@ -127,11 +134,26 @@ class PairedMeans(Method[MeansComparison]):
         metrics = [Metric(column, column) for column in columns]
         metrics += (metric for metric in self.pass_at if metric.column in columns)
         values = {column: column for column in columns}, columns
-        pairing, tests, gaps = self._paired((self.runs.baseline, candidate), values, metrics, groups)
+        pairing, tests, buckets = self._paired((self.runs.baseline, candidate), values, metrics, groups)
         pairing.require_partners(self.request.common)
         overall, *by_group = tests
         one_sided = sorted(old.keys() ^ new.keys())
-        return MeansComparison(overall, by_group[0] if by_group else None, pairing.tally, one_sided, gaps)
+        gaps = pl.concat((bucket.gaps for bucket in buckets), how="vertical_relaxed").group_by(METRIC).sum()
+        return MeansComparison(
+            overall,
+            by_group[0] if by_group else None,
+            pairing.tally,
+            one_sided,
+            gaps=gaps.sort(METRIC).with_columns(metric=pl.Series([metric.name for metric in metrics])),
+            tries=pl.concat(bucket.tries for bucket in buckets),
+            lost_groups=self._lost_groups(buckets) if self.averaging.macro and pairing.tally.unpaired else [],
+        )
+
+    def _lost_groups(self, buckets: list[BucketSums]) -> list[str]:
+        (key,) = self.averaging.with_stratum(NO_KEYS, self.runs.baseline).expressions
+        groups = self.runs.baseline.map_rows(lambda rows: eager(rows.select(key.unique())))
+        with_pairs = {group for bucket in buckets for group in bucket.by_grouping[0].to_series()}
+        return sorted(map(str, set(pl.concat(groups).to_series()) - with_pairs))
 
     def _paired(
         self,
@@ -139,7 +161,7 @@ class PairedMeans(Method[MeansComparison]):
         values: tuple[Mapping[str, str], Mapping[str, str]],
         metrics: list[Metric],
         groups: Keys,
-    ) -> tuple[KeyPairing, list[pl.DataFrame], pl.DataFrame]:
+    ) -> tuple[KeyPairing, list[pl.DataFrame], list[BucketSums]]:
         """Test the metrics overall, and then by any groups. `values` has each run's name for a column."""
         item, macro = list(self.averaging.item), self.averaging.macro
         if macro and not self.on and macro not in item:
@@ -160,13 +182,7 @@ class PairedMeans(Method[MeansComparison]):
             means = paired.estimates(sums, [*names, *stratum, METRIC])
             means = paired.averaged(means, [*names, METRIC]) if stratum else means
             tests.append(self._tested(means, names, metrics))
-        gaps = (
-            pl.concat((bucket.gaps for bucket in buckets), how="vertical_relaxed")
-            .group_by(METRIC)
-            .sum()
-            .sort(METRIC)
-        )
-        return pairing, tests, gaps.with_columns(metric=pl.Series([metric.name for metric in metrics]))
+        return pairing, tests, buckets
 
     def _values_apart_from_keys(self, run: Tables) -> dict[str, str]:
         keys = key_columns(run, self.on) | key_columns(run, self.averaging.item, "--item")
@@ -214,14 +230,12 @@ class PairedMeans(Method[MeansComparison]):
 
     def why_it_fails(self, comparison: MeansComparison, candidate: Tables) -> Iterator[str]:
         rows, losses = comparison.by_metric(), dict(comparison.gaps.select("metric", "lost").rows())
-        # Rejected tries leave their item paired, so the coverage does not show them.
-        if self.row_noun == "item" and candidate.counts.accepted < LEAST_SHARE * candidate.counts.records:
-            yield f"validation rejected {counted(candidate.counts.rejected, 'record')} of the candidate"
+        yield from self._losses_beside_the_coverage(comparison, candidate)
         for metric, tolerance in self.tolerances.items():
             if metric not in rows:
                 yield f"{metric} cannot be compared, as it is a key or is no number in the candidate"
                 continue
-            yield from why_a_metric_fails(rows[metric], tolerance, counted(rows[metric]["pairs"], "pair"))
+            yield from why_a_metric_fails(rows[metric], tolerance, pairs_in_words(rows[metric]))
             # Otherwise a run could pass by giving no score where it does badly.
             if lost := losses[metric]:
                 loss = f"has no {metric} in {counted(lost, 'row')} where the baseline has one"
@@ -230,6 +244,17 @@ class PairedMeans(Method[MeansComparison]):
                         f"lacks {metric} in more of its tries than the baseline, for {counted(lost, 'item')}"
                     )
                 yield f'the candidate {loss} (--where "{metric} IS NOT NULL" --common accepts that)'
+
+    def _losses_beside_the_coverage(self, comparison: MeansComparison, candidate: Tables) -> Iterator[str]:
+        """The coverage misses a small group of a macro average, and tries whose item is still paired."""
+        if groups := first_few(comparison.lost_groups):
+            yield f"the macro average lacks {groups}, in which no row is paired (--where can leave it out)"
+        if self.row_noun == "item" and candidate.counts.accepted < LEAST_SHARE * candidate.counts.records:
+            yield f"validation rejected {counted(candidate.counts.rejected, 'record')} of the candidate"
+        old, new = map(comparison.total_tries, paired.RUNS)
+        is_by_design = comparison.tries["candidate"].n_unique() == 1
+        if new < LEAST_SHARE * old and not (is_by_design or self.request.common):
+            yield f"the candidate has only {new:,} tries for the baseline's {old:,} (--common accepts that)"
 
     def pairs_without_a_value(self, comparison: MeansComparison) -> int:
         guarded = comparison.gaps.filter(pl.col("metric").is_in(list(self.tolerances)))
@@ -314,6 +339,11 @@ class PairedMeans(Method[MeansComparison]):
 def _caveats(comparison: MeansComparison, noun: str) -> Iterator[str]:
     if comparison.tally.unpaired:
         yield unpaired_caveat(comparison.tally, noun)
+    if groups := first_few(comparison.lost_groups):
+        yield f"The macro average leaves out {groups}."
+    old, new = map(comparison.total_tries, paired.RUNS)
+    if old != new:
+        yield f"The paired items have {old:,} tries in the baseline, and {new:,} in the candidate."
     with_gaps = comparison.gaps.filter(pl.col("lost") + pl.col("gained") > 0)
     if counts := [
         f"{metric} on {pairs:,}" for metric, pairs in with_gaps.select("metric", "has_both").rows()

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import polars as pl
@@ -209,7 +209,7 @@ def _path_of(run: Tables) -> tuple[str, ...]:
     if export := run.parts[0].export:
         return (*PurePath(export).parts, run.name)
     if len(run.files) > 1:
-        return PurePath(_common_start(run.files).rpartition("/")[0]).parts or (".",)
+        return PurePath(_common_start(run.files).rpartition("/")[0]).parts or (Path.cwd().name,)
     (file,) = run.files
     return PurePath(file).parts if file.endswith(run.name) or run.name == MERGED else (run.name,)
 

@@ -247,7 +247,8 @@ def _issue_code(file: File, error: InputError, options: ReadOptions) -> str | No
         return None
     if not isinstance(error, NotALogError) or is_named_as_archive(file.name):
         return "unreadable_log"
-    if is_named_as_log(file.name):
+    patterns = filter(None, (format.rules.file_names for format in options.formats.values()))
+    if is_named_as_log(file.name) or any(pattern.search(file.name) for pattern in patterns):
         return "unreadable_log" if isinstance(error, NoJsonError) else "skipped_log"
     if not isinstance(error, NoJsonError):
         return None

@@ -67,15 +67,15 @@ def estimates(bucket_sums: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     return groups.sort(keys, nulls_last=True)
 
 
-def averaged(strata: pl.DataFrame, keys: Sequence[str], is_by_size: pl.Expr | None = None) -> pl.DataFrame:
-    """Average the `estimates` of independent strata. Each counts once, except where `is_by_size` holds."""
-    pairs, is_by_size = pl.col("pairs"), pl.lit(False) if is_by_size is None else is_by_size
-    weight = pl.when(is_by_size).then(pairs).otherwise(pairs > 0).cast(pl.Float64)
+def averaged(strata: pl.DataFrame, keys: Sequence[str], size: pl.Expr | None = None) -> pl.DataFrame:
+    """Average the `estimates` of independent strata. Each counts once, unless it has a `size`."""
+    pairs, size = pl.col("pairs"), pl.lit(None, pl.Int64) if size is None else size
+    weight = (pairs > 0).cast(pl.Float64) * size.fill_null(1)
     columns: dict[str, pl.Expr] = {}
     for name in _MEANS:
         columns |= intervals.stratified(name, weight)
     # Where every pair counts once, the average is a plain mean, to which the exact methods apply.
-    is_pooled = (is_by_size.all() | ((pairs > 0).sum() <= 1)) & pl.col("is_pooled").all()
+    is_pooled = (pairs.eq_missing(size).all() | ((pairs > 0).sum() <= 1)) & pl.col("is_pooled").all()
     groups = strata.group_by(keys).agg(
         pl.col(_TALLIES).sum(),
         pl.col(_ARE_BINARY).all(),

@@ -1,5 +1,6 @@
 """Holds the rules by which a format's records are recognised and validated."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
@@ -28,6 +29,8 @@ class Rules:
     """These warnings change no value, but a reader of the numbers must hear of them."""
     contradictions: Collection[str] = ()
     """These errors say that files disagree. They reject no record, and fail every gate."""
+    file_names: re.Pattern[str] | None = None
+    """A file with such a name must be read, whatever its ending."""
     stores_floats = True
     """If so, a whole number beyond the range of a float counts as infinite."""
 

@@ -266,3 +266,26 @@ def test_tasks_without_spread_that_go_both_ways_cannot_tell():
         for wins in (False, True)
     )
     assert compared(old, new, "ok", on="id", macro="task")["verdict"] == "too few to tell"
+
+
+def test_a_gate_sees_a_lost_group_and_lost_tries():
+    rows = [{"id": at, "task": "small" if at < 3 else "large", "ok": at % 2} for at in range(40)]
+    options = {"on": "id", "macro": "task", "common": True, "fail_if_worse": "ok"}
+    assert (
+        "the macro average lacks small"
+        in ja.compare(inferred(rows), inferred(rows[3:]), **options).reasons[0]
+    )
+
+    rows, options = rows_of(BASE), {"item": "problem", "fail_if_worse": "passed"}
+    only_successes = [row for row in rows if row["passed"] or not row["sample"]]
+    assert (
+        "the candidate has only" in ja.compare(inferred(rows), inferred(only_successes), **options).reasons[0]
+    )
+    fewer = ja.compare(inferred(rows), inferred([row for row in rows if row["sample"] < 3]), **options)
+    assert not fewer.reasons and "350 tries in the baseline, and 210" in " ".join(str(fewer).split())
+
+
+def test_one_item_in_several_groups_of_a_macro_average_is_pointed_out():
+    rows = inferred([{"q": at, "lang": lang, "ok": at % 2} for at in range(10) for lang in ("en", "fr")])
+    assert "add --item lang" in " ".join(str(ja.report(rows, item="q", macro="lang")).split())
+    assert "add --item" not in " ".join(str(ja.report(rows, item=["q", "lang"], macro="lang")).split())

@@ -256,3 +256,90 @@ def test_show_lists_the_samples_that_changed():
     text = ja.lm_eval.show(new, against=old, limit=None).to_text()
     assert f"{changed} of 40 samples changed" in text and text.count("candidate metrics") == changed
     assert text.index("[-acc 0") < text.index("[+acc 1")
+
+
+def made(folder, metric, values_by_task, score, weights=None):
+    """Write a run with these values. With `weights`, its tasks make up the group `all`."""
+    folder.mkdir(parents=True)
+    key = f"{metric},none"
+    scores = {task: score([v for v in values if v is not None]) for task, values in values_by_task.items()}
+    for task, of_task in values_by_task.items():
+        rows = [
+            {
+                "doc_id": at,
+                "doc": {"q": at},
+                "resps": [],
+                "filter": "none",
+                "metrics": [metric],
+                metric: value,
+            }
+            for at, value in enumerate(of_task)
+        ]
+        write(folder / f"samples_{task}_{LATER}.jsonl", rows)
+    results = {
+        "configs": {task: {"metric_list": [{"metric": metric}]} for task in scores},
+        "n-samples": {task: {"effective": len(of_task)} for task, of_task in values_by_task.items()},
+        "group_subtasks": {"all": list(scores)} if weights else {},
+    }
+    if weights:
+        scores["all"] = np.average(list(scores.values()), weights=weights)
+    results["results"] = {task: {key: value} for task, value in scores.items()}
+    (folder / f"results_{LATER}.json").write_text(json.dumps(results))
+    return folder
+
+
+def perplexity(log_likelihoods):
+    return math.exp(-np.mean(log_likelihoods))
+
+
+def test_a_gate_on_the_average_fails_if_any_run_takes_a_task_out_of_it(tmp_path):
+    good = {"t": [1, 0] * 10, "u": [1] * 20}
+    base = ja.read(made(tmp_path / "base", "acc", good, np.mean))
+    made(tmp_path / "new" / "bad", "acc", good | {"u": [0] * 20}, np.mean)
+    made(tmp_path / "new" / "partial", "acc", {"t": good["t"]}, np.mean)
+    gate = ja.compare(base, ja.read(tmp_path / "new"), common=True, fail_if_worse="average")
+    assert "bad: the average lacks acc on u" in gate.reasons[0]
+
+
+def test_a_group_weighs_a_task_by_all_its_documents_and_needs_all_its_tasks(tmp_path):
+    tasks = {"t": [1] * 5 + [None] * 15, "u": [0] * 30}
+    run = ja.read(made(tmp_path / "run", "acc", tasks, np.mean, weights=[20, 30]))
+    assert values(ja.lm_eval.scores(run))["all", "none", "acc"] == close(0.4)
+    assert ja.lm_eval.scores(run.where("task = 'u'"))["task"].to_list() == ["u"]
+
+
+def test_a_mean_of_perplexities_is_tested_on_its_logarithm(tmp_path):
+    random = np.random.default_rng(0)
+    old = {task: -random.gamma(2, 1, 30) for task in "tu"}
+    new = {task: of_task - random.gamma(1, 5, 30) for task, of_task in old.items()}
+    runs = [
+        ja.read(
+            made(tmp_path / name, "perplexity", {t: v.tolist() for t, v in run.items()}, perplexity, [1, 1])
+        )
+        for name, run in (("old", old), ("new", new))
+    ]
+    row = ja.lm_eval.compare(*runs).filter(task="all").row(0, named=True)
+    assert row["candidate"] == close(np.mean([perplexity(of_task) for of_task in new.values()]))
+    assert row["verdict"] == "worse" and 0 < row["low"] < row["difference"] < row["high"]
+
+
+def test_a_perplexity_that_overflows_passes_no_check(tmp_path):
+    old = ja.read(made(tmp_path / "old", "perplexity", {"t": [-1.0, -2.0] * 10}, perplexity))
+    new = ja.read(made(tmp_path / "new", "perplexity", {"t": [-1.0] * 19 + [-1e6]}, lambda _: 2.5))
+    assert not ja.validate(new)
+    assert "overflows" in ja.compare(old, new, fail_if_worse="perplexity").reasons[0]
+
+
+def test_documents_without_a_hash_must_match_themselves(tmp_path):
+    old, new = (made(tmp_path / name, "acc", {"t": [1, 0] * 5}, np.mean) for name in ("old", "new"))
+    write(next(new.glob("samples*")), [row | {"doc": {"q": "other"}} for row in samples_of(new, "t")])
+    with pytest.raises(ja.UsageError, match="the doc of doc_id"):
+        ja.lm_eval.compare(ja.read(old), ja.read(new))
+
+
+def test_an_empty_results_file_is_no_missing_one(tmp_path):
+    folder = copied(SMALL, tmp_path)
+    next(folder.glob("results*")).write_text("")
+    run = ja.read(folder)
+    assert not ja.validate(run, strict=True)
+    assert "exact_match on sums (strict-match)" in " ".join(str(ja.report(run)).split())

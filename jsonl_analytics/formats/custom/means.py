@@ -11,10 +11,12 @@ from jsonl_analytics.formats.custom.layout import MAIN, default_description
 from jsonl_analytics.formats.custom.name_hints import is_bookkeeping, label_of, may_name_a_question
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.averaging import (
+    ITEM,
     TRIES,
     Averaging,
     Metric,
     item_rows,
+    key_as_text,
     key_columns,
     number_in,
     pass_at_metrics,
@@ -185,9 +187,11 @@ def caveats_on_repeats(tables: Tables) -> list[str]:
         and not column.is_json
         and may_name_a_question(label_of(name, column))
     ]
-    if Averaging.of(tables).item or not keys:
+    averaging, step = Averaging.of(tables), tables.counts.accepted // _SAMPLED_KEYS + 1
+    if averaging.item:
+        return _caveats_on_items_in_several_groups(tables, averaging, step)
+    if not keys:
         return []
-    step = tables.counts.accepted // _SAMPLED_KEYS + 1
 
     def sample(key: str) -> pl.Expr:
         hashes = pl.col(key).drop_nulls().hash()
@@ -203,4 +207,20 @@ def caveats_on_repeats(tables: Tables) -> list[str]:
     return [
         f"{label} repeats, about {rows / distinct:.3g} times each. If those rows are tries at one question, "
         f"the intervals are too narrow; give --item {shlex.quote(label)}"
+    ]
+
+
+def _caveats_on_items_in_several_groups(tables: Tables, averaging: Averaging, step: int) -> list[str]:
+    item, macro, _ = averaging
+    if not macro or macro in item:
+        return []
+    hashed = pl.struct(key_as_text("--item", name, tables).alias(name) for name in item).hash().alias(ITEM)
+    cell = hashed, key_as_text("--macro", macro, tables).alias(":group")
+    cells = tables.gather(lambda part: part[MAIN].select(cell).filter(pl.col(ITEM) % step == 0).unique())
+    if cells.unique()[ITEM].is_unique().all():
+        return []
+    return [
+        f"One {' and '.join(item)} stands under more than one {macro}, and counts as another question in "
+        "each. If it is the same question, the intervals are too narrow; if not, add "
+        f"--item {shlex.quote(macro)}"
     ]

@@ -10,7 +10,7 @@ import polars as pl
 
 from jsonl_analytics.comparing.by_task import TaskColumn, runs_by_task, stars_explained
 from jsonl_analytics.comparing.driver import stacked
-from jsonl_analytics.comparing.gate import strictest, tolerance_in, why_a_metric_fails
+from jsonl_analytics.comparing.gate import pairs_in_words, strictest, tolerance_in, why_a_metric_fails
 from jsonl_analytics.comparing.keys import KeyPairing, key_names
 from jsonl_analytics.comparing.method import (
     Comparison,
@@ -58,7 +58,8 @@ def runs_to_compare(inputs: Sequence[ComparedDataset], split: str | None) -> Run
     if len(inputs) > 1:
         return runs_of(inputs, split)
     runs = {run.name: run for run in sorted(inputs[0].tables.runs(), key=lambda run: natural_order(run.name))}
-    name = min(runs, key=lambda name: min(map(names.time_of, runs[name].files)))
+    times = {name: min(map(names.time_of, run.files)) for name, run in runs.items()}
+    name = min(times, key=times.__getitem__)
     if split is not None:
         key, name = key_and_baseline(split)
         if key != "run":
@@ -68,6 +69,10 @@ def runs_to_compare(inputs: Sequence[ComparedDataset], split: str | None) -> Run
     baseline = runs.pop(name)
     if not runs:
         raise UsageError(f"{name} is the only run; give a candidate, or a folder that holds several models")
+    if split is None and not times[name]:
+        raise UsageError(
+            "the file names do not say which run came first; name the baseline with --runs run=FOLDER"
+        )
     if split is None:
         warnings.warn(
             f"{name} is the baseline, as it came first; --runs run=FOLDER picks another", stacklevel=1
@@ -85,7 +90,8 @@ class SamplePairing(KeyPairing):
                     f"{run.name} has surplus samples, so it cannot be paired; validate names them"
                 )
         old, new = (run.with_view("samples", _with_values) for run in (baseline, candidate))
-        columns = [pl.col("record", "doc_hash", "prompt_hash", "values")]
+        doc = pl.when(pl.col("doc").is_not_null()).then(pl.col("doc").hash())
+        columns = [pl.col("record", "doc_hash", "prompt_hash", "values"), doc]
         super().__init__((old, new), _PAIRING_KEYS, (columns, columns), groups)
         self.noun = "sample"
 
@@ -105,10 +111,14 @@ def _with_values(part: Part) -> pl.LazyFrame:
 
 def _on_the_same_documents(function: Callable[[Pairs], T], pairs: Pairs) -> T:
     old, new = pairs
-    if (others := (old["doc_hash"] != new["doc_hash"]).arg_true()).len():
+    differs = (old["doc_hash"] != new["doc_hash"]).fill_null(
+        old["doc"] != new["doc"]
+    )  # Old releases have none.
+    if (others := differs.arg_true()).len():
         one, other = old.row(others[0], named=True), new.row(others[0], named=True)
+        key = "doc_hash" if one["doc_hash"] and other["doc_hash"] else "doc"
         raise UsageError(
-            f"the runs have different documents: in {one[_TASK]}, the doc_hash of doc_id {one[_DOC_ID]} "
+            f"the runs have different documents: in {one[_TASK]}, the {key} of doc_id {one[_DOC_ID]} "
             f"differs between {one['place']} and {other['place']}; evaluate both on one version of the data"
         )
     return function(pairs)
@@ -227,20 +237,27 @@ class PairedTasks(Method[TaskComparison]):
         return {scoring.name_of_score(*key): tests.get(key) for key in keys}
 
     def why_it_fails(self, comparison: TaskComparison, candidate: Tables) -> list[str]:
-        reasons: list[str] = []
+        reasons = list(self._gaps_in_the_average()) if AVERAGE in self.tolerances else []
         for metric, tolerance in self.tolerances.items():
             for score, row in self._guarded(comparison, metric).items():
                 if row is None:
                     reasons.append(f"the candidate has no {score} to compare")
                 elif row["verdict"] == AS_REPORTED:
                     reasons.append(f"{score} cannot be recomputed from the samples, so it cannot be tested")
+                elif row["pairs"] and row["difference"] is None:
+                    reasons.append(f"{score} cannot be judged, as it overflows")
                 else:
-                    reasons += why_a_metric_fails(
-                        row | {"metric": score}, tolerance, counted(row["pairs"], "pair")
-                    )
+                    reasons += why_a_metric_fails(row | {"metric": score}, tolerance, pairs_in_words(row))
                     if lost := row["only_in_baseline"]:
                         reasons.append(f"the candidate has no {score} in {counted(lost, 'sample')}")
         return [first_few(reasons, _MOST_REASONS)] if len(reasons) > _MOST_REASONS else reasons
+
+    def _gaps_in_the_average(self) -> Iterator[str]:
+        """Otherwise a run could pass by lacking a task on which it, or another candidate, does badly."""
+        of_baseline = MainScores.of(self._scores[:1], self.request.rank_by).averaged
+        for key in of_baseline.join(self._main.averaged, on=SCORE_KEYS, how="anti").select(SCORE_KEYS).rows():
+            score = scoring.name_of_score(*key)
+            yield f"the average lacks {score}, as not every run's samples give it (--where can leave it out)"
 
     def why_it_passes(self, comparison: TaskComparison) -> Iterator[str]:
         for metric, tolerance in self.tolerances.items():

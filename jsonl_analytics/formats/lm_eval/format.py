@@ -40,6 +40,7 @@ from jsonl_analytics.validation.schema import schema_in
 class LmEvalRules(Rules):
     errors = ERRORS | linking.CONTRADICTIONS
     contradictions = tuple(linking.CONTRADICTIONS)
+    file_names = names.RESULTS_FILE
     stores_floats = False
 
     def is_record(self, row: Row) -> bool:

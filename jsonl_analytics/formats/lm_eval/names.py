@@ -8,7 +8,9 @@ from jsonl_analytics.run_names import without_endings
 
 UNKNOWN_TASK = "unknown"
 
-_TIME = re.compile(r"_(\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?)$")
+_STAMP = r"\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?"
+_TIME = re.compile(f"_({_STAMP})$")
+RESULTS_FILE = re.compile(rf"results_{_STAMP}\.json$")
 # Before release 0.4.3, a samples file starts with the model's arguments, in which `=` has become `__`.
 _BY_THE_HARNESS = re.compile(r"samples_|results|_|.*__")
 

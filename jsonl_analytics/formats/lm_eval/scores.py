@@ -48,13 +48,25 @@ def scores_of(
     old, new = map(scoring.reported_scores, runs)
     reported, is_narrowed = _reported_by_either(old, new), bool(keys) or any(map(scoring.is_narrowed, runs))
     of_tasks = scoring.estimates(map_values, keys, reported)
-    of_groups = scoring.estimates_of_groups(of_tasks, keys, reported, is_narrowed)
+    of_groups = scoring.estimates_of_groups(
+        of_tasks, keys, reported.with_columns(documents=None) if is_narrowed else reported
+    )
     estimates = _described(pl.concat([of_tasks, of_groups], how="diagonal_relaxed"), reported, stated)
     tests = scoring.tested(estimates)
     if not is_narrowed:  # A reported score is of all the documents.
         others = _described(_side_by_side(old, new).join(tests, on=SCORE_KEYS, how="anti"), reported, stated)
         tests = pl.concat([tests, others], how="diagonal_relaxed")
-    return Scores(estimates, tests.sort(*keys, ":place", *SCORE_KEYS, nulls_last=True), reported)
+    if tests[":place"].has_nulls():
+        tests = tests.with_columns(pl.col(":place").fill_null(reported.height))
+        tests = tests.join(_order_of_filters(runs[0]), on=["task", "filter"], how="left")
+    order = [*keys, ":place", "task", "^:turn$", "filter", "metric"]
+    return Scores(estimates, tests.sort(order, nulls_last=True), reported)
+
+
+def _order_of_filters(run: Tables) -> pl.DataFrame:
+    """Without a results file, only the samples say which filter of a task is its first."""
+    filters = run.gather(lambda part: part["samples"].select("task", "filter").unique(maintain_order=True))
+    return filters.unique(maintain_order=True).with_row_index(":turn")
 
 
 def _reported_by_either(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
@@ -67,7 +79,8 @@ def _reported_by_either(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
         .otherwise(aggregation)
     )  # fmt: skip
     value = pl.when(~pl.col("value").has_nulls().over(SCORE_KEYS)).then("value")
-    both = pl.concat([old, new]).with_columns(aggregation=shared, value=value)
+    documents = pl.when(pl.n_unique("documents").over(SCORE_KEYS) == 1).then("documents")
+    both = pl.concat([old, new]).with_columns(aggregation=shared, value=value, documents=documents)
     return both.unique(SCORE_KEYS, keep="first", maintain_order=True)
 
 
@@ -138,7 +151,7 @@ class MainScores(NamedTuple):
             metric=pl.lit(AVERAGE)
         )
         if self.averaged.height > 1:
-            chosen = scoring.averaged(scoring.as_published_estimates(chosen), [*keys, "metric"])
+            chosen = scoring.averaged(chosen, [*keys, "metric"])
         return scoring.tested(chosen.with_columns(direction=pl.lit(self.direction)))
 
     @property
@@ -147,10 +160,12 @@ class MainScores(NamedTuple):
 
     def terms(self, runs: Sequence[Scores]) -> Glossary:
         """A metric is shown in percent if it runs from 0 to 1 in every task."""
-        every = pl.concat(run.tests.select("metric", "is_rate") for run in runs)
+        every = pl.concat(run.tests.select("metric", "is_rate", "verdict", "baseline") for run in runs)
+        may_be_a_rate = (pl.col("verdict") == AS_REPORTED) & pl.col("baseline").fill_null(0).is_between(0, 1)
+        are_rates = pl.col("is_rate").any() & (pl.col("is_rate") | may_be_a_rate).all()
         terms = Glossary(
             (metric, Term("rate" if is_rate else "mean", visible(metric), ""))
-            for metric, is_rate in every.group_by("metric").agg(pl.col("is_rate").all()).rows()
+            for metric, is_rate in every.group_by("metric").agg(are_rates).rows()
         )
         terms[AVERAGE] = Term("rate" if self.averaged["is_bounded"].all() else "number", "Average", "")
         return terms

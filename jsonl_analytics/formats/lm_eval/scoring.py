@@ -91,9 +91,10 @@ def values_of(run: Tables, keys: Keys = NO_KEYS) -> MapValues:
 
 
 def scores_of_samples(run: Tables) -> pl.DataFrame:
-    """Give only the scores of the tasks, as `baseline`."""
+    """Give only the scores of the tasks, as `baseline`. A perplexity that overflows is infinite."""
     totals = _totals(values_of(run), [], reported_scores(run))
-    return totals.with_columns(baseline=as_published(pl.col("baseline:score")))
+    score = pl.col("baseline:score")
+    return totals.with_columns(baseline=pl.when(IS_A_LOGARITHM).then(score.exp()).otherwise(score))
 
 
 def estimates(map_values: MapValues, keys: list[str], reported: pl.DataFrame) -> pl.DataFrame:
@@ -173,57 +174,49 @@ def _sums_of_pseudo_values(cell: list[str], totals: pl.DataFrame, rows: pl.DataF
     return paired.sums_of(rows.select(*cell, **pseudo_values), cell)
 
 
-def as_published_estimates(of_tasks: pl.DataFrame) -> pl.DataFrame:
-    """Turn the estimates of logarithms into those of the scores, to first order, so they can be averaged."""
-    old, new = (as_published(pl.col(side)) for side in RUNS)
+def _rescaled(
+    means: pl.DataFrame, function: Callable[[pl.Expr], pl.Expr], slope: Callable[[pl.Expr], pl.Expr]
+) -> pl.DataFrame:
+    """Apply a function to the estimates of perplexities. Their errors follow to first order."""
+    old, new = (slope(pl.col(side)) for side in RUNS)
     of_old, of_new, of_difference = (pl.col(f"{name}:error") ** 2 for name in (*RUNS, "difference"))
     variance = old**2 * of_old + new**2 * of_new - old * new * (of_old + of_new - of_difference)
-    errors = {
-        "baseline": old * of_old.sqrt(),
-        "candidate": new * of_new.sqrt(),
-        "difference": variance.clip(0).sqrt(),
+    columns = {
+        **{side: function(pl.col(side)) for side in RUNS},
+        "difference": function(pl.col("candidate")) - function(pl.col("baseline")),
+        "baseline:error": old * of_old.sqrt(),
+        "candidate:error": new * of_new.sqrt(),
+        "difference:error": variance.clip(0).sqrt(),
     }
-    return of_tasks.with_columns(
-        *(
-            pl.when(IS_A_LOGARITHM).then(error).otherwise(f"{name}:error").alias(f"{name}:error")
-            for name, error in errors.items()
-        ),
-        baseline=old,
-        candidate=new,
-        difference=new - old,
+    return means.with_columns(
+        pl.when(IS_A_LOGARITHM).then(sums.finite(column)).otherwise(name).alias(name)
+        for name, column in columns.items()
     )
 
 
-def estimates_of_groups(
-    of_tasks: pl.DataFrame, keys: list[str], reported: pl.DataFrame, is_narrowed: bool
-) -> pl.DataFrame:
-    """Average the tasks of each group. Unless a condition narrows the samples, it needs all its tasks."""
+def estimates_of_groups(of_tasks: pl.DataFrame, keys: list[str], reported: pl.DataFrame) -> pl.DataFrame:
+    """Average the tasks of each group that has them all. A task weighs by its `documents`, if known."""
     groups = reported.filter(_IS_A_GROUP, pl.col("aggregation").is_in([WEIGHTED, UNWEIGHTED]))
     tasks = pl.Series([json.loads(members) for members in groups["members"]], dtype=pl.List(pl.String))
     members = groups.select(
-        "filter",
-        "metric",
-        group="task",
-        is_weighted=pl.col("aggregation") == WEIGHTED,
-        size=tasks.list.len(),
-        task=tasks,
+        "filter", "metric", group="task", is_weighted=pl.col("aggregation") == WEIGHTED, task=tasks
     )
     strata = (
-        as_published_estimates(of_tasks)
-        .join(members.explode("task"), on=SCORE_KEYS)
-        .with_columns(task="group")
+        of_tasks.join(members.with_columns(tasks=tasks.list.len()).explode("task"), on=SCORE_KEYS)
+        .join(reported.select(*SCORE_KEYS, "documents"), on=SCORE_KEYS, how="left")
+        .filter(pl.n_unique("task").over("group", "filter", "metric") == pl.col("tasks"))
     )
-    cell = [*keys, *SCORE_KEYS]
-    if not is_narrowed:
-        strata = strata.filter(pl.len().over(cell) == pl.col("size"))
-    return averaged(strata, cell, pl.col("is_weighted"))
+    size = pl.when("is_weighted").then(pl.coalesce("documents", "pairs"))
+    return averaged(strata.with_columns(task="group"), [*keys, *SCORE_KEYS], size)
 
 
-def averaged(strata: pl.DataFrame, keys: list[str], is_by_size: pl.Expr | None = None) -> pl.DataFrame:
-    kinds = strata.group_by(keys).agg(pl.col("is_rate", "is_bounded").all(), aggregation=pl.lit(MEAN))
-    return paired.averaged(strata, keys, is_by_size).join(
-        kinds, on=keys, nulls_equal=True, maintain_order="left"
-    )
+def averaged(strata: pl.DataFrame, keys: list[str], size: pl.Expr | None = None) -> pl.DataFrame:
+    """Average the scores as they are published. A mean of perplexities is a logarithm again, like them."""
+    aggregation = pl.when(IS_A_LOGARITHM.all()).then(pl.lit("perplexity")).otherwise(pl.lit(MEAN))
+    kinds = strata.group_by(keys).agg(pl.col("is_rate", "is_bounded").all(), aggregation=aggregation)
+    means = paired.averaged(_rescaled(strata, pl.Expr.exp, pl.Expr.exp), keys, size)
+    means = means.join(kinds, on=keys, nulls_equal=True, maintain_order="left")
+    return _rescaled(means, pl.Expr.log, lambda value: 1 / value)
 
 
 def tested(means: pl.DataFrame) -> pl.DataFrame:
