@@ -76,7 +76,10 @@ def columns() -> str:
     ]
     listed = {"issues", "rejects"}
     for format in FORMATS.values():
-        declared = {**declared_tables(with_cost_columns(format)), **option_tables(format)}
+        declared = {
+            **declared_tables(with_cost_columns(format)),
+            **{name: table.declared for name, table in option_tables(format).items()},
+        }
         unlisted = {name: table for name, table in declared.items() if name not in listed}
         listed.update(unlisted)
         if not unlisted:

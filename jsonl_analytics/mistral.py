@@ -6,19 +6,30 @@ from pathlib import Path
 
 import polars as pl
 
+from jsonl_analytics.api import comparing
 from jsonl_analytics.api.applying import PathLike, PriceTable
-from jsonl_analytics.api.arguments import Data, tables_for_analysis, tables_of
+from jsonl_analytics.api.arguments import Data, dataset_of, tables_for_analysis, tables_of
 from jsonl_analytics.api.dataset import Dataset
-from jsonl_analytics.api.reports import TokenView, require_limit
+from jsonl_analytics.api.reports import Report, TokenView, require_limit
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.traffic import cost, finetune, selection
+from jsonl_analytics.formats.traffic import comparison, cost, finetune, selection
 from jsonl_analytics.formats.traffic import usage as measures
 from jsonl_analytics.formats.traffic.prices.table import read_prices
 from jsonl_analytics.formats.traffic.threads import laid_out
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.settings import strings_of
 
-__all__ = ["breakdown", "largest", "percentiles", "show", "threads", "usage", "write_finetune"]
+__all__ = [
+    "breakdown",
+    "compare",
+    "compare_report",
+    "largest",
+    "percentiles",
+    "show",
+    "threads",
+    "usage",
+    "write_finetune",
+]
 
 _FORMAT = "mistral"
 
@@ -37,7 +48,8 @@ def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFra
 
     `by` is `hour`, `day`, `week`, `month`, `hour_of_day`, `thread`, `system_prompt`, any other column, key in
     `extra`, path such as `metadata.team` or expression, or a list of these.
-    `prices` is a CSV or TOML file, or a frame with the same columns. An export brings its own.
+    `prices` is a CSV or TOML file, a frame with the same columns, or LiteLLM's JSON file.
+    An export brings its own.
     """
     return measures.usage(_with_prices(tables_for_analysis(logs, _FORMAT), prices), by)
 
@@ -63,6 +75,41 @@ def threads(logs: Data, *, prices: PriceTable = None) -> pl.DataFrame:
     The costliest come first, or else the largest.
     """
     return measures.threads(_with_prices(tables_for_analysis(logs, _FORMAT), prices))
+
+
+def compare(
+    baseline: Data,
+    candidate: Data | None = None,
+    by: By = None,
+    *,
+    runs: str | None = None,
+    prices: PriceTable = None,
+) -> pl.DataFrame:
+    """Give each `metric` of two bills with its `baseline`, `candidate` and `difference`, overall or by group.
+
+    In place of a candidate, `runs` is `day`, `week` or `month`, for the latest that has ended against the one
+    before. `runs="week=2026-03-02"` names the baseline.
+    """
+    candidates = [] if candidate is None else [candidate]
+    comparison.check(comparing.request_of(runs=runs), len(candidates))
+    inputs = comparing.inputs_of(_FORMAT, baseline, candidates, prices=prices)
+    return comparison.differences(comparison.sides_of(inputs, runs), by)
+
+
+def compare_report(
+    baseline: Data,
+    candidate: Data | None = None,
+    by: By = None,
+    *,
+    runs: str | None = None,
+    prices: PriceTable = None,
+    text: bool = True,
+) -> Report:
+    """Give the report of `compare`, which splits the change in cost into its causes."""
+    candidates = [] if candidate is None else [candidate]
+    return comparing.compare(
+        dataset_of(baseline, _FORMAT), candidates, by=by, runs=runs, prices=prices, text=text
+    )
 
 
 def show(

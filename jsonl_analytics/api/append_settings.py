@@ -9,6 +9,7 @@ import polars as pl
 from jsonl_analytics.api.applying import (
     applies_to,
     apply_where_it_fits,
+    check_for_append,
     in_order_of_application,
     stored_settings,
     table_of_option,
@@ -53,9 +54,11 @@ def append_settings(
 
     The tables that `asked` names have been read. Only those can replace what the export stores.
     """
+    check_for_append(asked)
     if not export:
         return AppendSettings(asked)
     stored = stored_settings(export)
+    check_for_append(stored)
     stored_formats = [formats[name] for name in {segment.format for segment in export.manifest.inputs}]
     _require_same_options(asked, stored, export.name, stored_formats)
     in_force = Settings.of([*asked, *stored])
@@ -66,12 +69,13 @@ def append_settings(
     for option, words, _ in in_force:
         if not (table := table_of_option(option)):
             continue
-        stored_rows, new_rows = export.single_table(option.name), asked.get(option)
+        stored_rows, new_rows = table.completed(export.single_table(option.name)), asked.get(option)
         if stored_rows is not None:
             stored_context[option.name] = stored_rows
         if new_rows is not None:
             in_force = in_force.with_setting(asked.by_name[option.name])
-            if applies_to(option, stored_formats) and _differs(stored_rows, new_rows):
+            is_new = stored_rows is None or not table.is_as_stored(stored_rows, new_rows)
+            if is_new and applies_to(option, stored_formats):
                 changes.append(table.when_replaced)
         elif stored_rows is not None:
             in_force = in_force.with_setting(Setting(option, words, stored_rows))

@@ -76,6 +76,12 @@ def settings_of(keywords: Mapping[str, Any], *functions: str) -> Settings:
     return settings
 
 
+def check_for_append(settings: Settings) -> None:
+    for option, _, value in settings:
+        for check in {effect.check_for_append for effect in _effects_of(option) if effect.check_for_append}:
+            check(value)
+
+
 def require_known(keywords: Iterable[str], *functions: str) -> None:
     if unknown := set(keywords) - {option.name for option in _options_of(*functions)}:
         raise TypeError(f"{functions[-1]}() got an unexpected keyword argument {min(unknown)!r}")
@@ -242,8 +248,10 @@ def _with_stored_table(
     option: Option[Any],
     effect: Effect[Any],
 ) -> tuple[Tables, Settings]:
-    name = option.name
-    stored = [(export, rows) for export in exports if (rows := export.single_table(name)) is not None]
+    name, table = option.name, effect.table
+    assert table is not None
+    all_rows = ((export, table.completed(export.single_table(name))) for export in exports)
+    stored = [(export, rows) for export, rows in all_rows if rows is not None]
     if not stored:
         return tables, settings
     export, rows = stored[0]

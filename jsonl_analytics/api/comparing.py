@@ -46,7 +46,8 @@ def compare(
     `candidates` is a dataset or a list of them, and each may hold many runs.
     A dataset that is listed twice counts once. With `runs="KEY=BASELINE"`,
     the baseline is split by that key instead. `fail_if_worse` sets the report's `passed` and `reasons`.
-    Two sets of Lean labels give `ja.lean.agreement_report`. `text=False` leaves users' text out.
+    Two sets of Lean labels give `ja.lean.agreement_report`, and API traffic `ja.mistral.compare_report`.
+    `text=False` leaves users' text out.
     """
     request = request_of(
         on=on,
@@ -65,12 +66,14 @@ def compare(
     if not isinstance(format, Comparing) or (has_keys and not format.takes_keys):
         # This refuses, and says what is needed.
         require_format(first, (commands.COMPARED_BY_KEYS if has_keys else commands.COMPARED)[0])
-    Comparing.of(format).check_comparison(request, len(listed))
+    comparing = Comparing.of(format)
+    comparing.check_comparison(request, len(listed))
     distinct = list({id(data): data for data in listed}.values())
+    kind = comparing.compared_as or format.name
     first, *others = with_keywords(
-        [first, *(dataset_of(data, format.name) for data in distinct)], options, "compare"
+        [first, *(dataset_of(data, kind) for data in distinct)], options, "compare"
     )
-    return report_of(format.name, first, others, request)
+    return report_of(kind, first, others, request)
 
 
 def request_of(*, text: bool = True, allow: Names = (), **arguments: Any) -> Request:
@@ -94,8 +97,13 @@ def leaderboard_of(
 
 
 def method_of(format: str, baseline: Data, candidates: Sequence[Candidates], request: Request) -> Method[Any]:
-    inputs = _inputs(_datasets(format, baseline, candidates))
-    return Comparing.of(FORMATS[format]).comparison_method(inputs, request)
+    return Comparing.of(FORMATS[format]).comparison_method(inputs_of(format, baseline, candidates), request)
+
+
+def inputs_of(
+    format: str, baseline: Data, candidates: Sequence[Candidates], **options: Any
+) -> list[ComparedDataset]:
+    return _inputs(with_keywords(_datasets(format, baseline, candidates), options, "compare"))
 
 
 def _datasets(format: str, baseline: Data, candidates: Sequence[Candidates]) -> list[Dataset]:

@@ -19,10 +19,11 @@ from jsonl_analytics.exports.single_files import write_rejects
 from jsonl_analytics.formats.registry import all_rules
 from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.query.grouping import By, listed, resolved
-from jsonl_analytics.reporting import as_json, latex, markdown
+from jsonl_analytics.reporting import as_json, budget, latex, markdown
 from jsonl_analytics.reporting.model import Document, MarkedText, Reporting, Section
 from jsonl_analytics.reporting.run_table import run_table_of
-from jsonl_analytics.stats.gates import ValidationRules, allowed_codes, validation_summary
+from jsonl_analytics.settings import strings_of
+from jsonl_analytics.stats.gates import UNPRICED, ValidationRules, allowed_codes, validation_summary
 
 if TYPE_CHECKING:
     import altair as alt
@@ -47,7 +48,7 @@ class Report:
 
     @property
     def passed(self) -> bool | None:
-        """This is the outcome of `validate`, or of a comparison with `fail_if_worse`.
+        """This is the outcome of `validate`, of a report with `fail_if`, or of one with `fail_if_worse`.
 
         It is None for any other report.
         """
@@ -152,13 +153,23 @@ def require_limit(limit: int | None) -> None:
 
 
 @takes_options("report")
-def report(*datasets: Data, by: By = None, text: bool = True, **options: Any) -> Report:
+def report(
+    *datasets: Data,
+    by: By = None,
+    text: bool = True,
+    fail_if: str | Sequence[str] = (),
+    allow: str | Sequence[str] = (),
+    **options: Any,
+) -> Report:
     """Give the report of one or more datasets, or of their main tables after any filter.
 
-    `by` adds a table grouped by those keys. `prices` is a Mistral price table. `text=False` leaves
+    `by` adds a table grouped by those keys. `prices` is a price table. `text=False` leaves
     users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
     Under a schema, `item`, `macro` and `pass_at` are as in `ja.custom.metrics`.
+    `fail_if` is a condition on the metrics, such as `"cost > 50"`. It sets `passed` and `reasons`, and with
+    `by` it judges each group. `allow="unpriced_requests"` lets a cost pass that leaves calls out.
     """
+    conditions, allowed = strings_of("fail_if", fail_if), allowed_codes(allow, all_rules(), UNPRICED)
     checked = checked_datasets("report", [dataset_of(data) for data in datasets])
     changed = with_keywords(checked, options, "report")
     all_tables = [dataset._prepared for dataset in changed]
@@ -174,10 +185,12 @@ def report(*datasets: Data, by: By = None, text: bool = True, **options: Any) ->
             if len(refusals) == len(all_tables):
                 raise nearest_miss(refusals) from None
             sections += Reporting.of(tables.format).report(tables, None, text)
-    names = [run.name for tables in all_tables for run in tables.runs()]
+    runs = [run for tables in all_tables for run in tables.runs()]
+    names = [run.name for run in runs]
     title = f"Report on {' and '.join(names)}" if len(names) <= 2 else f"Report on {len(names)} logs"
     settings = {} if by is None else {"by": ", ".join(map(str, listed(by)))}
-    return Report(Document(title, "datasets", sections, settings=settings), changed, text)
+    gate = budget.gate_of(conditions, sections, runs, by is not None, allowed) if conditions else None
+    return Report(Document(title, "datasets", sections, settings=settings, gate=gate), changed, text)
 
 
 def validate(

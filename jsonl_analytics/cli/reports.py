@@ -21,6 +21,13 @@ def report(
     json: options.Json = False,
     full: options.Full = False,
     by: options.By = None,
+    fail_if: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SQL", help="Exit 1 if this holds of the metrics, or of a group's, or cannot be told."
+        ),
+    ] = None,
+    allow: options.Allow = None,
     no_text: options.NoText = False,
     schema: options.Schema = None,
     format: options.Format = None,
@@ -36,6 +43,7 @@ def report(
       jsonl-analytics report results.jsonl --schema infer --by model
       jsonl-analytics report logs/ -o report.html
       jsonl-analytics report extract.zip --prices prices.csv --json
+      jsonl-analytics report warehouse --since 7d --by day --fail-if "cost > 50"
     """
     ja.check_options(output=output)
     keys = options.keys_of(by)
@@ -51,7 +59,11 @@ def report(
         datasets = work.read(paths)
         if json or output:
             work.note(datasets)
-        work.deliver(ja.report(*datasets, by=keys, text=not no_text, **for_report), output, json, full)
+        result = ja.report(
+            *datasets, by=keys, text=not no_text, fail_if=fail_if or (), allow=allow or (), **for_report
+        )
+        passed = work.deliver(result, output, json, full)
+    raise typer.Exit(0 if passed else 1)
 
 
 def validate(
@@ -118,7 +130,10 @@ def compare(
     by: options.By = None,
     runs: Annotated[
         str | None,
-        Option(metavar="KEY=BASELINE", help="Split the input into runs by this key, and name the baseline."),
+        Option(
+            metavar="KEY=BASELINE",
+            help="Split the input by this key, and name the baseline. For API traffic: day, week or month.",
+        ),
     ] = None,
     rank_by: Annotated[str | None, Option(metavar="METRIC", help="The metric that ranks the runs.")] = None,
     schema: options.Schema = None,
@@ -136,10 +151,11 @@ def compare(
     allow: options.Allow = None,
     common: options.Common = False,
     no_text: options.NoText = False,
+    format: options.Format = None,
     cluster: options.Cluster = None,
     **declared: Any,
 ) -> None:
-    """Test whether runs are better than a baseline and rank them, or compare two sets of Lean labels.
+    """Test whether runs are better than a baseline and rank them, explain a bill, or compare Lean labels.
 
     \b
     Examples:
@@ -151,6 +167,7 @@ def compare(
       jsonl-analytics compare old.jsonl new.jsonl --schema infer --on id --fail-if-worse score
       jsonl-analytics compare old.jsonl new.jsonl --schema infer --item problem --pass-at 1 --macro task
       jsonl-analytics compare lm-eval-output/base lm-eval-output --fail-if-worse acc -o table.tex
+      jsonl-analytics compare warehouse --runs week --prices prices.csv --by metadata.team
     """
     for_reading, for_compare = options.split(declared)
     guarded, allow = fail_if_worse or [], allow or []
@@ -158,7 +175,9 @@ def compare(
     if schema and not has_keys:
         raise ja.UsageError("name the key that pairs the rows, such as --on id, or --item for repeated tries")
     ja.check_options(output=output, allow=allow, runs=runs)
-    with Work(text=not no_text, schema=schema, executor=cluster, tables=(), **for_reading) as work:
+    with Work(
+        text=not no_text, schema=schema, format=format, executor=cluster, tables=(), **for_reading
+    ) as work:
         formats = commands.COMPARED_BY_KEYS if has_keys else commands.COMPARED
         new: list[ja.Dataset]
         if runs or not candidates:

@@ -30,6 +30,8 @@ class Comparing(Capability):
     """These columns identify a row in every run. Without any, the user must name them with `--on`."""
     compared_values: Mapping[str, int] = {}
     """Each of these numbers and booleans has 1 if more is better, and -1 if less is. The first ranks."""
+    compared_as: str | None = None
+    """Formats that name the same one here can be compared with each other."""
     takes_keys = True
     """If not, `--on` and the directions that go with it are refused."""
 

@@ -8,11 +8,10 @@ import polars as pl
 from jsonl_analytics.comparing.method import C, Difference, Method, size_of
 from jsonl_analytics.comparing.pairing import Coverage
 from jsonl_analytics.comparing.runs import Runs
-from jsonl_analytics.comparing.standings import LEAST_SHARE
 from jsonl_analytics.core.quality import Quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.stats.gates import Gate, contradictions, unread_files
+from jsonl_analytics.stats.gates import LEAST_SHARE, Gate, contradictions, unread_files
 from jsonl_analytics.stats.intervals import FEWEST_BINARY_PAIRS, TOO_FEW
 from jsonl_analytics.wording import counted, first_few
 

@@ -27,7 +27,7 @@ from jsonl_analytics.comparing.method import (
 )
 from jsonl_analytics.comparing.report import difference_chart
 from jsonl_analytics.comparing.runs import Runs
-from jsonl_analytics.comparing.standings import DIFFERENCE, LEAST_SHARE, RUN_INTERVALS, Standings
+from jsonl_analytics.comparing.standings import DIFFERENCE, RUN_INTERVALS, Standings
 from jsonl_analytics.core.declarations import INT, Glossary, Term
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
@@ -36,6 +36,7 @@ from jsonl_analytics.query.averaging import Averaging, Metric, key_columns, numb
 from jsonl_analytics.query.grouping import NO_KEYS, Keys
 from jsonl_analytics.reporting.model import ReportTable, Section
 from jsonl_analytics.stats import paired
+from jsonl_analytics.stats.gates import LEAST_SHARE
 from jsonl_analytics.wording import counted, first_few, once_each, suggestion
 
 _SCHEMA = dict(DIFFERENCE) | dict.fromkeys(paired.COUNTS, INT) | RUN_INTERVALS

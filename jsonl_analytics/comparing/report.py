@@ -8,7 +8,7 @@ import polars as pl
 
 from jsonl_analytics.comparing.by_task import MOST_TASKS, TaskColumn, runs_by_task, stars_explained
 from jsonl_analytics.comparing.method import Difference, Method, Wording
-from jsonl_analytics.comparing.standings import CLEAR_VERDICTS, LEAST_SHARE, Standings, column_of
+from jsonl_analytics.comparing.standings import CLEAR_VERDICTS, Standings, column_of
 from jsonl_analytics.core.declarations import Glossary, Term
 from jsonl_analytics.core.quality import quality
 from jsonl_analytics.query.grouping import By
@@ -28,7 +28,7 @@ from jsonl_analytics.reporting.prose import Estimate, change
 from jsonl_analytics.reporting.run_table import best_of
 from jsonl_analytics.reporting.tables import grouped_table
 from jsonl_analytics.run_names import short_names
-from jsonl_analytics.stats.gates import Gate
+from jsonl_analytics.stats.gates import LEAST_SHARE, Gate
 from jsonl_analytics.stats.intervals import TOO_FEW, UNCLEAR
 from jsonl_analytics.wording import counted, first_few, visible
 

@@ -9,6 +9,7 @@ from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.core.declarations import BOOL, FLOAT, INT, STRING
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.stats import intervals
+from jsonl_analytics.stats.gates import LEAST_SHARE
 
 DIFFERENCE = pl.Schema(
     {"metric": STRING}
@@ -17,8 +18,6 @@ DIFFERENCE = pl.Schema(
 )
 RUN_INTERVALS = dict.fromkeys(("baseline_low", "baseline_high", "candidate_low", "candidate_high"), FLOAT)
 """The leaderboard shows these intervals of each run's value on the paired rows."""
-LEAST_SHARE = 0.8
-"""A run that was compared on less of the data than this gets no rank, and passes no gate."""
 CLEAR_VERDICTS = ("better", "worse")
 
 _TEST = dict.fromkeys(("difference", "low", "high", "p_value", "p_adjusted"), FLOAT) | {"verdict": STRING}

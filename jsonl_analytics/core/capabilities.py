@@ -75,6 +75,14 @@ class OptionTable(NamedTuple):
     """This turns the user's argument into rows."""
     when_replaced: str
     """An append says this if it was given other rows."""
+    needed_by: Callable[[Sequence[Tables], pl.DataFrame], pl.DataFrame]
+    """This gives those of the rows that an export of some tables stores."""
+    is_as_stored: Callable[[pl.DataFrame, pl.DataFrame], bool]
+    """This tells whether the stored rows are those that were needed of the second table."""
+
+    def completed(self, stored: pl.DataFrame | None) -> pl.DataFrame | None:
+        """Add the columns that an earlier release did not store."""
+        return None if stored is None else pl.concat([self.declared.frame([]), stored], how="diagonal")
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,8 @@ class Effect(Generic[T]):
     """This refuses a value that is wrong whatever the data, before a long read."""
     combine: Callable[[Tables, T, T], T] | None = None
     """This makes one value of an earlier and a later one, which keeps only the rows that both keep."""
+    check_for_append: Callable[[T], object] | None = None
+    """This refuses a value that would not mean the same in a later append."""
     table: OptionTable | None = None
     """If it is set, `apply` gets the rows, and keeps them in `Tables.context` under the option's name."""
 
@@ -254,6 +264,6 @@ def with_cost_columns(format: Format) -> Format:
     return format if columns.keys() <= format.added_columns.keys() else format.with_columns(columns)
 
 
-def option_tables(format: Format) -> dict[str, Table]:
+def option_tables(format: Format) -> dict[str, OptionTable]:
     effects = Configurable.of(format).effects
-    return {option.name: effect.table.declared for option, effect in effects.items() if effect.table}
+    return {option.name: effect.table for option, effect in effects.items() if effect.table}

@@ -84,12 +84,14 @@ def outdated_tables(export: StoredExport, declared: dict[str, Table]) -> set[str
 
 
 def single_tables(all_tables: Sequence[Tables], segments: list[LogSegment]) -> dict[str, SingleTable]:
-    tables_of_options = {
-        name: SingleTable(table, as_declared(tables.context[name].lazy(), table).collect())
-        for tables in all_tables
-        for name, table in option_tables(tables.format).items()
-        if tables.context.get(name) is not None
-    }
+    tables_of_options = {}
+    options = {name: table for tables in all_tables for name, table in option_tables(tables.format).items()}
+    for name, table in options.items():
+        if users := [tables for tables in all_tables if tables.context.get(name) is not None]:
+            rows = table.needed_by(users, users[-1].context[name])
+            tables_of_options[name] = SingleTable(
+                table.declared, as_declared(rows.lazy(), table.declared).collect()
+            )
     return tables_of_options | {
         manifest.INPUTS_NAME: SingleTable(manifest.INPUTS, manifest.inputs_table(segments))
     }

@@ -3,9 +3,9 @@
 The command line reads this module, so it imports no format.
 """
 
-COMPARED = ("lmchallenge", "lean", "lm-eval")
 COMPARED_BY_KEYS = ("custom",)
 TRAFFIC = ("mistral", "batch")
+COMPARED = ("lmchallenge", "lean", "lm-eval", *TRAFFIC)
 LABELS = "lean"
 ANSWERS = ("lean-verdicts", "batch")
 SHOWN = ("lmchallenge", *TRAFFIC, LABELS, "lm-eval")

@@ -36,13 +36,14 @@ COMPLETION_CHOICES = Option[int](
     usual=2,
     needs_tables=("completions",),
 )
+_OF_TRAFFIC: dict[str, Any] = {"heading": TRAFFIC, "commands": ("report", "export", "compare", "show", "sql")}
 PRICES = Option[Any](
     "prices",
     "a price table",
-    "A CSV or TOML price table, for Mistral costs.",
+    "A CSV or TOML price table, or LiteLLM's JSON price file.",
     value_type=Path,
     metavar="FILE",
-    heading=TRAFFIC,
+    **_OF_TRAFFIC,
     is_for_reading=False,
     changes_rows=False,
 )
@@ -51,24 +52,28 @@ DROP_REPEATS = Option[bool](
     "dropping repeats",
     "Leave out Mistral requests that repeat an earlier one.",
     value_type=bool,
-    heading=TRAFFIC,
+    **_OF_TRAFFIC,
 )
 TZ = Option[str](
     "tz",
     "a time zone",
     "The time zone of days, hours and dates, if not UTC.",
     metavar="ZONE",
-    heading=TRAFFIC,
+    **_OF_TRAFFIC,
     changes_rows=False,
     usual="UTC",
     ignores_case=True,
     invalidates=("since", "until", "where"),
 )
 SINCE = Option[str | date](
-    "since", "a range of dates", "Only API calls from this date or time.", metavar="DATE", heading=TRAFFIC
+    "since",
+    "a range of dates",
+    "Only API calls from this date or time, or from 7d: seven days ago.",
+    metavar="DATE",
+    **_OF_TRAFFIC,
 )
 UNTIL = Option[str | date](
-    "until", "a range of dates", "Only those up to and including this one.", metavar="DATE", heading=TRAFFIC
+    "until", "a range of dates", "Only those up to and including this one.", metavar="DATE", **_OF_TRAFFIC
 )
 MODEL = Option[list[str]](
     "model",
@@ -76,7 +81,7 @@ MODEL = Option[list[str]](
     "Only calls to this model. May be repeated.",
     metavar="NAME",
     is_repeatable=True,
-    heading=TRAFFIC,
+    **_OF_TRAFFIC,
 )
 _OF_AVERAGES: dict[str, Any] = {
     "heading": EVALUATIONS,

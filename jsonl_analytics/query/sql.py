@@ -29,7 +29,7 @@ def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
     query = _exact(query, [tables.format for tables in all_tables])
     entries = [entry for tables in all_tables for entry in manifest.joined_segments(tables, {}, None)]
     named = {
-        name: [table.frame([]).lazy()]
+        name: [table.declared.frame([]).lazy()]
         for tables in all_tables
         for name, table in option_tables(tables.format).items()
     }
@@ -113,7 +113,8 @@ def may_show(query: str, formats: Sequence[Format], column: str) -> bool:
 def _declared(formats: Iterable[Format]) -> dict[str, Table]:
     declared: dict[str, Table] = {}
     for format in formats:
-        declared |= {**declared_tables(format), **option_tables(format)}
+        declared |= declared_tables(format)
+        declared |= {name: table.declared for name, table in option_tables(format).items()}
     return declared | {manifest.INPUTS_NAME: manifest.INPUTS}
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.core.capabilities import Combining, Preparing
+from jsonl_analytics.core.declarations import column_name
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
@@ -19,7 +20,7 @@ from jsonl_analytics.frames import eager
 from jsonl_analytics.query import sql_text
 from jsonl_analytics.query.fields import UnknownKeyError, declared_field, field, is_hidden
 from jsonl_analytics.query.sql_casts import MisleadingSqlError, with_casts
-from jsonl_analytics.wording import counted
+from jsonl_analytics.wording import counted, suggestion
 
 _RowTest = Callable[[pl.LazyFrame], pl.Series]
 """A test says whether each row of the main table meets it, or gives null where it cannot tell."""
@@ -66,6 +67,7 @@ class _Condition(NamedTuple):
     """Polars gets this text, which has the quotes and casts that it needs."""
     fields: dict[str, pl.Expr]
     """These expressions stand for the names in the text that are no columns."""
+    option: str = "--where"
 
     def run(self, rows: pl.LazyFrame) -> pl.Series:
         rows = rows.with_columns(value.alias(name) for name, value in self.fields.items())
@@ -87,7 +89,7 @@ class _Condition(NamedTuple):
         return sql_text.names_in(self.text).union(*columns)
 
     def refusal(self, cause: str) -> UsageError:
-        return UsageError(f"--where {self.text}: {cause}")
+        return UsageError(f"{self.option} {self.text}: {cause}")
 
     def fault(self, error: BaseException) -> UsageError:
         if "GROUP BY" in str(error):
@@ -133,21 +135,43 @@ def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Co
     condition = _Condition(text, sql, {name: format.aliases[name] for name in hiding})
     if not text.strip():
         raise UsageError('--where needs a condition, such as "line > 10"')
-    if sql_text.closes_an_unopened_bracket(text):
-        raise condition.refusal("a closing bracket has no opening one")
-    if sql_text.looks_across_rows(text):
-        raise condition.refusal(_ONE_ROW_AT_A_TIME)
-
     no_rows = format.tables[format.main].frame([]).lazy()
-    if _trial(condition, no_rows, look_up).dtype != pl.Boolean:
-        raise condition.refusal("it is neither true nor false; compare it with something")
+    condition = _checked(condition, no_rows, look_up)
     if prepared := condition.names().intersection(Preparing.of(format).prepared_columns):
         raise condition.refusal(
             f"{min(prepared)} is worked out from the rows that are left, so it cannot choose them; "
             "use the sql command, or filter the frame"
         )
+    return condition
+
+
+def run_on_frame(text: str, rows: pl.DataFrame, option: str) -> tuple[pl.Series, list[str]]:
+    """Run a condition on a frame of metrics. Also name the columns that it uses."""
+
+    def look_up(name: str) -> pl.Expr:
+        if (column := column_name(name.replace(".", "__"))) in rows:
+            return pl.col(column)
+        raise UnknownKeyError(f"{option} {text}: there is no metric {name}; {suggestion(name, rows.columns)}")
+
+    if not text.strip():
+        raise UsageError(f'{option} needs a condition, such as "cost > 50"')
+    numbered = rows.lazy().with_columns(record=pl.int_range(pl.len()))
+    condition = _Condition(text, sql_text.with_names_quoted(text, ()), {}, option)
+    condition = _checked(condition, numbered.clear(), look_up)
+    return condition.test(numbered), [name for name in rows.columns if name in condition.names()]
+
+
+def _checked(condition: _Condition, no_rows: pl.LazyFrame, look_up: Callable[[str], pl.Expr]) -> _Condition:
+    """Give the condition with the fields and the casts that it needs, or refuse it."""
+    text = condition.text
+    if sql_text.closes_an_unopened_bracket(text):
+        raise condition.refusal("a closing bracket has no opening one")
+    if sql_text.looks_across_rows(text):
+        raise condition.refusal(_ONE_ROW_AT_A_TIME)
+    if _trial(condition, no_rows, look_up).dtype != pl.Boolean:
+        raise condition.refusal("it is neither true nor false; compare it with something")
     try:
-        exact = with_casts(sql, lambda variant: condition._replace(sql=variant).run(no_rows))
+        exact = with_casts(condition.sql, lambda variant: condition._replace(sql=variant).run(no_rows))
     except MisleadingSqlError as error:
         raise condition.refusal(str(error)) from None
     return condition._replace(sql=exact)

@@ -25,7 +25,7 @@ def document(report: Document) -> dict[str, Any]:
         body["notes"] = [note for section in sections for note in _notes(section)]
         body |= {"inputs": report.inputs, "skipped_files": report.skipped}
         body |= {"settings": report.settings, "version": __version__}
-    if report.kind in ("validation", "comparison"):
+    if report.kind in ("validation", "comparison", "datasets"):
         gate = report.gate
         body |= {"passed": gate.passed if gate else None, "reasons": gate.reasons if gate else []}
     return dict(_plain(body))

@@ -59,7 +59,9 @@ def spelt(value: Any, name: str = "", kind: str = "", signed: bool = False) -> s
     if kind == "rate":
         return f"{value * 100:{sign}.2f}" + ("" if signed else "%")
     if kind == "money":
-        return money(value)
+        return (sign if value > 0 else "") + money(value)
+    if kind == "count" and value.is_integer():
+        return f"{value:{sign if value else ''},.0f}"
     if abs(value) >= 1e9 or (0 < abs(value) < 0.001 and kind == "mean"):
         return f"{value:{sign}.3g}"
     return f"{value:{sign},.{2 if abs(value) >= 10 else 4}f}"

@@ -14,7 +14,7 @@ from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.prose import Estimate, with_interval
 from jsonl_analytics.stats.gates import Gate
 
-ChartKind = Literal["bars", "lines", "curve", "stacks", "heat", "intervals", "histogram"]
+ChartKind = Literal["bars", "lines", "curve", "stacks", "heat", "intervals", "histogram", "waterfall"]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,10 @@ class Chart:
     title: str
     kind: ChartKind
     frame: pl.DataFrame
-    """It has `key` and `value`, and maybe `series`, `low` and `high`. A bin runs from `key` to `end`."""
+    """It has `key` and `value`, and maybe `series`, `low` and `high`. A bin runs from `key` to `end`.
+
+    A step of a waterfall runs from `low` to `value`.
+    """
     note: str = ""
     _: KW_ONLY
     key_title: str = ""
@@ -138,6 +141,8 @@ class Entry:
     """A metric's basis is what it was measured on. Only values with the same basis can be ranked."""
     model: str = ""
     """Entries of other sections with the same name here are other logs of one model."""
+    groups: ReportTable | None = None
+    """Under `by=`, a budget judges these rows. By default it is the first table with keys."""
 
     @classmethod
     def of_row(cls, name: str, row: Mapping[str, Any]) -> "Entry":
@@ -187,6 +192,13 @@ def most_alike(entries: Sequence[Entry], metric: str) -> list[Entry]:
     return max(by_basis.values(), key=len, default=[])
 
 
+class Gap(NamedTuple):
+    """A cost is too low wherever one of these metrics `counts` any call."""
+
+    counts: Sequence[str]
+    cause: str
+
+
 @dataclass
 class Section:
     """A section holds entries that belong side by side, and what is said and shown about them."""
@@ -203,6 +215,9 @@ class Section:
     """These metrics rank the entries, the most telling first. 1 says that more is better, and -1 less."""
     quality: list[Quality] = field(default_factory=list)
     """By default it is that of the entries."""
+
+    gaps: Mapping[str, Gap] = field(default_factory=dict)
+    """A budget on one of these metrics cannot pass while it has a gap."""
 
     summary: list[str] = field(default_factory=list)
     """One to three sentences say what was found, and no more than the intervals allow."""

@@ -213,7 +213,19 @@ def _histogram(base: Any, chart: Chart) -> Any:
     return bins.encode(x=start, x2="end", y=_value(alt.Y, chart), y2=alt.datum(0)).properties(height=140)
 
 
+def _waterfall(base: Any, chart: Chart) -> Any:
+    channels, height = _rows(chart)
+    scale = alt.Scale(
+        domain=["total", "more", "less"], range=[_PALETTE[-1], _VERDICTS["worse"], _VERDICTS["better"]]
+    )
+    colour = alt.Color("series:N", title=None, scale=scale, legend=alt.Legend(columns=3))
+    bars = base.mark_bar().encode(x=_value(alt.X, chart), x2="low:Q", color=colour, **channels)
+    ends = base.mark_tick(color=_INK, thickness=1).encode(x="value:Q", **channels)
+    return (bars + ends).properties(height=height + 40)
+
+
 _KINDS = {
+    "waterfall": _waterfall,
     "bars": _bars,
     "lines": _lines,
     "curve": _lines,

@@ -16,6 +16,10 @@ from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.validation.rules import Rules
 from jsonl_analytics.wording import counted, first_few
 
+LEAST_SHARE = 0.8
+"""A run that was compared on less of the data than this gets no rank, and passes no gate."""
+UNPRICED = "unpriced_requests"
+"""A budget can allow this, as if it were a warning."""
 _MOST_CONTRADICTIONS = 3
 
 
@@ -34,8 +38,8 @@ class Gate(NamedTuple):
         return f"Passed: {self.grounds}." if self.passed else f"Failed: {'; '.join(self.reasons)}."
 
 
-def allowed_codes(allow: str | Sequence[str], all_rules: Collection[Rules]) -> set[str]:
-    known = list(dict.fromkeys(code for rules in all_rules for code in rules.warnings))
+def allowed_codes(allow: str | Sequence[str], all_rules: Collection[Rules], *others: str) -> set[str]:
+    known = [*dict.fromkeys(code for rules in all_rules for code in rules.warnings), *others]
     codes = {code.strip().lower() for text in strings_of("allow", allow) for code in text.split(",")}
     for code in sorted(codes.difference(known)):
         if any(code in rules.errors for rules in all_rules):

@@ -94,7 +94,10 @@ def _entry(run: Tables, scores: Scores, main: MainScores, by: By, has_text: bool
         keys = Keys.of(by, run)
         groups = keys.labelled(scores_of_run(run, keys).of_one_run(run.name, keys.names))
         tables.append(grouped_table(run, by, has_text, groups, shown))
-    return Entry.of_run(run, has_text, metrics, tables)
+    entry = Entry.of_run(run, has_text, metrics, tables)
+    judged = tables[-1]
+    entry.groups = replace(judged, keys=[*judged.keys, *SCORE_KEYS])
+    return entry
 
 
 def _for_people(rows: pl.DataFrame, shown: list[str], is_main: bool) -> ReportTable:

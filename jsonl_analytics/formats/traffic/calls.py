@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from jsonl_analytics.formats.traffic import shapes
+from jsonl_analytics.formats.traffic import anthropic, gemini, shapes
 from jsonl_analytics.formats.traffic.shapes import json_text, mapping, objects, string
 from jsonl_analytics.formats.traffic.streams import read_stream
 from jsonl_analytics.validation.issues import Fault
@@ -13,6 +13,7 @@ _OBJECT_START = re.compile(r"[\s\ufeff]*\{")
 _HTML_PAGE = re.compile(
     r"[\s\ufeff]*+(?:<[?!][^>]*+>\s*+)*?<(?:!doctype html|html|head|body|title|h1)\b", re.IGNORECASE
 )
+MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
 _TITLE = re.compile(r"<(?:title|h1)>([^<]{0,200})", re.IGNORECASE)
 _INPUT_KEYS = ("input", "inputs", "prompt", "document", "file", "file_url", "file_id")
 _RESPONSES_KEYS = ("instructions", "previous_response_id", "max_output_tokens", "tools", "reasoning", "store")
@@ -36,11 +37,11 @@ class Body(NamedTuple):
 def read_body(value: Row | str | None, field: str = "", faults: list[Fault] | None = None) -> Body:
     """Read an object, its JSON text, a stream or other text. What is wrong with it is added to `faults`."""
     if not isinstance(value, str):
-        return _body_of_object(value or {})
+        return Body(in_chat_shape(value or {}), value or {})
     faults = [] if faults is None else faults
     if _OBJECT_START.match(value):
         if (fields := shapes.decode_object(value.removeprefix("\ufeff"), field, faults)) is not None:
-            return _body_of_object(fields)
+            return Body(in_chat_shape(fields), fields)
     elif (fields := read_stream(value, field, faults)) is not None:
         return Body(fields, value, streamed=True)
     elif _HTML_PAGE.match(value):
@@ -51,8 +52,19 @@ def read_body(value: Row | str | None, field: str = "", faults: list[Fault] | No
     return Body({}, value, is_text=True)
 
 
-def _body_of_object(fields: Row) -> Body:
-    return Body(shapes.as_chat(fields) if shapes.is_from_responses_api(fields) else fields, fields)
+def in_chat_shape(body: Row) -> Row:
+    """Reshape a request or a response of any API. One that needs no change is given back itself."""
+    if "choices" in body:
+        return body
+    if "messages" in body:
+        return anthropic.request_as_chat(body) if anthropic.is_request(body) else body
+    if shapes.is_from_responses_api(body):
+        return shapes.as_chat(body)
+    if anthropic.is_response(body):
+        return anthropic.response_as_chat(body)
+    if gemini.is_response(body):
+        return gemini.response_as_chat(body)
+    return gemini.request_as_chat(body) if gemini.is_request(body) else body
 
 
 def endpoint_of(request: Row, response: Row, model: str | None) -> str:
@@ -67,7 +79,7 @@ def endpoint_of(request: Row, response: Row, model: str | None) -> str:
     if request.get("input") is not None and any(request.get(key) is not None for key in _RESPONSES_KEYS):
         return "responses"
     if request.get("prompt") is not None:
-        return "fim"
+        return _endpoint_of_a_prompt(request, response, model)
     if request.get("document") is not None:
         return "ocr"
     if any(request.get(key) is not None for key in ("file", "file_url", "file_id")):
@@ -81,17 +93,34 @@ def endpoint_of(request: Row, response: Row, model: str | None) -> str:
     return next((endpoint for hint, endpoint in _BY_MODEL_NAME.items() if hint in name), "unknown")
 
 
+def _endpoint_of_a_prompt(request: Row, response: Row, model: str | None) -> str:
+    name = (model or string(request.get("model")) or "").lower()
+    by_response = _endpoint_of_response(response)
+    if by_response in ("completions", "images"):
+        return by_response
+    if by_response or request.get("suffix") is not None:
+        return "fim"
+    if "size" in request or "image" in name or "dall-e" in name:
+        return "images"
+    return "completions" if name and not MISTRAL_MODEL.search(name) else "fim"
+
+
 def _endpoint_of_response(response: Row) -> str | None:
     if response.get("object") == "conversation.response" or "conversation_id" in response:
         return "conversations"
     if "choices" in response:
-        return "chat"
+        has_text = any("text" in choice for choice in objects(response["choices"]))
+        return "completions" if has_text or response.get("object") == "text_completion" else "chat"
     if "pages" in response:
         return "ocr"
     if "text" in response and ("segments" in response or "language" in response):
         return "transcription"
     if any("embedding" in item for item in objects(response.get("data"))):
         return "embeddings"
+    if "created" in response and any(
+        "b64_json" in item or "url" in item for item in objects(response.get("data"))
+    ):
+        return "images"
     for result in objects(response.get("results")):
         if "categories" in result or "category_scores" in result:
             return "moderation"
@@ -121,7 +150,7 @@ def uses_extras(request: Row, response: Row) -> bool:
     """Tell whether the call used built-in tools or OCR annotations, which have prices of their own."""
     if request.get("document_annotation_format") or request.get("bbox_annotation_format"):
         return True
-    if mapping(response.get("usage")).get("connectors") or response.get("document_annotation"):
+    if response.get("document_annotation"):
         return True
     return any(entry.get("type") == "tool.execution" for entry in objects(response.get("outputs")))
 
@@ -136,7 +165,8 @@ def failure_of(response: Row) -> dict[str, Any]:
         error = error | {"type": "gateway_error"}
     error = mapping(error.get("error")) or error
     said = error.get("message") or error.get("detail") or error.get("error")
-    kind = string(error.get("type")) or ("validation_error" if type(said) in (list, dict) else "unspecified")
+    kind = string(error.get("type")) or string(error.get("status"))  # The second is Google's.
+    kind = kind or ("validation_error" if type(said) in (list, dict) else "unspecified")
     return {
         "failed": True,
         "error_type": kind,

@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import partial, reduce
+from operator import add
+from typing import TypeGuard
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import FLOAT, TIME
+from jsonl_analytics.core.declarations import FLOAT, INT, TIME
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.traffic.tables import PRICES, RATES, STANDARD_TIERS
+from jsonl_analytics.formats.traffic.tables import PRICES, RATES, STANDARD_TIERS, TOKEN_RATES
 
 _ALWAYS = datetime(1, 1, 2, tzinfo=UTC)
 _WITHOUT_OUTPUT = ("embeddings", "moderation", "classification")
@@ -20,14 +22,36 @@ _has_usage = pl.any_horizontal(
     pl.col("prompt_tokens", "completion_tokens", "total_tokens", "pages").is_not_null()
 )
 _has_audio = (pl.col("audio_tokens") > 0) | (pl.col("audio_seconds") > 0)
+_is_ocr = pl.col("pages").is_not_null()
+_prompt, _total = pl.col("prompt_tokens"), pl.col("total_tokens")
+_has_an_odd_total = (_total > 0) & (_total != _prompt + pl.col("completion_tokens").fill_null(0))
+_cached = pl.col("cached_tokens").fill_null(0).clip(upper_bound=_prompt)
+_written = pl.col("cache_write_tokens").fill_null(0).clip(upper_bound=_prompt - _cached)
+_written_for_an_hour = pl.col("cache_write_1h_tokens").fill_null(0).clip(upper_bound=_written)
 _named_tier = pl.col("service_tier").str.strip_chars().str.to_lowercase()
 
 MODEL = pl.coalesce("model", "request_model", "response_model")
 TIER = pl.when(~_named_tier.is_in(STANDARD_TIERS)).then(_named_tier)
 """The standard tier is null."""
 NEEDS_A_PRICE = _has_usage | (~pl.col("failed") & pl.col("answered").fill_null(True))
-IS_PARTLY_PRICED = pl.col("cost").is_not_null() & (
-    _has_audio | (pl.col("connector_tokens") > 0) | pl.col("uses_extras")
+HAS_EXTRAS = pl.col("cost").is_not_null() & (
+    _has_audio | (pl.col("connector_tokens") > 0) | pl.col("uses_extras") | _has_an_odd_total
+)
+IS_PARTLY_PRICED = HAS_EXTRAS | pl.col("lacks_cache_write") | pl.col("lacks_cache_write_1h")
+
+AMOUNTS = {
+    "input": _prompt - _cached - _written,
+    "output": pl.coalesce("completion_tokens", pl.when(pl.col("endpoint").is_in(_WITHOUT_OUTPUT)).then(0)),
+    "cached_input": _cached,
+    "cache_write": _written - _written_for_an_hour,
+    "cache_write_1h": _written_for_an_hour,
+    "page": pl.col("pages"),
+}
+"""Each rate is charged on this."""
+CACHE_RATES = ("cached_input", "cache_write", "cache_write_1h")
+LACKING_RATES = [f"lacks_{rate}" for rate in CACHE_RATES]
+_ROW, _MODEL, _TIER, _START, ABOVE = (
+    f":priced {name}" for name in ("row", "model", "tier", "start", "above")
 )
 
 
@@ -50,51 +74,80 @@ def table_currency(prices: pl.DataFrame | None) -> str | None:
 def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFrame:
     """Add `cost`, which is null, and never zero, where a count or a rate that it needs is unknown.
 
-    Also add `lacks_cached_rate`, which is true where cached tokens are charged in full.
+    Also add `LACKING_RATES`. Each is true where some tokens are charged as input for want of that rate.
     """
+    lacks_none = dict.fromkeys(LACKING_RATES, False)
     if prices is None:
-        return requests.with_columns(cost=pl.lit(None, FLOAT), lacks_cached_rate=False)
-    if prices.equals(_AS_IN_THE_FRAME):
-        return requests.with_columns(lacks_cached_rate=False)
-    is_fixed = pl.col("start").count().over("model", "tier") == 0
-    periods = prices.select(
-        *RATES, "model", pl.col("tier").fill_null(""), pl.col("start").fill_null(_ALWAYS), is_fixed=is_fixed
+        return requests.with_columns(cost=pl.lit(None, FLOAT), **lacks_none)
+    if not has_rates(prices):
+        return requests.with_columns(**lacks_none)
+    return with_rates(requests, prices).drop("^:priced .*$")
+
+
+def has_rates(prices: pl.DataFrame | None) -> TypeGuard[pl.DataFrame]:
+    return prices is not None and not prices.equals(_AS_IN_THE_FRAME)
+
+
+def with_rates(requests: pl.LazyFrame, prices: pl.DataFrame) -> pl.LazyFrame:
+    """Do as `with_cost` does, and keep the columns that `unit_price` and `ABOVE` need."""
+    rows = prices.drop_nulls("model").with_columns(
+        pl.col("tier").fill_null(""),
+        pl.col("start").fill_null(_ALWAYS),
+        pl.col("above").fill_null(0),
+        is_fixed=pl.col("start").count().over("model", "tier") == 0,
     )
-    priced = (
-        requests.with_row_index(":row")
-        .with_columns(
-            MODEL.alias(":model"),
-            TIER.fill_null("").alias(":tier"),
-            # A user's frame may show its dates in another time zone.
-            pl.col("request_date").cast(TIME).fill_null(_ALWAYS).alias(":start"),
-        )
-        .sort(":start")
-        .join_asof(
-            periods.lazy().sort("start").select(pl.all().name.prefix(":")),
-            on=":start",
-            by=[":model", ":tier"],
-            check_sortedness=False,
-        )
-        .sort(":row")
+    periods = rows.sort("start").select(pl.all().name.prefix(":priced ")).lazy()
+    calls = requests.with_row_index(_ROW).with_columns(
+        MODEL.alias(_MODEL),
+        TIER.fill_null("").alias(_TIER),
+        # A user's frame may show its dates in another time zone.
+        pl.col("request_date").cast(TIME).fill_null(_ALWAYS).alias(_START),
+    )
+    calls = (
+        _with_threshold(calls, periods)
+        if prices["above"].count()
+        else calls.with_columns(pl.lit(0, INT).alias(ABOVE))
+    )
+    priced = calls.sort(_START).join_asof(
+        periods, on=_START, by=[_MODEL, _TIER, ABOVE], check_sortedness=False
     )
 
-    prompt, pages = pl.col("prompt_tokens"), pl.col("pages")
-    cached = pl.col("cached_tokens").fill_null(0).clip(upper_bound=prompt)
-    output = pl.coalesce("completion_tokens", pl.when(pl.col("endpoint").is_in(_WITHOUT_OUTPUT)).then(0))
-    for_tokens = (
-        _charge(prompt - cached, pl.col(":input"))
-        + _charge(cached, pl.coalesce(":cached_input", ":input"))
-        + _charge(output, pl.col(":output"))
-    ) / 1e6
-    cost = pl.when(pages.is_not_null()).then(_charge(pages, pl.col(":page"))).otherwise(for_tokens)
+    for_tokens = reduce(add, (_charge(AMOUNTS[rate], unit_price(rate)) for rate in TOKEN_RATES)) / 1e6
+    for_pages = _charge(AMOUNTS["page"], unit_price("page"))
+    cost = pl.when(_is_ocr).then(for_pages).otherwise(for_tokens)
     # A call without a date has a price only if its model's price never changes.
-    has_date = pl.col("request_date").is_not_null()
-    has_price = pl.col(":is_fixed").is_not_null() & (has_date | pl.col(":is_fixed"))
-    lacks_cached_rate = pl.col("cost").is_not_null() & (cached > 0) & pl.col(":cached_input").is_null()
+    is_fixed, has_date = pl.col(":priced is_fixed"), pl.col("request_date").is_not_null()
+    priced = priced.sort(_ROW).with_columns(
+        cost=pl.when(is_fixed.is_not_null() & (has_date | is_fixed)).then(cost)
+    )
+    return priced.with_columns(
+        (pl.col("cost").is_not_null() & (AMOUNTS[rate] > 0) & pl.col(f":priced {rate}").is_null()).alias(name)
+        for name, rate in zip(LACKING_RATES, CACHE_RATES, strict=True)
+    )
+
+
+def _with_threshold(calls: pl.LazyFrame, periods: pl.LazyFrame) -> pl.LazyFrame:
+    """Add the highest `above` that a call's prompt exceeds, of the rows that hold at its time, or else 0."""
+    end = pl.col(_START).shift(-1).over(_MODEL, _TIER, ABOVE)
+    # An `end` in a typed table leaves a period without prices. After it, a long prompt costs the usual.
+    is_a_gap = pl.all_horizontal(pl.col(f":priced {name}").is_null() for name in (*RATES, "listed_as"))
+    spans = periods.with_columns(end=end).filter(pl.col(ABOVE) > 0, ~is_a_gap)
+    spans = spans.select(_MODEL, _TIER, ABOVE, "end", start=_START)
+    is_in_force = (pl.col(_START) >= pl.col("start")) & (pl.col(_START) < pl.col("end")).fill_null(True)
+    highest = (
+        calls.select(_ROW, _MODEL, _TIER, _START, "prompt_tokens")
+        .join(spans, on=[_MODEL, _TIER])
+        .filter(pl.col("prompt_tokens") > pl.col(ABOVE), is_in_force)
+        .group_by(_ROW)
+        .agg(pl.max(ABOVE))
+    )
+    return calls.join(highest, on=_ROW, how="left").with_columns(pl.col(ABOVE).fill_null(0))
+
+
+def unit_price(rate: str) -> pl.Expr:
+    """Give the price of a million tokens, or of a page."""
     return (
-        priced.with_columns(cost=pl.when(has_price).then(cost))
-        .with_columns(lacks_cached_rate=lacks_cached_rate)
-        .drop(":row", *(f":{name}" for name in periods.columns))
+        pl.coalesce(f":priced {rate}", ":priced input") if rate in CACHE_RATES else pl.col(f":priced {rate}")
     )
 
 
@@ -117,4 +170,4 @@ def with_cost_column(tables: Tables) -> Tables:
 
 
 def _priced_requests(prices: pl.DataFrame, part: Part) -> pl.LazyFrame:
-    return with_cost(part["requests"], prices).drop("lacks_cached_rate")
+    return with_cost(part["requests"], prices).drop(LACKING_RATES)

@@ -1,11 +1,13 @@
 """Declares the format `mistral`, of Data Capture extracts."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import polars as pl
 
+from jsonl_analytics.comparing.driver import Comparing
+from jsonl_analytics.comparing.method import Request
+from jsonl_analytics.comparing.runs import ComparedDataset
 from jsonl_analytics.core.capabilities import (
     Configurable,
     Effect,
@@ -23,7 +25,20 @@ from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats import options
-from jsonl_analytics.formats.traffic import calls, cost, finetune, load, report, selection, usage
+from jsonl_analytics.formats.traffic import (
+    bill_report,
+    calls,
+    comparison,
+    cost,
+    cost_notes,
+    finetune,
+    load,
+    report,
+    selection,
+    usage,
+)
+from jsonl_analytics.formats.traffic.batch.lines import is_from_google
+from jsonl_analytics.formats.traffic.prices import listing
 from jsonl_analytics.formats.traffic.reconcile import reconcile
 from jsonl_analytics.formats.traffic.shapes import string
 from jsonl_analytics.formats.traffic.tables import (
@@ -38,7 +53,7 @@ from jsonl_analytics.formats.traffic.tables import (
 )
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.query.grouping import By
-from jsonl_analytics.reporting.model import Reporting, Section
+from jsonl_analytics.reporting.model import Document, Reporting, Section
 from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.validation.issues import ERRORS, WARNINGS, Fault
 from jsonl_analytics.validation.ledger import Ledger
@@ -61,7 +76,6 @@ _WARNINGS = {
 _DAILY_USAGE = (
     columns_of(TERMS, "day") | REQUESTS.columns_named("model", "endpoint") | columns_of(TERMS, *usage.METRICS)
 )
-_MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
 _PRICED_AGAIN = "the prices are new, so every request was priced again"
 
 
@@ -82,12 +96,12 @@ class MistralRules(Rules):
     def is_record(self, row: Row) -> bool:
         if "request_date" in row:
             return "model" in row or "request" in row or "response" in row
-        return "request" in row and ("response" in row or "model" in row)
+        return "request" in row and ("response" in row or "model" in row) and not is_from_google(row)
 
     def is_typical(self, row: Row) -> bool:
         """Ask for more than a request and a response, which any server's log has."""
         model = string(row.get("model"))
-        if model and ("request_date" in row or _MISTRAL_MODEL.search(model)):
+        if model and ("request_date" in row or calls.MISTRAL_MODEL.search(model)):
             return "request" in row or "response" in row
         bodies = (row.get("request"), row.get("response"))
         fields = [calls.read_body(body).fields if isinstance(body, str | dict) else {} for body in bodies]
@@ -99,7 +113,7 @@ class MistralRules(Rules):
         return ()
 
 
-class Mistral(Format, Reporting, Configurable, Reconciling, Pricing, Exporting):
+class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, Exporting):
     name, title = "mistral", "Mistral Data Capture"
     rules = MistralRules(schema_in(__package__))
     tables = {
@@ -117,10 +131,14 @@ class Mistral(Format, Reporting, Configurable, Reconciling, Pricing, Exporting):
     }
     cost_columns = {"cost": COST}
     effects = {
-        options.PRICES: Effect(cost.with_prices, table=OptionTable(PRICES, _read_prices, _PRICED_AGAIN)),
+        options.PRICES: Effect(
+            cost.with_prices,
+            table=OptionTable(PRICES, _read_prices, _PRICED_AGAIN, listing.needed_by, listing.is_as_stored),
+        ),
         **selection.EFFECTS,
     }
     argument_checks = {"holdout": finetune.share_in}
+    compared_as, takes_keys = "mistral", False
     aliases = selection.aliases_in(None)
     asset_table: str | None = "files"
 
@@ -152,10 +170,16 @@ class Mistral(Format, Reporting, Configurable, Reconciling, Pricing, Exporting):
     def cost_notes(self, tables: Tables) -> list[str]:
         if (prices := cost.prices_of(tables)) is None:
             return []
-        return [f"{tables.name}: {note}" for note in report.cost_notes(tables, prices)]
+        return [f"{tables.name}: {note}" for note in cost_notes.of_logs(tables, prices)]
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
+
+    def check_comparison(self, request: Request, candidates: int) -> None:
+        comparison.check(request, candidates)
+
+    def compare(self, inputs: Sequence[ComparedDataset], request: Request) -> Document:
+        return bill_report.document(comparison.sides_of(inputs, request.runs), request)
 
     def export_summaries(self, tables: Tables) -> Summaries:
         return {"daily_usage": partial(usage.usage, tables, ["day", "model", "endpoint"])}

@@ -11,7 +11,14 @@ from jsonl_analytics.core.part import Part
 from jsonl_analytics.formats.traffic import shapes
 from jsonl_analytics.formats.traffic.requests import Calls
 from jsonl_analytics.formats.traffic.shapes import function_of, json_text, objects, string
-from jsonl_analytics.formats.traffic.tables import BODIES, FILES, MESSAGES, REQUESTS, TOOL_CALLS
+from jsonl_analytics.formats.traffic.tables import (
+    BODIES,
+    FILES,
+    MESSAGES,
+    REQUESTS,
+    TOKEN_COLUMNS,
+    TOOL_CALLS,
+)
 from jsonl_analytics.frames import Frames, eager
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
@@ -108,6 +115,7 @@ def restore(part: Part) -> Frames:
     requests = eager(part["requests"])
     bodies = eager(part["bodies"].select(request="raw_request", response="raw_response"))
     columns = Calls(bodies.hstack(requests.select("model")).to_dicts()).columns()
-    recent = [name for name in columns if REQUESTS.columns[name].is_recent]
+    # A new count would not fit the stored ones.
+    recent = [name for name in columns if REQUESTS.columns[name].is_recent and name not in TOKEN_COLUMNS]
     restored = (pl.Series(name, columns[name], REQUESTS.schema[name]) for name in recent)
     return {"requests": requests.with_columns(restored)}

@@ -7,26 +7,29 @@ import polars as pl
 
 from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.traffic import usage
-from jsonl_analytics.formats.traffic.cost import MODEL, TIER, table_currency
+from jsonl_analytics.formats.traffic import cost_notes, periods, usage
+from jsonl_analytics.formats.traffic.cost import table_currency
 from jsonl_analytics.formats.traffic.tables import TERMS
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.charts import count_chart, time_charts
-from jsonl_analytics.reporting.model import Entry, ReportTable, Section
+from jsonl_analytics.reporting.model import Entry, Gap, ReportTable, Section
 from jsonl_analytics.reporting.prose import money, percent
 from jsonl_analytics.reporting.tables import example_table, period_table, share_table, tables_by
 from jsonl_analytics.stats import sums
-from jsonl_analytics.wording import counted, shortened
+from jsonl_analytics.wording import counted, first_few, shortened
 
-_HEADLINE = tuple(dict.fromkeys(("requests", "threads", *usage.METRICS)))
+_HEADLINE = tuple(
+    dict.fromkeys(
+        ("requests", "threads", *usage.TOKEN_COUNTS, "cached_tokens", "cache_write_tokens", *usage.METRICS)
+    )
+)
 _KEY_METRICS = ("requests", "cost", "total_tokens", "failed_requests", "unanswered_requests", "threads")
 _COST_METRICS = ("cost", "cost_coverage", "unpriced_requests", "partly_priced_requests")
 _BY_GROUP = ("requests", "prompt_tokens", "completion_tokens", "failed_requests")
 _PERCENTILES = ("measure", "mean", "p50", "p90", "p99", "maximum")
 _OF_A_CALL = ("request_date", "model", "total_tokens")
-_PRICE_KEYS = [MODEL.alias("priced_as"), TIER.alias("tier")]
-_LARGEST_CALLS, _MOST_NAMED_MODELS = 10, 12
+_LARGEST_CALLS = 10
 # If less than this share of the requests has a price, the summary says so first.
 _LEAST_PRICED = 0.9
 _NO_PRICES = "For the cost, give a price table with --prices."
@@ -40,7 +43,7 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     cost = [] if prices is None else ["cost"]
     shown = (*_BY_GROUP, *cost)
 
-    hours = usage.usage_sums(logs, ["hour", "model", "endpoint", *_PRICE_KEYS])
+    hours = usage.usage_sums(logs, ["hour", "model", "endpoint", *cost_notes.PRICE_KEYS])
     hours = hours.with_columns(day=pl.col("hour").dt.date())
     totals = usage.rolled_up(hours, []).row(0, named=True) | {"threads": usage.thread_count(logs)}
     models, endpoints = _busiest_first(hours, "model"), _busiest_first(hours, "endpoint")
@@ -49,7 +52,7 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     )
     percentiles, largest = usage.percentiles(logs), usage.largest(logs, _LARGEST_CALLS)
     tables = [
-        *tables_by(logs, by, has_text, _usage_by_group, shown),
+        *tables_by(logs, by, has_text, _usage_by_group, (*shown, "is_partial")),
         ReportTable("by_model", "By model", models, columns=("model", *shown), is_main=by is None),
         ReportTable("by_endpoint", "By endpoint", endpoints, columns=("endpoint", *shown)),
         *(period_table(period, usage.rolled_up(hours, [period]), shown, zone) for period in ("day", "hour")),
@@ -66,8 +69,7 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
         tables.append(ReportTable("files", "Files", sums.total([files], ["status"])))
 
     hidden = [] if cost else list(_COST_METRICS)
-    if not totals["unanswered_requests"]:
-        hidden.append("unanswered_requests")
+    hidden += (name for name in ("unanswered_requests", "cache_write_tokens") if not totals[name])
     advice = [] if cost else [_NO_PRICES]
     return Section(
         logs.format.title,
@@ -78,6 +80,7 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
         summary=[_of_usage(totals, models, currency), _of_failures(totals, failures), *advice],
         caveats=list(_caveats(totals, hours, prices)),
         notes=advice,
+        gaps={"cost": Gap(("unpriced_requests", "partly_priced_requests"), _cause_of_gaps(hours, prices))},
         charts=[
             *time_charts(
                 hours, models["model"], usage.rolled_up, [*cost, "requests", "total_tokens"], terms, zone
@@ -88,12 +91,24 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
     )
 
 
+def _cause_of_gaps(hours: pl.DataFrame, prices: pl.DataFrame | None) -> str:
+    if prices is None:
+        return "give a price table with --prices"
+    is_short = (pl.col("priceable") > pl.col("priced")) | (pl.col("partly_priced_requests") > 0)
+    models = hours.filter(is_short)["priced_as"].fill_null("no model").unique().sort().to_list()
+    return f"not fully priced: {first_few(models)}" if models else "no call has a cost"
+
+
 def _busiest_first(hours: pl.DataFrame, key: str) -> pl.DataFrame:
     return usage.rolled_up(hours, [key]).sort("requests", descending=True, maintain_order=True)
 
 
 def _usage_by_group(logs: Tables, by: By) -> pl.DataFrame:
     groups = usage.usage(logs, by)
+    for unit in [unit for unit in periods.PERIODS if groups.schema.get(unit) == pl.Date][:1]:
+        is_partial = periods.is_partial(unit, pl.col(unit), periods.covered_days(logs))
+        if unit != "day" or groups.select(is_partial.any()).item():
+            groups = groups.with_columns(is_partial=is_partial)
     return usage.costliest_first(groups) if "thread" in groups or "system_prompt" in groups else groups
 
 
@@ -132,40 +147,11 @@ def _of_failures(totals: dict[str, Any], failures: pl.DataFrame) -> str:
 
 def _caveats(totals: dict[str, Any], hours: pl.DataFrame, prices: pl.DataFrame | None) -> Iterator[str]:
     if prices is not None:
-        yield from _cost_notes(totals, hours, prices)
+        yield from cost_notes.of_sums(hours, prices)
+    if undated := hours.filter(pl.col("hour").is_null())["counted"].sum():
+        yield (
+            f"No time is known of {counted(int(undated), 'request')} with usage, as of all Anthropic's batch "
+            "results. Such calls are in no day or week, and have no cost if their model's prices are dated."
+        )
     if repeats := totals["repeated_requests"]:
         yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
-
-
-def cost_notes(logs: Tables, prices: pl.DataFrame) -> Iterator[str]:
-    groups = usage.usage_sums(logs, _PRICE_KEYS)
-    return _cost_notes(usage.rolled_up(groups, []).row(0, named=True), groups, prices)
-
-
-def _cost_notes(totals: dict[str, Any], groups: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
-    """Say what the cost leaves out. `groups` has the usage sums by `_PRICE_KEYS`, and perhaps by more."""
-
-    def models_with(rows: pl.DataFrame) -> str:
-        return ", ".join(rows["priced_as"].drop_nulls().unique().sort().head(_MOST_NAMED_MODELS))
-
-    if unpriced := totals["unpriced_requests"]:
-        note = f"The cost leaves out {counted(unpriced, 'request')} without a price or a count."
-        standard = usage.rolled_up(groups.filter(pl.col("tier").is_null()), ["priced_as"])
-        if models := models_with(standard.filter(pl.col("cost_coverage") == 0)):
-            note += f" Nothing is priced for {models}."
-        yield note
-    in_tiers = usage.rolled_up(groups.drop_nulls(["priced_as", "tier"]), ["priced_as", "tier"])
-    unlisted = in_tiers.join(prices, left_on=["priced_as", "tier"], right_on=["model", "tier"], how="anti")
-    unlisted = unlisted.select("priced_as", "tier", "unpriced_requests").filter(
-        pl.col("unpriced_requests") > 0
-    )
-    for model, tier, requests in unlisted.sort("priced_as", "tier").head(_MOST_NAMED_MODELS).rows():
-        yield (
-            f"The {tier} tier of {model} has no price ({counted(requests, 'request')}). "
-            f"Under the headings model,tier,input,output add the row {model},{tier},PRICE,PRICE"
-        )
-    if partly := totals["partly_priced_requests"]:
-        requests = counted(partly, "request")
-        yield f"The cost leaves out the audio, built-in tools or OCR annotations of {requests}."
-    if models := models_with(groups.filter(pl.col("lacks_cached_rate") > 0)):
-        yield f"Cached tokens are priced at the full input rate for {models}; give a cached_input price."

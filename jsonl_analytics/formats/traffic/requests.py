@@ -5,20 +5,19 @@ and only the rare row, such as a failure, is looked at alone.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import compress, count
 from typing import Any, NamedTuple
 
-from jsonl_analytics.formats.traffic import calls, dates, shapes
+from jsonl_analytics.formats.traffic import calls, dates, dialects, shapes
+from jsonl_analytics.formats.traffic.dialects import Values, either, mappings
 from jsonl_analytics.formats.traffic.digests import call_digests, turn_digests
 from jsonl_analytics.formats.traffic.shapes import function_of, json_text, mapping, objects, string
-from jsonl_analytics.formats.traffic.tables import THREADED_ENDPOINTS
+from jsonl_analytics.formats.traffic.tables import THREADED_ENDPOINTS, TOKEN_COLUMNS
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.rules import Row, pluck
 
-Values = list[Any]
-
-_TRUNCATIONS = {"length", "model_length"}
+_TRUNCATIONS = {"length", "model_length", "max_messages", "reasoning_deadline_exceeded", "continuation"}
 _MAX_COUNT = 10**12
 _JSON_START = re.compile(r'\s*+\[?\s*+\{\s*+"')
 _NONE = type(None)
@@ -48,8 +47,9 @@ class Calls:
 
     def columns(self) -> dict[str, Values]:
         sent, received = self.requests.fields, self.responses.fields
-        moments, ids, usage = self._moments(), _strings(received, "id"), _mappings(received, "usage")
-        digested_dates = _either(moments, pluck(self.rows, "request_date"))
+        moments, ids, usage = self._moments(), _strings(received, "id"), mappings(received, "usage")
+        counts = self._counts(usage)
+        digested_dates = either(moments, pluck(self.rows, "request_date"))
         return {
             "request_date": moments,
             "model": self.models,
@@ -57,15 +57,15 @@ class Calls:
             "endpoint": self.endpoints,
             "streamed": self.responses.streamed,
             **self._outcomes(),
-            **self._counts(usage),
+            **counts,
             "response_id": ids,
             "conversation_id": self._conversations(),
             "agent_id": _strings(sent, "agent_id"),
             "metadata": [None if value is None else json_text(value) for value in pluck(sent, "metadata")],
             "is_repeat": [False] * len(sent),
             **call_digests(digested_dates, self.requests.captured, self.responses.captured, ids),
-            "service_tier": _either(_strings(usage, "service_tier"), _strings(received, "service_tier")),
-            "uses_extras": self._uses_extras(usage),
+            "service_tier": either(_strings(usage, "service_tier"), _strings(received, "service_tier")),
+            "uses_extras": self._uses_extras(counts["uses_extras"]),
             **self._transcripts(),
             "previous_response_id": _strings(sent, "previous_response_id"),
             "answered": [True] * len(sent),
@@ -75,11 +75,11 @@ class Calls:
         self.faults.append((at, Fault(code, field, message)))
 
     def _bodies(self, side: str) -> Bodies:
-        fields = _mappings(self.rows, side)
-        captured: Values = list(fields)
+        captured: Values = mappings(self.rows, side)
+        fields = list(map(calls.in_chat_shape, captured))
         is_text, streamed = [False] * len(fields), [False] * len(fields)
         for at, value in enumerate(pluck(self.rows, side)):
-            if type(value) is str or (side == "response" and shapes.is_from_responses_api(fields[at])):
+            if type(value) is str:
                 faults: list[Fault] = []
                 fields[at], captured[at], is_text[at], streamed[at] = calls.read_body(value, side, faults)
                 for fault in faults:
@@ -111,7 +111,7 @@ class Calls:
             choices[0] if type(choices) is list and len(choices) == 1 and type(choices[0]) is dict else _EMPTY
             for choices in pluck(received, "choices")
         ]
-        reasons, messages = _strings(sole_choices, "finish_reason"), _mappings(sole_choices, "message")
+        reasons, messages = _strings(sole_choices, "finish_reason"), mappings(sole_choices, "message")
         columns: dict[str, Values] = {
             "response_model": _strings(received, "model"),
             "finish_reason": reasons,
@@ -147,36 +147,44 @@ class Calls:
         logged = pluck(self.responses.fields, "usage")
         for at in _where([value is not None and type(value) is not dict for value in logged]):
             self._warn(at, "unusable_count", "response.usage", f"{quote(logged[at])} is not an object")
-        prompt = _either(_mappings(usage, "prompt_tokens_details"), _mappings(usage, "prompt_token_details"))
-        counts = {
-            **{name: pluck(usage, name) for name in ("prompt_tokens", "completion_tokens", "total_tokens")},
-            "cached_tokens": _either(pluck(prompt, "cached_tokens"), pluck(usage, "num_cached_tokens")),
-            "reasoning_tokens": pluck(_mappings(usage, "completion_tokens_details"), "reasoning_tokens"),
-            "audio_tokens": pluck(prompt, "audio_tokens"),
-            "connector_tokens": pluck(usage, "connector_tokens"),
-            "pages": pluck(_mappings(self.responses.fields, "usage_info"), "pages_processed"),
-        }
-        totals = zip(counts["prompt_tokens"], counts["total_tokens"], counts["pages"], strict=True)
-        for at in _where([total == (None, None, None) for total in totals]):
-            self._check_for_renamed_usage(at)
-        for name, values in counts.items():
-            self._make_whole_or_null(name, values)
+        counts = self._token_counts(usage)
+        counts["pages"] = pluck(mappings(self.responses.fields, "usage_info"), "pages_processed")
+        self._make_whole_or_null("pages", counts["pages"], range(len(usage)))
         counts["audio_seconds"] = [
             float(seconds) if seconds is not None and _is_amount(seconds) else None
             for seconds in pluck(usage, "prompt_audio_seconds")
         ]
         return counts
 
+    def _token_counts(self, usage: list[Row]) -> dict[str, Values]:
+        columns: dict[str, Values] = {name: [None] * len(usage) for name in (*TOKEN_COLUMNS, "uses_extras")}
+        spoken = list(map(dialects.dialect_of, usage))
+        for name in dict.fromkeys(spoken):
+            dialect, places = dialects.DIALECTS[name], list(_where([other == name for other in spoken]))
+            counts = dialects.logged_counts(dialect, [usage[at] for at in places])
+            totals = zip(*(counts[column] for column in TOKEN_COLUMNS[:3]), strict=True)
+            for at in compress(places, [total == (None, None, None) for total in totals]):
+                self._check_for_renamed_usage(at)
+            for column in dialect.counts:
+                self._make_whole_or_null(column, counts[column], places)
+            dialects.make_inclusive(dialect, counts)
+            for column in columns.keys() & counts.keys():
+                if len(places) == len(usage):
+                    columns[column] = counts[column]
+                else:
+                    for at, value in zip(places, counts[column], strict=True):
+                        columns[column][at] = value
+        return columns
+
     def _check_for_renamed_usage(self, at: int) -> None:
         response = self.responses.fields[at]
-        if mapping(response.get("usage")).get("completion_tokens") is not None:
-            return
         for key in [key for key in response if "usage" in key.lower()]:
             if names := [name for name, n in mapping(response[key]).items() if "token" in name.lower() and n]:
                 message = f"counts stand under {quote(names)}, where none are expected, so the usage is null"
                 self._warn(at, "unusable_count", f"response.{key[:60]}", message)
 
-    def _make_whole_or_null(self, name: str, values: Values) -> None:
+    def _make_whole_or_null(self, name: str, values: Values, places: Sequence[int]) -> None:
+        """`places` has the index of each value's row."""
         if set(map(type, values)) <= {int, _NONE}:
             numbers = set(values) - {None} or {0}
             if min(numbers) >= 0 and max(numbers) < _MAX_COUNT:
@@ -186,19 +194,22 @@ class Calls:
             values[at] = int(value) if _is_amount(value) and value == int(value) else None
             if values[at] is None:
                 message = f"a count must be a whole number from 0 up, found {quote(value)}, so it is null"
-                self._warn(at, "unusable_count", f"response.usage.{name}", message)
+                self._warn(places[at], "unusable_count", f"response.usage.{name}", message)
 
     def _conversations(self) -> Values:
         sent, received = self.requests.fields, self.responses.fields
-        ids = _either(_strings(received, "conversation_id"), _strings(sent, "conversation_id"))
+        ids = either(_strings(received, "conversation_id"), _strings(sent, "conversation_id"))
         for at in _where([endpoint == "responses" for endpoint in self.endpoints]):
             ids[at] = ids[at] or shapes.conversation_of(sent[at])
         return ids
 
-    def _uses_extras(self, usage: list[Row]) -> Values:
-        uses_extras = list(map(bool, pluck(usage, "connectors")))
+    def _uses_extras(self, by_usage: Values) -> Values:
+        sent, received = self.requests.fields, self.responses.fields
+        uses_extras = list(by_usage)
+        for at in _where(pluck(received, "is_billed_for_more")):
+            uses_extras[at] = True
         for at in _where([endpoint != "chat" for endpoint in self.endpoints]):
-            uses_extras[at] = calls.uses_extras(self.requests.fields[at], self.responses.fields[at])
+            uses_extras[at] |= self.endpoints[at] == "images" or calls.uses_extras(sent[at], received[at])
         return uses_extras
 
     def _transcripts(self) -> dict[str, Values]:
@@ -244,14 +255,6 @@ def _is_amount(value: Any) -> bool:
 def _strings(rows: list[Row], key: str) -> Values:
     values = pluck(rows, key)
     return values if set(map(type, values)) <= {str, _NONE} else list(map(string, values))
-
-
-def _mappings(rows: list[Row], key: str) -> list[Row]:
-    return [value if type(value) is dict else _EMPTY for value in pluck(rows, key)]
-
-
-def _either(first: Values, second: Values) -> Values:
-    return [one or (one if other is None else other) for one, other in zip(first, second, strict=True)]
 
 
 def _where(values: Values) -> Iterator[int]:

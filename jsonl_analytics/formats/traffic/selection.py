@@ -25,6 +25,7 @@ Moment = str | date
 
 _DATE = pl.col("request_date")
 _ZONE_COLUMN = "request_date_zone"
+_DAYS_BACK = re.compile(r"\s*([0-9]{1,5}) ?[dD]\s*")
 _WHOLE_DAY = re.compile(r"\s*\d{4}[/-]?\d\d[/-]?\d\d\s*")
 
 
@@ -79,25 +80,39 @@ def in_zone_of_frame(tables: Tables, requests: pl.LazyFrame) -> Tables:
 
 
 def start_of(moment: Moment, zone: tzinfo = UTC) -> datetime:
+    if days_back := _DAYS_BACK.fullmatch(str(moment)):
+        moment = datetime.now(zone).date() - timedelta(days=int(days_back[1]))
     if (start := to_utc(str(moment), zone)) is None or start.year > 9000:
-        raise UsageError(f"{moment!r} is not a date; write it as 2026-03-01 or 2026-03-01T12:00:00Z")
+        raise UsageError(f"{moment!r} is not a date; write it as 2026-03-01, 2026-03-01T12:00:00Z or 7d")
     return start
 
 
 def end_of(moment: Moment, zone: tzinfo) -> datetime:
     """Give the first instant after a day or a time. A day need not have 24 hours."""
     start = start_of(moment, zone)
-    if _WHOLE_DAY.fullmatch(str(moment)):
+    if _WHOLE_DAY.fullmatch(str(moment)) or _DAYS_BACK.fullmatch(str(moment)):
         return start_of(start.astimezone(zone).date() + timedelta(days=1), zone)
     return start + timedelta(microseconds=1)
 
 
+def _require_a_fixed_date(moment: Moment) -> None:
+    if _DAYS_BACK.fullmatch(str(moment)):
+        raise UsageError(
+            f"an append keeps the settings that its export stores, and {moment} would move with each day; "
+            "export with a date such as 2026-03-01, and count days back in report"
+        )
+
+
 def _since(tables: Tables, start: Moment) -> Tables:
-    return filtered(tables, _DATE.ge(start_of(start, zone_of(tables))), f"--since {start}", "no date")
+    instant = start_of(start, zone_of(tables))
+    tables = tables.with_context("start", max(instant, tables.context.get("start", instant)))
+    return filtered(tables, _DATE.ge(instant), f"--since {start}", "no date")
 
 
 def _until(tables: Tables, end: Moment) -> Tables:
-    return filtered(tables, _DATE.lt(end_of(end, zone_of(tables))), f"--until {end}", "no date")
+    instant = end_of(end, zone_of(tables))
+    tables = tables.with_context("end", min(instant, tables.context.get("end", instant)))
+    return filtered(tables, _DATE.lt(instant), f"--until {end}", "no date")
 
 
 def _later_start(tables: Tables, *starts: Moment) -> Moment:
@@ -142,7 +157,11 @@ def _rows_without_repeats(table: str, part: Part) -> pl.LazyFrame:
 EFFECTS: Mapping[Option[Any], Effect[Any]] = {
     options.DROP_REPEATS: Effect(_drop_repeats),
     options.TZ: Effect(_in_zone, check=_zone_named),
-    options.SINCE: Effect(_since, check=start_of, combine=_later_start),
-    options.UNTIL: Effect(_until, check=start_of, combine=_earlier_end),
+    options.SINCE: Effect(
+        _since, check=start_of, combine=_later_start, check_for_append=_require_a_fixed_date
+    ),
+    options.UNTIL: Effect(
+        _until, check=start_of, combine=_earlier_end, check_for_append=_require_a_fixed_date
+    ),
     options.MODEL: Effect(_of_models, combine=_models_of_both),
 }

@@ -1,6 +1,7 @@
 """Gives the bodies and messages of every endpoint the shapes that chat uses.
 
 Nothing guarantees a body's shape, so a value of the wrong type is read as if it were absent.
+A reshaped response has any error under `failure`. It has `is_billed_for_more` if its usage lacks something.
 """
 
 import json
@@ -20,12 +21,7 @@ _TEXT_KEYS = {
     **dict.fromkeys(("input_text", "output_text", "reasoning_text", "summary_text"), "text"),
     "refusal": "refusal",
 }
-_USAGE_KEYS = {
-    "input_tokens": "prompt_tokens",
-    "output_tokens": "completion_tokens",
-    "input_tokens_details": "prompt_tokens_details",
-    "output_tokens_details": "completion_tokens_details",
-}
+_BUILT_IN_TOOLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
 
 
 def string(value: Any) -> str | None:
@@ -121,7 +117,11 @@ def response_messages(response: Row) -> list[tuple[int | None, Row]]:
 
 def choice_messages(choice: Row) -> list[Row]:
     message = choice.get("message")
-    return [message] if type(message) is dict else objects(choice.get("messages"))
+    if type(message) is dict:
+        return [message]
+    if type(choice.get("text")) is str:
+        return [{"role": "assistant", "content": choice["text"]}]
+    return objects(choice.get("messages"))
 
 
 def role_of(message: Row) -> str | None:
@@ -164,14 +164,13 @@ def is_from_responses_api(body: Row) -> bool:
 
 
 def as_chat(response: Row) -> Row:
-    """Reshape a response of the Responses API. An error goes under the key `failure`."""
-    messages = [_item_as_message(item, "assistant") for item in objects(response.get("output"))]
-    usage = response.get("usage")
-    if type(usage) is dict:
-        usage = {_USAGE_KEYS.get(key, key): value for key, value in usage.items()}
+    """Reshape a response of the Responses API."""
+    items = objects(response.get("output"))
+    messages = [_item_as_message(item, "assistant") for item in items]
     choice = {"index": 0, "finish_reason": _finish_reason(response, messages), "messages": messages}
-    chat = {key: response.get(key) for key in ("id", "model", "service_tier")}
-    chat |= {"object": "response", "created": response.get("created_at"), "usage": usage, "choices": [choice]}
+    chat = {key: response.get(key) for key in ("id", "model", "service_tier", "usage")}
+    chat |= {"object": "response", "created": response.get("created_at"), "choices": [choice]}
+    chat["is_billed_for_more"] = any(item.get("type") in _BUILT_IN_TOOLS for item in items)
     if conversation := conversation_of(response):
         chat["conversation_id"] = conversation
     if response.get("error") or response.get("status") in ("failed", "cancelled"):

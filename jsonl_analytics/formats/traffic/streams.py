@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, json
 
+from jsonl_analytics.formats.traffic import anthropic, gemini
 from jsonl_analytics.formats.traffic.shapes import (
     as_chat,
     decode_object,
@@ -21,6 +22,7 @@ from jsonl_analytics.validation.rows import JSON_FAULTS
 from jsonl_analytics.validation.rules import Row
 
 _FIELD = re.compile(r"[\w-]*+(?::|$)")
+_JSON_LIST = re.compile(r"\s*+\[\s*+\{")
 _LONGEST_EVENT = 800  # Too short to nest deep enough to do harm.
 _CARRIED_KEYS = ("id", "model", "conversation_id", "service_tier")
 _FINAL_RESPONSE_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -64,6 +66,9 @@ _decode_events = json.Decoder(_Event).decode_lines
 
 def read_stream(text: str, field: str, faults: list[Fault]) -> Row | None:
     """Give the body that a stream adds up to, or None if the text is no stream or has no readable event."""
+    if _JSON_LIST.match(text):  # Gemini streams one, unless it is asked for server-sent events.
+        events = objects((decode_object(f'{{"events": {text}}}', field, faults) or {}).get("events"))
+        return assemble(events) if any(map(gemini.is_response, events)) else None
     if not _is_stream(text):
         return None
     summary = as_one_event(text)
@@ -154,6 +159,10 @@ def assemble(events: list[Row], has_end_mark: bool = False) -> Row:
     kinds = [string(event.get("type")) or "" for event in events]
     if any(kind.startswith("response.") for kind in kinds):
         body = as_chat(_responses_api_body(events, kinds))
+    elif any(kind in anthropic.STREAM_EVENTS for kind in kinds):
+        body = anthropic.stream_as_chat(events)
+    elif "choices" not in events[0] and any(map(gemini.is_response, events)):
+        body = gemini.stream_as_chat(events)
     else:
         body = _added_up(events, kinds)
     if errors := [event for event in events if is_error(event)]:
@@ -217,6 +226,8 @@ def _added_up(events: list[Row], kinds: list[str]) -> Row:
         usage = event.get("usage") or usage
         latest.update(event)
     body |= {key: latest[key] for key in _CARRIED_KEYS if key in latest} | {"usage": usage}
+    if latest.get("object") == "text_completion":
+        body["object"] = latest["object"]
     if "segments" in body:
         body["text"] = "".join(spoken)
     if choices:
@@ -242,7 +253,8 @@ class _Choice:
 
     def add(self, update: Row) -> None:
         self._reason = update.get("finish_reason") or self._reason
-        if type(delta := update.get("delta") or update.get("message")) is dict:
+        plain = {"content": update["text"]} if "text" in update else None
+        if type(delta := update.get("delta") or update.get("message") or plain) is dict:
             self._current = self._message_of(delta)
             self._current.add(delta)
 

@@ -17,7 +17,11 @@ from jsonl_analytics.core.declarations import (
 
 TERMS = glossary_in("jsonl_analytics.formats.traffic")
 
-TOKEN_RATES = ("input", "output", "cached_input")
+TOKEN_COLUMNS = (
+    *("prompt_tokens", "completion_tokens", "total_tokens", "cached_tokens", "reasoning_tokens"),
+    *("audio_tokens", "connector_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
+)
+TOKEN_RATES = ("input", "output", "cached_input", "cache_write", "cache_write_1h")
 RATES = (*TOKEN_RATES, "page")
 """A price table has a column for each of these."""
 STANDARD_TIERS = ("", "standard", "default")
@@ -28,11 +32,11 @@ _SIDE = Column(STRING, "`request` for what was sent, history included; `response
 
 _RECENT = {
     "service_tier": Column(STRING, "The tier that served the call, if the response says; `batch` in a job."),
-    "uses_extras": Column(BOOL, "The call used built-in tools or OCR annotations."),
+    "uses_extras": Column(BOOL, "The call is billed for more than its counts, as for a search or an image."),
     "thread": Column(INT, "The lowest `record` in its thread. Null for an endpoint that has no turns."),
     "system_prompt": text("The system messages that open the request, or its `instructions`."),
     "previous_response_id": Column(STRING, "The response that the request says it continues."),
-    "custom_id": Column(STRING, "In a batch job, the id that pairs an input line with its result."),
+    "custom_id": Column(STRING, "In a batch job, the id or key that pairs an input line with its result."),
     "status_code": Column(INT, "In a batch job, the result's HTTP status."),
     "answered": Column(BOOL, "False for an input line of a batch job that has no result."),
     "result_file": Column(STRING, "In a batch job, the file of the result."),
@@ -42,6 +46,8 @@ _RECENT = {
     ),
     "history_hashes": text("Digests of the conversation after each answer that the request sends back."),
     "answer_hashes": text("Digests of the conversation after each choice of the response."),
+    "cache_write_tokens": Column(INT, "The part of the prompt tokens that was written to the cache."),
+    "cache_write_1h_tokens": Column(INT, "The part of those that is kept for an hour."),
 }
 REQUESTS = Table(
     "One row an API call.",
@@ -59,12 +65,16 @@ REQUESTS = Table(
         "error_message": text("What the API said of the failure."),
         "finish_reason": Column(STRING, "Why the first choice ended."),
         "truncated": Column(BOOL, "A choice ended at a length limit. Null if none gives a reason."),
-        "prompt_tokens": Column(INT, "Input tokens, cached ones included."),
+        "prompt_tokens": Column(INT, "Input tokens, cache reads and writes included."),
         "completion_tokens": Column(INT, "Output tokens, reasoning included."),
-        "total_tokens": Column(INT, "The total as reported, which need not be the sum of the two."),
+        "total_tokens": Column(
+            INT, "The total as reported, which need not be the sum. For Anthropic, the sum."
+        ),
         "cached_tokens": Column(INT, "The part of the prompt tokens that came from the cache."),
         "reasoning_tokens": Column(INT, "The part of the completion tokens that was thinking."),
-        "audio_tokens": Column(INT, "Audio input tokens, outside the prompt tokens."),
+        "audio_tokens": Column(
+            INT, "Audio input tokens. Only Mistral counts them outside the prompt tokens."
+        ),
         "connector_tokens": Column(INT, "Tokens of built-in tools, outside the prompt tokens."),
         "pages": Column(INT, "Pages that OCR processed."),
         "audio_seconds": Column(FLOAT, "Length of the audio input."),
@@ -134,7 +144,7 @@ BODIES = Table(
 )
 COST = Column(FLOAT, "In an export or a query with prices: what the call cost. Null if that is not known.")
 PRICES = Table(
-    "The price table. A row holds until the next `start` of its model and tier.",
+    "The price table. A row holds until the next `start` of its model, tier and `above`.",
     {
         "model": Column(STRING, "The model."),
         "tier": Column(STRING, "The service tier. Null for the standard one."),
@@ -144,5 +154,12 @@ PRICES = Table(
         "cached_input": Column(FLOAT, "For a million cached prompt tokens."),
         "page": Column(FLOAT, "For one page of OCR."),
         "currency": Column(STRING, "The sign or code that the table gives, if any."),
+        "cache_write": Column(FLOAT, "For a million prompt tokens that are written to the cache."),
+        "cache_write_1h": Column(FLOAT, "For a million that are kept there for an hour."),
+        "above": Column(INT, "The row prices a whole call whose prompt has more tokens than this."),
+        "listed_as": Column(
+            STRING, "The entry in LiteLLM's file. Empty if it has none, and null in other tables."
+        ),
+        "not_applied": Column(STRING, "Rates that the entry also has, and that no cost uses."),
     },
 )

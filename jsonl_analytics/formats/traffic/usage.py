@@ -5,7 +5,14 @@ import polars as pl
 from jsonl_analytics.core.declarations import INT
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.traffic.cost import IS_PARTLY_PRICED, NEEDS_A_PRICE, prices_of, with_cost
+from jsonl_analytics.formats.traffic.cost import (
+    HAS_EXTRAS,
+    IS_PARTLY_PRICED,
+    LACKING_RATES,
+    NEEDS_A_PRICE,
+    prices_of,
+    with_cost,
+)
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.grouping import By, Keys, map_rows_with_keys
 from jsonl_analytics.stats import sums
@@ -16,13 +23,14 @@ METRICS = (
     *("cost", "cost_coverage", "unpriced_requests"),
     *("failed_requests", "streamed_requests", "repeated_requests", "truncated_requests", "truncation_rate"),
     *("tool_calls", "pages", "first_request", "last_request", "partly_priced_requests"),
-    *("unanswered_requests", "threads"),
+    *("unanswered_requests", "threads", "cache_write_tokens"),
 )
+_TOKEN_SUMS = (*TOKEN_COUNTS, "cached_tokens", "reasoning_tokens", "cache_write_tokens")
 _PERCENTILES = (50, 90, 95, 99)
 
 _VALUES = {
     "requests": sums.one(),
-    **{name: pl.col(name) for name in (*TOKEN_COUNTS, "cached_tokens", "reasoning_tokens", "pages", "cost")},
+    **{name: pl.col(name) for name in (*_TOKEN_SUMS, *LACKING_RATES, "pages", "cost")},
     "counted": pl.any_horizontal(pl.col(TOKEN_COUNTS).is_not_null()),
     "failed_requests": pl.col("failed"),
     "unanswered_requests": ~pl.col("answered"),
@@ -34,7 +42,7 @@ _VALUES = {
     "priced": pl.col("cost").is_not_null(),
     "priceable": NEEDS_A_PRICE,
     "partly_priced_requests": IS_PARTLY_PRICED,
-    "lacks_cached_rate": pl.col("lacks_cached_rate"),
+    "priced_with_extras": HAS_EXTRAS,
     "min_date": pl.col("request_date"),
     "max_date": pl.col("request_date"),
 }
@@ -54,7 +62,7 @@ def usage(tables: Tables, by: By = None) -> pl.DataFrame:
     threads = _group_hash(keys).replace_strict(
         counts["group"], counts["threads"], default=0, return_dtype=INT
     )
-    return keys.labelled(groups.with_columns(threads=threads))
+    return keys.labelled(groups.with_columns(threads=threads).select(*keys.names, *METRICS))
 
 
 def usage_sums(tables: Tables, by: By) -> pl.DataFrame:
@@ -81,7 +89,7 @@ def _sums(tables: Tables, keys: Keys) -> pl.DataFrame:
 def _metrics(groups: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     counted = pl.when(pl.col("counted") > 0)
     groups = groups.with_columns(
-        *(counted.then(name) for name in (*TOKEN_COUNTS, "cached_tokens", "reasoning_tokens")),
+        *(counted.then(name) for name in _TOKEN_SUMS),
         cache_share=sums.ratio("cached_tokens", "prompt_tokens"),
         usage_coverage=sums.ratio("counted", "requests"),
         cost=pl.when(pl.col("priced") > 0).then(sums.finite(pl.col("cost"))),

@@ -10,7 +10,7 @@ from jsonl_analytics.core.declarations import SOURCE
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.formats.traffic.batch import load, pairing, resubmitted
+from jsonl_analytics.formats.traffic.batch import lines, load, pairing, resubmitted
 from jsonl_analytics.formats.traffic.format import Mistral, MistralRules
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.validation.issues import Fault, quote
@@ -26,17 +26,22 @@ class BatchRules(MistralRules):
     errors, warnings = {**MistralRules.errors, **_ERRORS}, {**MistralRules.warnings, **_WARNINGS}
 
     def is_record(self, row: Row) -> bool:
-        return "custom_id" in row and ("body" in row or "response" in row or "error" in row)
+        if "custom_id" in row and ("body" in row or "response" in row or "error" in row):
+            return True
+        return lines.is_from_anthropic(row) or lines.is_from_google(row) or lines.is_a_call_without_an_id(row)
 
     def is_typical(self, row: Row) -> bool:
+        row = lines.in_common_shape(row)
         response = row.get("response")
         has_an_envelope = isinstance(response, dict) and ("body" in response or "status_code" in response)
         return has_an_envelope or isinstance(row.get("body"), dict) or bool(row.get("error"))
 
     def mend(self, row: Row) -> Sequence[Fault]:
-        if row.get("body") is None and not load.is_result(row):
-            return [Fault("no_body", None, "the line has no body, response or error")]
-        return ()
+        if row.get("body") is not None or load.is_result(row):
+            return ()
+        if (line := lines.in_common_shape(row)).get("body") is not None or load.is_result(line):
+            return ()
+        return [Fault("no_body", None, "the line has no body, response or error")]
 
 
 class Batch(Mistral, Combining):
@@ -80,25 +85,37 @@ def _input_lines(tables: Tables) -> Iterator[pl.Series]:
     chosen = wanted.filter("is_input", ~is_made_good).filter(pl.col("text").is_first_distinct())
     if not chosen.height:
         raise UsageError("each of those lines succeeded when it was sent again, so there is none to write")
-    clashes = chosen.filter(pl.col("id").is_duplicated())
+    clashes = chosen.filter(pl.col("id").is_duplicated(), "has_an_id")
     if clashes.height:
         shared = quote(_first_request(tables, clashes)["custom_id"])
         raise UsageError(f"the custom_id {shared} would be there twice; copy each job on its own")
 
     is_chosen = pl.col("record").is_in(chosen["record"].implode())
-    return tables.stream(lambda part: part.with_lines().filter(is_chosen)["text"])
+    return tables.stream(lambda part: _as_input_lines(part).filter(is_chosen)["text"])
+
+
+def _as_input_lines(part: Part) -> pl.DataFrame:
+    """Give each request with the `text` of its input line, which is null if there is none."""
+    rows = part.with_lines("custom_id", "file", "line", "result_file", "result_line", "answered", "failed")
+    lone = rows.select(load.IS_A_LONE_RESULT).to_series().arg_true()
+    echoed = pl.Series(list(map(lines.request_in_result, rows["text"].gather(lone))), dtype=pl.String)
+    return rows.with_columns(rows["text"].scatter(lone, echoed))
 
 
 def _hashed_lines(part: Part) -> pl.LazyFrame:
-    lines = part.with_lines("custom_id", "file", "line", "result_file", "result_line", "answered", "failed")
-    return lines.lazy().select(
-        "record",
-        id=pl.col("custom_id").hash(),
-        text=pl.col("text").hash(),
-        is_input=~load.IS_A_LONE_RESULT,
-        has_succeeded=pl.col("answered") & ~pl.col("failed"),
+    return (
+        _as_input_lines(part)
+        .lazy()
+        .select(
+            "record",
+            id=pl.col("custom_id").hash(),
+            text=pl.col("text").hash(),
+            is_input=pl.col("text").is_not_null(),
+            has_an_id=~load.HAS_A_MADE_ID,
+            has_succeeded=pl.col("answered") & ~pl.col("failed"),
+        )
     )
 
 
-def _first_request(tables: Tables, lines: pl.DataFrame) -> Row:
-    return tables.scan("requests").filter(record=lines["record"][0]).collect().row(0, named=True)
+def _first_request(tables: Tables, rows: pl.DataFrame) -> Row:
+    return tables.scan("requests").filter(record=rows["record"][0]).collect().row(0, named=True)

@@ -10,6 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from jsonl_analytics.core.declarations import BOOL, INT, ISSUES, PROVENANCE, STRING, Column, Table, text
 from jsonl_analytics.core.ingest import source_table
 from jsonl_analytics.core.part import Part
+from jsonl_analytics.formats.traffic.batch.lines import MADE_ID, in_common_shape
 from jsonl_analytics.formats.traffic.calls import failure_of, read_body
 from jsonl_analytics.formats.traffic.load import tables_of_calls
 from jsonl_analytics.formats.traffic.shapes import mapping, string
@@ -39,10 +40,13 @@ BODY_ISSUES = Table(
 IS_A_LONE_RESULT = pl.col("file").eq_missing(pl.col("result_file")) & pl.col("line").eq_missing(
     pl.col("result_line")
 )
+HAS_A_MADE_ID = pl.col("custom_id").str.starts_with(MADE_ID).fill_null(False)
 
 _BY_URL = {
     "/chat/completions": "chat",
     "/fim/completions": "fim",
+    "/completions": "completions",
+    "/images/generations": "images",
     "/responses": "responses",
     "/embeddings": "embeddings",
     "/moderations": "moderation",
@@ -50,6 +54,12 @@ _BY_URL = {
     "/ocr": "ocr",
     "/transcriptions": "transcription",
 }
+# Google numbers its errors from 1.
+_RPC_CODES = (
+    *("CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS"),
+    *("PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE"),
+    *("UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED"),
+)
 _KEYS = ("custom_id", "body", "response", "error")
 _ENVELOPE_KEYS = {"status_code", "body"}
 _FAULTS = {"record": INT, "code": STRING, "field": STRING, "message": STRING}
@@ -63,7 +73,8 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
     columns: dict[str, list[object]] = {
         name: [] for name in HALVES.columns if name not in ("file", "call_hash")
     }
-    for records, lines, rows in ledger.batches():
+    for records, lines, logged in ledger.batches():
+        rows = list(map(in_common_shape, logged))
         columns["record"] += records
         columns["line"] += lines
         columns["custom_id"] += map(_id_of, rows)
@@ -75,9 +86,9 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
     return {"_halves": halves, "_source": source_table(ledger, may_be_rejected)}
 
 
-def _id_of(line: Row) -> str:
-    custom_id = line["custom_id"]
-    return custom_id if isinstance(custom_id, str) else str(int(custom_id))
+def _id_of(line: Row) -> str | None:
+    custom_id = line.get("custom_id")
+    return custom_id if isinstance(custom_id, str | None) else str(int(custom_id))
 
 
 def is_result(line: Row) -> bool:
@@ -208,7 +219,7 @@ class _JobColumns:
 
             if not response and received.get("error"):
                 response = {"error": received["error"]}
-            created = fields.get("created")
+            created = fields.get("created") or received.get("processed_time")
             yield {
                 "model": (request and string(request.get("model"))) or string(fields.get("model")),
                 "request": request,
@@ -248,6 +259,8 @@ def _failure_of(result: Row, body: Row) -> Row:
     if error := result.get("error"):
         described = mapping(error) or {"message": error}
         kind = string(described.get("type")) or string(described.get("code"))
+        if type(code := described.get("code")) is int and 0 < code <= len(_RPC_CODES):
+            kind = kind or _RPC_CODES[code - 1]
         return failure_of({"error": described | {"type": kind}})
     failure = {"failed": True} | failure_of(body)
     if failure.get("error_type") in (None, "unspecified"):

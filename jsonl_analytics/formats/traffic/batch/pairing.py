@@ -69,7 +69,9 @@ def _matched(tables: Tables) -> tuple[Tables, pl.DataFrame]:
     id_issues = _id_issues(tables, repeated_custom_id=clashes, repeated_result=repeated)
     tables = tables.with_context("id_issues", id_issues)
     if lone and (inputs or stored.has_inputs()):
-        note = f"{counted(lone, 'result')} met no input line; only files in one folder are paired"
+        note = (
+            f"{counted(lone, 'result')} met no input line; only files in one folder are paired, by their ids"
+        )
         tables = tables.with_note(tables.name, note)
     return tables, moves if moves["record"].is_sorted() else moves.sort("record")
 
@@ -94,16 +96,31 @@ def folder_of(file: str) -> str:
 def _new_lines(tables: Tables) -> tuple[Lines, Lines]:
     """Give the input lines, and then the results."""
     pieces: dict[tuple[bool, str], list[pl.DataFrame]] = defaultdict(list)
-    frames = tables.stream(lambda part: eager(keyed_lines(part).select("is_input", *_RESULT_COLUMNS)))
+    columns = pl.col("is_input", *_RESULT_COLUMNS), load.HAS_A_MADE_ID.alias("is_made")
+    frames = tables.stream(lambda part: eager(keyed_lines(part).select(columns)))
     for part, frame in zip(tables.parts, frames, strict=True):
         for (is_input,), lines in frame.partition_by("is_input", as_dict=True).items():
-            columns = _INPUT_COLUMNS if is_input else _RESULT_COLUMNS
-            pieces[is_input, part.segments[0].file].append(lines.select(columns))
+            kept = _INPUT_COLUMNS if is_input else _RESULT_COLUMNS
+            pieces[is_input, part.segments[0].file].append(lines.select(*kept, "is_made"))
     inputs: Lines = {}
     results: Lines = {}
     for (is_input, file), pieces_of_file in pieces.items():
         (inputs if is_input else results)[file] = pl.concat(pieces_of_file, rechunk=False)
+    told_apart = [_with_twins_told_apart({file: lines}) for file, lines in inputs.items()]
+    inputs = {file: lines for files in told_apart for file, lines in files.items()}
+    for files in _by_folder(results).values():
+        results |= _with_twins_told_apart(files)
     return inputs, results
+
+
+def _with_twins_told_apart(files: Lines) -> Lines:
+    """Lines without an id may have the same request. The second such input then meets the second result."""
+    if not any(lines["is_made"].any() for lines in files.values()):
+        return {file: lines.drop("is_made") for file, lines in files.items()}
+    turn = pl.int_range(pl.len(), dtype=pl.UInt64).over("key") * pl.col("is_made")
+    lines = pl.concat(lines.with_columns(file=pl.lit(file)) for file, lines in files.items())
+    lines = lines.with_columns(key=pl.col("key").xor(turn))
+    return _by_file(lines, lines.drop("is_made", "file").columns)
 
 
 class _StoredLines:

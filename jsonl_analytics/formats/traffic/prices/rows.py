@@ -19,10 +19,10 @@ from jsonl_analytics.formats.traffic.tables import RATES
 from jsonl_analytics.sources.spreadsheets import Line, find_spreadsheet, read_file, text_of
 
 _LIMIT = r"\b(max\w*|min|minimum|limits?|context|ctx|window|length|size|quota|cap|tpm|rpm)\b"
-_OTHER_PRICE = (
-    r"\b(writes?|creation|storage|discount|multiplier|factor|ratio|"
-    r"batch|batches|priority|flex|audio|training)\b"
-)
+_OTHER_PRICE = r"\b(storage|discount|multiplier|factor|ratio|batch|batches|priority|flex|audio|training)\b"
+_WRITE = r"\b(writes?|creation)\b"
+_HOURS = r"(h|hrs?|hours?)\b"
+_LIFETIME = re.compile(r"(?<![0-9])((5|30)[ _-]?m(in(ute)?s?)?|1[ _-]?h(r|our)?)(?![a-z])", re.IGNORECASE)
 _UNIT = (
     r"^((price|pricing|billing|token) )?(units?|per|basis|uom|scale)( of \w+| size| tokens)?$|"
     r"^tokens( per unit)?$"
@@ -36,7 +36,11 @@ _HEADINGS = [
     ("page unit", r"^pages? (units?|per)$"),
     ("currency", r"^currency$"),
     ("tier", r"^((service|price|pricing) )?tier$"),
+    ("above", r"^above( prompt)?( tokens)?$"),
     ("no price", f"{_LIMIT}|{_OTHER_PRICE}"),
+    ("cache_write_1h", rf"(?=.*{_WRITE}).*\b1 {_HOURS}"),
+    ("no price", rf"(?=.*{_WRITE}).*\b\d+ {_HOURS}"),
+    ("cache_write", _WRITE),
     ("input", r"\b(uncached|non cached|cache miss|no cache)\b"),
     ("cached_input", r"cach"),
     ("page", r"\bpage"),
@@ -54,6 +58,12 @@ class Cell(NamedTuple):
     heading: str
     text: str
     value: Any
+
+    @property
+    def heading_without_lifetime(self) -> str:
+        """In `5m cache writes`, that is no five million."""
+        is_a_write = _column_of(self.heading) in ("cache_write", "cache_write_1h")
+        return _LIFETIME.sub(" ", self.heading) if is_a_write else self.heading
 
 
 class PriceRow(NamedTuple):

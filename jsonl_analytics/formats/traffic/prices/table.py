@@ -1,4 +1,4 @@
-"""Turns the rows of a price table into a frame with a row for each model, tier and start date."""
+"""Turns the rows of a price table into a frame with a row for each model, tier, threshold and start."""
 
 import os
 import re
@@ -13,7 +13,7 @@ import polars as pl
 
 from jsonl_analytics.core.declarations import STRING
 from jsonl_analytics.errors import InputError, UsageError
-from jsonl_analytics.formats.traffic.prices import prose, units, values
+from jsonl_analytics.formats.traffic.prices import litellm, prose, units, values
 from jsonl_analytics.formats.traffic.prices.prose import Mention
 from jsonl_analytics.formats.traffic.prices.rows import Cell, PriceRow, RawTable, of_file, of_frame
 from jsonl_analytics.formats.traffic.prices.units import USUAL_QUANTITY, Unit
@@ -24,38 +24,40 @@ _SIGN = re.compile(r"[$€£¥]|(?<![a-z])(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|CNY|INR
 _CODES = {"$": "USD", "€": "EUR", "£": "GBP"}
 
 _Periods = dict[datetime | None, dict[str, Any]]
-"""The periods of one model and tier go by their start. Each has its rates and its `end`."""
+"""The periods of one model, tier and threshold go by their start. Each has its rates and its `end`."""
 
 
 def read_prices(prices: object) -> pl.DataFrame:
-    """Read a frame, or a CSV or TOML file. The rates come out for a million tokens, and for one page."""
+    """Read a frame, or a CSV, TOML or JSON file. Rates come out for a million tokens, and for one page."""
     if isinstance(prices, pl.DataFrame):
         table = of_frame(prices)
+    elif isinstance(prices, str | os.PathLike) and Path(prices).suffix.lower() == ".json":
+        return litellm.read(Path(prices))
     elif isinstance(prices, str | os.PathLike):
         table = of_file(Path(prices))
     else:
         raise UsageError(
-            f"prices= takes the path of a CSV or TOML file, or a frame, and got {type(prices).__name__}"
+            f"prices= takes the path of a CSV, TOML or JSON file, or a frame, not {type(prices).__name__}"
         )
     if not table.rows:
         raise InputError(f"{table.name}: the price table has no rows")
     _require_one_currency(table)
     rows = [
-        {"model": model, "tier": tier, "start": start} | period
-        for (model, tier), periods in _periods_by_model_and_tier(table).items()
+        {"model": model, "tier": tier, "above": above, "start": start} | period
+        for (model, tier, above), periods in _all_periods(table).items()
         for start, period in (periods | _gaps(periods)).items()
     ]
     return pl.DataFrame(rows, schema=PRICES.schema).with_columns(currency=pl.lit(_currency(table), STRING))
 
 
-def _periods_by_model_and_tier(table: RawTable) -> dict[tuple[str, str | None], _Periods]:
+def _all_periods(table: RawTable) -> dict[tuple[str, str | None, int | None], _Periods]:
     reader = _RateReader(table)
-    all_periods: dict[tuple[str, str | None], _Periods] = {}
+    all_periods: dict[tuple[str, str | None, int | None], _Periods] = {}
     for row in table.rows:
         if "model" not in row.cells:
             raise InputError(f"{row.where}: the row names no model")
         model, period = row.cells["model"].text, reader.rates(row) | {"end": _date(row, "end")}
-        periods = all_periods.setdefault((model, _tier(row)), {})
+        periods = all_periods.setdefault((model, _tier(row), _above(row)), {})
         if periods.setdefault(_date(row, "start"), period) != period:
             raise InputError(f"{row.where}: {model} already has another price from that date")
     return all_periods
@@ -65,6 +67,16 @@ def _tier(row: PriceRow) -> str | None:
     text = row.cells["tier"].text if "tier" in row.cells else ""
     tier = unicodedata.normalize("NFKC", text).lower().rstrip(".")
     return None if tier in STANDARD_TIERS else tier
+
+
+def _above(row: PriceRow) -> int | None:
+    if "above" not in row.cells:
+        return None
+    _, text, value = row.cells["above"]
+    tokens = value if type(value) in (int, float) else units.quantity_in(text)
+    if tokens is None or not 0 <= tokens < 1e12 or tokens != int(tokens):
+        raise InputError(f"{row.where}: above is {text[:80]!r}; write a number of tokens, such as 200000")
+    return int(tokens) or None
 
 
 def _date(row: PriceRow, column: str) -> datetime | None:
@@ -154,7 +166,7 @@ def _agreed(stated: Iterable[Unit], heading: str, where: str) -> Unit:
 
 def _stated_units(table: RawTable, row: PriceRow, rate: str, unit_text: str) -> Iterator[Unit]:
     yield units.unit_in_cell(unit_text, row.where)
-    yield units.unit_in_heading(row.cells[rate].heading, row.where)
+    yield units.unit_in_heading(row.cells[rate].heading_without_lifetime, row.where)
     for holder in (row, *table.rows_of_units):
         cells = holder.cells
         if holder is not row and rate in cells:

@@ -143,6 +143,13 @@ def unit_in_cell(text: str, where: str) -> Unit:
     return unit._replace(quantity=1.0)
 
 
+def quantity_in(text: str) -> float | None:
+    """Read a count such as `200,000` or `200K tokens`."""
+    words = words_of(text)
+    phrases = [phrase for phrase in phrases_in(words) if phrase.words == words and not phrase.per]
+    return phrases[0].quantity if phrases else None
+
+
 def unit_in_heading(heading: str, where: str) -> Unit:
     """Read the unit in a heading such as `input per 1K`, and pass over the words that name the column."""
     words = words_of(heading)
