@@ -81,10 +81,11 @@ def _failures(condition: str, judged: _Judged, allowed: Collection[str]) -> Iter
     metrics = [name for name in names if name not in judged.keys]
     if not metrics:
         raise UsageError(f"--fail-if {condition}: it names no metric")
-    gaps = [judged.section.gaps[name] for name in metrics if name in judged.section.gaps]
+    gap = judged.section.gap_in_cost if "cost" in metrics else None
     for row, is_true in zip(rows.iter_rows(named=True), holds, strict=True):
         group = " and ".join(f"{key} {_spelt(row[key])}" for key in judged.keys)
         for_group = f" for {group}" if group else ""
+        calls_left_out = sum(row[count] for count in gap.counts) if gap else 0
         if is_true:
             values = ", ".join(f"{name} is {_spelt(row[name])}" for name in metrics)
             yield f"{condition} holds{for_group} ({values})"
@@ -94,11 +95,9 @@ def _failures(condition: str, judged: _Judged, allowed: Collection[str]) -> Iter
             )
         elif is_true is None:
             yield f"{condition} cannot be worked out{for_group}"
-        elif UNPRICED not in allowed:
-            for gap in gaps[:1]:
-                if calls := sum(row[count] for count in gap.counts):
-                    lack = f"{counted(calls, 'request')} in whole or in part{for_group}"
-                    yield f"the cost leaves out {lack} ({gap.cause}; --allow {UNPRICED} accepts that)"
+        elif gap and calls_left_out and UNPRICED not in allowed:
+            calls = f"{counted(calls_left_out, 'request')} in whole or in part{for_group}"
+            yield f"the cost leaves out {calls} ({gap.cause}; --allow {UNPRICED} accepts that)"
 
 
 def _spelt(value: Any) -> str:

@@ -193,7 +193,7 @@ def most_alike(entries: Sequence[Entry], metric: str) -> list[Entry]:
 
 
 class Gap(NamedTuple):
-    """A cost is too low wherever one of these metrics `counts` any call."""
+    """A cost is too low wherever one of these metrics `counts` any call, and so passes no budget."""
 
     counts: Sequence[str]
     cause: str
@@ -216,8 +216,7 @@ class Section:
     quality: list[Quality] = field(default_factory=list)
     """By default it is that of the entries."""
 
-    gaps: Mapping[str, Gap] = field(default_factory=dict)
-    """A budget on one of these metrics cannot pass while it has a gap."""
+    gap_in_cost: Gap | None = None
 
     summary: list[str] = field(default_factory=list)
     """One to three sentences say what was found, and no more than the intervals allow."""

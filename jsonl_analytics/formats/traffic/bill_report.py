@@ -1,7 +1,7 @@
 """Declares the report of why a bill changed."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +53,7 @@ def document(sides: Sides, request: Request) -> Document:
     terms["cost"] = terms["cost"]._replace(label=f"Cost ({currency})" if currency else "Cost")
     section = Section(f"{new.name} (candidate) against {old.name} (baseline)", terms=terms, notes=[_METHOD])
     section.quality = [quality(log, request.has_text) for log in logs]
-    section.caveats = [*caveats, *once_each({run.name: _on_costs(run) for run in (old, new)})]
+    section.caveats = [*caveats, *once_each({"Baseline": _on_costs(old), "Candidate": _on_costs(new)})]
     labels = (f"{terms[lead].label}, baseline", f"{terms[lead].label}, candidate", "Difference")
     section.figures = [
         Figure(label, cell(totals[lead][name], lead, terms, signed=name == "difference").text)
@@ -76,8 +76,11 @@ def document(sides: Sides, request: Request) -> Document:
             "To explain the cost, give --prices a table that prices both.",
         ]
 
-    labelled = shown.with_columns(pl.col("metric").replace({name: terms[name].label for name in _SHOWN}))
-    run_table = RunTable(metrics, [_paper(section, labelled, ["metric"])])
+    by_side = shown.select(_CHANGE).transpose(
+        include_header=True, header_name="side", column_names=shown["metric"]
+    )
+    paper = PaperTable(_caption(section), by_side, ["side"], dict.fromkeys(shown["metric"], 0), terms)
+    run_table = RunTable(metrics, [paper])
     if request.by is not None:
         run_table = _add_groups(section, sides, request, lead)
     result = Document("Why did the bill change?", "comparison", [section], settings=request.in_words())
@@ -99,9 +102,8 @@ def _on_costs(run: Tables) -> Iterator[str]:
         yield f"The totals include {counted(int(repeats), 'repeat')} of earlier rows; see --drop-repeats."
 
 
-def _paper(section: Section, rows: pl.DataFrame, keys: Sequence[str]) -> PaperTable:
-    caption = " ".join([*section.summary, *section.caveats])
-    return PaperTable(caption, rows, keys, dict.fromkeys(_CHANGE, 0), section.terms)
+def _caption(section: Section) -> str:
+    return " ".join([*section.summary, *section.caveats])
 
 
 def _add_groups(section: Section, sides: Sides, request: Request, lead: str) -> RunTable:
@@ -114,7 +116,10 @@ def _add_groups(section: Section, sides: Sides, request: Request, lead: str) -> 
     section.tables.append(
         shown_as(replace(table, title=f"{table.title}: {section.terms[lead].label}"), moved)
     )
-    return RunTable(groups, [_paper(section, moved, table.keys)])
+    terms = Glossary({name: section.terms[lead]._replace(label=name.capitalize()) for name in _CHANGE})
+    return RunTable(
+        groups, [PaperTable(_caption(section), moved, table.keys, dict.fromkeys(_CHANGE, 0), terms)]
+    )
 
 
 def _add_causes(

@@ -76,7 +76,7 @@ def _on_coverage(logs: Tables, chosen: Sequence[periods.Period]) -> Iterator[str
             yield f"The log covers {period.name} only in part."
     undated = logs.gather(lambda part: part["requests"].select(pl.col("request_date").null_count()))
     if count := int(undated.to_series().sum()):
-        yield f"Neither period has the {counted(count, 'request')} without a time."
+        yield f"Both periods leave out {counted(count, 'request')} without a time."
 
 
 def differences(sides: Sides, by: By = None) -> pl.DataFrame:

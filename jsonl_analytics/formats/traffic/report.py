@@ -80,7 +80,7 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
         summary=[_of_usage(totals, models, currency), _of_failures(totals, failures), *advice],
         caveats=list(_caveats(totals, hours, prices)),
         notes=advice,
-        gaps={"cost": Gap(("unpriced_requests", "partly_priced_requests"), _cause_of_gaps(hours, prices))},
+        gap_in_cost=Gap(("unpriced_requests", "partly_priced_requests"), _cause_of_gaps(hours, prices)),
         charts=[
             *time_charts(
                 hours, models["model"], usage.rolled_up, [*cost, "requests", "total_tokens"], terms, zone
@@ -96,7 +96,7 @@ def _cause_of_gaps(hours: pl.DataFrame, prices: pl.DataFrame | None) -> str:
         return "give a price table with --prices"
     is_short = (pl.col("priceable") > pl.col("priced")) | (pl.col("partly_priced_requests") > 0)
     models = hours.filter(is_short)["priced_as"].fill_null("no model").unique().sort().to_list()
-    return f"not fully priced: {first_few(models)}" if models else "no call has a cost"
+    return f"not fully priced: {first_few(models)}"
 
 
 def _busiest_first(hours: pl.DataFrame, key: str) -> pl.DataFrame:
