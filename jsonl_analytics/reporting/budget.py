@@ -90,9 +90,8 @@ def _failures(condition: str, judged: _Judged, allowed: Collection[str]) -> Iter
             values = ", ".join(f"{name} is {_spelt(row[name])}" for name in metrics)
             yield f"{condition} holds{for_group} ({values})"
         elif unknown := [name for name in metrics if row[name] is None]:
-            yield f"{first_few(unknown)} is unknown{for_group}" + "".join(
-                f" ({gap.cause})" for gap in gaps[:1]
-            )
+            cause = f" ({gap.cause})" if gap and calls_left_out else ""
+            yield f"{first_few(unknown)} is unknown{for_group}{cause}"
         elif is_true is None:
             yield f"{condition} cannot be worked out{for_group}"
         elif gap and calls_left_out and UNPRICED not in allowed:

@@ -79,6 +79,7 @@ def document(sides: Sides, request: Request) -> Document:
     by_side = shown.select(_CHANGE).transpose(
         include_header=True, header_name="side", column_names=shown["metric"]
     )
+    by_side = by_side.cast({name: pl.Int64 for name in shown["metric"] if terms[name].kind == "count"})
     paper = PaperTable(_caption(section), by_side, ["side"], dict.fromkeys(shown["metric"], 0), terms)
     run_table = RunTable(metrics, [paper])
     if request.by is not None:
