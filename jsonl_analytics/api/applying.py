@@ -254,8 +254,8 @@ def _with_stored_table(
     stored = [(export, rows) for export, rows in all_rows if rows is not None]
     if not stored:
         return tables, settings
-    export, rows = stored[0]
-    if not all(other.equals(rows) for _, other in stored):
+    export, rows = stored[0][0], table.merged([rows for _, rows in stored])
+    if rows is None:
         return tables.with_note(
             tables.name, f"the exports hold different {name}; give {option.flag}"
         ), settings

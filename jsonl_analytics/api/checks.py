@@ -6,11 +6,12 @@ from typing import Any
 
 from jsonl_analytics.api.applying import PathLike, settings_of, takes_options
 from jsonl_analytics.comparing.driver import Comparing
-from jsonl_analytics.comparing.runs import PERIOD_KEYS, key_and_baseline
+from jsonl_analytics.comparing.runs import key_and_baseline
 from jsonl_analytics.core.capabilities import Configurable
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import single_files, staging
 from jsonl_analytics.exports.write import check_target
+from jsonl_analytics.formats.commands import PERIODS
 from jsonl_analytics.formats.registry import FORMATS, all_rules
 from jsonl_analytics.settings import strings_of
 from jsonl_analytics.stats.gates import ValidationRules, allowed_codes
@@ -49,7 +50,7 @@ def check_options(
         single_files.check_rows_target(Path(rows))
     if folder is not None:
         check_target(Path(folder), overwrite)
-    if runs is not None and runs.strip() not in PERIOD_KEYS:
+    if runs is not None and runs.strip() not in PERIODS:
         key_and_baseline(runs)
     ValidationRules(False, max_rejected, allowed_codes(allow, all_rules()))
     settings_of(options, "read")

@@ -178,7 +178,9 @@ def compare(
     with Work(
         text=not no_text, schema=schema, format=format, executor=cluster, tables=(), **for_reading
     ) as work:
-        formats = commands.COMPARED_BY_KEYS if has_keys else commands.COMPARED
+        formats: tuple[str, ...] = commands.COMPARED_BY_KEYS if has_keys else commands.COMPARED
+        if not has_keys and (for_compare.get("prices") or runs in commands.PERIODS):
+            formats = commands.TRAFFIC
         new: list[ja.Dataset]
         if runs or not candidates:
             old, new = work.read_one([baseline, *(candidates or ())], *formats), []

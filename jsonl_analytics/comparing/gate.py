@@ -11,7 +11,7 @@ from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.core.quality import Quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.stats.gates import LEAST_SHARE, Gate, contradictions, unread_files
+from jsonl_analytics.stats.gates import LEAST_SHARE, Gate, why_incomplete
 from jsonl_analytics.stats.intervals import FEWEST_BINARY_PAIRS, TOO_FEW
 from jsonl_analytics.wording import counted, first_few
 
@@ -56,9 +56,7 @@ def _judge(method: Method[C], comparisons: Mapping[str, C], candidate: Tables) -
     comparison = comparisons[candidate.name]
     reasons = list(method.why_it_fails(comparison, candidate))
     for side, run in (("baseline", method.runs.baseline), ("candidate", candidate)):
-        if unread := unread_files(run.counts.errors):
-            reasons.append(f"the {side} has {unread}")
-        reasons += (f"in the {side}, {message}" for message in contradictions(run))
+        reasons += why_incomplete(run, f"the {side}")
 
     coverage = comparison.tally.coverage
     coverages = [other.tally.coverage for other in comparisons.values()]

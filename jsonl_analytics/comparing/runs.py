@@ -26,9 +26,6 @@ from jsonl_analytics.reading.numbering import MERGED
 from jsonl_analytics.run_names import distinct_endings, natural_order
 from jsonl_analytics.wording import counted, suggestion
 
-PERIOD_KEYS = ("day", "week", "month")
-"""For API traffic, `--runs` takes one of these even without a baseline."""
-
 
 class ComparedDataset(NamedTuple):
     """An input is a dataset that was passed to a comparison."""

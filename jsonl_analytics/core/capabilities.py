@@ -79,6 +79,8 @@ class OptionTable(NamedTuple):
     """This gives those of the rows that an export of some tables stores."""
     is_as_stored: Callable[[pl.DataFrame, pl.DataFrame], bool]
     """This tells whether the stored rows are those that were needed of the second table."""
+    merged: Callable[[Sequence[pl.DataFrame]], pl.DataFrame | None]
+    """This makes one table of those that several exports store, unless they disagree."""
 
     def completed(self, stored: pl.DataFrame | None) -> pl.DataFrame | None:
         """Add the columns that an earlier release did not store."""

@@ -6,6 +6,8 @@ The command line reads this module, so it imports no format.
 COMPARED_BY_KEYS = ("custom",)
 TRAFFIC = ("mistral", "batch")
 COMPARED = ("lmchallenge", "lean", "lm-eval", *TRAFFIC)
+PERIODS = {"day": "1d", "week": "1w", "month": "1mo"}
+"""For API traffic, `--runs` takes one of these even without a baseline. Each has its length for Polars."""
 LABELS = "lean"
 ANSWERS = ("lean-verdicts", "batch")
 SHOWN = ("lmchallenge", *TRAFFIC, LABELS, "lm-eval")

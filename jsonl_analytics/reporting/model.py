@@ -192,7 +192,7 @@ def most_alike(entries: Sequence[Entry], metric: str) -> list[Entry]:
     return max(by_basis.values(), key=len, default=[])
 
 
-class Gap(NamedTuple):
+class UnpricedCalls(NamedTuple):
     """A cost is too low wherever one of these metrics `counts` any call, and so passes no budget."""
 
     counts: Sequence[str]
@@ -216,7 +216,9 @@ class Section:
     quality: list[Quality] = field(default_factory=list)
     """By default it is that of the entries."""
 
-    gap_in_cost: Gap | None = None
+    unpriced_calls: UnpricedCalls | None = None
+    undated_calls: int = 0
+    """A range of dates left out so many calls, which may well belong to it."""
 
     summary: list[str] = field(default_factory=list)
     """One to three sentences say what was found, and no more than the intervals allow."""

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from jsonl_analytics.validation.rules import Rules
 from jsonl_analytics.wording import counted, first_few
 
 LEAST_SHARE = 0.8
-"""A run that was compared on less of the data than this gets no rank, and passes no gate."""
+"""A run that was measured on less of the data than this gets no rank, and passes no gate."""
 UNPRICED = "unpriced_requests"
 """A budget can allow this, as if it were a warning."""
 _MOST_CONTRADICTIONS = 3
@@ -71,6 +71,13 @@ def contradictions(run: Tables) -> list[str]:
         return []
     messages = run.gather(lambda part: part["issues"].filter(pl.col("code").is_in(codes)).select("message"))
     return [first_few(messages.to_series().to_list(), _MOST_CONTRADICTIONS)]
+
+
+def why_incomplete(run: Tables, name: str) -> Iterator[str]:
+    """Give the reasons for which a run fails any gate on its metrics."""
+    if unread := unread_files(run.counts.errors):
+        yield f"{name} has {unread}"
+    yield from (f"in {name}, {message}" for message in contradictions(run))
 
 
 class ValidationRules:

@@ -30,7 +30,7 @@ from jsonl_analytics.reporting.model import (
 from jsonl_analytics.reporting.prose import money
 from jsonl_analytics.reporting.tables import grouped_table, shown_as
 from jsonl_analytics.run_names import short_names
-from jsonl_analytics.wording import counted, once_each, shortened
+from jsonl_analytics.wording import once_each, shortened
 
 _SHOWN = (
     *("cost", "requests", "prompt_tokens", "completion_tokens", "cache_share"),
@@ -66,7 +66,13 @@ def document(sides: Sides, request: Request) -> Document:
     old_prices, new_prices = prices_of(old), prices_of(new)
     if lead == "cost" and has_rates(old_prices) and has_rates(new_prices):
         causes = cost_change.by_model(Bill(old, old_prices), Bill(new, new_prices))
-        _add_causes(section, causes, totals["cost"], names, currency)
+        gaps = (
+            totals[name][side] for name in ("unpriced_requests", "partly_priced_requests") for side in SIDES
+        )
+        subject = "The cost that could be priced" if any(gaps) else "The cost"
+        change = _of_the_change(totals["cost"], names, currency)
+        section.summary = [f"{subject} {change}{_of_the_cause(causes, currency)}."]
+        _add_causes(section, causes, totals["cost"], names)
     else:
         before, after = (
             f"{totals['requests'][side]:,.0f} in {name}" for side, name in zip(SIDES, names, strict=True)
@@ -99,8 +105,7 @@ def _on_costs(run: Tables) -> Iterator[str]:
     if has_rates(prices := prices_of(run)):
         yield from cost_notes.of_logs(run, prices)
     repeats = run.gather(lambda part: part["requests"].select(pl.sum("is_repeat"))).to_series().sum()
-    if repeats:
-        yield f"The totals include {counted(int(repeats), 'repeat')} of earlier rows; see --drop-repeats."
+    yield from cost_notes.on_repeats(int(repeats))
 
 
 def _caption(section: Section) -> str:
@@ -123,11 +128,12 @@ def _add_groups(section: Section, sides: Sides, request: Request, lead: str) -> 
     )
 
 
-def _add_causes(
-    section: Section, causes: pl.DataFrame, cost: dict[str, Any], names: list[str], currency: str | None
-) -> None:
-    amounts = causes.select(list(CAUSES)).sum().unpivot(variable_name="cause", value_name="amount")
-    section.summary = [f"{_of_the_change(cost, names, currency)}{_of_the_cause(causes, amounts, currency)}."]
+def _amounts(causes: pl.DataFrame) -> pl.DataFrame:
+    return causes.select(list(CAUSES)).sum().unpivot(variable_name="cause", value_name="amount")
+
+
+def _add_causes(section: Section, causes: pl.DataFrame, cost: dict[str, Any], names: list[str]) -> None:
+    amounts = _amounts(causes)
     section.charts.append(_waterfall(amounts["amount"], cost, names, section.terms["cost"].label))
 
     explained = amounts.with_columns(what_changed=pl.col("cause").replace(CAUSES))
@@ -155,17 +161,19 @@ def _waterfall(amounts: pl.Series, cost: dict[str, Any], names: list[str], label
 
 def _of_the_change(cost: dict[str, Any], names: list[str], currency: str | None) -> str:
     old, new = (f"{money(cost[side], currency)} in {name}" for side, name in zip(SIDES, names, strict=True))
-    verb = "rose" if cost["difference"] > 0 else "fell"
     if math.isclose(cost["baseline"], cost["candidate"]):
-        verb = "did not change"
-    return f"The cost {verb} from {old} to {new}"
+        return f"was {money(cost['baseline'], currency)} in both {' and '.join(names)}"
+    verb = "rose" if cost["difference"] > 0 else "fell"
+    return f"{verb} from {old} to {new}"
 
 
-def _of_the_cause(causes: pl.DataFrame, amounts: pl.DataFrame, currency: str | None) -> str:
-    cause, amount = max(amounts.rows(), key=lambda row: abs(row[1]))
+def _of_the_cause(causes: pl.DataFrame, currency: str | None) -> str:
+    cause, amount = max(_amounts(causes).rows(), key=lambda row: abs(row[1]))
     if not amount:
         return ""
-    of_models = causes.group_by("model").agg(pl.sum(cause)).sort(pl.col(cause) * -amount, "model")
+    # Volume is spread over all the models, so it takes their mix too to show whose calls changed.
+    part = pl.col(cause) + pl.col("mix") * (cause == "volume")
+    of_models = causes.group_by("model").agg(part.sum()).sort(pl.col(cause) * -amount, "model")
     signed = ("+" if amount > 0 else "-") + money(abs(amount), currency)
     model = shortened(of_models["model"][0], 60)
     return f"; the largest cause is {cause} ({CAUSES[cause]}, {signed}), above all for {model}"

@@ -13,7 +13,7 @@ _OBJECT_START = re.compile(r"[\s\ufeff]*\{")
 _HTML_PAGE = re.compile(
     r"[\s\ufeff]*+(?:<[?!][^>]*+>\s*+)*?<(?:!doctype html|html|head|body|title|h1)\b", re.IGNORECASE
 )
-MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
+_COMPLETION_MODEL = re.compile("gpt|davinci|babbage|instruct")
 _TITLE = re.compile(r"<(?:title|h1)>([^<]{0,200})", re.IGNORECASE)
 _INPUT_KEYS = ("input", "inputs", "prompt", "document", "file", "file_url", "file_id")
 _RESPONSES_KEYS = ("instructions", "previous_response_id", "max_output_tokens", "tools", "reasoning", "store")
@@ -102,7 +102,7 @@ def _endpoint_of_a_prompt(request: Row, response: Row, model: str | None) -> str
         return "fim"
     if "size" in request or "image" in name or "dall-e" in name:
         return "images"
-    return "completions" if name and not MISTRAL_MODEL.search(name) else "fim"
+    return "completions" if _COMPLETION_MODEL.search(name) else "fim"
 
 
 def _endpoint_of_response(response: Row) -> str | None:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.comparing.method import Request
-from jsonl_analytics.comparing.runs import PERIOD_KEYS, ComparedDataset, named_apart, runs_of
+from jsonl_analytics.comparing.runs import ComparedDataset, named_apart, runs_of
 from jsonl_analytics.core.declarations import FLOAT
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.commands import PERIODS
 from jsonl_analytics.formats.traffic import periods, usage
 from jsonl_analytics.formats.traffic.tables import TERMS
 from jsonl_analytics.query.grouping import By, Keys, resolved
@@ -47,7 +48,7 @@ def sides_of(inputs: Sequence[ComparedDataset], split: str | None) -> Sides:
         return Sides(old, new, [old, new], list(_on_unequal_spans(old, new)))
     logs = inputs[0].tables
     unit, _, baseline = (piece.strip() for piece in split.partition("="))
-    if unit in PERIOD_KEYS:
+    if unit in PERIODS:
         chosen = periods.two_periods(logs, unit, baseline)
         old, new = (periods.calls_in(logs, period) for period in chosen)
         return Sides(old, new, [logs], list(_on_coverage(logs, chosen)))
@@ -74,8 +75,7 @@ def _on_coverage(logs: Tables, chosen: Sequence[periods.Period]) -> Iterator[str
     for period in chosen:
         if pl.select(periods.is_partial(period.unit, pl.lit(period.first_day), covered)).item():
             yield f"The log covers {period.name} only in part."
-    undated = logs.gather(lambda part: part["requests"].select(pl.col("request_date").null_count()))
-    if count := int(undated.to_series().sum()):
+    if count := periods.undated_calls(logs):
         yield f"Both periods leave out {counted(count, 'request')} without a time."
 
 

@@ -25,6 +25,7 @@ _has_audio = (pl.col("audio_tokens") > 0) | (pl.col("audio_seconds") > 0)
 _is_ocr = pl.col("pages").is_not_null()
 _prompt, _total = pl.col("prompt_tokens"), pl.col("total_tokens")
 _has_an_odd_total = (_total > 0) & (_total != _prompt + pl.col("completion_tokens").fill_null(0))
+_has_odd_counts = _has_an_odd_total | (pl.sum_horizontal("cached_tokens", "cache_write_tokens") > _prompt)
 _cached = pl.col("cached_tokens").fill_null(0).clip(upper_bound=_prompt)
 _written = pl.col("cache_write_tokens").fill_null(0).clip(upper_bound=_prompt - _cached)
 _written_for_an_hour = pl.col("cache_write_1h_tokens").fill_null(0).clip(upper_bound=_written)
@@ -35,9 +36,8 @@ TIER = pl.when(~_named_tier.is_in(STANDARD_TIERS)).then(_named_tier)
 """The standard tier is null."""
 NEEDS_A_PRICE = _has_usage | (~pl.col("failed") & pl.col("answered").fill_null(True))
 HAS_EXTRAS = pl.col("cost").is_not_null() & (
-    _has_audio | (pl.col("connector_tokens") > 0) | pl.col("uses_extras") | _has_an_odd_total
+    _has_audio | (pl.col("connector_tokens") > 0) | pl.col("uses_extras") | _has_odd_counts
 )
-IS_PARTLY_PRICED = HAS_EXTRAS | pl.col("lacks_cache_write") | pl.col("lacks_cache_write_1h")
 
 AMOUNTS = {
     "input": _prompt - _cached - _written,
@@ -50,7 +50,7 @@ AMOUNTS = {
 """Each rate is charged on this."""
 CACHE_RATES = ("cached_input", "cache_write", "cache_write_1h")
 LACKING_RATES = [f"lacks_{rate}" for rate in CACHE_RATES]
-_ROW, _MODEL, _TIER, _START, ABOVE = (
+_ROW, _MODEL, _TIER, _START, _ABOVE = (
     f":priced {name}" for name in ("row", "model", "tier", "start", "above")
 )
 
@@ -74,14 +74,19 @@ def table_currency(prices: pl.DataFrame | None) -> str | None:
 def with_cost(requests: pl.LazyFrame, prices: pl.DataFrame | None) -> pl.LazyFrame:
     """Add `cost`, which is null, and never zero, where a count or a rate that it needs is unknown.
 
-    Also add `LACKING_RATES`. Each is true where some tokens are charged as input for want of that rate.
+    Also add `is_partly_priced`, and `LACKING_RATES`, each of which says that tokens are charged as input.
     """
     lacks_none = dict.fromkeys(LACKING_RATES, False)
     if prices is None:
-        return requests.with_columns(cost=pl.lit(None, FLOAT), **lacks_none)
-    if not has_rates(prices):
-        return requests.with_columns(**lacks_none)
-    return with_rates(requests, prices).drop("^:priced .*$")
+        return requests.with_columns(cost=pl.lit(None, FLOAT), is_partly_priced=False, **lacks_none)
+    if has_rates(prices):
+        priced = with_rates(requests, prices).drop("^:priced .*$")
+    else:
+        priced = requests.with_columns(**lacks_none)
+        if "is_partly_priced" in requests.collect_schema():
+            return priced
+    lacks_a_write_rate = pl.col("lacks_cache_write") | pl.col("lacks_cache_write_1h")
+    return priced.with_columns(is_partly_priced=(HAS_EXTRAS | lacks_a_write_rate).fill_null(False))
 
 
 def has_rates(prices: pl.DataFrame | None) -> TypeGuard[pl.DataFrame]:
@@ -89,7 +94,7 @@ def has_rates(prices: pl.DataFrame | None) -> TypeGuard[pl.DataFrame]:
 
 
 def with_rates(requests: pl.LazyFrame, prices: pl.DataFrame) -> pl.LazyFrame:
-    """Do as `with_cost` does, and keep the columns that `unit_price` and `ABOVE` need."""
+    """Add `cost` and `LACKING_RATES`, and the columns that `unit_price` needs."""
     rows = prices.drop_nulls("model").with_columns(
         pl.col("tier").fill_null(""),
         pl.col("start").fill_null(_ALWAYS),
@@ -106,10 +111,10 @@ def with_rates(requests: pl.LazyFrame, prices: pl.DataFrame) -> pl.LazyFrame:
     calls = (
         _with_threshold(calls, periods)
         if prices["above"].count()
-        else calls.with_columns(pl.lit(0, INT).alias(ABOVE))
+        else calls.with_columns(pl.lit(0, INT).alias(_ABOVE))
     )
     priced = calls.sort(_START).join_asof(
-        periods, on=_START, by=[_MODEL, _TIER, ABOVE], check_sortedness=False
+        periods, on=_START, by=[_MODEL, _TIER, _ABOVE], check_sortedness=False
     )
 
     for_tokens = reduce(add, (_charge(AMOUNTS[rate], unit_price(rate)) for rate in TOKEN_RATES)) / 1e6
@@ -128,20 +133,20 @@ def with_rates(requests: pl.LazyFrame, prices: pl.DataFrame) -> pl.LazyFrame:
 
 def _with_threshold(calls: pl.LazyFrame, periods: pl.LazyFrame) -> pl.LazyFrame:
     """Add the highest `above` that a call's prompt exceeds, of the rows that hold at its time, or else 0."""
-    end = pl.col(_START).shift(-1).over(_MODEL, _TIER, ABOVE)
+    end = pl.col(_START).shift(-1).over(_MODEL, _TIER, _ABOVE)
     # An `end` in a typed table leaves a period without prices. After it, a long prompt costs the usual.
     is_a_gap = pl.all_horizontal(pl.col(f":priced {name}").is_null() for name in (*RATES, "listed_as"))
-    spans = periods.with_columns(end=end).filter(pl.col(ABOVE) > 0, ~is_a_gap)
-    spans = spans.select(_MODEL, _TIER, ABOVE, "end", start=_START)
+    spans = periods.with_columns(end=end).filter(pl.col(_ABOVE) > 0, ~is_a_gap)
+    spans = spans.select(_MODEL, _TIER, _ABOVE, "end", start=_START)
     is_in_force = (pl.col(_START) >= pl.col("start")) & (pl.col(_START) < pl.col("end")).fill_null(True)
     highest = (
         calls.select(_ROW, _MODEL, _TIER, _START, "prompt_tokens")
         .join(spans, on=[_MODEL, _TIER])
-        .filter(pl.col("prompt_tokens") > pl.col(ABOVE), is_in_force)
+        .filter(pl.col("prompt_tokens") > pl.col(_ABOVE), is_in_force)
         .group_by(_ROW)
-        .agg(pl.max(ABOVE))
+        .agg(pl.max(_ABOVE))
     )
-    return calls.join(highest, on=_ROW, how="left").with_columns(pl.col(ABOVE).fill_null(0))
+    return calls.join(highest, on=_ROW, how="left").with_columns(pl.col(_ABOVE).fill_null(0))
 
 
 def unit_price(rate: str) -> pl.Expr:
@@ -156,13 +161,13 @@ def _charge(amount: pl.Expr, rate: pl.Expr) -> pl.Expr:
     return pl.when(amount == 0).then(0.0).otherwise(amount * rate)
 
 
-def with_cost_column(tables: Tables) -> Tables:
+def with_cost_column(tables: Tables, has_the_columns: bool) -> Tables:
     """Fill `cost` in the main table, apart from stored rows that have it by the same prices."""
     are_as_stored = tables.is_as_stored("prices")
     priced = partial(_priced_requests, tables.context["prices"])
     parts = [
         part
-        if are_as_stored and part.stored and "requests" not in part.stored.revised
+        if are_as_stored and has_the_columns and part.stored and "requests" not in part.stored.revised
         else part.with_view("requests", priced)
         for part in tables.parts
     ]

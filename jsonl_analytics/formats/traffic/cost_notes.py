@@ -7,7 +7,7 @@ import polars as pl
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.traffic import usage
 from jsonl_analytics.formats.traffic.cost import MODEL, TIER
-from jsonl_analytics.formats.traffic.prices import listing
+from jsonl_analytics.formats.traffic.prices import stored
 from jsonl_analytics.wording import counted, first_few
 
 PRICE_KEYS = [MODEL.alias("priced_as"), TIER.alias("tier")]
@@ -31,11 +31,16 @@ def of_sums(groups: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
     for rate in ("cache_write", "cache_write_1h"):
         if models := _models_with(groups, f"lacks_{rate}"):
             yield f"Some cache writes are charged as plain input for {models}; add the column {rate}."
-    if listing.is_a_listing(prices):
+    if stored.is_from_litellm(prices):
         yield "LiteLLM's file has no history, so its prices are applied to calls of every date."
         used = prices.filter(pl.col("model").is_in(groups["priced_as"].implode())).drop_nulls("not_applied")
         for (rates,), rows in used.partition_by("not_applied", as_dict=True).items():
             yield f"It also has {rates} for {_listed(rows['model'])}, which the cost does not use."
+
+
+def on_repeats(repeats: int) -> Iterator[str]:
+    if repeats:
+        yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
 
 
 def _listed(models: pl.Series) -> str:
@@ -57,25 +62,27 @@ def _on_unpriced(groups: pl.DataFrame, prices: pl.DataFrame) -> Iterator[str]:
     yield note
 
     cells = cells.drop_nulls("priced_as").sort("priced_as", "tier")
-    if listing.is_a_listing(prices):
-        yield from _on_models_in_a_listing(cells["priced_as"].unique(maintain_order=True).to_list(), prices)
+    if stored.is_from_litellm(prices):
+        yield from _on_models_that_litellm_lacks(
+            cells["priced_as"].unique(maintain_order=True).to_list(), prices
+        )
     unlisted = cells.drop_nulls("tier").join(
         prices, left_on=["priced_as", "tier"], right_on=["model", "tier"], how="anti", maintain_order="left"
     )
     for model, tier, count in (
         unlisted.select("priced_as", "tier", "unpriced_requests").head(_MOST_NAMED_MODELS).rows()
     ):
-        where = "In a CSV table, under" if listing.is_a_listing(prices) else "Under"
+        where = "In a CSV table, under" if stored.is_from_litellm(prices) else "Under"
         yield (
             f"The {tier} tier of {model} has no price ({counted(count, 'request')}). "
             f"{where} the headings model,tier,input,output add the row {model},{tier},PRICE,PRICE"
         )
 
 
-def _on_models_in_a_listing(models: list[str], prices: pl.DataFrame) -> Iterator[str]:
-    if new := listing.never_looked_up(prices, models):
+def _on_models_that_litellm_lacks(models: list[str], prices: pl.DataFrame) -> Iterator[str]:
+    if new := stored.never_looked_up(prices, models):
         yield f"The export holds no prices of {first_few(new)}; give LiteLLM's file again with --prices."
     listed = prices.filter(pl.col("listed_as") != "")
     for model in [model for model in models if model not in listed["model"]][:_MOST_NAMED_MODELS]:
-        if sellers := _listed(listed.filter(model == listing.WITHOUT_PREFIX)["listed_as"]):
-            yield f"Several providers list {model}, at different prices: {sellers}. Price it in a CSV table."
+        if providers := _listed(listed.filter(model == stored.WITHOUT_PREFIX)["listed_as"]):
+            yield f"Several providers list {model}, at different prices: {providers}. Give a CSV table."

@@ -6,12 +6,8 @@ The prompt includes cache reads and writes, and the completion includes reasonin
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jsonl_analytics.formats.traffic.shapes import objects
+from jsonl_analytics.formats.traffic.shapes import Values, either, mappings, objects
 from jsonl_analytics.validation.rules import Row, pluck
-
-Values = list[Any]
-
-_EMPTY: Row = {}
 
 
 class Dialect(NamedTuple):
@@ -56,6 +52,9 @@ CHAT = Dialect(
             *("num_cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
         ],
         "cache_write_tokens": ["prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens"],
+        "cache_write_1h_tokens": [
+            "prompt_tokens_details.cache_creation_token_details.ephemeral_1h_input_tokens"
+        ],
         "reasoning_tokens": ["completion_tokens_details.reasoning_tokens"],
         "audio_tokens": ["prompt_tokens_details.audio_tokens", "prompt_token_details.audio_tokens"],
         "connector_tokens": ["connector_tokens"],
@@ -92,7 +91,10 @@ ANTHROPIC = Dialect(
         "cached_tokens": ["cache_read_input_tokens"],
         "cache_write_tokens": ["cache_creation_input_tokens"],
         "cache_write_1h_tokens": ["cache_creation.ephemeral_1h_input_tokens"],
-        "reasoning_tokens": ["output_tokens_details.thinking_tokens"],
+        "reasoning_tokens": [
+            "output_tokens_details.thinking_tokens",
+            "output_tokens_details.reasoning_tokens",
+        ],
     },
     {
         "server_tool_use.web_search_requests": bool,
@@ -147,7 +149,7 @@ def logged_counts(dialect: Dialect, usages: list[Row]) -> dict[str, Values]:
 def make_inclusive(dialect: Dialect, counts: dict[str, Values]) -> None:
     """Add to the prompt and the completion what the API has left out. Each count is whole or None."""
     prompts, completions, totals = (counts[f"{kind}_tokens"] for kind in ("prompt", "completion", "total"))
-    if dialect is CHAT and not any(counts["reasoning_tokens"]):
+    if not (dialect.outside_the_prompt or dialect.omits_the_total or any(counts["reasoning_tokens"])):
         return
     for at, reasoning in enumerate(counts["reasoning_tokens"]):
         if prompts[at] is not None:
@@ -166,11 +168,3 @@ def _at(rows: list[Row], path: str) -> Values:
     for key in outer:
         rows = mappings(rows, key)
     return pluck(rows, last)
-
-
-def mappings(rows: list[Row], key: str) -> list[Row]:
-    return [value if type(value) is dict else _EMPTY for value in pluck(rows, key)]
-
-
-def either(first: Values, second: Values) -> Values:
-    return [one or (one if other is None else other) for one, other in zip(first, second, strict=True)]

@@ -1,5 +1,6 @@
 """Declares the format `mistral`, of Data Capture extracts."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
@@ -38,13 +39,14 @@ from jsonl_analytics.formats.traffic import (
     usage,
 )
 from jsonl_analytics.formats.traffic.batch.lines import is_from_google
-from jsonl_analytics.formats.traffic.prices import listing
+from jsonl_analytics.formats.traffic.prices import stored
 from jsonl_analytics.formats.traffic.reconcile import reconcile
 from jsonl_analytics.formats.traffic.shapes import string
 from jsonl_analytics.formats.traffic.tables import (
     BODIES,
     COST,
     FILES,
+    IS_PARTLY_PRICED,
     MESSAGES,
     PRICES,
     REQUESTS,
@@ -76,6 +78,7 @@ _WARNINGS = {
 _DAILY_USAGE = (
     columns_of(TERMS, "day") | REQUESTS.columns_named("model", "endpoint") | columns_of(TERMS, *usage.METRICS)
 )
+_MISTRAL_MODEL = re.compile("[sx]tral", re.IGNORECASE)  # Mistral, Codestral, Mixtral, Pixtral, Voxtral.
 _PRICED_AGAIN = "the prices are new, so every request was priced again"
 
 
@@ -101,7 +104,7 @@ class MistralRules(Rules):
     def is_typical(self, row: Row) -> bool:
         """Ask for more than a request and a response, which any server's log has."""
         model = string(row.get("model"))
-        if model and ("request_date" in row or calls.MISTRAL_MODEL.search(model)):
+        if model and ("request_date" in row or _MISTRAL_MODEL.search(model)):
             return "request" in row or "response" in row
         bodies = (row.get("request"), row.get("response"))
         fields = [calls.read_body(body).fields if isinstance(body, str | dict) else {} for body in bodies]
@@ -129,11 +132,13 @@ class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, 
         "requests": ["request_date", "model", "extra"],
         "bodies": ["raw_request", "raw_response"],
     }
-    cost_columns = {"cost": COST}
+    cost_columns = {"cost": COST, "is_partly_priced": IS_PARTLY_PRICED}
     effects = {
         options.PRICES: Effect(
             cost.with_prices,
-            table=OptionTable(PRICES, _read_prices, _PRICED_AGAIN, listing.needed_by, listing.is_as_stored),
+            table=OptionTable(
+                PRICES, _read_prices, _PRICED_AGAIN, stored.needed_by, stored.is_as_stored, stored.merged
+            ),
         ),
         **selection.EFFECTS,
     }
@@ -163,9 +168,13 @@ class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, 
     def priced(self, tables: Tables) -> Tables:
         if cost.prices_of(tables) is None:
             return tables
-        if self.added_columns.get("cost", COST).description != COST.description:
-            raise UsageError("a joined column is named cost, as the prices' own is; give it another heading")
-        return cost.with_cost_column(tables.with_format(with_cost_columns(self)))
+        for name, column in self.cost_columns.items():
+            if self.added_columns.get(name, column).description != column.description:
+                raise UsageError(
+                    f"a joined column is named {name}, like the prices' own; give it another heading"
+                )
+        has_the_columns = self.cost_columns.keys() <= self.added_columns.keys()
+        return cost.with_cost_column(tables.with_format(with_cost_columns(self)), has_the_columns)
 
     def cost_notes(self, tables: Tables) -> list[str]:
         if (prices := cost.prices_of(tables)) is None:

@@ -52,15 +52,26 @@ def request_as_chat(body: Row) -> Row:
         is_the_models = mapping(content).get("role") in ("model", "MODEL")
         messages += _messages_of(content, "assistant" if is_the_models else "user")
     tools = [
-        {"type": "function", "function": function}
+        {"type": "function", "function": _with_types_in_lower_case(function)}
         for tool in objects(request.get("tools"))
         for function in objects(_in_camel_case(tool).get("functionDeclarations"))
     ]
     return {
-        "model": request.get("model"),
+        "model": (string(request.get("model")) or "").removeprefix("models/") or None,
+        "generation_config": request.get("generationConfig"),
         "messages": messages,
         "tools": tools,
         "metadata": request.get("labels"),
+    }
+
+
+def _with_types_in_lower_case(schema: Any) -> Any:
+    """The SDK writes `OBJECT` where JSON Schema has `object`."""
+    if type(schema) is not dict:
+        return schema
+    return {
+        key: value.lower() if key == "type" and type(value) is str else _with_types_in_lower_case(value)
+        for key, value in schema.items()
     }
 
 
@@ -87,7 +98,7 @@ def _messages_of(content: Any, role: str) -> Iterator[Row]:
             kind = "thinking" if part.get("thought") else "text"
             said.append({"type": kind, kind: part["text"]})
         elif kinds := [key for key, value in part.items() if type(value) is dict]:
-            said.append({"type": kinds[0], "data": part[kinds[0]]})
+            said.append({"type": kinds[0], "data": _in_camel_case(part[kinds[0]])})
     if said or calls or not has_results:
         yield {"role": role, "content": said} | ({"tool_calls": calls} if calls else {})
 
@@ -138,4 +149,7 @@ def stream_as_chat(events: list[Row]) -> Row:
             candidates[at] = candidates.get(at, {}) | candidate
             parts.setdefault(at, []).extend(_as_list(mapping(candidate.get("content")).get("parts")))
     whole = [candidates[at] | {"content": {"parts": parts[at]}} for at in sorted(candidates)]
-    return response_as_chat(response | {"candidates": whole})
+    chat = response_as_chat(response | {"candidates": whole})
+    # Until the stream ends, its usage may lack some of the output.
+    chat["is_billed_for_more"] |= not all(candidate.get("finishReason") for candidate in whole)
+    return chat

@@ -8,9 +8,9 @@ import polars as pl
 
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
+from jsonl_analytics.formats.commands import PERIODS
+from jsonl_analytics.formats.traffic.cost import NEEDS_A_PRICE
 from jsonl_analytics.formats.traffic.selection import end_of, start_of, zone_of
-
-PERIODS = {"day": "1d", "week": "1w", "month": "1mo"}
 
 
 class Period(NamedTuple):
@@ -35,6 +35,12 @@ class Period(NamedTuple):
 def days_with_calls(logs: Tables) -> list[date]:
     days = logs.gather(lambda part: part["requests"].select(logs.format.aliases["day"].unique()))
     return days.to_series().drop_nulls().unique().sort().to_list()
+
+
+def undated_calls(logs: Tables) -> int:
+    """Count those that may have cost something."""
+    is_undated = pl.col("request_date").is_null() & NEEDS_A_PRICE
+    return int(logs.gather(lambda part: part["requests"].select(is_undated.sum())).to_series().sum())
 
 
 def covered_days(logs: Tables) -> tuple[date, date] | None:

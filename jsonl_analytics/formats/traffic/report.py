@@ -7,13 +7,15 @@ import polars as pl
 
 from jsonl_analytics.core.declarations import Glossary
 from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.formats.commands import PERIODS
 from jsonl_analytics.formats.traffic import cost_notes, periods, usage
 from jsonl_analytics.formats.traffic.cost import table_currency
+from jsonl_analytics.formats.traffic.selection import has_range
 from jsonl_analytics.formats.traffic.tables import TERMS
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.charts import count_chart, time_charts
-from jsonl_analytics.reporting.model import Entry, Gap, ReportTable, Section
+from jsonl_analytics.reporting.model import Entry, ReportTable, Section, UnpricedCalls
 from jsonl_analytics.reporting.prose import money, percent
 from jsonl_analytics.reporting.tables import example_table, period_table, share_table, tables_by
 from jsonl_analytics.stats import sums
@@ -80,7 +82,10 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
         summary=[_of_usage(totals, models, currency), _of_failures(totals, failures), *advice],
         caveats=list(_caveats(totals, hours, prices)),
         notes=advice,
-        gap_in_cost=Gap(("unpriced_requests", "partly_priced_requests"), _cause_of_gaps(hours, prices)),
+        undated_calls=periods.undated_calls(logs.unfiltered) if logs.unfiltered and has_range(logs) else 0,
+        unpriced_calls=UnpricedCalls(
+            ("unpriced_requests", "partly_priced_requests"), _cause_of_gaps(hours, prices)
+        ),
         charts=[
             *time_charts(
                 hours, models["model"], usage.rolled_up, [*cost, "requests", "total_tokens"], terms, zone
@@ -96,7 +101,7 @@ def _cause_of_gaps(hours: pl.DataFrame, prices: pl.DataFrame | None) -> str:
         return "give a price table with --prices"
     is_short = (pl.col("priceable") > pl.col("priced")) | (pl.col("partly_priced_requests") > 0)
     models = hours.filter(is_short)["priced_as"].fill_null("no model").unique().sort().to_list()
-    return f"not fully priced: {first_few(models)}"
+    return f"not fully priced: {first_few(models)}" if models else ""
 
 
 def _busiest_first(hours: pl.DataFrame, key: str) -> pl.DataFrame:
@@ -105,7 +110,7 @@ def _busiest_first(hours: pl.DataFrame, key: str) -> pl.DataFrame:
 
 def _usage_by_group(logs: Tables, by: By) -> pl.DataFrame:
     groups = usage.usage(logs, by)
-    for unit in [unit for unit in periods.PERIODS if groups.schema.get(unit) == pl.Date][:1]:
+    for unit in [unit for unit in PERIODS if groups.schema.get(unit) == pl.Date][:1]:
         is_partial = periods.is_partial(unit, pl.col(unit), periods.covered_days(logs))
         if unit != "day" or groups.select(is_partial.any()).item():
             groups = groups.with_columns(is_partial=is_partial)
@@ -150,8 +155,7 @@ def _caveats(totals: dict[str, Any], hours: pl.DataFrame, prices: pl.DataFrame |
         yield from cost_notes.of_sums(hours, prices)
     if undated := hours.filter(pl.col("hour").is_null())["counted"].sum():
         yield (
-            f"No time is known of {counted(int(undated), 'request')} with usage, as of all Anthropic's batch "
-            "results. Such calls are in no day or week, and have no cost if their model's prices are dated."
+            f"No time is known for {counted(int(undated), 'request')}. Such a call is in no day or week, "
+            "and has no cost if its model's prices are dated."
         )
-    if repeats := totals["repeated_requests"]:
-        yield f"The totals include {counted(repeats, 'repeat')} of earlier rows; see --drop-repeats."
+    yield from cost_notes.on_repeats(totals["repeated_requests"])

@@ -10,9 +10,17 @@ from itertools import compress, count
 from typing import Any, NamedTuple
 
 from jsonl_analytics.formats.traffic import calls, dates, dialects, shapes
-from jsonl_analytics.formats.traffic.dialects import Values, either, mappings
 from jsonl_analytics.formats.traffic.digests import call_digests, turn_digests
-from jsonl_analytics.formats.traffic.shapes import function_of, json_text, mapping, objects, string
+from jsonl_analytics.formats.traffic.shapes import (
+    Values,
+    either,
+    function_of,
+    json_text,
+    mapping,
+    mappings,
+    objects,
+    string,
+)
 from jsonl_analytics.formats.traffic.tables import THREADED_ENDPOINTS, TOKEN_COLUMNS
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.rules import Row, pluck
@@ -162,7 +170,9 @@ class Calls:
         for name in dict.fromkeys(spoken):
             dialect, places = dialects.DIALECTS[name], list(_where([other == name for other in spoken]))
             counts = dialects.logged_counts(dialect, [usage[at] for at in places])
-            totals = zip(*(counts[column] for column in TOKEN_COLUMNS[:3]), strict=True)
+            totals = zip(
+                counts["prompt_tokens"], counts["completion_tokens"], counts["total_tokens"], strict=True
+            )
             for at in compress(places, [total == (None, None, None) for total in totals]):
                 self._check_for_renamed_usage(at)
             for column in dialect.counts:

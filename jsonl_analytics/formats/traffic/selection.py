@@ -103,6 +103,10 @@ def _require_a_fixed_date(moment: Moment) -> None:
         )
 
 
+def has_range(tables: Tables) -> bool:
+    return "start" in tables.context or "end" in tables.context
+
+
 def _since(tables: Tables, start: Moment) -> Tables:
     instant = start_of(start, zone_of(tables))
     tables = tables.with_context("start", max(instant, tables.context.get("start", instant)))

@@ -143,6 +143,7 @@ BODIES = Table(
     is_optional=True,
 )
 COST = Column(FLOAT, "In an export or a query with prices: what the call cost. Null if that is not known.")
+IS_PARTLY_PRICED = Column(BOOL, "Beside `cost`: the call is billed for more than that.")
 PRICES = Table(
     "The price table. A row holds until the next `start` of its model, tier and `above`.",
     {

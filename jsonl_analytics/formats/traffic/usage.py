@@ -7,7 +7,6 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.traffic.cost import (
     HAS_EXTRAS,
-    IS_PARTLY_PRICED,
     LACKING_RATES,
     NEEDS_A_PRICE,
     prices_of,
@@ -41,7 +40,7 @@ _VALUES = {
     "tool_calls": pl.col("tool_call_count"),
     "priced": pl.col("cost").is_not_null(),
     "priceable": NEEDS_A_PRICE,
-    "partly_priced_requests": IS_PARTLY_PRICED,
+    "partly_priced_requests": pl.col("is_partly_priced"),
     "priced_with_extras": HAS_EXTRAS,
     "min_date": pl.col("request_date"),
     "max_date": pl.col("request_date"),

@@ -70,8 +70,20 @@ class Batch(Mistral, Combining):
 
 def _input_lines(tables: Tables) -> Iterator[pl.Series]:
     """Give each input line once. A line that failed is left out if it succeeded when it was sent again."""
-    wanted = tables.gather(_hashed_lines)
-    inputs = (tables.unfiltered.gather(_hashed_lines) if tables.unfiltered else wanted).filter("is_input")
+    # One file may have a line without an id several times. Each counts, and those that failed come first.
+    occurrence = pl.col("has_succeeded").rank("ordinal").over("file", "text") * ~pl.col("has_an_id")
+    every = (
+        (tables.unfiltered or tables)
+        .gather(_hashed_lines)
+        .with_columns(text=pl.struct("text", n=occurrence).hash())
+    )
+    wanted = every.join(
+        tables.gather(lambda part: part["requests"].select("record")),
+        on="record",
+        how="semi",
+        maintain_order="left",
+    )
+    inputs = every.filter("is_input")
 
     lone = wanted.filter(~pl.col("is_input")).join(inputs, on="id", how="anti")
     if lone.height:
@@ -108,10 +120,11 @@ def _hashed_lines(part: Part) -> pl.LazyFrame:
         .lazy()
         .select(
             "record",
-            id=pl.col("custom_id").hash(),
+            pl.col("file").hash(),
+            id=pl.when(pl.col("custom_id").is_not_null()).then(pl.col("custom_id").hash()),
             text=pl.col("text").hash(),
             is_input=pl.col("text").is_not_null(),
-            has_an_id=~load.HAS_A_MADE_ID,
+            has_an_id=pl.col("custom_id").is_not_null() & ~load.HAS_A_MADE_ID,
             has_succeeded=pl.col("answered") & ~pl.col("failed"),
         )
     )

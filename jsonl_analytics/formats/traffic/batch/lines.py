@@ -10,7 +10,7 @@ from jsonl_analytics.formats.traffic.calls import is_api_call, read_body
 from jsonl_analytics.formats.traffic.digests import digest_after
 from jsonl_analytics.formats.traffic.shapes import json_text, mapping
 from jsonl_analytics.validation.rows import decode_json
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.rules import Row, leaves
 
 MADE_ID = "request#"
 """A line without an id gets one from its request, which starts with this."""
@@ -36,8 +36,9 @@ def is_from_google(line: Row) -> bool:
         # An extract has a request with its response too.
         is_a_result = "processed_time" in line or ("model" not in line and "status" in line)
         return is_googles and (is_a_result or "key" in line or "custom_id" in line)
-    has_an_error = any("code" in mapping(line.get(key)) for key in ("error", "status"))
-    return is_googles or anthropic.is_response(response) or ("key" in line and has_an_error)
+    error = mapping(line.get("error") or line.get("status"))
+    is_a_failure = len(line) == 2 and "key" in line and {"code", "message"} <= error.keys()
+    return is_googles or is_a_failure or ("custom_id" in line and anthropic.is_response(response))
 
 
 def is_a_call_without_an_id(line: Row) -> bool:
@@ -54,17 +55,22 @@ def in_common_shape(line: Row) -> Row:
             line = _of_anthropic(line)
         elif "request" in line or "key" in line or is_from_google(line):
             line = _of_google(line)
-    if line.get("custom_id") is None and (messages := _messages_in(line)):
+    if line.get("custom_id") is None and (messages := _identity_of_request(line)):
         return line | {"custom_id": f"{MADE_ID}{reduce(digest_after, messages, 0):016x}"}
     return line
 
 
-def _messages_in(line: Row) -> list[Row]:
-    """Vertex may respell the request that it echoes, so only its messages and labels tell it."""
+def _identity_of_request(line: Row) -> list[Row]:
+    """Vertex may respell the request that it echoes, so only its messages and a few settings tell it."""
     request = read_body(mapping(line.get("body"))).fields
+    settings = leaves([request.get(key) for key in ("model", "metadata", "generation_config")])
+    spelt = sorted(
+        (path.replace("_", "").lower(), f"{value:.6g}" if type(value) is float else str(value))
+        for path, value in settings
+        if value is not None
+    )
     messages = shapes.request_messages(request)
-    labels = sorted(mapping(request.get("metadata")).items(), key=lambda label: label[0])
-    return [*messages, {"content": json_text(labels)}] if messages else []
+    return [*messages, {"content": json_text(spelt)}] if messages else []
 
 
 def _of_anthropic(line: Row) -> Row:

@@ -229,13 +229,13 @@ class _JobColumns:
             }
 
     def added_to(self, requests: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
-        """A failure that the job reports overrides the body's. A URL names an endpoint that is unknown."""
+        """A failure that the job reports overrides the body's. A URL names an endpoint that is in doubt."""
         schema = {name: REQUESTS.schema[name] for name in ("record", *_FAILURE_COLUMNS)}
         failures = by_record(pairs, pl.DataFrame(self._failures, schema))
         failed = failures["failed"].fill_null(False)
         url = pl.lit(pl.Series(self._urls, dtype=STRING)).str.strip_chars_end("/")
         by_url = (pl.when(url.str.ends_with(ending)).then(pl.lit(name)) for ending, name in _BY_URL.items())
-        known_endpoint = pl.when(pl.col("endpoint") != "unknown").then("endpoint")
+        known_endpoint = pl.when(~pl.col("endpoint").is_in(["unknown", "fim"])).then("endpoint")
         return requests.with_columns(
             *pairs.select("file", "custom_id", "result_file", "result_line"),
             *(pl.when(failed).then(failures[name]).otherwise(name).alias(name) for name in _FAILURE_COLUMNS),

@@ -33,7 +33,7 @@ _RESULT_COLUMNS = ("record", "key", "has_failed", "size")
 _CLAIM = {"record": _NUMBER, "destination": _NUMBER, "has_failed": BOOL, "size": _NUMBER, "is_namesake": BOOL}
 _STORED_LINE = {
     **{"record": _NUMBER, "key": pl.UInt64(), "file": STRING, "log": STRING},
-    **dict.fromkeys(("is_input", "answered", "has_failed"), BOOL),
+    **dict.fromkeys(("is_input", "answered", "has_failed", "has_a_made_id"), BOOL),
 }
 _ROLE = re.compile(
     r"(?<![a-z])(in|out|(input|output|request|response|result|error)s?|batch|jsonl?|gz)(?![a-z])"
@@ -86,7 +86,13 @@ def keyed_lines(part: Part) -> pl.LazyFrame:
     else:
         size = pl.col("json").str.len_bytes()
         lines = part["_halves"].with_columns(answered=False, result_file=pl.lit(None, STRING), size=size)
-    return lines.with_columns(pl.col("record").cast(_NUMBER), key=pl.col("custom_id").hash())
+    # A line without any id gets a key that no other has.
+    key = (
+        pl.when(pl.col("custom_id").is_null())
+        .then(pl.col("record").hash())
+        .otherwise(pl.col("custom_id").hash())
+    )
+    return lines.with_columns(pl.col("record").cast(_NUMBER), key=key, has_a_made_id=load.HAS_A_MADE_ID)
 
 
 def folder_of(file: str) -> str:
@@ -96,31 +102,35 @@ def folder_of(file: str) -> str:
 def _new_lines(tables: Tables) -> tuple[Lines, Lines]:
     """Give the input lines, and then the results."""
     pieces: dict[tuple[bool, str], list[pl.DataFrame]] = defaultdict(list)
-    columns = pl.col("is_input", *_RESULT_COLUMNS), load.HAS_A_MADE_ID.alias("is_made")
+    columns = ("is_input", "has_a_made_id", *_RESULT_COLUMNS)
     frames = tables.stream(lambda part: eager(keyed_lines(part).select(columns)))
     for part, frame in zip(tables.parts, frames, strict=True):
         for (is_input,), lines in frame.partition_by("is_input", as_dict=True).items():
             kept = _INPUT_COLUMNS if is_input else _RESULT_COLUMNS
-            pieces[is_input, part.segments[0].file].append(lines.select(*kept, "is_made"))
+            pieces[is_input, part.segments[0].file].append(lines.select(*kept, "has_a_made_id"))
     inputs: Lines = {}
     results: Lines = {}
     for (is_input, file), pieces_of_file in pieces.items():
         (inputs if is_input else results)[file] = pl.concat(pieces_of_file, rechunk=False)
-    told_apart = [_with_twins_told_apart({file: lines}) for file, lines in inputs.items()]
-    inputs = {file: lines for files in told_apart for file, lines in files.items()}
+    for file, lines in inputs.items():
+        inputs |= _with_twins_told_apart({file: lines})
     for files in _by_folder(results).values():
         results |= _with_twins_told_apart(files)
     return inputs, results
 
 
+def _key_among_twins(*within: str) -> pl.Expr:
+    occurrence = pl.int_range(pl.len(), dtype=pl.UInt64).over("key", *within)
+    return pl.col("key").xor(occurrence * pl.col("has_a_made_id"))
+
+
 def _with_twins_told_apart(files: Lines) -> Lines:
     """Lines without an id may have the same request. The second such input then meets the second result."""
-    if not any(lines["is_made"].any() for lines in files.values()):
-        return {file: lines.drop("is_made") for file, lines in files.items()}
-    turn = pl.int_range(pl.len(), dtype=pl.UInt64).over("key") * pl.col("is_made")
+    if not any(lines["has_a_made_id"].any() for lines in files.values()):
+        return {file: lines.drop("has_a_made_id") for file, lines in files.items()}
     lines = pl.concat(lines.with_columns(file=pl.lit(file)) for file, lines in files.items())
-    lines = lines.with_columns(key=pl.col("key").xor(turn))
-    return _by_file(lines, lines.drop("is_made", "file").columns)
+    lines = lines.with_columns(key=_key_among_twins())
+    return _by_file(lines, lines.drop("has_a_made_id", "file").columns)
 
 
 class _StoredLines:
@@ -132,6 +142,7 @@ class _StoredLines:
         stored = tables.stored_only()
         if new_keys and stored.parts:
             self._lines = pl.concat(stored.stream(partial(_stored_lines, pl.concat(new_keys).implode())))
+            self._lines = self._lines.with_columns(key=_key_among_twins("file", "is_input", "answered"))
 
     def has_inputs(self) -> bool:
         return self._lines["is_input"].any()
@@ -139,9 +150,8 @@ class _StoredLines:
     def clashes(self, inputs: Lines) -> Iterator[pl.DataFrame]:
         """Give the new lines of a grown input file whose id one of its stored lines has."""
         for file, lines in inputs.items():
-            yield lines.join(
-                self._lines.filter("is_input", log=self._log_of_file[file]), on="key", how="semi"
-            )
+            stored = self._lines.filter("is_input", has_a_made_id=False, log=self._log_of_file[file])
+            yield lines.join(stored, on="key", how="semi")
 
     def with_waiting(self, inputs: Lines) -> Lines:
         """Add the unanswered lines. If one path has held several jobs, the latest line with an id counts."""

@@ -47,7 +47,8 @@ class _Jobs:
     def is_a_second_job(self, name: str) -> bool:
         original, lines, results = self._originals[name], self.inputs[name], self._results_beside(name)
         has_result = lines["key"].is_in(results.implode())
-        has_two_results = lines["key"].is_in(repeated_values(results).implode())
+        # Lines without an id may share a key within one job.
+        has_two_results = lines["key"].is_in(repeated_values(results).implode()) & lines["key"].is_unique()
         has_second_result = ((has_result & lines["answered"]) | has_two_results).any()
         if name == original:  # A second result for only some lines is a retry of those, or a stray.
             return has_second_result and has_result.all()

@@ -39,7 +39,7 @@ _NO_MODELS = ("sample_spec", "fallback_generalizations")
 
 
 def read(path: Path) -> pl.DataFrame:
-    """A name without its provider's prefix gets rows too, if it is not listed and all its sellers agree."""
+    """A name without its provider's prefix gets rows too, if it is not listed and all its providers agree."""
     entries = _entries(path)
     rows_by_name = {}
     for name, entry in entries.items():
@@ -50,11 +50,11 @@ def read(path: Path) -> pl.DataFrame:
         raise InputError(
             f"{path}: no entry has an input_cost_per_token; a .json price file must be LiteLLM's"
         )
-    sellers = defaultdict(list)
+    providers = defaultdict(list)
     for name in rows_by_name:
-        sellers[name.partition("/")[2]].append(name)
+        providers[name.partition("/")[2]].append(name)
     listed_as = {name: name for name in rows_by_name}
-    for bare, (first, *others) in sellers.items():
+    for bare, (first, *others) in providers.items():
         if bare and bare not in entries and all(rows_by_name[name] == rows_by_name[first] for name in others):
             listed_as[bare] = first
     table = [

@@ -20,7 +20,9 @@ from jsonl_analytics.sources.spreadsheets import Line, find_spreadsheet, read_fi
 
 _LIMIT = r"\b(max\w*|min|minimum|limits?|context|ctx|window|length|size|quota|cap|tpm|rpm)\b"
 _OTHER_PRICE = r"\b(storage|discount|multiplier|factor|ratio|batch|batches|priority|flex|audio|training)\b"
-_WRITE = r"\b(writes?|creation)\b"
+_WRITE = r"^(?!.*\b(date|ttl)\b)(?=.*cach|(\d+ \w+ )?writes?\b).*\b(writes?|creation)\b"
+_WRITE_RATES = ("cache_write", "cache_write_1h")
+_FACTOR = re.compile(r"[x×%]", re.IGNORECASE)
 _HOURS = r"(h|hrs?|hours?)\b"
 _LIFETIME = re.compile(r"(?<![0-9])((5|30)[ _-]?m(in(ute)?s?)?|1[ _-]?h(r|our)?)(?![a-z])", re.IGNORECASE)
 _UNIT = (
@@ -38,9 +40,10 @@ _HEADINGS = [
     ("tier", r"^((service|price|pricing) )?tier$"),
     ("above", r"^above( prompt)?( tokens)?$"),
     ("no price", f"{_LIMIT}|{_OTHER_PRICE}"),
-    ("cache_write_1h", rf"(?=.*{_WRITE}).*\b1 {_HOURS}"),
-    ("no price", rf"(?=.*{_WRITE}).*\b\d+ {_HOURS}"),
+    ("cache_write_1h", rf"(?={_WRITE}).*\b1 {_HOURS}"),
+    ("no price", rf"(?={_WRITE}).*\b\d+ {_HOURS}"),
     ("cache_write", _WRITE),
+    ("no price", r"\b(writes?|creation)\b"),
     ("input", r"\b(uncached|non cached|cache miss|no cache)\b"),
     ("cached_input", r"cach"),
     ("page", r"\bpage"),
@@ -62,7 +65,7 @@ class Cell(NamedTuple):
     @property
     def heading_without_lifetime(self) -> str:
         """In `5m cache writes`, that is no five million."""
-        is_a_write = _column_of(self.heading) in ("cache_write", "cache_write_1h")
+        is_a_write = _column_of(self.heading) in _WRITE_RATES
         return _LIFETIME.sub(" ", self.heading) if is_a_write else self.heading
 
 
@@ -120,7 +123,8 @@ def _row(where: str, cells: Iterable[tuple[str, Any]]) -> PriceRow:
     row = PriceRow(where, {}, [])
     for heading, value in cells:
         column, text = _column_of(heading), "" if value is None else str(value).strip()
-        if column == "no price" or text.lower() in _NO_VALUE:
+        is_a_factor = column in _WRITE_RATES and _FACTOR.search(text)
+        if column == "no price" or is_a_factor or text.lower() in _NO_VALUE:
             continue
         if column is None:
             row.mentions.extend(prose.mentions(text, where))
