@@ -59,6 +59,7 @@ class _Event(Struct, gc=False):
     usage: Row | None = None
     conversation_id: UnsetType = UNSET
     service_tier: UnsetType = UNSET
+    x_groq: UnsetType = UNSET
 
 
 _decode_events = json.Decoder(_Event).decode_lines
@@ -223,7 +224,7 @@ def _added_up(events: list[Row], kinds: list[str]) -> Row:
                 spoken.append(string(event.get("text")) or "")
         elif kind.startswith("speech."):
             body["audio_data"] = ""
-        usage = event.get("usage") or usage
+        usage = event.get("usage") or mapping(event.get("x_groq")).get("usage") or usage
         latest.update(event)
     body |= {key: latest[key] for key in _CARRIED_KEYS if key in latest} | {"usage": usage}
     if latest.get("object") == "text_completion":

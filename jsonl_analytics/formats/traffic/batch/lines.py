@@ -9,7 +9,6 @@ from jsonl_analytics.formats.traffic import anthropic, gemini, shapes
 from jsonl_analytics.formats.traffic.calls import is_api_call, read_body
 from jsonl_analytics.formats.traffic.digests import digest_after
 from jsonl_analytics.formats.traffic.shapes import json_text, mapping
-from jsonl_analytics.validation.rows import decode_json
 from jsonl_analytics.validation.rules import Row, leaves
 
 MADE_ID = "request#"
@@ -104,7 +103,7 @@ def _of_google(line: Row) -> Row:
 
 def request_in_result(text: str) -> str | None:
     """Make an input line of a Vertex result, which echoes its request."""
-    line = decode_json(text.removeprefix("\ufeff")) if '"request"' in text else {}
-    if type(line.get("request")) is not dict:
+    line = shapes.decode_object(text.removeprefix("\ufeff"), "", []) if '"request"' in text else None
+    if line is None or type(line.get("request")) is not dict:
         return None
     return json_text({key: line[key] for key in line if key not in _OF_A_VERTEX_RESULT})
