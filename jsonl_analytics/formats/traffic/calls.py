@@ -17,6 +17,7 @@ _COMPLETION_MODEL = re.compile("gpt|davinci|babbage|instruct")
 _TITLE = re.compile(r"<(?:title|h1)>([^<]{0,200})", re.IGNORECASE)
 _INPUT_KEYS = ("input", "inputs", "prompt", "document", "file", "file_url", "file_id")
 _RESPONSES_KEYS = ("instructions", "previous_response_id", "max_output_tokens", "tools", "reasoning", "store")
+_SIGNS_OF_OTHER_SHAPES = {"object", "output", "content", "contents", "candidates", *gemini.RESPONSE_KEYS}
 _BY_MODEL_NAME = {
     "embed": "embeddings",
     "moderation": "moderation",
@@ -54,10 +55,10 @@ def read_body(value: Row | str | None, field: str = "", faults: list[Fault] | No
 
 def in_chat_shape(body: Row) -> Row:
     """Reshape a request or a response of any API. One that needs no change is given back itself."""
-    if "choices" in body:
-        return body
-    if "messages" in body:
+    if "messages" in body and "choices" not in body:
         return anthropic.request_as_chat(body) if anthropic.is_request(body) else body
+    if "choices" in body or _SIGNS_OF_OTHER_SHAPES.isdisjoint(body):
+        return body
     if shapes.is_from_responses_api(body):
         return shapes.as_chat(body)
     if anthropic.is_response(body):

@@ -10,7 +10,7 @@ from typing import Any
 from jsonl_analytics.formats.traffic.shapes import index, json_text, mapping, objects, string
 from jsonl_analytics.validation.rules import Row
 
-_RESPONSE_KEYS = ("usageMetadata", "usage_metadata", "promptFeedback", "prompt_feedback")
+RESPONSE_KEYS = ("usageMetadata", "usage_metadata", "promptFeedback", "prompt_feedback")
 _FINISH_REASONS = {"stop": "stop", "max_tokens": "length"}
 _TIERS = {
     **dict.fromkeys(("unspecified", "traffic_type_unspecified", "on_demand"), "standard"),
@@ -23,9 +23,11 @@ def is_request(body: Row) -> bool:
 
 
 def is_response(body: Row) -> bool:
-    if any(type(body.get(key)) is dict for key in _RESPONSE_KEYS):
+    if not body.keys().isdisjoint(RESPONSE_KEYS):
         return True
-    return any("content" in candidate for candidate in objects(body.get("candidates")))
+    return "candidates" in body and any(
+        "content" in candidate for candidate in objects(body.get("candidates"))
+    )
 
 
 def _in_camel_case(value: Any) -> Row:
