@@ -12,6 +12,7 @@ from jsonl_analytics.api.applying import (
     check_for_append,
     in_order_of_application,
     stored_settings,
+    stored_table,
     table_of_option,
 )
 from jsonl_analytics.core.declarations import Table, added_column, text
@@ -69,7 +70,7 @@ def append_settings(
     for option, words, _ in in_force:
         if not (table := table_of_option(option)):
             continue
-        stored_rows, new_rows = table.completed(export.single_table(option.name)), asked.get(option)
+        stored_rows, new_rows = stored_table(export, option.name, table), asked.get(option)
         if stored_rows is not None:
             stored_context[option.name] = stored_rows
         if new_rows is not None:

@@ -14,6 +14,7 @@ from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports.read import StoredExport
+from jsonl_analytics.exports.shaping import as_declared
 from jsonl_analytics.formats.options import OPTIONS
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.query.facts import read_facts
@@ -200,6 +201,12 @@ def joint_settings(all_settings: Sequence[Settings]) -> Settings:
     return joint
 
 
+def stored_table(export: StoredExport, name: str, table: OptionTable) -> pl.DataFrame | None:
+    """Give an option's table, with nulls in the columns that an earlier release did not store."""
+    rows = export.single_table(name)
+    return None if rows is None else as_declared(rows.lazy(), table.declared).collect()
+
+
 def stored_settings(export: StoredExport) -> Settings:
     return Settings.of_manifest(OPTIONS, export.manifest.settings, export.manifest.options)
 
@@ -250,7 +257,7 @@ def _with_stored_table(
 ) -> tuple[Tables, Settings]:
     name, table = option.name, effect.table
     assert table is not None
-    all_rows = ((export, table.completed(export.single_table(name))) for export in exports)
+    all_rows = ((export, stored_table(export, name, table)) for export in exports)
     stored = [(export, rows) for export, rows in all_rows if rows is not None]
     if not stored:
         return tables, settings

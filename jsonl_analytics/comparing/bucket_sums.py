@@ -51,28 +51,35 @@ def sums_of_items(
     item: Sequence[str], metrics: Sequence[Metric], groupings: list[list[str]], pairs: Pairs
 ) -> BucketSums:
     """Average each run's tries at an item, and pair those means. The first grouping is the overall one."""
-    by_grouping, gaps, tries = [], [], []
-    for keys in groupings:
-        cell_keys = [*key_names(len(item)), *keys]
-        old, new = (_item_means(side, cell_keys, item, metrics) for side in pairs)
-        cells = old.join(
-            new,
-            on=cell_keys,
-            how="full",
-            coalesce=True,
-            nulls_equal=True,
-            suffix=":new",
-            maintain_order="left_right",
-        )
-        values = [
-            cells.select(baseline=f"mean {at}", candidate=f"mean {at}:new") for at in range(len(metrics))
-        ]
-        by_grouping.append(_sums(cells, keys, values))
-        # Otherwise a run could pass a gate by giving no score in the tries where it does badly.
-        has_lost_more = [cells[f"missing {at}:new"] > cells[f"missing {at}"] for at in range(len(metrics))]
-        gaps.append(_gaps(values).with_columns(lost=pl.Series([lost.sum() for lost in has_lost_more])))
-        tries.append(cells.group_by(baseline=TRIES, candidate=f"{TRIES}:new").len("items").cast(pl.Int64))
-    return BucketSums(by_grouping, gaps[0], tries[0])
+    all_cells = [_paired_item_means(item, metrics, keys, pairs) for keys in groupings]
+    all_values = [
+        [cells.select(baseline=f"mean {at}", candidate=f"mean {at}:new") for at in range(len(metrics))]
+        for cells in all_cells
+    ]
+    items = all_cells[0]
+    # Otherwise a run could pass a gate by giving no score in the tries where it does badly.
+    lost = [(items[f"missing {at}:new"] > items[f"missing {at}"]).sum() for at in range(len(metrics))]
+    return BucketSums(
+        list(map(_sums, all_cells, groupings, all_values)),
+        _gaps(all_values[0]).with_columns(lost=pl.Series(lost)),
+        items.group_by(baseline=TRIES, candidate=f"{TRIES}:new").len("items").cast(pl.Int64),
+    )
+
+
+def _paired_item_means(
+    item: Sequence[str], metrics: Sequence[Metric], keys: list[str], pairs: Pairs
+) -> pl.DataFrame:
+    cell_keys = [*key_names(len(item)), *keys]
+    old, new = (_item_means(side, cell_keys, item, metrics) for side in pairs)
+    return old.join(
+        new,
+        on=cell_keys,
+        how="full",
+        coalesce=True,
+        nulls_equal=True,
+        suffix=":new",
+        maintain_order="left_right",
+    )
 
 
 def _item_means(

@@ -27,8 +27,8 @@ from jsonl_analytics.comparing.method import (
 )
 from jsonl_analytics.comparing.report import difference_chart
 from jsonl_analytics.comparing.runs import Runs
-from jsonl_analytics.comparing.standings import DIFFERENCE, RUN_INTERVALS, Standings
-from jsonl_analytics.core.declarations import INT, Glossary, Term
+from jsonl_analytics.comparing.standings import Standings, as_tests
+from jsonl_analytics.core.declarations import Glossary, Term
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import eager
@@ -39,7 +39,6 @@ from jsonl_analytics.stats import paired
 from jsonl_analytics.stats.gates import LEAST_SHARE
 from jsonl_analytics.wording import counted, first_few, once_each, suggestion
 
-_SCHEMA = dict(DIFFERENCE) | dict.fromkeys(paired.COUNTS, INT) | RUN_INTERVALS
 _SHOWN = ("metric", "baseline", "candidate", "difference", "p_value", "pairs", "verdict")
 _MOST_RANKED = 30
 _MOST_CHARTS = 30
@@ -201,7 +200,7 @@ class PairedMeans(Method[MeansComparison]):
         tests = paired.tested(means)
         for metric, is_exact in tests.drop_nulls("low").select("metric", "is_exact").unique().rows():
             self._exactness[metric].add(is_exact)
-        return tests.select(*keys, *(pl.col(name).cast(dtype) for name, dtype in _SCHEMA.items()))
+        return as_tests(tests, keys)
 
     def p_value_between(self, one: str, other: str, metric: str) -> float | None:
         lead = next((other for other in self.pass_at if other.name == metric), Metric(metric, metric))

@@ -36,6 +36,12 @@ class Request(NamedTuple):
     allow: Collection[str] = ()
     has_text: bool = True
 
+    def refuse(self, names: Sequence[str], subject: str) -> None:
+        """Refuse any of these arguments that is set, as it does not apply to the subject."""
+        for name in names:
+            if getattr(self, name):
+                raise UsageError(f"--{name.replace('_', '-')} does not apply to {subject}")
+
     def in_words(self) -> dict[str, str]:
         """Give the settings for the foot of a report."""
         words = {

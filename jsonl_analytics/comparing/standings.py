@@ -8,7 +8,7 @@ import polars as pl
 from jsonl_analytics.comparing.runs import Runs
 from jsonl_analytics.core.declarations import BOOL, FLOAT, INT, STRING
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.stats import intervals
+from jsonl_analytics.stats import intervals, paired
 from jsonl_analytics.stats.gates import LEAST_SHARE
 
 DIFFERENCE = pl.Schema(
@@ -128,3 +128,9 @@ def _values(baseline: str, differences: pl.DataFrame, count_column: str) -> pl.D
     metrics = differences["metric"].unique(maintain_order=True)
     schema = {column_of(metric) + end: FLOAT for metric in metrics for end in ends}
     return pl.DataFrame(list(rows.values()), {"run": STRING} | schema)
+
+
+def as_tests(tests: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Give the result of `paired.tested` the columns of a comparison's metrics, after its keys."""
+    schema = dict(DIFFERENCE) | dict.fromkeys(paired.COUNTS, INT) | RUN_INTERVALS
+    return tests.select(*keys, *(pl.col(name).cast(dtype) for name, dtype in schema.items()))

@@ -82,10 +82,6 @@ class OptionTable(NamedTuple):
     merged: Callable[[Sequence[pl.DataFrame]], pl.DataFrame | None]
     """This makes one table of those that several exports store, unless they disagree."""
 
-    def completed(self, stored: pl.DataFrame | None) -> pl.DataFrame | None:
-        """Add the columns that an earlier release did not store."""
-        return None if stored is None else pl.concat([self.declared.frame([]), stored], how="diagonal")
-
 
 @dataclass(frozen=True)
 class Effect(Generic[T]):

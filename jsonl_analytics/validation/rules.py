@@ -93,6 +93,18 @@ def pluck(rows: list[Row], key: str) -> list[Any]:
     return list(map(dict.get, rows, repeat(key)))
 
 
+def mapping(value: Any) -> Row:
+    return value if type(value) is dict else {}
+
+
+def objects(value: Any) -> list[Row]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def json_or_none(value: Any) -> str | None:
+    return None if value is None else encode_json(value).decode()
+
+
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Give each value that is no object or list, after its dotted path. An empty list gives a null."""
     if isinstance(value, dict):

@@ -9,13 +9,13 @@ import polars as pl
 
 from jsonl_analytics.core.declarations import INT, STRING, VALUES
 from jsonl_analytics.formats.custom.layout import BLANKS, MAIN, Node
-from jsonl_analytics.formats.custom.values import Miss, json_text, typed, unfit
+from jsonl_analytics.formats.custom.values import Miss, typed, unfit
 from jsonl_analytics.frames import Frames, by_record, with_positions
 from jsonl_analytics.validation.columnar import DecodedLines, Slot
 from jsonl_analytics.validation.issues import Fault, KeyPath, field_name
 from jsonl_analytics.validation.ledger import Batch, Ledger
 from jsonl_analytics.validation.loading import Loader
-from jsonl_analytics.validation.rules import Row, pluck
+from jsonl_analytics.validation.rules import Row, json_or_none, pluck
 
 Keys = tuple[str, ...]
 _NO_KEYS: Row = {}
@@ -205,7 +205,9 @@ class _TableBuilder:
             self._put_in_extra(misfit.row, misfit.keys, misfit.value)
         if not self._extras:
             return []
-        return [pl.Series("extra", [json_text(self._extras.get(at)) for at in range(self._height)], STRING)]
+        return [
+            pl.Series("extra", [json_or_none(self._extras.get(at)) for at in range(self._height)], STRING)
+        ]
 
     def blank_rows(self, places: pl.DataFrame) -> pl.DataFrame:
         blanks = pl.DataFrame(self._blanks, {"at": INT, "path": STRING, "value": STRING}, orient="row")

@@ -9,7 +9,7 @@ import polars as pl
 from jsonl_analytics.core.declarations import DATE, STRING, TIME
 from jsonl_analytics.formats.custom.layout import DTYPES, Node
 from jsonl_analytics.validation.issues import quote
-from jsonl_analytics.validation.rules import encode_json
+from jsonl_analytics.validation.rules import json_or_none
 from jsonl_analytics.validation.schema import new_validator
 
 LARGEST_INTEGER, LARGEST_EXACT_FLOAT = 2**63 - 1, 2**53
@@ -36,7 +36,7 @@ Misses = dict[int, Miss]
 def typed(values: list[Any], types: set[type], node: Node) -> tuple[pl.Series, Misses]:
     """Make the column of a node. `types` are those of the values that are not None."""
     if node.holds == "json":
-        return pl.Series(node.name, list(map(json_text, values)), STRING), {}
+        return pl.Series(node.name, list(map(json_or_none, values)), STRING), {}
     misses: Misses = {}
     if not _all_fit(values, types, node.holds):
         fitted = [_fitted(value, node.holds) for value in values]
@@ -57,10 +57,6 @@ def in_format(texts: pl.Series, node: Node) -> tuple[pl.Series, Misses]:
         return column, _missed_moments(texts, column, node.holds)
     misses = _missed_format(texts.to_list(), node.format or "")
     return texts.clone().scatter(list(misses), None) if misses else texts, misses
-
-
-def json_text(value: Any) -> str | None:
-    return None if value is None else encode_json(value).decode()
 
 
 def unfit(value: Any) -> Miss:

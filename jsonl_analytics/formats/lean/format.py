@@ -111,17 +111,8 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
         return [report.section(tables, by, has_text)]
 
     def check_comparison(self, request: Request, candidates: int) -> None:
-        for name in (
-            "fail_if_worse",
-            "runs",
-            "rank_by",
-            "allow",
-            "on",
-            "lower_is_better",
-            "higher_is_better",
-        ):
-            if getattr(request, name):
-                raise UsageError(f"--{name.replace('_', '-')} does not apply to the {self.name} format")
+        names = ("fail_if_worse", "runs", "rank_by", "allow", "on", "lower_is_better", "higher_is_better")
+        request.refuse(names, f"the {self.name} format")
         if candidates != 1:
             raise UsageError("compare takes two sets of Lean labels at a time")
 

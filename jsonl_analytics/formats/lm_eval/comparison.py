@@ -25,8 +25,7 @@ from jsonl_analytics.comparing.method import (
 from jsonl_analytics.comparing.pairing import Pairs
 from jsonl_analytics.comparing.report import difference_chart
 from jsonl_analytics.comparing.runs import ComparedDataset, Runs, key_and_baseline, runs_of
-from jsonl_analytics.comparing.standings import DIFFERENCE, RUN_INTERVALS, Standings
-from jsonl_analytics.core.declarations import INT
+from jsonl_analytics.comparing.standings import RUN_INTERVALS, Standings, as_tests
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
@@ -44,7 +43,6 @@ T = TypeVar("T")
 
 _PAIRING_KEYS = ("task", "filter", "doc_id")
 _TASK, _FILTER, _DOC_ID = key_names(3)
-_TEST = dict(DIFFERENCE) | dict.fromkeys(paired.COUNTS, INT)
 _SHOWN = ("task", "metric", "baseline", "candidate", "difference", "p_adjusted", "verdict")
 _TESTS = (
     "exact McNemar test for zeros and ones, paired t test for other means, paired jackknife for other "
@@ -111,9 +109,8 @@ def _with_values(part: Part) -> pl.LazyFrame:
 
 def _on_the_same_documents(function: Callable[[Pairs], T], pairs: Pairs) -> T:
     old, new = pairs
-    differs = (old["doc_hash"] != new["doc_hash"]).fill_null(
-        old["doc"] != new["doc"]
-    )  # Old releases have none.
+    # Old releases have no hashes.
+    differs = (old["doc_hash"] != new["doc_hash"]).fill_null(old["doc"] != new["doc"])
     if (others := differs.arg_true()).len():
         one, other = old.row(others[0], named=True), new.row(others[0], named=True)
         key = "doc_hash" if one["doc_hash"] and other["doc_hash"] else "doc"
@@ -196,14 +193,14 @@ class PairedTasks(Method[TaskComparison]):
         scores, by_group = self._paired_scores(baseline, candidate, NO_KEYS), None
         if groups.names:
             by_group = self._main.average(self._paired_scores(baseline, candidate, groups), groups.names)
-            by_group = _as_tests(by_group, groups.names, RUN_INTERVALS)
-        average = _as_tests(self._main.average(scores), [], RUN_INTERVALS)
+            by_group = as_tests(by_group, groups.names)
+        average = as_tests(self._main.average(scores), [])
         if not average.height:
             average = pl.DataFrame(
                 [{"metric": AVERAGE, "verdict": intervals.TOO_FEW, **dict.fromkeys(paired.COUNTS, 0)}],
                 average.schema,
             )
-        by_task = _as_tests(scores.tests, ["task", "filter"], {})
+        by_task = as_tests(scores.tests, ["task", "filter"]).drop(*RUN_INTERVALS)
         return TaskComparison(average, by_group, pairing.tally, by_task, other_prompts)
 
     def _paired_scores(self, old: Tables, new: Tables, keys: Keys) -> Scores:
@@ -255,8 +252,9 @@ class PairedTasks(Method[TaskComparison]):
     def _gaps_in_the_average(self) -> Iterator[str]:
         """Otherwise a run could pass by lacking a task on which it, or another candidate, does badly."""
         of_baseline = MainScores.of(self._scores[:1], self.request.rank_by).averaged
-        for key in of_baseline.join(self._main.averaged, on=SCORE_KEYS, how="anti").select(SCORE_KEYS).rows():
-            score = scoring.name_of_score(*key)
+        for score in scoring.names_of_scores(
+            of_baseline.join(self._main.averaged, on=SCORE_KEYS, how="anti")
+        ):
             yield f"the average lacks {score}, as not every run's samples give it (--where can leave it out)"
 
     def why_it_passes(self, comparison: TaskComparison) -> Iterator[str]:
@@ -332,10 +330,6 @@ class PairedTasks(Method[TaskComparison]):
             document.run_table = RunTable(by_task, [paper])
 
 
-def _as_tests(tests: pl.DataFrame, keys: list[str], more: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    return tests.select(*keys, *(pl.col(name).cast(dtype) for name, dtype in {**_TEST, **more}.items()))
-
-
 def _caveats(comparison: TaskComparison) -> Iterator[str]:
     if comparison.tally.unpaired:
         yield unpaired_caveat(comparison.tally, "sample")
@@ -346,7 +340,7 @@ def _caveats(comparison: TaskComparison) -> Iterator[str]:
 
 def _tally_of_verdicts(by_task: pl.DataFrame) -> str:
     tested = by_task.filter(pl.col("verdict") != AS_REPORTED)
-    worse = [scoring.name_of_score(*row) for row in tested.filter(verdict="worse").select(SCORE_KEYS).rows()]
+    worse = scoring.names_of_scores(tested.filter(verdict="worse"))
     better = (tested["verdict"] == "better").sum()
     which = f" ({first_few(worse, 3)})" if worse else ""
     verdicts = f"clearly better in {better or 'none'} and clearly worse in {len(worse) or 'none'}{which}"

@@ -18,7 +18,7 @@ from jsonl_analytics.formats.lm_eval.tables import RESPONSES, RESULTS, SAMPLE_ME
 from jsonl_analytics.frames import Frames
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import JSON_FAULTS, repaired
-from jsonl_analytics.validation.rules import Row, encode_json
+from jsonl_analytics.validation.rules import Row, json_or_none, mapping, objects
 
 _HASHES = ("doc_hash", "prompt_hash", "target_hash")
 _FROM_THE_FILE_NAME = ("file", "run", "task", "is_latest")
@@ -45,9 +45,9 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
         for record, line, row in zip(*batch, strict=True):
             target = row.get("target")
             texts = (
-                _json(row.get("doc")),
-                target if type(target) is str else _json(target),
-                _json(row.get("filtered_resps")),
+                json_or_none(row.get("doc")),
+                target if type(target) is str else json_or_none(target),
+                json_or_none(row.get("filtered_resps")),
             )
             hashes = map(row.get, _HASHES)
             samples.append(
@@ -64,16 +64,12 @@ def load(ledger: Ledger, wanted: Collection[str]) -> Frames:
             names = row["metrics"] if "metrics" in row else (key for key in row if key not in known)
             metrics += ((record, name, *_numbers(row.get(name))) for name in dict.fromkeys(names))
             if "responses" in wanted:
-                responses.append((record, _json(row.get("arguments")), _json(row.get("resps"))))
+                responses.append((record, json_or_none(row.get("arguments")), json_or_none(row.get("resps"))))
     return {
         "samples": SAMPLES.frame(samples, without=_FROM_THE_FILE_NAME),
         "sample_metrics": SAMPLE_METRICS.frame(metrics),
         "responses": RESPONSES.frame(responses),
     }
-
-
-def _json(value: Any) -> str | None:
-    return None if value is None else encode_json(value).decode()
 
 
 def _numbers(value: Any) -> tuple[float | None, float | None]:
@@ -105,7 +101,7 @@ def _reported_scores(file: Row) -> Iterator[tuple[object, ...]]:
     model = file.get("model_name") if type(file.get("model_name")) is str else None
     for task in file["results"]:
         scores, members = _at(file, "results", task), _tasks_of_group(file, task)
-        filters = [entry.get("name") for entry in _objects(_at(file, "configs", task).get("filter_list"))]
+        filters = [entry.get("name") for entry in objects(_at(file, "configs", task).get("filter_list"))]
         keys = [(key, *key.split(",", 1)) for key in scores if "," in key and "_stderr," not in key]
         keys.sort(key=lambda key: filters.index(key[2]) if key[2] in filters else len(filters))
         for key, metric, filter_name in keys:
@@ -121,12 +117,12 @@ def _reported_scores(file: Row) -> Iterator[tuple[object, ...]]:
                 direction if type(direction) is bool else None,
                 _documents(file, having if members else [task]),
                 _count(_at(file, "n-samples", task).get("original")),
-                _json(having) if members else None,
+                json_or_none(having) if members else None,
             )
 
 
 def _aggregation(config: Row, metric: str, has_an_error: bool) -> str:
-    entries = [entry for entry in _objects(config.get("metric_list")) if entry.get("metric") == metric]
+    entries = [entry for entry in objects(config.get("metric_list")) if entry.get("metric") == metric]
     if entries and "aggregation" in entries[0]:
         name = entries[0]["aggregation"]
         return name if type(name) is str and name.isidentifier() else CUSTOM  # It may be Python source.
@@ -177,9 +173,5 @@ def _count(value: Any) -> int | None:
 def _at(value: Any, *keys: str) -> Row:
     """Give the object at a path, or an empty one. Each release of the harness lacks some."""
     for key in keys:
-        value = value.get(key) if type(value) is dict else None
-    return value if type(value) is dict else {}
-
-
-def _objects(value: Any) -> list[Row]:
-    return [item for item in value if type(item) is dict] if type(value) is list else []
+        value = mapping(value).get(key)
+    return mapping(value)

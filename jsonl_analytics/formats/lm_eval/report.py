@@ -120,7 +120,7 @@ def _summary(entries: list[Entry], term: Term, main: MainScores) -> str:
     if not estimates:
         tasks = counted(max(entry.metrics["tasks"] for entry in entries), "task")
         return f"There are scores for {tasks}, and none can be averaged."
-    scores = [scoring.name_of_score(*row) for row in main.averaged.select(SCORE_KEYS).rows()]
+    scores = scoring.names_of_scores(main.averaged)
     subject = scores[0] if len(scores) == 1 else f"the average of {len(scores)} scores"
     return f"For {entry.name}, {subject} is {with_interval(estimates[entry.name], term)}."
 
@@ -140,7 +140,7 @@ def caveats(runs: Sequence[Tables], all_scores: Sequence[Scores]) -> Iterator[st
 
 def _caveats_of(run: Tables, scores: Scores) -> Iterator[str]:
     def named(rows: pl.DataFrame) -> str:
-        return first_few([scoring.name_of_score(*row) for row in rows.select(SCORE_KEYS).rows()])
+        return first_few(scoring.names_of_scores(rows))
 
     if (copied := scores.tests.filter(verdict=scoring.AS_REPORTED)).height:
         yield f"The samples cannot give these, so they are as reported, and not tested: {named(copied)}."

@@ -172,7 +172,7 @@ class MainScores(NamedTuple):
 
     def in_words(self) -> str:
         """Say which average is shown."""
-        scores = [scoring.name_of_score(*row) for row in self.averaged.select(SCORE_KEYS).rows()]
+        scores = scoring.names_of_scores(self.averaged)
         if not scores:
             return "No task can be recomputed in every run, so there is no average."
         if len(scores) == 1:

@@ -46,6 +46,10 @@ def name_of_score(task: str, filter_name: str, metric: str) -> str:
     return f"{metric} on {task}" + ("" if filter_name == "none" else f" ({filter_name})")
 
 
+def names_of_scores(scores: pl.DataFrame) -> list[str]:
+    return [name_of_score(*row) for row in scores.select(SCORE_KEYS).rows()]
+
+
 def lacks_samples(part: Part) -> bool:
     """Tell whether a condition left some of the part's samples out of the export that it comes from."""
     return part.heights.get("samples", 0) < part.records - part.rejected

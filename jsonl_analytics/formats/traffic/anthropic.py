@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jsonl_analytics.formats.traffic.shapes import chunks, index, mapping, objects, string
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.formats.traffic.shapes import chunks, index, string
+from jsonl_analytics.validation.rules import Row, mapping, objects
 
 STREAM_EVENTS = ("message_start", "message_delta", "content_block_start", "content_block_delta")
 

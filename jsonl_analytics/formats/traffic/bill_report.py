@@ -13,7 +13,7 @@ from jsonl_analytics.core.quality import quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.traffic import cost_change, cost_notes
-from jsonl_analytics.formats.traffic.comparison import SIDES, Sides, differences, with_both
+from jsonl_analytics.formats.traffic.comparison import Sides, differences, with_both
 from jsonl_analytics.formats.traffic.cost import has_rates, prices_of, table_currency
 from jsonl_analytics.formats.traffic.cost_change import CAUSES, Bill
 from jsonl_analytics.formats.traffic.tables import TERMS
@@ -30,13 +30,14 @@ from jsonl_analytics.reporting.model import (
 from jsonl_analytics.reporting.prose import money
 from jsonl_analytics.reporting.tables import grouped_table, shown_as
 from jsonl_analytics.run_names import short_names
+from jsonl_analytics.stats.paired import RUNS
 from jsonl_analytics.wording import once_each, shortened
 
 _SHOWN = (
     *("cost", "requests", "prompt_tokens", "completion_tokens", "cache_share"),
     *("cache_write_tokens", "failed_requests"),
 )
-_CHANGE = (*SIDES, "difference")
+_CHANGE = (*RUNS, "difference")
 _METHOD = (
     "These are totals, so there are no tests. The causes change one after another, from volume to price, and "
     "add up to the change in cost. A model or tier that only one side has counts under mix."
@@ -53,13 +54,17 @@ def document(sides: Sides, request: Request) -> Document:
     terms["cost"] = terms["cost"]._replace(label=f"Cost ({currency})" if currency else "Cost")
     section = Section(f"{new.name} (candidate) against {old.name} (baseline)", terms=terms, notes=[_METHOD])
     section.quality = [quality(log, request.has_text) for log in logs]
-    section.caveats = [*caveats, *once_each({"Baseline": _on_costs(old), "Candidate": _on_costs(new)})]
+    on_costs = {
+        side.capitalize(): _on_costs(run, int(totals["repeated_requests"][side]))
+        for side, run in zip(RUNS, (old, new), strict=True)
+    }
+    section.caveats = [*caveats, *once_each(on_costs)]
     labels = (f"{terms[lead].label}, baseline", f"{terms[lead].label}, candidate", "Difference")
     section.figures = [
         Figure(label, cell(totals[lead][name], lead, terms, signed=name == "difference").text)
         for name, label in zip(_CHANGE, labels, strict=True)
     ]
-    shown = metrics.filter(pl.col("metric").is_in(_SHOWN), pl.any_horizontal(pl.col(SIDES) != 0))
+    shown = metrics.filter(pl.col("metric").is_in(_SHOWN), pl.any_horizontal(pl.col(RUNS) != 0))
     shown = shown.sort(pl.col("metric") != "cost", maintain_order=True)
     section.main_table = ReportTable("", "", shown, columns=("metric", *_CHANGE))
 
@@ -67,7 +72,7 @@ def document(sides: Sides, request: Request) -> Document:
     if lead == "cost" and has_rates(old_prices) and has_rates(new_prices):
         causes = cost_change.by_model(Bill(old, old_prices), Bill(new, new_prices))
         gaps = (
-            totals[name][side] for name in ("unpriced_requests", "partly_priced_requests") for side in SIDES
+            totals[name][side] for name in ("unpriced_requests", "partly_priced_requests") for side in RUNS
         )
         subject = "The cost that could be priced" if any(gaps) else "The cost"
         change = _of_the_change(totals["cost"], names, currency)
@@ -75,7 +80,7 @@ def document(sides: Sides, request: Request) -> Document:
         _add_causes(section, causes, totals["cost"], names)
     else:
         before, after = (
-            f"{totals['requests'][side]:,.0f} in {name}" for side, name in zip(SIDES, names, strict=True)
+            f"{totals['requests'][side]:,.0f} in {name}" for side, name in zip(RUNS, names, strict=True)
         )
         section.summary = [
             f"The requests went from {before} to {after}.",
@@ -101,11 +106,10 @@ def _currency_of(sides: Sides) -> str | None:
     return old or new
 
 
-def _on_costs(run: Tables) -> Iterator[str]:
+def _on_costs(run: Tables, repeats: int) -> Iterator[str]:
     if has_rates(prices := prices_of(run)):
         yield from cost_notes.of_logs(run, prices)
-    repeats = run.gather(lambda part: part["requests"].select(pl.sum("is_repeat"))).to_series().sum()
-    yield from cost_notes.on_repeats(int(repeats))
+    yield from cost_notes.on_repeats(repeats)
 
 
 def _caption(section: Section) -> str:
@@ -160,7 +164,7 @@ def _waterfall(amounts: pl.Series, cost: dict[str, Any], names: list[str], label
 
 
 def _of_the_change(cost: dict[str, Any], names: list[str], currency: str | None) -> str:
-    old, new = (f"{money(cost[side], currency)} in {name}" for side, name in zip(SIDES, names, strict=True))
+    old, new = (f"{money(cost[side], currency)} in {name}" for side, name in zip(RUNS, names, strict=True))
     if math.isclose(cost["baseline"], cost["candidate"]):
         return f"was {money(cost['baseline'], currency)} in both {' and '.join(names)}"
     verb = "rose" if cost["difference"] > 0 else "fell"

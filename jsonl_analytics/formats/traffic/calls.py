@@ -4,10 +4,10 @@ import re
 from typing import Any, NamedTuple
 
 from jsonl_analytics.formats.traffic import anthropic, gemini, shapes
-from jsonl_analytics.formats.traffic.shapes import json_text, mapping, objects, string
+from jsonl_analytics.formats.traffic.shapes import json_text, string
 from jsonl_analytics.formats.traffic.streams import read_stream
 from jsonl_analytics.validation.issues import Fault
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.rules import Row, mapping, objects
 
 _OBJECT_START = re.compile(r"[\s\ufeff]*\{")
 _HTML_PAGE = re.compile(
@@ -80,7 +80,7 @@ def endpoint_of(request: Row, response: Row, model: str | None) -> str:
     if request.get("input") is not None and any(request.get(key) is not None for key in _RESPONSES_KEYS):
         return "responses"
     if request.get("prompt") is not None:
-        return _endpoint_of_a_prompt(request, response, model)
+        return _endpoint_of_a_prompt(request, response, _model_name(request, model))
     if request.get("document") is not None:
         return "ocr"
     if any(request.get(key) is not None for key in ("file", "file_url", "file_id")):
@@ -90,12 +90,15 @@ def endpoint_of(request: Row, response: Row, model: str | None) -> str:
         return by_response or "unknown"
     if request.get("voice") or request.get("voice_id"):
         return "speech"
-    name = (model or string(request.get("model")) or "").lower()
+    name = _model_name(request, model)
     return next((endpoint for hint, endpoint in _BY_MODEL_NAME.items() if hint in name), "unknown")
 
 
-def _endpoint_of_a_prompt(request: Row, response: Row, model: str | None) -> str:
-    name = (model or string(request.get("model")) or "").lower()
+def _model_name(request: Row, model: str | None) -> str:
+    return (model or string(request.get("model")) or "").lower()
+
+
+def _endpoint_of_a_prompt(request: Row, response: Row, name: str) -> str:
     by_response = _endpoint_of_response(response)
     if by_response in ("completions", "images"):
         return by_response

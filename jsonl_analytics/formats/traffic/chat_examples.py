@@ -13,10 +13,10 @@ from xxhash import xxh3_128_digest
 from jsonl_analytics.formats.traffic import shapes
 from jsonl_analytics.formats.traffic.calls import Body, read_body
 from jsonl_analytics.formats.traffic.digests import digest_after
-from jsonl_analytics.formats.traffic.shapes import function_of, json_text, mapping, objects, string
+from jsonl_analytics.formats.traffic.shapes import function_of, json_text, string
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.rules import Row, mapping, objects
 
 COMPLETE_REASONS = ("stop", "tool_calls")
 DIGEST_BYTES = 16

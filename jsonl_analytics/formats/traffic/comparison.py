@@ -15,10 +15,10 @@ from jsonl_analytics.formats.commands import PERIODS
 from jsonl_analytics.formats.traffic import periods, usage
 from jsonl_analytics.formats.traffic.tables import TERMS
 from jsonl_analytics.query.grouping import By, Keys, resolved
+from jsonl_analytics.stats.paired import RUNS
 from jsonl_analytics.wording import counted
 
 _METRICS = [name for name in usage.METRICS if name not in ("first_request", "last_request")]
-SIDES = ("baseline", "candidate")
 
 
 class Sides(NamedTuple):
@@ -33,9 +33,7 @@ def check(request: Request, candidates: int) -> None:
         raise UsageError(
             '--fail-if-worse does not apply to totals; for a budget, use report --fail-if "cost > 50"'
         )
-    for name in ("rank_by", "allow", "common"):
-        if getattr(request, name):
-            raise UsageError(f"--{name.replace('_', '-')} does not apply to API traffic")
+    request.refuse(("rank_by", "allow", "common"), "API traffic")
     if candidates > 1 or bool(candidates) == bool(request.runs):
         raise UsageError(
             "compare takes two files or folders of API traffic, or one with --runs day, week or month"
@@ -88,7 +86,7 @@ def differences(sides: Sides, by: By = None) -> pl.DataFrame:
         .cast(dict.fromkeys(_METRICS, FLOAT))
         .unpivot(_METRICS, index=keys.names, variable_name="metric", value_name=side)
         .with_columns(pl.lit(True).alias(f"has {side}"))
-        for side, groups in zip(SIDES, (usage.usage(run, by) for run in (sides.old, sides.new)), strict=True)
+        for side, groups in zip(RUNS, (usage.usage(run, by) for run in (sides.old, sides.new)), strict=True)
     )
     both = old.join(
         new,
@@ -103,10 +101,10 @@ def differences(sides: Sides, by: By = None) -> pl.DataFrame:
         ~pl.col("metric").is_in([name for name in _METRICS if TERMS[name].kind == "rate"])
     ).then(0.0)
     both = both.with_columns(
-        pl.when(f"has {side}").then(side).otherwise(nothing).alias(side) for side in SIDES
+        pl.when(f"has {side}").then(side).otherwise(nothing).alias(side) for side in RUNS
     )
     difference = pl.col("candidate") - pl.col("baseline")
-    return keys.labelled(both.select(*keys.names, "metric", *SIDES, difference=difference))
+    return keys.labelled(both.select(*keys.names, "metric", *RUNS, difference=difference))
 
 
 def with_both(sides: Sides) -> Tables:

@@ -6,8 +6,8 @@ The prompt includes cache reads and writes, and the completion includes reasonin
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jsonl_analytics.formats.traffic.shapes import Values, either, mappings, objects
-from jsonl_analytics.validation.rules import Row, pluck
+from jsonl_analytics.formats.traffic.shapes import Values, either, mappings
+from jsonl_analytics.validation.rules import Row, objects, pluck
 
 
 class Dialect(NamedTuple):

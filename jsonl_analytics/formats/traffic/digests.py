@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from jsonl_analytics.formats.traffic.shapes import function_of, objects, response_messages, split_content
+from jsonl_analytics.formats.traffic.shapes import function_of, response_messages, split_content
 from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.rules import Row, objects
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _eight_bytes = struct.Struct(">Q").pack

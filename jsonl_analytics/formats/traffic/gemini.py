@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from jsonl_analytics.formats.traffic.shapes import index, json_text, mapping, objects, string
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.formats.traffic.shapes import index, json_text, string
+from jsonl_analytics.validation.rules import Row, mapping, objects
 
 RESPONSE_KEYS = ("usageMetadata", "usage_metadata", "promptFeedback", "prompt_feedback")
 _FINISH_REASONS = {"stop": "stop", "max_tokens": "length"}

@@ -10,7 +10,7 @@ import polars as pl
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.formats.traffic import shapes
 from jsonl_analytics.formats.traffic.requests import Calls
-from jsonl_analytics.formats.traffic.shapes import function_of, json_text, objects, string
+from jsonl_analytics.formats.traffic.shapes import function_of, json_text, string
 from jsonl_analytics.formats.traffic.tables import (
     BODIES,
     FILES,
@@ -22,7 +22,7 @@ from jsonl_analytics.formats.traffic.tables import (
 from jsonl_analytics.frames import Frames, eager
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.rules import Row, objects
 
 Rows = list[tuple[object, ...]]
 

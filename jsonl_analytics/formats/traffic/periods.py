@@ -51,10 +51,8 @@ def covered_days(logs: Tables) -> tuple[date, date] | None:
     days, zone = days_with_calls(logs.unfiltered or logs), zone_of(logs)
     if not days:
         return None
-    first, end = (
-        days[0],
-        min(end_of(days[-1], zone), datetime.now(UTC), logs.context.get("end", datetime.now(UTC))),
-    )
+    first, now = days[0], datetime.now(UTC)
+    end = min(end_of(days[-1], zone), now, logs.context.get("end", now))
     if since := logs.context.get("start"):
         first = max(first, (since - timedelta(microseconds=1)).astimezone(zone).date() + timedelta(days=1))
     return first, end.astimezone(zone).date()

@@ -110,7 +110,7 @@ def _busiest_first(hours: pl.DataFrame, key: str) -> pl.DataFrame:
 
 def _usage_by_group(logs: Tables, by: By) -> pl.DataFrame:
     groups = usage.usage(logs, by)
-    for unit in [unit for unit in PERIODS if groups.schema.get(unit) == pl.Date][:1]:
+    if unit := next((unit for unit in PERIODS if groups.schema.get(unit) == pl.Date), None):
         is_partial = periods.is_partial(unit, pl.col(unit), periods.covered_days(logs))
         if unit != "day" or groups.select(is_partial.any()).item():
             groups = groups.with_columns(is_partial=is_partial)

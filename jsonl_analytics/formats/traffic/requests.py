@@ -12,21 +12,20 @@ from typing import Any, NamedTuple
 from jsonl_analytics.formats.traffic import calls, dates, dialects, shapes
 from jsonl_analytics.formats.traffic.digests import call_digests, turn_digests
 from jsonl_analytics.formats.traffic.shapes import (
+    MAX_COUNT,
     Values,
     either,
     function_of,
+    is_amount,
     json_text,
-    mapping,
     mappings,
-    objects,
     string,
 )
 from jsonl_analytics.formats.traffic.tables import THREADED_ENDPOINTS, TOKEN_COLUMNS
 from jsonl_analytics.validation.issues import Fault, quote
-from jsonl_analytics.validation.rules import Row, pluck
+from jsonl_analytics.validation.rules import Row, mapping, objects, pluck
 
 _TRUNCATIONS = {"length", "model_length", "max_messages", "reasoning_deadline_exceeded", "continuation"}
-_MAX_COUNT = 10**12
 _JSON_START = re.compile(r'\s*+\[?\s*+\{\s*+"')
 _NONE = type(None)
 _EMPTY: Row = {}
@@ -159,7 +158,7 @@ class Calls:
         counts["pages"] = pluck(mappings(self.responses.fields, "usage_info"), "pages_processed")
         self._make_whole_or_null("pages", counts["pages"], range(len(usage)))
         counts["audio_seconds"] = [
-            float(seconds) if seconds is not None and _is_amount(seconds) else None
+            float(seconds) if seconds is not None and is_amount(seconds) else None
             for seconds in pluck(usage, "prompt_audio_seconds")
         ]
         return counts
@@ -197,11 +196,11 @@ class Calls:
         """`places` has the index of each value's row."""
         if set(map(type, values)) <= {int, _NONE}:
             numbers = set(values) - {None} or {0}
-            if min(numbers) >= 0 and max(numbers) < _MAX_COUNT:
+            if min(numbers) >= 0 and max(numbers) < MAX_COUNT:
                 return
         for at in _where([value is not None for value in values]):
             value = values[at]
-            values[at] = int(value) if _is_amount(value) and value == int(value) else None
+            values[at] = int(value) if is_amount(value) and value == int(value) else None
             if values[at] is None:
                 message = f"a count must be a whole number from 0 up, found {quote(value)}, so it is null"
                 self._warn(places[at], "unusable_count", f"response.usage.{name}", message)
@@ -256,10 +255,6 @@ def _system_prompt(history: list[Row]) -> str | None:
             break
         prompts.append(shapes.split_content(message.get("content"))[0] or "")
     return "\n\n".join(prompts) or None
-
-
-def _is_amount(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < _MAX_COUNT
 
 
 def _strings(rows: list[Row], key: str) -> Values:

@@ -13,10 +13,11 @@ import msgspec
 from jsonl_analytics import limits
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.rows import JSON_FAULTS, decode_json, is_too_deep, repaired
-from jsonl_analytics.validation.rules import Row, pluck
+from jsonl_analytics.validation.rules import Row, mapping, objects, pluck
 
 Values = list[Any]
 
+MAX_COUNT = 10**12
 _EMPTY: Row = {}
 _ERROR_TYPES = ("error", "conversation.response.error")
 # The Responses API has these names for what chat has.
@@ -31,14 +32,6 @@ def string(value: Any) -> str | None:
     return value if type(value) is str else None
 
 
-def mapping(value: Any) -> Row:
-    return value if type(value) is dict else {}
-
-
-def objects(value: Any) -> list[Row]:
-    return [item for item in value if type(item) is dict] if type(value) is list else []
-
-
 def mappings(rows: list[Row], key: str) -> list[Row]:
     return [value if type(value) is dict else _EMPTY for value in pluck(rows, key)]
 
@@ -46,6 +39,10 @@ def mappings(rows: list[Row], key: str) -> list[Row]:
 def either(first: Values, second: Values) -> Values:
     """Take the second value where the first is missing or zero."""
     return [one or (one if other is None else other) for one, other in zip(first, second, strict=True)]
+
+
+def is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < MAX_COUNT
 
 
 def index(value: Any, default: int) -> int:

@@ -8,18 +8,10 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct, UnsetType, json
 
 from jsonl_analytics.formats.traffic import anthropic, gemini
-from jsonl_analytics.formats.traffic.shapes import (
-    as_chat,
-    decode_object,
-    index,
-    is_error,
-    mapping,
-    objects,
-    string,
-)
+from jsonl_analytics.formats.traffic.shapes import as_chat, decode_object, index, is_error, string
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.rows import JSON_FAULTS
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.rules import Row, mapping, objects
 
 _FIELD = re.compile(r"[\w-]*+(?::|$)")
 _JSON_LIST = re.compile(r"\s*+\[\s*+\{")

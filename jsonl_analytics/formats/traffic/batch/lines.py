@@ -8,8 +8,8 @@ from functools import reduce
 from jsonl_analytics.formats.traffic import anthropic, gemini, shapes
 from jsonl_analytics.formats.traffic.calls import is_api_call, read_body
 from jsonl_analytics.formats.traffic.digests import digest_after
-from jsonl_analytics.formats.traffic.shapes import json_text, mapping
-from jsonl_analytics.validation.rules import Row, leaves
+from jsonl_analytics.formats.traffic.shapes import json_text
+from jsonl_analytics.validation.rules import Row, leaves, mapping
 
 MADE_ID = "request#"
 """A line without an id gets one from its request, which starts with this."""

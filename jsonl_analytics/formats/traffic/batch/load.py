@@ -13,13 +13,13 @@ from jsonl_analytics.core.part import Part
 from jsonl_analytics.formats.traffic.batch.lines import MADE_ID, in_common_shape
 from jsonl_analytics.formats.traffic.calls import failure_of, read_body
 from jsonl_analytics.formats.traffic.load import tables_of_calls
-from jsonl_analytics.formats.traffic.shapes import mapping, string
+from jsonl_analytics.formats.traffic.shapes import string
 from jsonl_analytics.formats.traffic.tables import REQUESTS
 from jsonl_analytics.frames import Frames, by_record, eager
 from jsonl_analytics.validation.issues import Fault
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rows import decode_json
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.rules import Row, mapping
 
 HALVES = Table(
     "One row a line, until it is paired.",

@@ -5,17 +5,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from jsonl_analytics import limits
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.formats.traffic.dates import to_utc
-from jsonl_analytics.formats.traffic.shapes import mapping, objects, string
+from jsonl_analytics.formats.traffic.shapes import is_amount, string
 from jsonl_analytics.formats.traffic.tables import PRICES, TOKEN_RATES
 from jsonl_analytics.sources.spreadsheets import read_file, text_of
-from jsonl_analytics.validation.rules import Row
+from jsonl_analytics.validation.rules import Row, mapping, objects
 
 _RATES = {
     "input_cost_per_token": "input",
@@ -101,15 +100,11 @@ def _rates_by_tier_and_size(entry: Row) -> dict[tuple[str | None, int | None], d
     for step in [entry, *objects(entry.get("tiered_pricing"))]:
         least = step["range"][0] if type(step.get("range")) is list and step["range"] else 0
         for key, price in step.items():
-            if _is_an_amount(price) and _is_an_amount(least) and (match := _KEY.fullmatch(key)):
+            if is_amount(price) and is_amount(least) and (match := _KEY.fullmatch(key)):
                 rate, above = _RATES[match[1]], int(match[2]) * 1000 - margin if match[2] else int(least)
                 per_million = float(f"{price * 1e6:.12g}")
                 rates[match[3], above or None][rate] = per_million if rate in TOKEN_RATES else float(price)
     return rates
-
-
-def _is_an_amount(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < 1e12
 
 
 def _not_applied(entry: Row) -> str | None:
