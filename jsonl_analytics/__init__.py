@@ -8,7 +8,7 @@ import importlib as _importlib
 import typing as _typing
 
 from jsonl_analytics import _process  # noqa: F401
-from jsonl_analytics.errors import Error, InputError, OutputError, UsageError
+from jsonl_analytics.errors import CheckError, Error, InputError, OutputError, UsageError
 from jsonl_analytics.version import __version__
 
 if _typing.TYPE_CHECKING:
@@ -17,6 +17,7 @@ if _typing.TYPE_CHECKING:
     from jsonl_analytics.api.checks import check_options
     from jsonl_analytics.api.comparing import compare
     from jsonl_analytics.api.dataset import Dataset, export, sql
+    from jsonl_analytics.api.pruning import Pruned, prune
     from jsonl_analytics.api.reading import infer_schema, read, read_all
     from jsonl_analytics.api.reports import Report, TokenView, report, validate
 else:
@@ -29,6 +30,8 @@ else:
         "sql": "dataset",
         "check_options": "checks",
         "compare": "comparing",
+        "Pruned": "pruning",
+        "prune": "pruning",
         "infer_schema": "reading",
         "read": "reading",
         "read_all": "reading",
@@ -48,10 +51,12 @@ else:
 
 __all__ = [
     "Appended",
+    "CheckError",
     "Dataset",
     "Error",
     "InputError",
     "OutputError",
+    "Pruned",
     "Report",
     "TokenView",
     "UsageError",
@@ -66,6 +71,7 @@ __all__ = [
     "lm_eval",
     "lmchallenge",
     "mistral",
+    "prune",
     "read",
     "read_all",
     "report",

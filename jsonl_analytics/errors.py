@@ -15,3 +15,7 @@ class OutputError(Error):
 
 class UsageError(Error, ValueError):
     """An argument makes no sense for this data."""
+
+
+class CheckError(Error):
+    """The input failed a check that was asked for, so nothing was written. The command line exits with 1."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date
-from pathlib import Path
 
 import polars as pl
 
@@ -18,6 +17,8 @@ from jsonl_analytics.formats.traffic.prices.table import read_prices
 from jsonl_analytics.formats.traffic.threads import laid_out
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.settings import strings_of
+from jsonl_analytics.sources.stores import location
+from jsonl_analytics.stats.gates import require_few_rejected
 
 __all__ = [
     "breakdown",
@@ -130,13 +131,17 @@ def write_finetune(
     overwrite: bool = False,
     whole_threads: bool = False,
     holdout: str | float | None = None,
+    max_rejected: int | str | None = None,
+    redact: bool = False,
 ) -> pl.DataFrame:
     """Write the completed chats as fine-tuning JSONL. It gives what was written, mended and skipped.
 
     `since` and `until` are as in `read`. `whole_threads` writes one example a thread. `holdout` is a share of
     the threads, such as `"10%"`, for `NAME.validation.jsonl`. The row `written` has more counts beside it.
+    `max_rejected` and `redact` are as in `Dataset.write_parquet`.
     """
     tables = tables_of(logs, _FORMAT)
+    require_few_rejected([tables], max_rejected)
     zone = selection.zone_of(tables)
     choice = finetune.ChatChoice(
         strings_of("model", model),
@@ -145,4 +150,6 @@ def write_finetune(
         whole_threads,
     )
     share = None if holdout is None else finetune.share_in(holdout)
-    return finetune.write_finetune(tables, Path(file), choice, share, overwrite, logs._provenance.paths)
+    return finetune.write_finetune(
+        tables, location(file), choice, share, overwrite, logs._provenance.paths, redact
+    )

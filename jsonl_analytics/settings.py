@@ -3,7 +3,7 @@
 The command line builds its flags from the declarations, so this module imports nothing heavy.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
@@ -12,6 +12,8 @@ from jsonl_analytics.errors import UsageError
 
 T = TypeVar("T")
 
+LEFT_OUT = "(left out)"
+"""These words stand for a value that spells out text which an output must not have."""
 CHOOSING, READING = "Choosing and grouping records", "Reading"
 
 
@@ -67,6 +69,8 @@ MERGE = Option[bool](
 )
 SCHEMA = Option[str]("schema", "a schema", commands=(), is_for_reading=False, changes_rows=False)
 """Settings hold only its words, as an export stores the schema itself."""
+REDACT = Option[bool]("redact", "redaction", value_type=bool, commands=(), is_for_reading=False)
+"""Each writer takes it as an argument. An export's settings have it, so that its appends are redacted too."""
 JOIN = Option[list[Any]](
     "join",
     "a table of facts",
@@ -142,10 +146,19 @@ class Settings:
             setting._replace(value=None) if setting.option.name in names else setting for setting in self
         )
 
+    def without_text(self, has_text: Callable[[str], bool]) -> "Settings":
+        """Forget each condition that has some text. An append must then be given that condition again."""
+        return Settings.of(
+            Setting(setting.option, LEFT_OUT)
+            if setting.option.is_text and has_text(setting.words)
+            else setting
+            for setting in self
+        )
+
     def in_words(self, has_text: bool = True) -> dict[str, str]:
         if has_text:
             return {option.name: words for option, words, _ in self}
-        shareable = {option.name: "(left out)" if option.is_text else words for option, words, _ in self}
+        shareable = {option.name: LEFT_OUT if option.is_text else words for option, words, _ in self}
         return shareable | {"text": "left out"}
 
     def as_json(self) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 import json
+import os
 import signal
 import sys
 from typing import NamedTuple
 
 import pytest
+import s3_server
 from hypothesis import HealthCheck, settings
 
 from jsonl_analytics import limits
@@ -13,6 +15,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# No test may reach a real store: not with the developer's credentials, and not by asking a cloud for some.
+for variable in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+    del os.environ[variable]
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull),
+}
 
 
 class Result(NamedTuple):
@@ -61,3 +71,12 @@ def chunk_size(limit):
 @pytest.fixture
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A real S3 server on this machine, with the usual variables set for it."""
+    with s3_server.running(tmp_path_factory.mktemp("s3")) as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.variables.items():
+            patch.setenv(name, value)
+        yield server

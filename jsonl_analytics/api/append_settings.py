@@ -20,10 +20,12 @@ from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports.read import StoredExport
+from jsonl_analytics.exports.redact import redacted
 from jsonl_analytics.exports.shaping import SingleTable
 from jsonl_analytics.formats.options import OPTIONS
 from jsonl_analytics.query.facts import Facts
-from jsonl_analytics.settings import JOIN, WHERE, Option, Setting, Settings
+from jsonl_analytics.redacting.texts import Redactor
+from jsonl_analytics.settings import JOIN, LEFT_OUT, REDACT, WHERE, Option, Setting, Settings
 
 _KEY = "join_key"
 
@@ -47,6 +49,14 @@ class AppendSettings:
                 all_tables = [tables for tables, _ in apply_where_it_fits(all_tables, setting)]
         return all_tables
 
+    @property
+    def redacts(self) -> bool:
+        return REDACT in self.in_force
+
+    def as_stored(self, tables: Tables) -> Tables:
+        """Give new records the values that they would have in the export, to compare them with its rows."""
+        return redacted(tables)[0] if self.redacts else tables
+
 
 def append_settings(
     asked: Settings, export: StoredExport | None, formats: Mapping[str, Format]
@@ -56,9 +66,11 @@ def append_settings(
     The tables that `asked` names have been read. Only those can replace what the export stores.
     """
     check_for_append(asked)
+    if REDACT in asked or (export and REDACT in stored_settings(export)):
+        _require_facts_without_details(asked.get(JOIN) or ())
     if not export:
         return AppendSettings(asked)
-    stored = stored_settings(export)
+    stored = _with_forgotten_conditions(stored_settings(export), asked, export.name)
     check_for_append(stored)
     stored_formats = [formats[name] for name in {segment.format for segment in export.manifest.inputs}]
     _require_same_options(asked, stored, export.name, stored_formats)
@@ -86,6 +98,27 @@ def append_settings(
     return AppendSettings(in_force, stored_formats, stored_context, changes)
 
 
+def _require_facts_without_details(all_facts: Sequence[Facts]) -> None:
+    for facts in all_facts:
+        for column in (facts.keys.alias(facts.key), *facts.columns.select(pl.col(pl.String))):
+            if not Redactor().texts(column).equals(column):
+                raise UsageError(
+                    f"{facts}: its column {column.name} has personal details, and an append stores the "
+                    "table; with --redact, join a table that has none"
+                )
+
+
+def _with_forgotten_conditions(stored: Settings, asked: Settings, export: str) -> Settings:
+    for option in (option for option, words, _ in stored if words == LEFT_OUT):
+        if option not in asked:
+            raise UsageError(
+                f"{export} was made with {option.flag}, and does not store its value, which named "
+                f"pruned or redacted text; give {option.flag} again"
+            )
+        stored = stored.with_setting(asked.by_name[option.name])
+    return stored
+
+
 def _require_same_options(
     asked: Settings, stored: Settings, export: str, stored_formats: Collection[Format]
 ) -> None:
@@ -96,6 +129,11 @@ def _require_same_options(
                 f"{export} has {option.name} = {words}, which cannot be applied to more logs; "
                 "export all the logs anew"
             )
+    if REDACT in asked and REDACT not in stored:
+        raise UsageError(
+            f"{export} was made without --redact, so its rows have their personal details; "
+            f"run export {export} --redact -o NEW, and append to that"
+        )
     for name, value in asked.as_json().items():
         option = OPTIONS[name]
         if applies_to(option, stored_formats) and not option.is_same(
@@ -110,7 +148,7 @@ def _require_same_options(
 def _join_in_force(asked: Settings, stored: Settings, export: StoredExport) -> Setting:
     if JOIN not in stored:
         return asked.by_name[JOIN.name]
-    all_facts = asked.get(JOIN) or _stored_facts(export)
+    all_facts = asked.get(JOIN) or stored_facts(export)
     if all_facts is None:
         raise _lacks_table(export, _as_flags(JOIN, stored.get(JOIN)))
     words = (asked if JOIN in asked else stored).by_name[JOIN.name].words
@@ -161,7 +199,7 @@ def tables_of_facts(all_facts: Sequence[Facts]) -> dict[str, SingleTable]:
     return tables
 
 
-def _stored_facts(export: StoredExport) -> list[Facts] | None:
+def stored_facts(export: StoredExport) -> list[Facts] | None:
     """Give the tables that the export was joined with, or None unless it holds them all."""
     all_facts = []
     for at, join in enumerate(export.manifest.options["join"]):

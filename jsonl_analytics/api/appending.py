@@ -19,7 +19,13 @@ import polars as pl
 from jsonl_analytics import limits
 from jsonl_analytics.api import schemas
 from jsonl_analytics.api.append_settings import AppendSettings, append_settings, tables_of_facts
-from jsonl_analytics.api.applying import PathLike, settings_of, takes_options, with_tables_read
+from jsonl_analytics.api.applying import (
+    PathLike,
+    settings_of,
+    takes_options,
+    with_redaction,
+    with_tables_read,
+)
 from jsonl_analytics.api.inputs import Progress, Readable, inputs_of, read_files, readable_twice, runner_for
 from jsonl_analytics.api.schemas import ReadRequest, SchemaLike
 from jsonl_analytics.core.capabilities import prepared, priced
@@ -31,22 +37,26 @@ from jsonl_analytics.exports import manifest, staging, write
 from jsonl_analytics.exports.append import notes_on_new_records, outcomes_of_files, with_stored
 from jsonl_analytics.exports.append_plan import AppendPlan, Planner, look_into
 from jsonl_analytics.exports.read import StoredExport, formats_as_stored, open_unlocked
+from jsonl_analytics.exports.redact import all_redacted, with_linking_ids_redacted
 from jsonl_analytics.exports.shaping import declared_tables, outdated_tables
 from jsonl_analytics.formats.registry import FORMATS, known_format
 from jsonl_analytics.reading.assembly import ClassifiedFiles, no_log_error
-from jsonl_analytics.reading.files import ReadOptions
+from jsonl_analytics.reading.files import File, ReadOptions
 from jsonl_analytics.running.runners import Runner
-from jsonl_analytics.settings import JOIN, MERGE, WHERE, Settings
+from jsonl_analytics.settings import JOIN, MERGE, REDACT, WHERE, Settings
 from jsonl_analytics.sources.paths import Input, real_path
 from jsonl_analytics.sources.signatures import probe, sizes_by_opening
+from jsonl_analytics.sources.stores import location
+from jsonl_analytics.stats.gates import rejection_limit, require_few_rejected
 
 
 class Appended(NamedTuple):
     """This tells what an append did.
 
     `logs` has a row for each `file`: its `outcome` (`added`, `grown`, `skipped` or `failed`), its new
-    `records`, how many of them were `rejected`, and a `detail` in words. A file that failed could not be
-    read to its end, and Python gets a warning too. `tables` has the rows that each table has now.
+    `records`, how many of them were `rejected`, a `detail` in words, and how many were `left_out` as
+    repeats or by a filter. A file that failed could not be read to its end, and Python gets a warning too.
+    `tables` has the rows that each table has now.
     `notes` are as from `Dataset.notes`, about what was added. `changed` is false if nothing was written.
     """
 
@@ -69,6 +79,8 @@ def append(
     folder: PathLike,
     format: str | None = None,
     schema: SchemaLike = None,
+    max_rejected: int | str | None = None,
+    redact: bool = False,
     executor: Any = None,
     processes: bool = False,
     progress: Progress | None = None,
@@ -77,21 +89,29 @@ def append(
     """Add to an export whatever it lacks of these logs, and decode nothing else. It is made if there is none.
 
     The options are as in `read_all` and `export`. Those that the export stores are used, and others refused.
-    New `prices`, or a newer table to `join`, hold for the stored rows too.
+    New `prices`, or a newer table to `join`, hold for the stored rows too. `max_rejected` judges only the
+    records that this call adds.
     """
+    rejection_limit(max_rejected)
+    target = staging.local_export(location(folder), "an append")
     asked, resolved = settings_of(options, "read", "export", "append"), schemas.resolve(schema)
     formats = schemas.formats_under(resolved)
     asked = schemas.with_schema_noted(with_tables_read(asked, formats), schema)
+    asked = asked.with_value(REDACT, True) if redact else asked
     reading = ReadRequest(inputs_of(paths, formats, schema is not None), known_format(format), resolved)
     with ExitStack() as while_reading:
         runner = runner_for(executor, processes, list(reading.inputs), while_reading)
         with closing(runner):
             workers = _Workers(runner, while_reading, progress)
-            return _append_logs(reading, asked, Path(folder), workers, FORMATS)
+            return _append_logs(reading, asked, target, workers, FORMATS, max_rejected)
 
 
 def append_datasets(
-    all_tables: Sequence[Tables], readings: Sequence[ReadRequest | None], settings: Settings, target: Path
+    all_tables: Sequence[Tables],
+    readings: Sequence[ReadRequest | None],
+    settings: Settings,
+    target: Path,
+    max_rejected: int | str | None,
 ) -> pl.DataFrame:
     """Append the logs of some datasets. They are read again, as only the text tells what is new in them."""
     reading = readings[0]
@@ -104,7 +124,7 @@ def append_datasets(
     formats = [tables.format.name for tables in all_tables]
     with ExitStack() as while_reading:
         workers = _Workers(all_tables[0].runner, while_reading)
-        return _append_logs(reading, settings, target, workers, formats).tables
+        return _append_logs(reading, settings, target, workers, formats, max_rejected).tables
 
 
 def _require_same_logs(tables: Tables, reading: ReadRequest) -> None:
@@ -121,10 +141,15 @@ def _require_same_logs(tables: Tables, reading: ReadRequest) -> None:
 
 
 def _append_logs(
-    reading: ReadRequest, asked: Settings, target: Path, workers: _Workers, formats: Collection[str]
+    reading: ReadRequest,
+    asked: Settings,
+    target: Path,
+    workers: _Workers,
+    formats: Collection[str],
+    max_rejected: int | str | None,
 ) -> Appended:
     """Run the four steps. Logs of any other than these formats are left out."""
-    runner, while_reading, progress = workers
+    runner, while_reading, _ = workers
     inputs = readable_twice(_without_exports(reading.inputs, target), while_reading)
     with staging.sole_writer(target):
         # Step 1: hold what is asked for against what the export stores.
@@ -134,30 +159,58 @@ def _append_logs(
         options = replace(options, merge=MERGE in settings.in_force)
 
         # Step 2: decode only what the export lacks.
-        planner = Planner(inputs, options, export, runner)
-        new = planner.read_new(lambda by_plan: read_files(inputs, by_plan, runner, progress).files, formats)
-        plan = planner.plan
+        read = partial(_read_only_formats, formats, inputs, workers)
+        planner = Planner(inputs, options, export, runner, read, settings.as_stored)
+        new, plan = planner.read_new(), planner.plan
         if not new.logs and not plan.skipped:
             raise no_log_error(new)
-        for file in (file for file in new.files if file.has_failed):
-            warnings.warn(f"{file.name} could not be read to its end; fetch it again", stacklevel=1)
+        failed = [file.name for file in new.files if file.has_failed]
+        require_few_rejected([], max_rejected, unread=failed)
+        for name in failed:
+            warnings.warn(f"{name} could not be read to its end; fetch it again", stacklevel=1)
         if export and not new.logs and not settings.changes:
-            return Appended(outcomes_of_files(new, plan, []), export.manifest.row_counts(), [], changed=False)
+            logs = outcomes_of_files(new, plan, [], [])
+            return Appended(logs, export.manifest.row_counts(), [], changed=False)
+
+        wider = export and schemas.widened(
+            replace(options, known_logs=plan.known_logs), inputs, new.logs, export, runner
+        )
+        if wider:
+            options = replace(options, formats={**options.formats, wider.name: wider})
+            new = planner.read_by_plan(options)
 
         # Step 3: put the new parts after the stored ones, and treat both as any export does.
-        all_tables = with_stored(
+        for log in new.logs if settings.redacts else ():
+            log.parts = list(map(with_linking_ids_redacted, log.parts))
+        assembled = with_stored(
             new, plan, export, options, runner, _must_read_all_stored(export, settings, new)
         )
         while_reading.close()  # Any worker processes go, with their memory.
-        all_tables = [priced(prepared(tables)) for tables in settings.applied_to(all_tables)]
-        require_records(*all_tables)
+        require_few_rejected([tables.new_only() for tables in assembled], max_rejected)
+        all_tables = [priced(prepared(tables)) for tables in settings.applied_to(assembled)]
+        require_records(*all_tables, may_be_pruned=True)
         # The stored parts cannot be read once the new export has taken their place.
         notes = [*settings.changes, *notes_on_new_records(all_tables)]
+        logs = outcomes_of_files(new, plan, assembled, all_tables)
+        to_store = settings.in_force
+        if settings.redacts:
+            all_tables, note = all_redacted(all_tables)
+            notes, to_store = [*notes, note], with_redaction(to_store)
 
         # Step 4: write what is new or has changed, and link the other files.
-        to_write = _what_to_write(target, export, settings.in_force, new, plan)
+        to_write = _what_to_write(target, export, to_store, new, plan)
         written = write.write(all_tables, to_write, [source.path for source in inputs if source.path])
-        return Appended(outcomes_of_files(new, plan, all_tables), written.row_counts(), notes, changed=True)
+        return Appended(logs, written.row_counts(), notes, changed=True)
+
+
+def _read_only_formats(
+    formats: Collection[str], inputs: list[Input], workers: _Workers, options: ReadOptions
+) -> list[File]:
+    files = read_files(inputs, options, workers.runner, workers.progress).files
+    for file in files:
+        if file.format and file.format.name not in formats:
+            file.format, file.parts = None, []
+    return files
 
 
 def _without_exports(inputs: Sequence[Input], target: Path) -> list[Input]:

@@ -21,7 +21,8 @@ from jsonl_analytics.query.facts import read_facts
 from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.query.join import join
 from jsonl_analytics.query.where import where
-from jsonl_analytics.settings import JOIN, MERGE, WHERE, Option, Setting, Settings, strings_of
+from jsonl_analytics.redacting.details import details_in
+from jsonl_analytics.settings import JOIN, MERGE, REDACT, WHERE, Option, Setting, Settings, strings_of
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -270,3 +271,8 @@ def _with_stored_table(
         tables = replace(tables, stored_context={**tables.stored_context, name: rows})
     words = export.manifest.settings.get(name, "")
     return effect.apply(tables, rows), settings.with_setting(Setting(option, words))
+
+
+def with_redaction(settings: Settings) -> Settings:
+    """Note that an export is redacted. It must then not store a condition that has a personal detail."""
+    return settings.with_value(REDACT, True).without_text(lambda words: bool(details_in(words)))

@@ -1,7 +1,6 @@
 """Checks of options that need no data."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from jsonl_analytics.api.applying import PathLike, settings_of, takes_options
@@ -9,11 +8,12 @@ from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.runs import key_and_baseline
 from jsonl_analytics.core.capabilities import Configurable
 from jsonl_analytics.errors import UsageError
-from jsonl_analytics.exports import single_files, staging
+from jsonl_analytics.exports import single_files
 from jsonl_analytics.exports.write import check_target
 from jsonl_analytics.formats.commands import PERIODS
 from jsonl_analytics.formats.registry import FORMATS, all_rules
 from jsonl_analytics.settings import strings_of
+from jsonl_analytics.sources.stores import Location, location
 from jsonl_analytics.stats.gates import ValidationRules, allowed_codes
 
 REPORT_ENDINGS = (".html", ".htm", ".md", ".json", ".csv", ".tex")
@@ -40,16 +40,14 @@ def check_options(
     `output` is the file for `Report.save`, `folder` the one for `export`, `copy` the file for
     `Dataset.write_jsonl`, and `rows` the one for `sql`.
     """
-    for target in filter(None, (output, rows)):
-        staging.refuse_an_address(Path(target))
     if output is not None:
-        check_report_name(Path(output))
+        check_report_name(location(output))
     if copy is not None:
-        single_files.check_copy_target(Path(copy), overwrite)
+        single_files.check_copy_target(location(copy), overwrite)
     if rows is not None:
-        single_files.check_rows_target(Path(rows))
+        single_files.check_rows_target(location(rows))
     if folder is not None:
-        check_target(Path(folder), overwrite)
+        check_target(location(folder), overwrite)
     if runs is not None and runs.strip() not in PERIODS:
         key_and_baseline(runs)
     ValidationRules(False, max_rejected, allowed_codes(allow, all_rules()))
@@ -67,6 +65,6 @@ def check_options(
                 check(arguments[name])
 
 
-def check_report_name(file: Path) -> None:
+def check_report_name(file: Location) -> None:
     if file.suffix.lower() not in REPORT_ENDINGS:
         raise UsageError(f"{file}: a report's name must end in .html, .md, .json, .csv or .tex")

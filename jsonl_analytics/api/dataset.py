@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, pairwise
-from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
 
@@ -24,6 +23,7 @@ from jsonl_analytics.api.applying import (
     require_option,
     settings_of,
     takes_options,
+    with_redaction,
     with_tables_read,
 )
 from jsonl_analytics.api.schemas import ReadRequest
@@ -33,12 +33,15 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import single_files, staging, write
 from jsonl_analytics.exports.read import StoredExport
+from jsonl_analytics.exports.redact import all_redacted
 from jsonl_analytics.exports.single_files import write_copy, write_rejects
 from jsonl_analytics.query import sql as queries
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.model import Passages, ReportTable
-from jsonl_analytics.settings import JOIN, Settings
+from jsonl_analytics.settings import JOIN, REDACT, Settings
 from jsonl_analytics.sources.paths import printable_name
+from jsonl_analytics.sources.stores import Location, location
+from jsonl_analytics.stats.gates import rejection_limit, require_few_rejected
 from jsonl_analytics.wording import counted, visible
 
 
@@ -50,7 +53,7 @@ class UnknownTableError(UsageError, KeyError):
 class Provenance:
     """This tells where a dataset came from and how it was read, for a report and for a manifest."""
 
-    paths: Sequence[Path] = ()
+    paths: Sequence[Location] = ()
     """The files that were read, which no output may replace."""
     skipped: Mapping[str, str] = field(default_factory=dict)
     settings: Settings = field(default_factory=Settings)
@@ -172,12 +175,22 @@ class Dataset:
         """Give the rows that a query gives, as from `ja.sql`. Without one, the tables and their columns."""
         return sql(query, self)
 
-    def write_jsonl(self, file: PathLike, *, keep: str = "all", overwrite: bool = False) -> pl.DataFrame:
+    def write_jsonl(
+        self,
+        file: PathLike,
+        *,
+        keep: str = "all",
+        overwrite: bool = False,
+        max_rejected: int | str | None = None,
+        redact: bool = False,
+    ) -> pl.DataFrame:
         """Write the source text of the remaining records, compressed as the name says, and count them.
 
         An LM Challenge log keeps every row and marks `select`, unless `keep` is `message` or `token`.
+        `max_rejected` and `redact` are as in `write_parquet`.
         """
-        count = write_copy(self._as_read, Path(file), keep, overwrite, self._provenance.paths)
+        require_few_rejected([self._as_read], max_rejected)
+        count = write_copy(self._as_read, location(file), keep, overwrite, self._provenance.paths, redact)
         return _written(file, count)
 
     def write_parquet(
@@ -188,23 +201,52 @@ class Dataset:
         text: bool = True,
         prices: PriceTable = None,
         append: bool = False,
+        max_rejected: int | str | None = None,
+        redact: bool = False,
     ) -> pl.DataFrame:
         """Export for BI tools and for `read`. It gives the rows that each table has.
 
         `overwrite` replaces an earlier export, and nothing else. `text=False` leaves users' text out.
         `prices` gives API calls their `cost`. `append` hands the dataset's logs and options to `ja.append`.
+        If more records were rejected than `max_rejected`, a count or a share such as `"1%"`, it raises
+        `CheckError`. `redact` replaces personal details by markers, and a warning says how many.
         """
-        return export(self, folder=folder, overwrite=overwrite, text=text, prices=prices, append=append)
+        return export(
+            self,
+            folder=folder,
+            overwrite=overwrite,
+            text=text,
+            prices=prices,
+            append=append,
+            max_rejected=max_rejected,
+            redact=redact,
+        )
 
     def write_csv(
-        self, folder: PathLike, *, overwrite: bool = False, text: bool = True, prices: PriceTable = None
+        self,
+        folder: PathLike,
+        *,
+        overwrite: bool = False,
+        text: bool = True,
+        prices: PriceTable = None,
+        max_rejected: int | str | None = None,
+        redact: bool = False,
     ) -> pl.DataFrame:
         """Do as `write_parquet` does, for spreadsheets. It cannot be read back."""
-        return export(self, folder=folder, to="csv", overwrite=overwrite, text=text, prices=prices)
+        return export(
+            self,
+            folder=folder,
+            to="csv",
+            overwrite=overwrite,
+            text=text,
+            prices=prices,
+            max_rejected=max_rejected,
+            redact=redact,
+        )
 
     def write_rejects(self, file: PathLike) -> None:
         """Write the rejected lines, byte for byte."""
-        write_rejects([self._as_read], self._provenance.paths, Path(file))
+        write_rejects([self._as_read], self._provenance.paths, location(file))
 
     def close(self) -> None:
         """Remove any temporary files now. Selections made from this dataset share them.
@@ -346,7 +388,7 @@ def sql(
         raise UsageError(f"the limit must be at least 0, not {limit}")
     configured = _one_of_each_format("sql", datasets, options)
     formats = [priced(dataset._as_read).format for dataset in configured]
-    require_records(*(dataset._as_read for dataset in configured))
+    require_records(*(dataset._as_read for dataset in configured), may_be_pruned=True)
     with queries.explained(query or "", formats):
         if query is None:
             rows = queries.list_of_columns(formats).lazy()
@@ -361,7 +403,7 @@ def sql(
         if output is None:
             return single_files.plain(rows).collect(engine="streaming")
         inputs = joint_provenance(configured).paths
-        return _written(output, single_files.write_rows(rows, Path(output), inputs))
+        return _written(output, single_files.write_rows(rows, location(output), inputs))
 
 
 @takes_options("export")
@@ -372,24 +414,32 @@ def export(
     overwrite: bool = False,
     text: bool = True,
     append: bool = False,
+    max_rejected: int | str | None = None,
+    redact: bool = False,
     **options: Any,
 ) -> pl.DataFrame:
     """Do as `Dataset.write_parquet` does, for one dataset of each format. `to` is `parquet` or `csv`."""
     configured = _one_of_each_format("export", datasets, options)
     if to not in ("parquet", "csv"):
         raise UsageError(f"to= takes parquet or csv, not {to!r}")
+    rejection_limit(max_rejected)
     provenance = joint_provenance(configured)
+    settings = provenance.settings.with_value(REDACT, True) if redact else provenance.settings
     if append:
         if overwrite or to == "csv" or not text:
             raise UsageError("append=True goes with none of overwrite=True, to='csv' and text=False")
         readings = [dataset._provenance.reading for dataset in configured]
         all_tables = [dataset._as_read for dataset in configured]
-        return append_datasets(all_tables, readings, provenance.settings, Path(folder))
+        target = staging.local_export(location(folder), "an append")
+        return append_datasets(all_tables, readings, settings, target, max_rejected)
+    require_few_rejected([dataset._as_read for dataset in configured], max_rejected)
     all_tables = [dataset._exported for dataset in configured]
     require_records(*all_tables)
     _warn_of_unpriced_calls(all_tables)
-    plan = write.WritePlan(
-        Path(folder), provenance.settings, provenance.skipped_files(text), to, overwrite, text
-    )
+    if redact:
+        all_tables, note = all_redacted(all_tables)
+        settings = with_redaction(settings)
+        warnings.warn(note, stacklevel=1)
+    plan = write.WritePlan(location(folder), settings, provenance.skipped_files(text), to, overwrite, text)
     with staging.sole_writer(plan.target):
         return write.write(all_tables, plan, provenance.paths).row_counts()

@@ -18,7 +18,7 @@ from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import LogSegment
 from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.exports import manifest
-from jsonl_analytics.exports.read import StoredExport, formats_as_stored, open_with_read_lock, read_export
+from jsonl_analytics.exports.read import StoredExport, formats_as_stored, open_for_reading, read_export
 from jsonl_analytics.reading import assembly
 from jsonl_analytics.reading.files import File, ReadOptions
 from jsonl_analytics.reading.reader import read_logs
@@ -26,6 +26,7 @@ from jsonl_analytics.running.runners import LocalRunner, Runner
 from jsonl_analytics.running.storage import writing_to_temporary_files
 from jsonl_analytics.sources import records
 from jsonl_analytics.sources.paths import Input, expand, real_path, reason
+from jsonl_analytics.sources.stores import Location
 
 Readable = Any
 """`read` takes a path, a frame of Polars or pandas, or a list of paths or of dicts."""
@@ -81,7 +82,7 @@ def _records(item: Readable, formats: Collection[Format], has_schema: bool) -> I
     return records.records_of_frame(item, allows_null)
 
 
-def without_files(inputs: list[Input], paths: Iterable[Path]) -> list[Input]:
+def without_files(inputs: list[Input], paths: Iterable[Location]) -> list[Input]:
     known = set(map(real_path, paths))
     return [source for source in inputs if source.path is None or real_path(source.path) not in known]
 
@@ -154,7 +155,7 @@ def read_files(
                 segment = LogSegment.of(source.name, source.name)
                 files.append(File(segment, skipped="it is an export; name it to read it"))
             else:
-                exports.append(open_with_read_lock(source.path, source.name, holder=runner))
+                exports.append(open_for_reading(source.path, source.name, holder=runner))
                 files += _files_of_export(exports[-1], options, runner, keeps_numbers=not used)
                 used.append(source)
     if options.shares_chunks and assembly.needs_files_apart(files):

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Collection
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -46,6 +45,7 @@ from jsonl_analytics.reading.files import ReadOptions
 from jsonl_analytics.reporting.model import Passages
 from jsonl_analytics.settings import JOIN, MERGE, WHERE, Settings, strings_of
 from jsonl_analytics.sources.paths import Input
+from jsonl_analytics.sources.stores import location
 from jsonl_analytics.wording import json_for_editing
 
 
@@ -140,7 +140,7 @@ def read_all(
         runner.require_open()
         if resolved == schemas.INFER and not all(source.is_folder for source in inputs):
             inputs = readable_twice(inputs, while_reading)
-            resolved = schemas.resolve(schemas.inferred(inputs, read_options, runner, progress))
+            resolved = USER_DEFINED.inferred_from(schemas.survey(inputs, read_options, runner, progress))
         origin = Provenance(
             reading=reading, settings=Settings.of(setting for setting in settings if setting.option is MERGE)
         )
@@ -163,7 +163,8 @@ def read_all(
         while_reading.close()  # Any worker processes go, with their memory.
         if only_issues:
             all_tables = list(map(_with_only_issues, all_tables))
-        datasets = _datasets_of(all_tables, _with_inputs(origin, read, classified.skipped))
+        all_tables, emptied = _without_emptied_runs(all_tables)
+        datasets = _datasets_of(all_tables, _with_inputs(origin, read, classified.skipped | emptied))
         datasets = with_settings(datasets, settings)
         on_failure.pop_all()
     return datasets
@@ -176,6 +177,17 @@ def _refuse_wrong_questions(
     # An export is quick to open, and may have joined columns that no format declares.
     if (all_facts or conditions or query) and not any(source.is_folder for source in inputs):
         check_before_reading(possible_formats(inputs, options), all_facts, conditions, query)
+
+
+def _without_emptied_runs(all_tables: list[Tables]) -> tuple[list[Tables], dict[str, str]]:
+    """Pass over what prunes have emptied, unless that is all. Name the logs that have rejected lines."""
+    left = [kept for tables in all_tables if (kept := tables.without_emptied_runs()).parts]
+    if not left:
+        return all_tables, {}
+    emptied = (run for tables in all_tables for run in tables.runs() if run.is_emptied)
+    segments = (segment for run in emptied for part in run.parts for segment in part.segments)
+    reason = "its records were pruned, and only rejected lines are left"
+    return left, {segment.file: reason for segment in segments if segment.rejected}
 
 
 def _with_inputs(origin: Provenance, read: ReadFiles, skipped: dict[str, str]) -> Provenance:
@@ -238,8 +250,9 @@ def infer_schema(
     else:
         with ExitStack() as stack:
             runner = stack.enter_context(closing(runner_for(executor, processes, inputs, stack)))
-            schema = schemas.inferred(inputs, ReadOptions(FORMATS, (), limits.CHUNK_BYTES), runner, None)
+            surveyed = schemas.survey(inputs, ReadOptions(FORMATS, (), limits.CHUNK_BYTES), runner, None)
+            schema = USER_DEFINED.inferred_schema(surveyed)
     if output is not None:
-        with staging.new_file(Path(output), [source.path for source in inputs if source.path]) as file:
+        with staging.new_file(location(output), [source.path for source in inputs if source.path]) as file:
             file.write(f"{json_for_editing(schema)}\n".encode())
     return schema

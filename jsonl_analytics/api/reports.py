@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -23,6 +22,7 @@ from jsonl_analytics.reporting import as_json, budget, latex, markdown
 from jsonl_analytics.reporting.model import Document, MarkedText, Reporting, Section
 from jsonl_analytics.reporting.run_table import run_table_of
 from jsonl_analytics.settings import strings_of
+from jsonl_analytics.sources.stores import location
 from jsonl_analytics.stats.gates import UNPRICED, ValidationRules, allowed_codes, validation_summary
 
 if TYPE_CHECKING:
@@ -86,8 +86,8 @@ class Report:
 
     def save(self, file: PathLike) -> None:
         """Write one `.html`, `.md` or `.json` file, or a `.csv` or `.tex` table of the runs."""
-        check_report_name(Path(file))
-        ending = Path(file).suffix.lower()
+        check_report_name(location(file))
+        ending = location(file).suffix.lower()
         if ending == ".csv":
             # The file has no room for them.
             for caveat in (
@@ -96,7 +96,7 @@ class Report:
                 for caveat in (*section.alerts, *section.caveats)
             ):
                 warnings.warn(caveat, stacklevel=1)
-            single_files.write_rows(run_table_of(self._document).frame.lazy(), Path(file), self._inputs)
+            single_files.write_rows(run_table_of(self._document).frame.lazy(), location(file), self._inputs)
             return
         if ending == ".tex":
             text = latex.document(run_table_of(self._document).papers)
@@ -108,7 +108,7 @@ class Report:
             from jsonl_analytics.reporting import html
 
             text = html.page(self._document)
-        with staging.new_file(Path(file), self._inputs) as out:
+        with staging.new_file(location(file), self._inputs) as out:
             out.write(text.encode())
 
     def to_text(self, *, for_terminal: bool = False, full: bool = False) -> str:
@@ -208,7 +208,7 @@ def validate(
     all_tables = [dataset._as_read for dataset in checked_datasets("validate", datasets)]
     rules = ValidationRules(strict, max_rejected, allowed_codes(allow, all_rules()))
     if rejects is not None:
-        write_rejects(all_tables, joint_provenance(datasets).paths, Path(rejects))
+        write_rejects(all_tables, joint_provenance(datasets).paths, location(rejects))
     runs = [run for tables in all_tables for run in tables.runs()]
     issues = pl.concat(first_issues(tables, _MOST_LISTED_ISSUES) for tables in all_tables)
     section = Section("Validation", quality=[quality(run) for run in runs])

@@ -9,16 +9,17 @@ from jsonl_analytics.api.inputs import Progress, read_files
 from jsonl_analytics.core.capabilities import UserDefined
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.quality import require_records
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import manifest
-from jsonl_analytics.exports.read import StoredExport
+from jsonl_analytics.exports.read import StoredExport, read_export
 from jsonl_analytics.formats.registry import FORMATS, USER_DEFINED
 from jsonl_analytics.reading import assembly
-from jsonl_analytics.reading.files import ReadOptions
+from jsonl_analytics.reading.files import File, ReadOptions
+from jsonl_analytics.reading.numbering import numbered
 from jsonl_analytics.running.runners import Runner
 from jsonl_analytics.settings import SCHEMA, Setting, Settings
 from jsonl_analytics.sources.paths import Input
-from jsonl_analytics.validation.schema import Schema
 
 INFER = "infer"
 SchemaLike = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -88,12 +89,34 @@ def for_append(
         options = replace(options, fallback_format=_NAME)
     check_format(schema is not None, options.only_format, inputs)
     if schema == INFER:
-        schema = USER_DEFINED.for_schema(inferred(inputs, options, runner, progress))
+        schema = USER_DEFINED.inferred_from(survey(inputs, options, runner, progress))
     return with_format(options, schema) if isinstance(schema, UserDefined) else options
 
 
-def inferred(inputs: list[Input], options: ReadOptions, runner: Runner, progress: Progress | None) -> Schema:
-    """Infer a schema from the logs among the inputs."""
+def widened(
+    options: ReadOptions, inputs: list[Input], new: list[File], export: StoredExport, runner: Runner
+) -> UserDefined | None:
+    """Give the stored format, widened for the new logs, or None if they leave it as it is."""
+    stored = options.formats[_NAME]
+    origins = {log.origin for log in new if log.format and log.format.name == _NAME}
+    if not (origins and isinstance(stored, UserDefined) and stored.is_inferred):
+        return None
+
+    def read_stored() -> Tables:
+        files = read_export(export, options.formats, runner, lambda log: log.format == _NAME)
+        return numbered(files, runner, merge=False)
+
+    surveying = replace(options, formats={**options.formats, _NAME: stored.surveyor()}, wanted_tables=())
+    files = read_files([source for source in inputs if source.name in origins], surveying, runner, None).files
+    logs = [
+        log for log in assembly.classify_files(files, runner).logs if log.format and log.format.name == _NAME
+    ]
+    wider = stored.widened(numbered(logs, runner, merge=False), read_stored)
+    return None if wider is stored else wider
+
+
+def survey(inputs: list[Input], options: ReadOptions, runner: Runner, progress: Progress | None) -> Tables:
+    """Survey the logs among the inputs, for a schema to be inferred."""
     options = replace(with_format(options, USER_DEFINED.surveyor()), wanted_tables=())
     logs = [source for source in inputs if not source.is_folder]
     if inputs and not logs:
@@ -101,7 +124,7 @@ def inferred(inputs: list[Input], options: ReadOptions, runner: Runner, progress
     files = read_files(logs, options, runner, progress).files
     (surveyed,) = assembly.assemble(assembly.classify_files(files, runner), runner, merge=False)
     require_records(surveyed)
-    return USER_DEFINED.inferred_schema(surveyed)
+    return surveyed
 
 
 class ReadRequest(NamedTuple):

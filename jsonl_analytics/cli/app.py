@@ -47,6 +47,7 @@ def build_app() -> typer.Typer:
         reports.report,
         reports.validate,
         data.export,
+        data.prune,
         reports.compare,
         reports.show,
         reports.score,

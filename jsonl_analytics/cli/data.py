@@ -36,7 +36,7 @@ class Keep(StrEnum):
 def export(
     paths: options.Paths,
     output: Annotated[
-        Path,
+        str,
         Option(
             "--output",
             "-o",
@@ -52,7 +52,19 @@ def export(
     append: Annotated[
         bool, Option("--append", help="Add what is new to a Parquet export, under its stored settings.")
     ] = False,
+    max_rejected: Annotated[
+        str | None,
+        Option(metavar="N|P%", help="Write nothing, and exit 1, if more of the new records are rejected."),
+    ] = None,
     no_text: options.NoText = False,
+    redact: Annotated[
+        bool,
+        Option(
+            "--redact",
+            help="Replace email and IP addresses, phone and card numbers, IBANs and API keys by markers.",
+            rich_help_panel=options.OUTPUT,
+        ),
+    ] = False,
     keep: Annotated[
         Keep,
         Option(
@@ -111,8 +123,10 @@ def export(
         executor=cluster,
         **for_reading,
     )
+    ja.check_options(max_rejected=max_rejected)
+    guards: dict[str, Any] = {"max_rejected": max_rejected, "redact": redact}
     if append:
-        with work_on(**for_export) as work:
+        with work_on(**for_export, **guards) as work:
             appended = work.append(paths, output)
         _tell_of_logs(appended, output)
         raise typer.Exit(1 if "failed" in appended.logs["outcome"] else 0)
@@ -124,7 +138,13 @@ def export(
         with work_on(tables=commands.FINETUNE_TABLES, **unset) as work:
             logs = work.read_one(paths, *commands.TRAFFIC)
             counts = ja.mistral.write_finetune(
-                logs, output, **calls, whole_threads=whole_threads, holdout=holdout, overwrite=overwrite
+                logs,
+                output,
+                **calls,
+                whole_threads=whole_threads,
+                holdout=holdout,
+                overwrite=overwrite,
+                **guards,
             )
         print_counts(counts.select("outcome", "reason", "requests"))
         _tell_of_examples(counts.row(0, named=True), output, is_split=bool(holdout))
@@ -132,25 +152,35 @@ def export(
     if to is Target.JSONL:
         ja.check_options(copy=output, overwrite=overwrite)
         with work_on(tables=(), source_text=True) as work:
-            written = work.read_only(paths).write_jsonl(output, keep=keep.value, overwrite=overwrite)
+            written = work.read_only(paths).write_jsonl(
+                output, keep=keep.value, overwrite=overwrite, **guards
+            )
     else:
         ja.check_options(folder=output, overwrite=overwrite)
         with work_on() as work:
             datasets = work.read(paths)
             work.note(datasets, for_export=True)
             written = ja.export(
-                *datasets, folder=output, to=to.value, overwrite=overwrite, text=not no_text, **for_export
+                *datasets,
+                folder=output,
+                to=to.value,
+                overwrite=overwrite,
+                text=not no_text,
+                **for_export,
+                **guards,
             )
     print_counts(written)
     tell(f"wrote {output}")
-    if to is Target.PARQUET and ".jsonl" in output.suffixes:
+    if to is Target.PARQUET and ".jsonl" in Path(output).suffixes:
         tell(f"{output} is a folder of Parquet; --to jsonl writes a copy of the log")
 
 
-def _tell_of_logs(appended: "ja.Appended", output: Path) -> None:
-    for file, outcome, records, rejected, detail in appended.logs.iter_rows():
-        counts = f"{records:,} record{'' if records == 1 else 's'}"
+def _tell_of_logs(appended: "ja.Appended", output: str) -> None:
+    for file, outcome, records, rejected, detail, left_out in appended.logs.iter_rows():
+        kept = records - left_out
+        counts = f"{kept:,} record{'' if kept == 1 else 's'}"
         counts += f", {rejected:,} of them rejected" if rejected else ""
+        counts += f"; left out {left_out:,} more" if left_out else ""
         if outcome == "skipped":
             line = f"skipped {file}: {detail}"
         elif outcome == "failed":
@@ -166,7 +196,7 @@ def _tell_of_logs(appended: "ja.Appended", output: Path) -> None:
     tell(f"wrote {output}" if appended.changed else f"nothing is new, so {output} stays as it is")
 
 
-def _tell_of_examples(written: dict[str, Any], output: Path, is_split: bool) -> None:
+def _tell_of_examples(written: dict[str, Any], output: str, is_split: bool) -> None:
     of_all = f"of the {written['requests']:,} examples"
     if count := written["repeating_a_prefix"]:
         risk = "" if is_split else ", so a random split would leak; see --whole-threads and --holdout"
@@ -186,6 +216,41 @@ def _tell_of_examples(written: dict[str, Any], output: Path, is_split: bool) -> 
             tell("one of the two files is empty: there are few threads, or they all open alike")
 
 
+def prune(
+    folder: Annotated[str, Argument(metavar="EXPORT", help="The folder of a Parquet export.")],
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="SQL", help="Take out the records that meet this condition. Repeat for 'and'."),
+    ] = None,
+    until: Annotated[
+        str | None,
+        Option(metavar="DATE", help="Take out API calls up to and including this date, or 90d: 90 days ago."),
+    ] = None,
+    rejects: Annotated[
+        bool, Option("--rejects", help="Blank the text of all rejected lines, and keep their count.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say how many would go.")] = False,
+) -> None:
+    """Take records out of an export for good, with their rows in every table.
+
+    \b
+    Examples:
+      jsonl-analytics prune warehouse --until 90d
+      jsonl-analytics prune warehouse --where "metadata.customer = 'acme'" --rejects --dry-run
+    """
+    with Work():
+        pruned = ja.prune(folder, where=where or (), until=until, rejects=rejects, dry_run=dry_run)
+    for format, gone, left in pruned.records.iter_rows() if where or until else ():
+        records = f"{format} record{'' if gone + left == 1 else 's'}"
+        emit(f"{'would prune' if dry_run else 'pruned'} {gone:,} of {gone + left:,} {records}\n")
+    if rejects:
+        lines = f"{pruned.rejects:,} rejected line{'' if pruned.rejects == 1 else 's'}"
+        emit(f"{'would blank' if dry_run else 'blanked'} {lines}\n")
+    for note in pruned.notes:
+        tell(note)
+    tell(f"wrote {folder}" if pruned.changed else f"{folder} stays as it is")
+
+
 _MOST_PRINTED = 1000
 
 
@@ -195,7 +260,7 @@ def sql(
         Argument(metavar="[QUERY] PATH...", help="A query in Polars' SQL, and the logs or exports."),
     ],
     output: Annotated[
-        Path | None,
+        str | None,
         Option(
             "--output",
             "-o",
@@ -269,7 +334,7 @@ def schema(
         Argument(metavar="[PATH...]", help="Files, folders or archives; - is standard input."),
     ] = None,
     output: Annotated[
-        Path | None,
+        str | None,
         Option(
             "--output", "-o", metavar="FILE", help="Write it to this file.", rich_help_panel=options.OUTPUT
         ),
@@ -292,8 +357,8 @@ def schema(
     paths = paths or []
     refuse_a_terminal_as_input(paths)
     with tempfile.TemporaryDirectory(prefix="jsonl-analytics-") as folder:
-        file = output or Path(folder, "schema.json")
-        ja.infer_schema(*paths, format=format, output=file, executor=cluster, processes=True)
+        file = Path(folder, "schema.json")
+        ja.infer_schema(*paths, format=format, output=output or file, executor=cluster, processes=True)
         if output:
             tell(f"wrote {output}")
         else:

@@ -44,6 +44,9 @@ def main() -> NoReturn:
         build_app()(prog_name="jsonl-analytics")
     except KeyboardInterrupt:
         sys.exit(_SIGNAL_BASE + signal.SIGINT)
+    except ja.CheckError as error:
+        printing.tell(f"failed: {error}")
+        sys.exit(1)
     except (ja.Error, OSError, MemoryError) as error:
         printing.tell(f"error: {'out of memory' if isinstance(error, MemoryError) else error}")
         sys.exit(2)

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import wraps
-from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any
 
@@ -23,7 +22,7 @@ Paths = Annotated[
     Argument(metavar="PATH...", help="Files, folders, globs, archives or exports; - is standard input."),
 ]
 Output = Annotated[
-    Path | None,
+    str | None,
     Option(
         "--output",
         "-o",

@@ -1,7 +1,6 @@
 """The commands that print a report or a view: `report`, `validate`, `compare`, `score` and `show`."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -75,7 +74,7 @@ def validate(
         str | None, Option(metavar="N|P%", help="Pass with up to this many rejected records.")
     ] = None,
     rejects: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the rejected lines here, byte for byte.")
+        str | None, Option(metavar="FILE", help="Write the rejected lines here, byte for byte.")
     ] = None,
     schema: options.Schema = None,
     format: options.Format = None,

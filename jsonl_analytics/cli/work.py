@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import jsonl_analytics as ja
@@ -55,7 +54,7 @@ class Work(ExitStack):
             self._notes.append(f"skipped {len(skipped) - _MOST_SKIPPED:,} more files; --json lists them all")
         return datasets
 
-    def append(self, paths: Sequence[str], folder: Path) -> "ja.Appended":
+    def append(self, paths: Sequence[str], folder: str) -> "ja.Appended":
         refuse_a_terminal_as_input(paths)
         options = {name: value for name, value in self._options.items() if name != "source_text"}
         return ja.append(*paths, folder=folder, processes=True, progress=self._advance, **options)
@@ -128,7 +127,7 @@ class Work(ExitStack):
         while self._notes:
             tell(self._notes.pop(0))
 
-    def deliver(self, report: "ja.Report", output: Path | None, as_json: bool, is_full: bool = False) -> bool:
+    def deliver(self, report: "ja.Report", output: str | None, as_json: bool, is_full: bool = False) -> bool:
         """Print or save the report. Give False if it has a gate and failed it."""
         if output:
             report.save(output)

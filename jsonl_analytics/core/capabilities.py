@@ -4,14 +4,16 @@ Two more stand beside the code that uses them: `Reporting` in `reporting/` and `
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import polars as pl
 
-from jsonl_analytics.core.declarations import Column, Table
+from jsonl_analytics.core.declarations import PROVENANCE, Column, Table
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
@@ -110,6 +112,10 @@ class Configurable(Capability):
     argument_checks: Mapping[str, Callable[[Any], object]] = {}
     """`check_options` runs these on the arguments of the format's analyses, by name."""
 
+    def is_dated_until(self, tables: Tables, end: str | date) -> pl.Expr | None:
+        """Test whether a record's date is `end` or earlier. Give None if the format has no dates."""
+        return None
+
     def as_frame(self, tables: Tables) -> pl.LazyFrame:
         """Give the main table as a user gets it, with any column that tells how it was read."""
         return tables.scan(tables.format.main)
@@ -126,6 +132,8 @@ class Reconciling(Capability):
     """`reconcile` may change these columns of the main table when later records come."""
     spanning_errors: Collection[str] = ()
     """`reconcile` rejects a record with these codes. That takes a `_source` table."""
+    repeat_warnings: Collection[str] = ()
+    """`reconcile` gives these codes to a row that repeats an earlier one, and sets any `is_repeat`."""
     asset_table: str | None = None
     """If logs come with assets, this table has each `file_id` that a `record` refers to."""
 
@@ -154,6 +162,10 @@ class Combining(Capability):
     def combine(self, tables: Tables) -> Tables:
         """Bring together the records that make one row. This runs before `reconcile`."""
         return tables
+
+    def lines_of(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Give the `file` and `line` of each record that went into these rows, beside the row's `record`."""
+        return rows.select(*PROVENANCE)
 
     def copies_to_add(self, tables: Tables, copies: Copies) -> list[str]:
         """Name the copies that an append must add all the same. `tables` are not yet combined."""
@@ -203,7 +215,7 @@ class Exporting(Capability):
         return []
 
     def restore(self, part: Part) -> Frames:
-        """Work out, from the tables of an export, the internal ones that it does not hold."""
+        """Work out, from the tables of an export, those that it lacks or holds in an older form."""
         return {}
 
     def copied_lines(self, tables: Tables, keep: str) -> Iterator[pl.Series]:
@@ -213,10 +225,28 @@ class Exporting(Capability):
         return tables.stream(lambda part: part.with_lines()["text"])
 
 
+class Redacting(Capability):
+    """A redaction treats some of the format's text in a way of its own."""
+
+    identifiers: Collection[str] = ()
+    """These columns, and these keys of a line, tell rows apart. Their markers must do so too."""
+    never_redacted: Collection[str] = ()
+    """These columns hold digests, or the names of files and models."""
+    copies: Collection[str] = ()
+    """These tables and columns repeat text that another has, so their details are not counted again."""
+
+    def without_details_that_span_rows(self, tables: Tables) -> tuple[Tables, Counter[str]]:
+        """Replace the details that no single row spells out, and count them by kind."""
+        return tables, Counter()
+
+
 class UserDefined(Format, ABC):
     """The format is made at run time, from a schema that the user gives or that is inferred."""
 
     schema_files: Sequence[Path] = ()
+    is_inferred = False
+    changes: Sequence[str] = ()
+    """If an append has just widened the schema, these phrases say how its tables changed."""
 
     @abstractmethod
     def for_schema(self, schema: object) -> "UserDefined":
@@ -228,6 +258,17 @@ class UserDefined(Format, ABC):
 
     @abstractmethod
     def inferred_schema(self, surveyed: Tables) -> Schema: ...
+
+    @abstractmethod
+    def inferred_from(self, surveyed: Tables) -> "UserDefined":
+        """Make the format of an inferred schema. Unlike a user's own, an append may widen it."""
+
+    @abstractmethod
+    def widened(self, surveyed: Tables, read_stored: Callable[[], Tables]) -> "UserDefined":
+        """Give the format that holds the stored records and the surveyed ones, which may be this one.
+
+        Its `restore` puts the stored records into its tables.
+        """
 
     @abstractmethod
     def definition(self) -> Any:

@@ -19,12 +19,13 @@ from jsonl_analytics.sources.signatures import Signature
 Query = Callable[["Part"], pl.LazyFrame]
 
 
-class PartEntry(Struct):
+class PartEntry(Struct, omit_defaults=True):
     """A manifest lists a part by its counts of records, and of rows in each table."""
 
     records: int
     rejected: int
     rows: dict[str, int]
+    pruned: int = 0
 
 
 class Group(Struct):
@@ -32,6 +33,13 @@ class Group(Struct):
 
     stem: str
     parts: list[PartEntry]
+
+
+class Witness(Struct, frozen=True):
+    """A digest of one pruned record tells a log again that has no signature, and too few rows left."""
+
+    record: int
+    digest: str
 
 
 class LogSegment(Struct, frozen=True):
@@ -55,6 +63,11 @@ class LogSegment(Struct, frozen=True):
     first_line: int = 1
     """Reading began at this line. It is 1, unless an export had the start of the log already."""
     added_at: datetime | None = None
+    pruned: int = 0
+    """This many of the records were pruned. They keep their numbers, so `records` still counts them."""
+    witness: Witness | None = None
+    last_reject_bytes: int = 0
+    """If the last record was rejected, and its stored text was then changed, it had this size."""
 
     @classmethod
     def of(cls, file: str = "", origin: str = "", name: str = "") -> "LogSegment":
@@ -64,9 +77,11 @@ class LogSegment(Struct, frozen=True):
     def changed(self, **fields: Any) -> "LogSegment":
         return structs.replace(self, **fields)
 
-    def spanning(self, first_record: int, records: int, rejected: int) -> "LogSegment":
+    def spanning(self, first_record: int, records: int, rejected: int, pruned: int = 0) -> "LogSegment":
         """Give other records of the same log."""
-        return self.changed(first_record=first_record, records=records, rejected=rejected, groups=())
+        return self.changed(
+            first_record=first_record, records=records, rejected=rejected, pruned=pruned, groups=()
+        )
 
     @property
     def end_record(self) -> int:
@@ -121,6 +136,10 @@ class Part:
     @property
     def rejected(self) -> int:
         return sum(segment.rejected for segment in self.segments)
+
+    @property
+    def pruned(self) -> int:
+        return sum(segment.pruned for segment in self.segments)
 
     @property
     def run_name(self) -> str:

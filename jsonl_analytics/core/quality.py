@@ -8,7 +8,7 @@ import polars as pl
 from jsonl_analytics.core import privacy
 from jsonl_analytics.core.capabilities import Combining
 from jsonl_analytics.core.declarations import INT, ISSUES, STRING
-from jsonl_analytics.core.tables import Tables
+from jsonl_analytics.core.tables import Counts, Tables
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.wording import counted, first_few, shortened, visible
@@ -84,14 +84,18 @@ def _doubts(run: Tables, examples: pl.DataFrame) -> Iterator[str]:
 def _notes_of(run: Tables) -> list[str]:
     notes = [*run.format.rules.notes, *(note for name, note in run.notes if name == run.name)]
     exported = [part for part in run.parts if part.export]
-    absent = sum(part.records - part.rejected - part.heights.get(run.format.main, 0) for part in exported)
+    absent = Counts.of(exported).accepted - sum(part.heights.get(run.format.main, 0) for part in exported)
     if absent > 0 and not isinstance(run.format, Combining):
         notes.insert(0, f"the export was made without {counted(absent, 'accepted record')}; see its settings")
     return notes
 
 
-def require_records(*all_tables: Tables) -> None:
+def require_records(*all_tables: Tables, may_be_pruned: bool = False) -> None:
     for run in (run for tables in all_tables for run in tables.runs()):
+        if run.is_emptied:
+            if may_be_pruned:
+                continue
+            raise InputError(f"{run.parts[0].export}: all its records were pruned")
         has_rows_of_no_record = not run.counts.records and any(map(run.has_rows, run.format.tables))
         if not run.counts.accepted and not has_rows_of_no_record:
             message = f"{run.name}: no record was accepted ({run.counts.rejected:,} rejected)"

@@ -193,7 +193,8 @@ def _build_piece(
 
     frames = {name: detached(frame) for name, frame in trimmed(frames, part.format).items()}
     errors = eager(part["issues"].filter(is_here, severity="error"))["record"]
-    segment = part.segments[0].spanning(first, end - first, rejected=errors.drop_nulls().n_unique())
+    pruned = part.pruned if first == part.first_record else 0
+    segment = part.segments[0].spanning(first, end - first, errors.drop_nulls().n_unique(), pruned)
     piece = replace(
         bare,
         heights={name: frame.height for name, frame in frames.items()},

@@ -29,7 +29,7 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, parts: Sequence[Part]) -> "Counts":
-        records = sum(part.records for part in parts)
+        records = sum(part.records - part.pruned for part in parts)
         rejected = sum(part.rejected for part in parts)
         errors, warnings = Counter[str](), Counter[str]()
         for part in parts:
@@ -91,6 +91,16 @@ class Tables:
         for part in self.parts:
             by_run.setdefault(part.run_name, []).append(part)
         return [replace(self, name=name, parts=parts) for name, parts in by_run.items()]
+
+    @property
+    def is_emptied(self) -> bool:
+        """Tell whether prunes have taken every row."""
+        was_pruned = any(part.pruned for part in self.parts)
+        return was_pruned and not (self.has_rows(self.format.main) or self.new_only().counts.accepted)
+
+    def without_emptied_runs(self) -> "Tables":
+        emptied = {part.run_name for run in self.runs() if run.is_emptied for part in run.parts}
+        return replace(self, parts=[part for part in self.parts if part.run_name not in emptied])
 
     def must_keep_whole(self, part: Part) -> bool:
         """Tell whether a filter must leave the part whole, as it is stored in the target of an append."""

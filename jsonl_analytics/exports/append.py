@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import polars as pl
 
-from jsonl_analytics.core.capabilities import Exporting, Pricing
+from jsonl_analytics.core.capabilities import Combining, Exporting, Pricing, UserDefined
 from jsonl_analytics.core.declarations import INT, STRING
 from jsonl_analytics.core.part import LogSegment, Part
 from jsonl_analytics.core.quality import losses
@@ -17,10 +17,19 @@ from jsonl_analytics.reading.assembly import ClassifiedFiles, assemble
 from jsonl_analytics.reading.files import File, Growth, ReadOptions
 from jsonl_analytics.reading.numbering import MERGED, name_new_runs
 from jsonl_analytics.running.runners import Runner
+from jsonl_analytics.wording import first_few
 
 _CODES_OF_AN_UNREAD_FILE = ("unreadable_log", "skipped_log")
 _IS_OF_AN_UNREAD_FILE = pl.col("code").is_in(_CODES_OF_AN_UNREAD_FILE)
-_OUTCOMES = {"file": STRING, "outcome": STRING, "records": INT, "rejected": INT, "detail": STRING}
+_MOST_CHANGES = 20
+_OUTCOMES = {
+    "file": STRING,
+    "outcome": STRING,
+    "records": INT,
+    "rejected": INT,
+    "detail": STRING,
+    "left_out": INT,
+}
 
 
 def with_stored(
@@ -121,7 +130,9 @@ def _without_reject(part: Part, segment_index: int, record: int) -> Part:
     """Take a rejected record out of a part. Its number stays unused."""
     segments = list(part.segments)
     segment = segments[segment_index]
-    segments[segment_index] = segment.changed(records=segment.records - 1, rejected=segment.rejected - 1)
+    segments[segment_index] = segment.changed(
+        records=segment.records - 1, rejected=segment.rejected - 1, last_reject_bytes=0
+    )
     for table in ("issues", "rejects"):
         part = _without(part, table, pl.col("record").eq_missing(record))
     return replace(part, segments=tuple(segments))
@@ -141,21 +152,36 @@ def _with_current_path(path: str, part: Part) -> Part:
     return replace(part, stored=part.stored and part.stored._replace(path_now=path))
 
 
-def outcomes_of_files(new: ClassifiedFiles, plan: AppendPlan, all_tables: list[Tables]) -> pl.DataFrame:
-    """Give the rows of `Appended.logs`."""
+def outcomes_of_files(
+    new: ClassifiedFiles, plan: AppendPlan, all_tables: list[Tables], kept: list[Tables]
+) -> pl.DataFrame:
+    """Give the rows of `Appended.logs`. `kept` is what the settings leave of the tables."""
     records, rejected = Counter[str](), Counter[str]()
     new_parts = (part for tables in all_tables for part in tables.new_only().parts)
     for segment in (segment for part in new_parts for segment in part.segments):
         records[segment.file] += segment.records
         rejected[segment.file] += segment.rejected
-    unreadable = new.unreadable
+    unreadable, left_out = new.unreadable, _new_lines_by_file(all_tables) - _new_lines_by_file(kept)
     rows = [
-        (name, "failed" if name in unreadable else "skipped", 0, 0, why) for name, why in new.skipped.items()
+        (name, "failed" if name in unreadable else "skipped", 0, 0, why, 0)
+        for name, why in new.skipped.items()
     ]
     for log in new.logs:
         outcome = "failed" if log.has_failed else "grown" if log.name in plan.grown else "added"
-        rows.append((log.name, outcome, records[log.name], rejected[log.name], _detail(log, plan)))
+        name = log.name
+        rows.append((name, outcome, records[name], rejected[name], _detail(log, plan), left_out[name]))
     return pl.DataFrame(rows, _OUTCOMES, orient="row")
+
+
+def _new_lines_by_file(all_tables: list[Tables]) -> Counter[str]:
+    def of_part(part: Part) -> pl.LazyFrame:
+        return Combining.of(part.format).lines_of(part[part.format.main]).group_by("file").len()
+
+    counts = Counter[str]()
+    for new in (tables.new_only() for tables in all_tables):
+        for file, count in new.gather(of_part).rows() if new.parts else ():
+            counts[file] += count
+    return counts
 
 
 def _detail(log: File, plan: AppendPlan) -> str:
@@ -176,5 +202,9 @@ def notes_on_new_records(all_tables: list[Tables]) -> list[str]:
             notes += Exporting.of(tables.format).export_notes(tables)
         else:
             notes += (f"{run}: {note}" for run, note in tables.notes)
+        if isinstance(tables.format, UserDefined) and tables.format.changes:
+            notes.append(
+                f"the inferred schema was widened: {first_few(tables.format.changes, _MOST_CHANGES)}"
+            )
         notes += Pricing.of(tables.format).cost_notes(tables)
     return notes

@@ -7,22 +7,21 @@ Any other log is added whole. Signatures of the text decide this where they can,
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
-from typing import TypeVar
-
-import polars as pl
+from typing import NamedTuple, TypeVar
 
 from jsonl_analytics.core.capabilities import Combining, Copies, Reconciling
 from jsonl_analytics.core.part import LogSegment
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.exports.manifest import CoveredLog
 from jsonl_analytics.exports.overlap import hashed_logs, overlap_of
 from jsonl_analytics.exports.read import StoredExport, read_export
-from jsonl_analytics.exports.single_files import raw_bytes
+from jsonl_analytics.exports.rejects import last_rejected_text
 from jsonl_analytics.reading.assembly import ClassifiedFiles, classify_files
 from jsonl_analytics.reading.copies import jsonl_twin_of
 from jsonl_analytics.reading.files import File, Growth, ReadOptions, Skip
@@ -35,16 +34,21 @@ from jsonl_analytics.sources.signatures import (
     Probe,
     Signature,
     opening_of,
-    plain_text,
     prefix_before,
     probe,
     sizes_by_opening,
 )
+from jsonl_analytics.sources.stores import StoreError
 from jsonl_analytics.sources.streams import Stream
 
 T = TypeVar("T")
 
 _NEXT_RECORD = re.compile(rb"[ \t]*\n+(?:\{|$)")
+
+
+class _Reject(NamedTuple):
+    size: int
+    start: bytes
 
 
 @dataclass
@@ -92,48 +96,56 @@ class Planner:
     """A planner fills in its `plan` while it reads what is new."""
 
     def __init__(
-        self, inputs: Sequence[Input], options: ReadOptions, export: StoredExport | None, runner: Runner
+        self,
+        inputs: Sequence[Input],
+        options: ReadOptions,
+        export: StoredExport | None,
+        runner: Runner,
+        read: Callable[[ReadOptions], list[File]],
+        as_stored: Callable[[Tables], Tables],
     ) -> None:
+        """`read` reads the inputs. `as_stored` gives new records the values that an export would store."""
         self._inputs, self._options, self._export, self._runner = inputs, options, export, runner
+        self._read, self._as_stored = read, as_stored
+        self._asset_ids: frozenset[str] = frozenset()
+        self._sent_again: list[str] = []
         self.plan = AppendPlan()
 
-    def read_new(
-        self, read: Callable[[ReadOptions], list[File]], formats: Collection[str]
-    ) -> ClassifiedFiles:
-        """Read what the export lacks. Logs of any other than these formats are left out."""
+    def read_new(self) -> ClassifiedFiles:
+        """Make the plan, and read what the export lacks."""
         plan = self.plan
-
-        def read_by_plan(asset_ids: frozenset[str]) -> ClassifiedFiles:
-            files = read(replace(self._options, known_logs=plan.known_logs, known_asset_ids=asset_ids))
-            for file in files:
-                if file.format and file.format.name not in formats:
-                    file.format, file.parts = None, []
-            return classify_files(files, self._runner)
 
         # Most logs are known by their text, and need not be decoded.
         if self._export:
             self._match_with_export(self._export)
-        known_by_text, asset_ids = plan.known_logs, self._stored_asset_ids()
-        new = read_by_plan(asset_ids)
+        known_by_text, self._asset_ids = plan.known_logs, self._stored_asset_ids()
+        new = self.read_by_plan(self._options)
 
         # The rest may turn out to repeat each other, or stored records.
         self._match_with_each_other(new.logs)
-        sent_again: list[str] = []
         for name, format in self._options.formats.items():
             logs = [log for log in new.logs if log.format and log.format.name == name]
             if isinstance(format, Combining):  # Until they are combined, its records cannot be compared.
-                sent_again += self._copies_to_add(logs, name, format)
+                self._sent_again += self._copies_to_add(logs, name, format)
             elif self._export and logs:
                 self._match_by_records(logs, name, self._export)
-        for name in sent_again:
+        for name in self._sent_again:
             plan.add_whole(name)
         plan.let_one_log_continue_each()
 
         # A part may hold several files, so none can be cut out of it, and a changed plan is read anew.
-        if plan.known_logs != known_by_text:
-            new = read_by_plan(asset_ids.union(*(file.asset_ids for file in new.files)))
+        self._asset_ids = self._asset_ids.union(*(file.asset_ids for file in new.files))
+        return (
+            self.read_by_plan(self._options) if plan.known_logs != known_by_text or self._sent_again else new
+        )
+
+    def read_by_plan(self, options: ReadOptions) -> ClassifiedFiles:
+        files = self._read(replace(options, known_logs=self.plan.known_logs, known_asset_ids=self._asset_ids))
+        new = classify_files(files, self._runner)
         for log in new.logs:
-            if log.name in sent_again:  # With a new key, it is not taken for the stored log that has grown.
+            if (
+                log.name in self._sent_again
+            ):  # With a new key, it is not taken for a stored log that has grown.
                 log.segment = log.segment.changed(log=secrets.token_hex(8))
         return new
 
@@ -180,24 +192,27 @@ class Planner:
                     if start:
                         return Growth(stored, start, replaces_last_record=True)
                 return Growth(stored, signature.whole)
-            if signature.before_last_line.size and signature.before_last_line in probed.following:
+            before = signature.before_last_line
+            has_lost_a_line = before.size and before in probed.following
+            if (
+                has_lost_a_line
+                and 0 < _last_reject(stored, export).size <= signature.whole.size - before.size
+            ):
                 # The writer has dropped a line that it did not finish. That stays among the rejects.
-                cut_line = _last_reject(stored, export)
-                if cut_line and b"\n" not in cut_line:
-                    return Growth(stored, signature.before_last_line)
+                return Growth(stored, before)
         return None
 
-    def _start_of_cut_record(self, name: str, stored_text: Prefix, record: bytes) -> Prefix | None:
+    def _start_of_cut_record(self, name: str, stored_text: Prefix, record: _Reject) -> Prefix | None:
         """Give the text before a record, or None unless the stored text ends in that record."""
 
         def look(stream: Stream) -> Probe | None:
-            return probe(stream, {opening_of(stream): [stored_text.size - len(record)]})
+            return probe(stream, {opening_of(stream): [stored_text.size - record.size]})
 
-        probed = look_into(self._inputs, self._runner, look, [name]).get(name) if record else None
+        probed = look_into(self._inputs, self._runner, look, [name]).get(name) if record.size else None
         if probed is None:
             return None
         ((start, following),) = probed.following.items()
-        return start if following.startswith(record[:32]) else None
+        return start if following.startswith(record.start) else None
 
     def _stored_asset_ids(self) -> frozenset[str]:
         """Give the assets that stored records refer to, if some of those records will not be read again."""
@@ -238,24 +253,26 @@ class Planner:
         if not wanted:
             return
         stored_files = self._stored_files(lambda segment: segment.log in wanted)
-        stored_logs = hashed_logs(stored_files, self._runner, lambda segment: segment.log)
-        new_logs = hashed_logs(logs, self._runner, lambda segment: segment.file)
+        stored_logs = hashed_logs(numbered(stored_files, self._runner, merge=False), lambda log: log.log)
+        new_tables = self._as_stored(numbered(logs, self._runner, merge=False))
+        new_logs = hashed_logs(new_tables, lambda log: log.file)
         latest = {segment.log: segment for segment in segments if segment.log in wanted}
         for log in undecided:
+            twin = jsonl_twin_of(log.name)
+            twin_key = plan.stored_keys.get(twin)
             overlaps = [
                 (overlap, stored)
                 for key, stored in latest.items()
                 if key in candidates[log.name]
-                and (overlap := overlap_of(stored_logs[key], new_logs[log.name]))
+                and (overlap := overlap_of(stored_logs[key], new_logs[log.name], is_twin=key == twin_key))
             ]
             if not overlaps:
                 continue
             overlap, stored = max(overlaps, key=lambda pair: (pair[0].records, pair[0].next_line is None))
-            twin = jsonl_twin_of(log.name)
             if overlap.next_line is None:
                 reason = f"the export has all its records already, from {stored.file}"
                 plan.skip_and_remember(log, stored.file, reason)
-            elif plan.stored_keys.get(twin) == stored.log:
+            elif twin_key == stored.log:
                 plan.skip_and_remember(log, stored.file, f"its records are those of {twin}")
             else:
                 look = partial(prefix_before, overlap.next_line)
@@ -274,7 +291,13 @@ class Planner:
 
     def _copies_to_add(self, logs: list[File], name: str, format: Combining) -> list[str]:
         """Ask the format which copies are new work, as the input of a job that was sent again is."""
-        originals = {file: log.original for file, log in self.plan.known_logs.items() if log.format == name}
+        # To add a copy of a log that was pruned would bring its rows back.
+        pruned = {log.file for log in self._export.manifest.inputs if log.pruned} if self._export else set()
+        originals = {
+            file: log.original
+            for file, log in self.plan.known_logs.items()
+            if log.format == name and log.original not in pruned
+        }
         has_news = logs or any(file != original for file, original in originals.items())
         if not originals or not has_news:
             return []
@@ -296,13 +319,12 @@ def _likeness_of_path(name: str, stored: LogSegment | CoveredLog) -> tuple[bool,
     return isinstance(stored, LogSegment), len(list(takewhile(lambda pair: pair[0] == pair[1], steps)))
 
 
-def _last_reject(stored: LogSegment, export: StoredExport) -> bytes:
-    """Give the text of the segment's last record if that was rejected, and otherwise no text."""
-    if not stored.rejected:
-        return b""
-    is_last = (pl.col("file") == stored.file) & (pl.col("record") == stored.end_record - 1)
-    rows = export.rows("rejects", lambda rows: rows.filter(is_last).select("raw_text", "raw_base64"))
-    return plain_text(raw_bytes(*rows.row(0))).strip() if rows.height else b""
+def _last_reject(stored: LogSegment, export: StoredExport) -> _Reject:
+    """Describe the text of the segment's last record. It has no size unless it was rejected."""
+    if stored.last_reject_bytes or not stored.rejected:
+        return _Reject(stored.last_reject_bytes, b"{")
+    text = last_rejected_text(stored, partial(export.rows, "rejects"))
+    return _Reject(len(text), text[:32])
 
 
 def look_into(
@@ -327,10 +349,20 @@ def _look_into_members(
     source: Input, look: Callable[[Stream], T | None], names: Collection[str] | None, _: object
 ) -> dict[str, T]:
     results = {}
-    # Reading the file for its records tells what is wrong with it.
-    with suppress(InputError):
+    with _passing_over_bad_files():
         for member in members(source, lambda _: None):
-            with suppress(InputError):
+            with _passing_over_bad_files():
                 if (names is None or member.name in names) and (result := look(member.open())) is not None:
                     results[member.name] = result
     return results
+
+
+@contextmanager
+def _passing_over_bad_files() -> Iterator[None]:
+    """Reading a file for its records tells what is wrong with it. A store might then answer, though."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except InputError:
+        pass

@@ -26,12 +26,14 @@ from jsonl_analytics.core.declarations import (
 from jsonl_analytics.core.part import Group, LogSegment
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError
+from jsonl_analytics.sources.paths import MARKS_OF_A_WHOLE
 from jsonl_analytics.sources.signatures import Signature
+from jsonl_analytics.sources.stores import Address, Location
 from jsonl_analytics.sources.streams import read_blocks
 
-NAME = "manifest.json"
+NAME, UNFINISHED = MARKS_OF_A_WHOLE
 MARK = "jsonl-analytics export"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TYPE_NAMES = {STRING: "string", INT: "int64", FLOAT: "float64", BOOL: "bool", DATE: "date", TIME: "timestamp"}
 TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
@@ -44,7 +46,7 @@ INPUTS = Table(
         "format": Column(STRING, "Its format."),
         "first_record": Column(INT, "The first `record` that it gave, in the tables of its format."),
         "last_record": Column(INT, "The last. Those between are its own too."),
-        "records": Column(INT, "How many it gave, with those that were rejected or that a setting left out."),
+        "records": Column(INT, "How many it gave, with those that were rejected, left out or pruned."),
         "rejected": Column(INT, "How many of them were rejected."),
         "first_line": Column(INT, "The line at which reading began: 1, unless the log had grown."),
         "added_at": Column(TIME, "When it went into an export. Null if that was of format version 1."),
@@ -142,7 +144,10 @@ def checksum(file: IO[bytes]) -> int:
     return total
 
 
-def is_export(folder: Path) -> bool:
+def is_export(folder: Location) -> bool:
+    """In a store, an unfinished export counts too, so that it is refused and not searched for logs."""
+    if isinstance(folder, Address) and not (folder / NAME).as_object():
+        return (folder / UNFINISHED).as_object() is not None
     try:
         with (folder / NAME).open("rb") as file:
             return f'"{MARK}"'.encode() in file.read(1 << 26)
@@ -150,7 +155,9 @@ def is_export(folder: Path) -> bool:
         return False
 
 
-def load(folder: Path, name: str) -> Manifest:
+def load(folder: Location, name: str) -> Manifest:
+    if isinstance(folder, Address) and not (folder / NAME).as_object():
+        raise InputError(f"{name}: the export is unfinished; it is being written, or that broke off")
     try:
         data = (folder / NAME).read_bytes()
         version = msgspec.json.decode(data, type=_Header).format_version
@@ -164,6 +171,8 @@ def load(folder: Path, name: str) -> Manifest:
         raise InputError(f"{name}: the export's {NAME} is damaged ({error})") from None
     if version == 1:
         _fill_in_version_1(manifest)
+    if version < 3:
+        _mark_inferred_schemas(manifest)
     return manifest
 
 
@@ -180,6 +189,13 @@ def _fill_in_version_1(manifest: Manifest) -> None:
         manifest.options["select"] = settings["select"].split(" and ")
 
 
+def _mark_inferred_schemas(manifest: Manifest) -> None:
+    """Before format version 3, only the settings tell that a schema was inferred."""
+    for definition in manifest.definitions.values():
+        if manifest.settings.get("schema") == "infer" and isinstance(definition, dict):
+            definition["is_inferred"] = str(definition["schema"].get("$comment")).startswith("Inferred from")
+
+
 def joined_segments(tables: Tables, groups: Mapping[int, Group], now: datetime | None) -> list[LogSegment]:
     """Join the segments into one for each reading of a log. `groups` go by their first part's index."""
     joined: list[LogSegment] = []
@@ -189,7 +205,11 @@ def joined_segments(tables: Tables, groups: Mapping[int, Group], now: datetime |
             if (segment.file, segment.name, segment.reading_key) == previous:
                 last = joined[-1]
                 joined[-1] = last.changed(
-                    records=last.records + segment.records, rejected=last.rejected + segment.rejected
+                    records=last.records + segment.records,
+                    rejected=last.rejected + segment.rejected,
+                    pruned=last.pruned + segment.pruned,
+                    witness=segment.witness or last.witness,
+                    last_reject_bytes=segment.last_reject_bytes,
                 )
             else:
                 joined.append(segment if part.stored else segment.changed(added_at=now))

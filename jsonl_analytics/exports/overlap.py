@@ -9,15 +9,14 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import polars as pl
+from xxhash import xxh3_64_hexdigest
 
 from jsonl_analytics.core.capabilities import Exporting, Preparing, Reconciling
 from jsonl_analytics.core.declarations import PROVENANCE
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import LogSegment, Part
-from jsonl_analytics.core.tables import task_on
+from jsonl_analytics.core.tables import Tables, task_on
 from jsonl_analytics.frames import eager
-from jsonl_analytics.reading.files import File
-from jsonl_analytics.reading.numbering import numbered
 from jsonl_analytics.running.runners import Runner
 
 _FIRST_RECORDS = 20
@@ -51,27 +50,45 @@ class HashedLog:
             first_index += segment.records
         return pl.concat(self._runner.results(tasks)).sort("index")
 
+    @property
+    def was_pruned(self) -> bool:
+        return any(segment.pruned for segment, _ in self.segments)
+
+    def digest_at(self, index: int) -> str | None:
+        for segment, part in self.segments:
+            if index < segment.records:
+                task = task_on([part], partial(_digest_in_parts, segment.first_record + index))
+                return next(self._runner.results([task]))
+            index -= segment.records
+        return None
+
     @cached_property
     def start(self) -> pl.DataFrame:
         return self.rows(_FIRST_RECORDS)
 
 
-def hashed_logs(files: list[File], runner: Runner, key: Callable[[LogSegment], str]) -> dict[str, HashedLog]:
-    logs: dict[str, HashedLog] = defaultdict(partial(HashedLog, runner))
-    for part in numbered(files, runner, merge=False).parts:
+def hashed_logs(tables: Tables, key: Callable[[LogSegment], str]) -> dict[str, HashedLog]:
+    logs: dict[str, HashedLog] = defaultdict(partial(HashedLog, tables.runner))
+    for part in tables.parts:
         for segment in part.segments:
             logs[key(segment)].segments.append((segment, part))
     return logs
 
 
-def overlap_of(stored: HashedLog, new: HashedLog) -> Overlap | None:
-    """Give None unless one log starts with all the records of the other."""
+def overlap_of(stored: HashedLog, new: HashedLog, is_twin: bool) -> Overlap | None:
+    """Give None unless one log starts with all the records of the other. A twin is its `.json` form."""
     common = min(stored.records, new.records)
     if not common or _any_row_differs(stored.start, new.start, common - 1):
         return None
     stored_rows, new_rows = stored.rows(common), new.rows(common + 1)
-    matches = stored_rows.join(new_rows, on=["index", "hash"])
-    if not matches.height or _any_row_differs(stored_rows, new_rows, common - 1):
+    if _any_row_differs(stored_rows, new_rows, common - 1):
+        return None
+    matches = stored_rows.join(new_rows, on=["index", "hash"]).height
+    if stored.was_pruned:
+        # What is left may be no more than a heading that every log has.
+        if not (is_twin or 2 * matches > common or _has_the_witness(stored, new)):
+            return None
+    elif not matches:
         return None
     was_rejected = stored_rows.filter(~pl.col("is_valid_alone"), index=stored.records - 1).height > 0
     is_mended = was_rejected and new_rows["is_valid_alone"][common - 1]
@@ -80,6 +97,13 @@ def overlap_of(stored: HashedLog, new: HashedLog) -> Overlap | None:
     kept = common - 1 if is_mended else common
     last_line, next_line = new_rows["line"][kept - 1 : kept + 1]
     return Overlap(kept, is_mended, next_line) if next_line > last_line else None
+
+
+def _has_the_witness(stored: HashedLog, new: HashedLog) -> bool:
+    first, _ = stored.segments[0]
+    if first.witness is None:
+        return False
+    return new.digest_at(first.witness.record - first.first_record) == first.witness.digest
 
 
 def _any_row_differs(stored: pl.DataFrame, new: pl.DataFrame, last_index: int) -> bool:
@@ -111,6 +135,20 @@ def _hashed_rows(segment: LogSegment, first_index: int, limit: int, parts: list[
     )
     rows = pl.concat([accepted.with_columns(is_valid_alone=True), rejected], how="diagonal")
     return eager(rows.with_columns(index=pl.col("record") - first_record + first_index))
+
+
+def digest_of_record(part: Part, record: int) -> str:
+    """Unlike the hashes above, this digest is the same in every release, so an export can store it."""
+    values = []
+    for table, columns in _content_columns(part.format).items():
+        rows = part[table].filter(record=record).select(*columns)
+        rows = rows.drop(part.format.name_column or (), strict=False)
+        values += sorted(str(value) for row in eager(rows).rows() for value in row if value is not None)
+    return xxh3_64_hexdigest("\n".join(values).encode())
+
+
+def _digest_in_parts(record: int, parts: list[Part]) -> str:
+    return digest_of_record(parts[0], record)
 
 
 def _content_columns(format: Format) -> Mapping[str, Collection[str]]:

@@ -17,12 +17,14 @@ from jsonl_analytics.core.declarations import BOOL, DATE, FLOAT, INT, STRING, TI
 from jsonl_analytics.core.part import Group, Part, PartEntry
 from jsonl_analytics.core.tables import Tables, task_on
 from jsonl_analytics.errors import OutputError
+from jsonl_analytics.exports import remote
 from jsonl_analytics.exports.manifest import StoredFile
 from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.exports.shaping import Shaper, outdated_tables
 from jsonl_analytics.exports.staging import flush
 from jsonl_analytics.frames import eager
 from jsonl_analytics.running.runners import Task
+from jsonl_analytics.sources.stores import Address, Location
 
 _TYPES = {
     STRING: pa.string(),
@@ -42,8 +44,9 @@ class _Written(NamedTuple):
 
 
 class ParquetFolder:
-    def __init__(self, folder: Path, earlier: StoredExport | None) -> None:
-        self._folder, self._earlier = folder, earlier
+    def __init__(self, folder: Path, earlier: StoredExport | None, for_parts: Location) -> None:
+        """The workers write the parts to `for_parts`: the folder itself, or straight to a store."""
+        self._folder, self._earlier, self._for_parts = folder, earlier, for_parts
         kept = earlier.files_by_path.items() if earlier else ()
         self._files = {path: file.stored for path, file in kept if not path.endswith(f"/{_EMPTY}.parquet")}
 
@@ -70,7 +73,7 @@ class ParquetFolder:
         stems = (stem for at in count() if (stem := f"{tables.format.name}-{at:05d}") not in taken)
         new = replace(tables, parts=tables.parts[len(stored) :])
         for group in new.groups(key=lambda part: (part.run_name, part.segments[0].reading_key)):
-            write = partial(_write_group, self._folder, next(stems), shaper, set(shaper.declared))
+            write = partial(_write_group, self._for_parts, next(stems), shaper, set(shaper.declared))
             yield task_on(group, write)
 
     def write_summary(self, name: str, tables: Tables, rows: pl.DataFrame) -> None:
@@ -118,9 +121,12 @@ def _changed_tables(shaper: Shaper, parts: list[Part]) -> set[str]:
 
 
 def _write_group(
-    folder: Path, stem: str, shaper: Shaper, wanted: Collection[str], parts: list[Part]
+    folder: Location, stem: str, shaper: Shaper, wanted: Collection[str], parts: list[Part]
 ) -> _Written:
     """Write the wanted tables of some parts. This runs on a worker, so no rows travel."""
+    if isinstance(folder, Address):
+        with remote.uploading(folder) as local:
+            return _write_group(local, stem, shaper, wanted, parts)
     if not folder.is_dir():
         raise OutputError(f"a worker cannot see {folder.parent}; export to shared storage")
     files: dict[str, ParquetFile] = {}
@@ -136,7 +142,7 @@ def _write_group(
                         files[name] = stack.enter_context(ParquetFile(folder, name, stem, frame.schema))
                     files[name].write(frame)
                     rows[name] = frame.height
-            group.parts.append(PartEntry(part.records, part.rejected, rows))
+            group.parts.append(PartEntry(part.records, part.rejected, rows, part.pruned))
         return _Written(group, {name: files[name].finish() if name in files else None for name in wanted})
 
 

@@ -1,5 +1,6 @@
 """Reads an export back as it was when it was opened, as the files that it was made from."""
 
+import io
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -27,6 +28,7 @@ from jsonl_analytics.reading.files import File
 from jsonl_analytics.running.runners import Runner, Task
 from jsonl_analytics.running.storage import Held
 from jsonl_analytics.sources.paths import real_path, reason
+from jsonl_analytics.sources.stores import Address, Location
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,24 @@ class PinnedFile:
 
 
 @dataclass(frozen=True)
+class RemoteFile:
+    """A store keeps no earlier state for its readers, so a file is fetched once, and its rows are kept."""
+
+    folder: Address
+    export: str
+    stored: StoredFile
+
+    def frame(self) -> pl.DataFrame:
+        file = io.BytesIO((self.folder / self.stored.path).read_bytes())
+        if manifest.checksum(file) != self.stored.crc32:
+            raise _changed(self.export, self.stored)
+        return pl.read_parquet(file.getvalue())
+
+    def lazy(self) -> pl.LazyFrame:
+        return self.frame().lazy()
+
+
+@dataclass(frozen=True)
 class _Rows:
     """One part's rows of a table are a slice of its group's file."""
 
@@ -83,13 +103,13 @@ class _Rows:
 class StoredExport:
     """A snapshot is an export as it was when it was opened."""
 
-    folder: Path
+    folder: Location
     name: str
     manifest: Manifest
-    files_by_path: dict[str, PinnedFile]
+    files_by_path: Mapping[str, PinnedFile | RemoteFile]
     release: Callable[[], object] = lambda: None
 
-    def file(self, table: str, stem: str) -> PinnedFile:
+    def file(self, table: str, stem: str) -> PinnedFile | RemoteFile:
         path = f"{table}/{stem}.parquet"
         if path not in self.files_by_path:
             raise InputError(f"{self.name}: the export is incomplete: its manifest does not list {path!r}")
@@ -104,8 +124,10 @@ class StoredExport:
         return self.file(name, name).frame() if name in self.manifest.tables else None
 
 
-def open_with_read_lock(folder: Path, name: str, holder: object) -> StoredExport:
+def open_for_reading(folder: Location, name: str, holder: object) -> StoredExport:
     """Open an export so that writers keep its files until it is released, or the holder is gone."""
+    if isinstance(folder, Address):
+        return open_unlocked(folder, name)
     while True:
         try:
             lock = ReadersLock(folder / manifest.NAME, holder)
@@ -121,7 +143,7 @@ def open_with_read_lock(folder: Path, name: str, holder: object) -> StoredExport
         lock.release()  # A writer swapped the export just now.
 
 
-def open_unlocked(folder: Path, name: str) -> StoredExport:
+def open_unlocked(folder: Location, name: str) -> StoredExport:
     """Open an export for a caller that holds a lock already."""
     stored = manifest.load(folder, name)
     if stored.storage != "parquet":
@@ -137,11 +159,13 @@ def open_unlocked(folder: Path, name: str) -> StoredExport:
     return StoredExport(folder, name, stored, {file.path: _pinned(folder, name, file) for file in files})
 
 
-def _pinned(folder: Path, name: str, file: StoredFile) -> PinnedFile:
+def _pinned(folder: Location, name: str, file: StoredFile) -> PinnedFile | RemoteFile:
     path = PurePosixPath(file.path)
     missing = InputError(f"{name}: the export is incomplete: the part {path} is missing")
     if path.is_absolute() or ".." in path.parts:
         raise missing
+    if isinstance(folder, Address):
+        return RemoteFile(folder, name, file)
     try:
         status = (folder / path).stat()
     except OSError:
@@ -205,7 +229,8 @@ def read_export(
             parts, stored = [], Stored(export.name, group.stem)
             for entry in group.parts:
                 # Several logs lie in one part only if each is whole in it.
-                segments = logs if len(logs) > 1 else [first.spanning(record, entry.records, entry.rejected)]
+                span = first.spanning(record, entry.records, entry.rejected, entry.pruned)
+                segments = logs if len(logs) > 1 else [span]
                 parts.append(Part(format, None, entry.rows, tuple(segments), Counter(), stored=stored))
                 record += entry.records
             pinned = {table: export.file(table, group.stem) for part in parts for table in part.heights}
@@ -227,25 +252,38 @@ def _by_parts(logs: list[LogSegment]) -> list[list[LogSegment]]:
 
 
 def _load_group(
-    files: dict[str, PinnedFile], parts: list[Part], verify_and_restore: bool, _: object
+    files: dict[str, PinnedFile | RemoteFile], parts: list[Part], verify_and_restore: bool, _: object
 ) -> tuple[list[Part], list[Any]]:
     offsets, loaded = dict.fromkeys(files, 0), []
+    fetched = {table: file.frame() for table, file in files.items() if isinstance(file, RemoteFile)}
     for part in parts:
         frames: dict[str, Held] = {}
         for table, rows in part.heights.items():
-            frames[table] = _Rows(files[table], offsets[table], rows)
+            file, offset = files[table], offsets[table]
+            frames[table] = (
+                _Rows(file, offset, rows)
+                if isinstance(file, PinnedFile)
+                else fetched[table].slice(offset, rows)
+            )
             offsets[table] += rows
         loaded.append(replace(part, frames=frames))
     if not verify_and_restore:
         return without_frames(loaded)
     for file in files.values():
-        file.verify()
+        if isinstance(file, PinnedFile):
+            file.verify()
     return without_frames([_restored(part) for part in loaded])
 
 
 def _restored(part: Part) -> Part:
-    restored = trimmed(Exporting.of(part.format).restore(part), part.format)
-    heights = part.heights | {name: frame.height for name, frame in restored.items()}
+    restored = Exporting.of(part.format).restore(part)
+    with_rows = trimmed({name: frame for name, frame in restored.items() if frame.height}, part.format)
+    heights = {name: rows for name, rows in part.heights.items() if name not in restored}
+    heights |= {name: frame.height for name, frame in with_rows.items()}
+    frames = {name: with_rows[name] if name in with_rows else part.frames[name] for name in heights}
+    part = replace(part, frames=frames, heights=heights)
+    if isinstance(part.format, UserDefined) and part.format.changes:
+        part = part.with_revised(*part.format.public_tables)
     if "issues" in heights:
         part = replace(part, issue_counts=count_codes(eager(part["issues"].select("code"))))
-    return replace(part, frames=part.frames | restored, heights=heights)
+    return part

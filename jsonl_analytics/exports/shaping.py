@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.core import privacy
-from jsonl_analytics.core.capabilities import Exporting, option_tables
+from jsonl_analytics.core.capabilities import Exporting, Summaries, option_tables
 from jsonl_analytics.core.declarations import Table
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.part import LogSegment, Part
@@ -53,7 +53,7 @@ class Shaper:
                 yield name, self._shaped(name, rows)
 
     def summaries(self, tables: Tables) -> Iterator[tuple[str, pl.DataFrame]]:
-        for name, summary in Exporting.of(self.format).export_summaries(tables).items():
+        for name, summary in summaries_of(tables).items():
             yield name, self._shaped(name, summary().lazy())
 
     def _shaped(self, name: str, rows: pl.LazyFrame) -> pl.DataFrame:
@@ -69,6 +69,13 @@ class Shaper:
             elif declaration.is_digest:
                 frame = frame.with_columns(privacy.salted(frame[column], self.salt))
         return frame
+
+
+def summaries_of(tables: Tables) -> Summaries:
+    """A run that prunes have emptied has no row in a summary."""
+    exporting, left = Exporting.of(tables.format), tables.without_emptied_runs()
+    summaries = exporting.export_summaries(left)
+    return summaries if left.parts else dict.fromkeys(summaries, pl.DataFrame)
 
 
 def declared_tables(format: Format) -> dict[str, Table]:
@@ -99,5 +106,5 @@ def single_tables(all_tables: Sequence[Tables], segments: list[LogSegment]) -> d
 
 def as_declared(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
     absent = table.columns.keys() - rows.collect_schema().keys()
-    rows = rows.with_columns(pl.lit(None).alias(column) for column in absent)
+    rows = rows.with_columns(pl.repeat(None, pl.len()).alias(column) for column in absent)
     return rows.select(*table.columns).cast(table.schema).with_columns(sums.finite(pl.col(pl.Float64)))

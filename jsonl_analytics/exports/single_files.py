@@ -4,23 +4,25 @@ import base64
 import bz2
 import codecs
 import lzma
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 from zlib_ng import gzip_ng
 
-from jsonl_analytics.core.capabilities import Exporting
+from jsonl_analytics.core.capabilities import Exporting, Redacting
 from jsonl_analytics.core.declarations import BOOL, DATE, FLOAT, INT, STRING, TIME
 from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import csv, staging
 from jsonl_analytics.frames import eager
+from jsonl_analytics.redacting.texts import Redactor, in_words
 from jsonl_analytics.sources.paths import is_named_as_archive
+from jsonl_analytics.sources.stores import Location
 from jsonl_analytics.sources.streams import zstd
 from jsonl_analytics.stats.sums import finite
 
@@ -35,13 +37,15 @@ _COMPRESSORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def check_copy_target(target: Path, overwrite: bool) -> None:
+def check_copy_target(target: Location, overwrite: bool) -> None:
     if is_named_as_archive(target.name):
         raise UsageError(f"{target}: a copy is one file, not an archive; use .gz, .zst, .bz2 or .xz")
     staging.check_file(target, overwrite)
 
 
-def write_copy(tables: Tables, target: Path, keep: str, overwrite: bool, inputs: Collection[Path]) -> int:
+def write_copy(
+    tables: Tables, target: Location, keep: str, overwrite: bool, inputs: Collection[Location], redact: bool
+) -> int:
     """Write the source text of the records that are left, and give the number of lines."""
     if keep not in _KEEPS:
         raise UsageError(f"keep= takes one of {', '.join(_KEEPS)}, not {keep!r}")
@@ -50,11 +54,16 @@ def write_copy(tables: Tables, target: Path, keep: str, overwrite: bool, inputs:
     _require_source_text(tables)
     _refuse_to_pool_names(tables)
     compressed = _COMPRESSORS.get(target.suffix.lower(), nullcontext)
-    count = 0
+    count, redactor, rules = 0, Redactor(), Redacting.of(tables.format)
+    if redact:
+        tables, redactor.counts = rules.without_details_that_span_rows(tables)
     with staging.new_file(target, inputs, overwrite) as file, compressed(file) as out:
         for lines in Exporting.of(tables.format).copied_lines(tables, keep):
+            lines = redactor.lines(lines, rules.identifiers) if redact else lines
             out.write((lines + "\n").str.join("").cast(pl.Binary).item())
             count += len(lines)
+    if redact:
+        warnings.warn(in_words(redactor.counts), stacklevel=1)
     return count
 
 
@@ -85,7 +94,7 @@ def raw_bytes(text: str, exact: str | None) -> bytes:
     return base64.b64decode(exact) if exact else text.encode()
 
 
-def write_rejects(all_tables: Sequence[Tables], inputs: Sequence[Path], file: Path) -> None:
+def write_rejects(all_tables: Sequence[Tables], inputs: Sequence[Location], file: Location) -> None:
     last = b"\n"
     with staging.new_file(file, inputs) as out:
         for tables in all_tables:
@@ -98,12 +107,12 @@ def write_rejects(all_tables: Sequence[Tables], inputs: Sequence[Path], file: Pa
                     last = raw or b"\n"
 
 
-def check_rows_target(target: Path) -> None:
+def check_rows_target(target: Location) -> None:
     if target.suffix.lower() not in _WRITERS:
         raise UsageError(f"{target}: the name for a query's rows must end in .csv, .jsonl or .parquet")
 
 
-def write_rows(rows: pl.LazyFrame, target: Path, inputs: Collection[Path]) -> int:
+def write_rows(rows: pl.LazyFrame, target: Location, inputs: Collection[Location]) -> int:
     """Write rows in the form that the target's name says, and give their number."""
     check_rows_target(target)
     with staging.new_file(target, inputs) as file:

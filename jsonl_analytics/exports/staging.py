@@ -13,9 +13,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from jsonl_analytics.errors import OutputError
-from jsonl_analytics.exports import manifest
-from jsonl_analytics.sources.paths import address_in, real_path, reason
+from jsonl_analytics.errors import OutputError, UsageError
+from jsonl_analytics.exports import manifest, remote
+from jsonl_analytics.sources.paths import real_path, reason
+from jsonl_analytics.sources.stores import Address, Location
 
 if sys.platform != "win32":
     import fcntl
@@ -23,25 +24,34 @@ if sys.platform != "win32":
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def refuse_an_address(target: Path) -> None:
-    if address := address_in(target):
-        raise OutputError(
-            f"{address}: only a local path can be written to; write there, and upload the result"
+def local_export(target: Location, work: str) -> Path:
+    if isinstance(target, Address):
+        raise UsageError(
+            f"{target}: {work} needs a rename, which an object store lacks; keep the export on a disk, "
+            f"and publish it with: export FOLDER -o {target} --overwrite"
         )
+    return target
 
 
-def check_file(target: Path, overwrite: bool) -> None:
-    refuse_an_address(target)
-    if target.is_dir():
+def check_file(target: Location, overwrite: bool) -> None:
+    if isinstance(target, Address):
+        is_folder, exists = "/" not in target.key, not overwrite and target.as_object() is not None
+    else:
+        is_folder, exists = target.is_dir(), target.is_file()
+    if is_folder:
         raise OutputError(f"{target}: is a folder; name a file")
-    if target.is_file() and not overwrite:
+    if exists and not overwrite:
         raise OutputError(f"{target}: already exists; pass --overwrite (overwrite=True) to replace it")
 
 
 @contextmanager
-def new_file(target: Path, inputs: Collection[Path], overwrite: bool = True) -> Iterator[IO[bytes]]:
+def new_file(target: Location, inputs: Collection[Location], overwrite: bool = True) -> Iterator[IO[bytes]]:
     _refuse_inputs(target, inputs)
     check_file(target, overwrite)
+    if isinstance(target, Address):
+        with remote.uploading(target.parent) as folder, (folder / target.name).open("wb") as upload:
+            yield upload
+        return
     if target.exists() and not target.is_file():
         with target.open("wb") as device:  # A pipe or a device must not be replaced.
             yield device
@@ -54,9 +64,11 @@ def new_file(target: Path, inputs: Collection[Path], overwrite: bool = True) -> 
 
 
 @contextmanager
-def sole_writer(target: Path) -> Iterator[None]:
+def sole_writer(target: Location) -> Iterator[None]:
     """Wait for any other writer of this folder, and then clear up after killed ones."""
-    refuse_an_address(target)
+    if isinstance(target, Address):  # A store has no lock. Checksums tell if two writers have met.
+        yield
+        return
     real = real_path(target)
     with ExitStack() as stack:
         try:
@@ -80,9 +92,13 @@ def _finish_swap(real: Path) -> None:
 
 
 @contextmanager
-def new_folder(target: Path, inputs: Collection[Path]) -> Iterator[Path]:
+def new_folder(target: Location, inputs: Collection[Location]) -> Iterator[Path]:
     """Give a folder that replaces the target at the end. The caller is its `sole_writer`, and may do that."""
     _refuse_inputs(target, inputs)
+    if isinstance(target, Address):
+        with remote.new_export(target) as folder:
+            yield folder
+        return
     real = real_path(target)
     with _staged(real, target) as staging:
         staging.mkdir()
@@ -112,17 +128,23 @@ def _exchange(first: Path, second: Path) -> bool:
     )
 
 
-def _refuse_inputs(target: Path, inputs: Collection[Path]) -> None:
-    if real_path(target).is_symlink():
+def _refuse_inputs(target: Location, inputs: Collection[Location]) -> None:
+    if isinstance(target, Path) and real_path(target).is_symlink():
         raise OutputError(f"{target}: the symbolic link leads back to itself")
-    if not target.exists():
+    if isinstance(target, Path) and not target.exists():
         return
     for source in inputs:
-        same = source.exists() and target.samefile(source)
-        if same or real_path(source).is_relative_to(real_path(target)):
+        if _would_replace(target, source):
             raise OutputError(
                 f"{target}: writing here would replace the input {source}; choose another target"
             )
+
+
+def _would_replace(target: Location, source: Location) -> bool:
+    if isinstance(target, Path) and isinstance(source, Path):
+        is_same = source.exists() and target.samefile(source)
+        return is_same or real_path(source).is_relative_to(real_path(target))
+    return isinstance(target, Address) and isinstance(source, Address) and source.is_relative_to(target)
 
 
 @contextmanager
@@ -145,6 +167,17 @@ def _staged(target: Path, shown: Path) -> Iterator[Path]:
 def beside(target: Path) -> Iterator[Path]:
     """List what writers keep beside a target: their work in hand, and earlier states that are still read."""
     yield from target.parent.glob(f"{glob.escape(_hidden_name(target, 'partial-'))}*")
+
+
+def remove_earlier_states(target: Path) -> None:
+    """Remove them even from under their readers, who are then told that the export has changed."""
+    for earlier in list(beside(real_path(target))):
+        try:
+            shutil.rmtree(earlier)
+        except OSError as error:
+            raise OutputError(
+                f"cannot remove {earlier}, which has the pruned rows: {reason(error)}"
+            ) from None
 
 
 def _hidden_name(target: Path, ending: str) -> str:
@@ -177,9 +210,12 @@ def flush(file: IO[bytes]) -> None:
 @contextmanager
 def _writers_lock(path: Path) -> Iterator[None]:
     """Wait for this writer's turn. The lock's file is there only while a writer is, or after a kill."""
+    import filelock  # Slow to import.
+
     while True:
         with path.open("ab") as file:
-            _lock(file.fileno())
+            with suppress(OSError):  # Where the file system has no locks, the commit notices a second writer.
+                filelock.lock_descriptor(file.fileno())
             if not _is_still_at(file.fileno(), path):
                 continue  # The writer before has removed it.
             try:
@@ -197,7 +233,7 @@ class ReadersLock:
         self._path = path
         self._descriptor = os.open(path, os.O_RDONLY)
         self.release = weakref.finalize(holder, os.close, self._descriptor)
-        _lock(self._descriptor, is_shared=True)
+        _flock(self._descriptor, is_shared=True)
 
     def is_outdated(self) -> bool:
         return not _is_still_at(self._descriptor, self._path)
@@ -206,13 +242,16 @@ class ReadersLock:
 def _has_readers(path: Path) -> bool:
     try:
         with path.open("rb+") as file:
-            return not _lock(file.fileno(), waits=False)
+            return not _flock(file.fileno(), waits=False)
     except OSError:
         return False
 
 
-def _lock(descriptor: int, is_shared: bool = False, waits: bool = True) -> bool:
-    """Lock a file. Give False only if someone else holds it, as not every file system has locks."""
+def _flock(descriptor: int, is_shared: bool = False, waits: bool = True) -> bool:
+    """Take or test a readers' lock. Give False only if someone else holds it.
+
+    Windows needs none, as it does not rename a folder while a file in it is open.
+    """
     if sys.platform != "win32":
         kind = fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX
         try:

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 import polars as pl
@@ -16,20 +16,24 @@ from jsonl_analytics.core.declarations import Table
 from jsonl_analytics.core.part import Group, LogSegment
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError, OutputError
-from jsonl_analytics.exports import manifest, staging
+from jsonl_analytics.exports import manifest, remote, staging
 from jsonl_analytics.exports.csv import CsvFolder
 from jsonl_analytics.exports.manifest import CoveredLog, Manifest, StoredFile, TableEntry, joined_segments
 from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.exports.shaping import Shaper, SingleTable, single_tables
-from jsonl_analytics.settings import Settings
+from jsonl_analytics.redacting.texts import Redactor
+from jsonl_analytics.settings import REDACT, Settings
+from jsonl_analytics.sources.stores import Address, Location
 from jsonl_analytics.version import __version__
+
+_DESKTOP_LITTER = (".DS_Store", "Thumbs.db")
 
 
 @dataclass(frozen=True)
 class WritePlan:
     """This says where and how to write some tables, and what else goes into the manifest."""
 
-    target: Path
+    target: Location
     settings: Settings
     skipped: dict[str, str]
     storage: str = "parquet"
@@ -48,7 +52,7 @@ class _Folder(Protocol):
     def files_of(self, name: str, schema: pl.Schema) -> list[StoredFile]: ...
 
 
-def write(all_tables: Sequence[Tables], plan: WritePlan, inputs: Collection[Path]) -> Manifest:
+def write(all_tables: Sequence[Tables], plan: WritePlan, inputs: Collection[Location]) -> Manifest:
     """Write beside the target, and then take its place. The caller is the target's `sole_writer`."""
     _require_unchanged_target(plan)
     with staging.new_folder(plan.target, inputs) as folder:
@@ -58,7 +62,8 @@ def write(all_tables: Sequence[Tables], plan: WritePlan, inputs: Collection[Path
             staging.flush(file)
         if plan.earlier:
             _carry_over(plan.earlier, folder, dropped=plan.earlier.manifest.paths() - written.paths())
-        _require_unchanged_target(plan)  # A long export gives others time to write there.
+        if isinstance(plan.target, Path):
+            _require_unchanged_target(plan)  # A long export gives others time to write there.
     return written
 
 
@@ -73,9 +78,13 @@ def is_free(target: Path) -> bool:
     return not target.exists() or (target.is_dir() and not any(target.iterdir()))
 
 
-def check_target(target: Path, overwrite: bool) -> None:
-    staging.refuse_an_address(target)
-    if is_free(target):
+def check_target(target: Location, overwrite: bool) -> None:
+    if isinstance(target, Address):
+        if not (paths := remote.paths_under(target)):
+            target.require_bucket()
+        if remote.is_unfinished(paths) or not (paths or target.as_object()):
+            return
+    elif is_free(target):
         return
     if not manifest.is_export(target):
         raise OutputError(
@@ -90,10 +99,17 @@ def check_target(target: Path, overwrite: bool) -> None:
         ours = manifest.load(target, str(target)).paths()
     except InputError as error:
         raise OutputError(f"{error}; it is not replaced") from None
-    present = (path for path in target.rglob("*") if path.is_symlink() or not path.is_dir())
-    for path in (path.relative_to(target) for path in present):
-        if path.as_posix() not in ours and path.name not in (".DS_Store", "Thumbs.db"):
-            raise OutputError(f"{target}: {path} is not part of the export, and would be lost; move it first")
+    for path in other_files(target, ours):
+        raise OutputError(f"{target}: {path} is not part of the export, and would be lost; move it first")
+
+
+def other_files(folder: Location, ours: Collection[str]) -> list[str]:
+    """List the files that the user has put in an export's folder."""
+    if isinstance(folder, Address):
+        return sorted(set(remote.paths_under(folder)) - {*ours, manifest.UNFINISHED})
+    present = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    paths = (path.relative_to(folder).as_posix() for path in present if path.name not in _DESKTOP_LITTER)
+    return sorted(path for path in paths if path not in ours)
 
 
 def _folder_for(plan: WritePlan, folder: Path) -> _Folder:
@@ -101,7 +117,7 @@ def _folder_for(plan: WritePlan, folder: Path) -> _Folder:
         return CsvFolder(folder)
     from jsonl_analytics.exports.parquet import ParquetFolder  # pyarrow is slow to import.
 
-    return ParquetFolder(folder, plan.earlier)
+    return ParquetFolder(folder, plan.earlier, plan.target if isinstance(plan.target, Address) else folder)
 
 
 def _write_tables(folder: _Folder, all_tables: Sequence[Tables], plan: WritePlan) -> Manifest:
@@ -141,12 +157,32 @@ def _write_tables(folder: _Folder, all_tables: Sequence[Tables], plan: WritePlan
         has_text=plan.has_text,
         settings=plan.settings.in_words(plan.has_text),
         inputs=segments,
-        skipped_files=plan.skipped,
-        tables=(earlier.tables if earlier else {}) | written,
+        skipped_files=_skipped_files(plan),
+        tables=_tables_still_in_use(earlier, all_tables) | written,
         definitions=definitions,
         options=plan.settings.as_json() if plan.has_text else {},
         covered_logs=plan.covered_logs,
     )
+
+
+def _skipped_files(plan: WritePlan) -> dict[str, str]:
+    """The reason why a file was skipped can quote it."""
+    if REDACT not in plan.settings:
+        return plan.skipped
+    reasons = Redactor().texts(pl.Series(list(plan.skipped.values()), dtype=pl.String))
+    return dict(zip(plan.skipped, reasons, strict=True))
+
+
+def _tables_still_in_use(earlier: Manifest | None, all_tables: Sequence[Tables]) -> dict[str, TableEntry]:
+    """A schema that was widened may no longer have a table for some list."""
+    stored = dict(earlier.tables if earlier else {})
+    for format in (tables.format for tables in all_tables if isinstance(tables.format, UserDefined)):
+        stored = {
+            name: table
+            for name, table in stored.items()
+            if name in format.tables or not format.may_have_table(name)
+        }
+    return stored
 
 
 def _carry_over(earlier: StoredExport, folder: Path, dropped: set[str]) -> None:
@@ -160,4 +196,8 @@ def _carry_over(earlier: StoredExport, folder: Path, dropped: set[str]) -> None:
         except OSError:  # Not every file system has hard links.
             shutil.copy2(source, target)
 
+    assert isinstance(earlier.folder, Path)
     shutil.copytree(earlier.folder, folder, symlinks=True, copy_function=link, dirs_exist_ok=True)
+    for table in {PurePosixPath(path).parent for path in dropped}:
+        if is_free(folder / table):
+            (folder / table).rmdir()

@@ -8,7 +8,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from jsonl_analytics.settings import JOIN, MERGE, SCHEMA, WHERE, Option
+from jsonl_analytics.settings import JOIN, MERGE, REDACT, SCHEMA, WHERE, Option
 
 LM_CHALLENGE, TRAFFIC, EVALUATIONS = "LM Challenge logs", "API traffic", "Evaluations under a schema"
 
@@ -129,6 +129,6 @@ _OF_FORMATS = (
     MACRO,
 )
 OPTIONS: dict[str, Option[Any]] = {
-    option.name: option for option in (MERGE, SCHEMA, *_OF_FORMATS, JOIN, WHERE)
+    option.name: option for option in (MERGE, SCHEMA, REDACT, *_OF_FORMATS, JOIN, WHERE)
 }
 """They are applied in this order. Joins come before conditions, which may use their columns."""

@@ -24,12 +24,7 @@ _DECIMAL_COMMA = r"^(-?[0-9]+),([0-9]{1,2}|[0-9]{4,})$"
 
 def join(tables: Tables, facts: Facts) -> Tables:
     format = tables.format
-    refusal = f"{facts}: its first column must name the key, and there is no column or key"
-    key = field(facts.key, tables, refusal=refusal)
-    if prepared := set(key.meta.root_names()).intersection(Preparing.of(format).prepared_columns):
-        raise UsageError(f"{facts}: {min(prepared)} is worked out after any join, so it cannot be the key")
-    (dtype,) = format.tables[format.main].frame([]).select(key).dtypes
-    key, facts = _matching_equal_numbers(as_text(key, dtype), dtype, facts)
+    key, facts = _comparable_keys(tables, facts)
     wider = widened(format, facts)
 
     def unmatched(part: Part) -> pl.LazyFrame:
@@ -45,6 +40,22 @@ def join(tables: Tables, facts: Facts) -> Tables:
         if replaced and not facts.is_joined_again:
             tables = tables.with_note(run.name, f"{facts} replaces {', '.join(replaced)} of an earlier join")
     return tables.with_format(wider).with_view(format.main, partial(_with_facts, key, facts))
+
+
+def matched_key(tables: Tables, facts: Facts) -> pl.Expr:
+    """Give, for each record, the key of the row that a join would give it, as the facts spell that key."""
+    key, facts = _comparable_keys(tables, replace(facts, columns=facts.keys.to_frame()))
+    return pl.lit(facts.columns.to_series()).gather(_row_of(key, facts))
+
+
+def _comparable_keys(tables: Tables, facts: Facts) -> tuple[pl.Expr, Facts]:
+    format = tables.format
+    refusal = f"{facts}: its first column must name the key, and there is no column or key"
+    key = field(facts.key, tables, refusal=refusal)
+    if prepared := set(key.meta.root_names()).intersection(Preparing.of(format).prepared_columns):
+        raise UsageError(f"{facts}: {min(prepared)} is worked out after any join, so it cannot be the key")
+    (dtype,) = format.tables[format.main].frame([]).select(key).dtypes
+    return _matching_equal_numbers(as_text(key, dtype), dtype, facts)
 
 
 def widened(format: Format, facts: Facts) -> Format:

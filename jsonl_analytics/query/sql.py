@@ -15,7 +15,7 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.exports import manifest
 from jsonl_analytics.exports.manifest import TYPE_NAMES
-from jsonl_analytics.exports.shaping import as_declared, declared_tables, single_tables
+from jsonl_analytics.exports.shaping import as_declared, declared_tables, single_tables, summaries_of
 from jsonl_analytics.query import sql_text
 from jsonl_analytics.query.facts import Facts
 from jsonl_analytics.query.join import widened
@@ -56,8 +56,7 @@ def _planned(query: str, frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
 def _scan(tables: Tables, name: str) -> pl.LazyFrame:
     if name in tables.format.public_tables:
         return tables.scan(name)
-    exporting = Exporting.of(tables.format)
-    table, summaries = exporting.export_tables[name], exporting.export_summaries(tables)
+    table, summaries = Exporting.of(tables.format).export_tables[name], summaries_of(tables)
     if name in summaries:
         return as_declared(summaries[name]().lazy(), table)
     return tables.scan_query(partial(_export_rows, name), table.schema)

@@ -54,6 +54,12 @@ def names_in(sql: str) -> set[str]:
     return names
 
 
+def texts_in(sql: str) -> set[str]:
+    """Give the strings, without their quotes and without the `%` that LIKE has at either end."""
+    strings = (token["text"] for token in _TOKEN.finditer(sql) if token["text"])
+    return {text.removeprefix("E").strip("'$%").replace("''", "'") for text in strings} - {""}
+
+
 def closes_an_unopened_bracket(sql: str) -> bool:
     steps = (1 if token[0] == "(" else -1 for token in tokens(sql) if token[0] in ("(", ")"))
     return any(depth < 0 for depth in accumulate(steps))

@@ -22,9 +22,10 @@ from jsonl_analytics.query.fields import UnknownKeyError, declared_field, field,
 from jsonl_analytics.query.sql_casts import MisleadingSqlError, with_casts
 from jsonl_analytics.wording import counted, suggestion
 
-_RowTest = Callable[[pl.LazyFrame], pl.Series]
+RowTest = Callable[[pl.LazyFrame], pl.Series]
 """A test says whether each row of the main table meets it, or gives null where it cannot tell."""
 
+LACKS_A_VALUE = "a null where it needs a value"
 _ONE_ROW_AT_A_TIME = "a condition looks at one row at a time; the sql command has aggregates and subqueries"
 
 
@@ -103,17 +104,23 @@ class _Condition(NamedTuple):
 
 def where(tables: Tables, text: str) -> Tables:
     """Keep the records that meet a condition in SQL."""
+    condition = _condition_on(tables, text)
+    kept = _narrowed(tables, condition.test, "the condition", f"--where {text}", LACKS_A_VALUE)
+    return replace(kept, condition_names=tables.condition_names | condition.names())
 
+
+def row_test(tables: Tables, text: str) -> RowTest:
+    return _condition_on(tables, text).test
+
+
+def _condition_on(tables: Tables, text: str) -> _Condition:
     def look_up(name: str) -> pl.Expr:
         refusal = f"--where {text}: no column or key"
         if f'"{name}"' in text:
             refusal = f"--where {text}: text goes in single quotes, and there is no column or key"
         return field(name, tables, refusal=refusal)
 
-    condition = _parsed(text, tables.format, look_up)
-    null_reason = "a null where it needs a value"
-    kept = _narrowed(tables, condition.test, "the condition", f"--where {text}", null_reason)
-    return replace(kept, condition_names=tables.condition_names | condition.names())
+    return _parsed(text, tables.format, look_up)
 
 
 def check_condition(text: str, format: Format) -> None:
@@ -194,7 +201,7 @@ def filtered(tables: Tables, test: pl.Expr, option: str, null_reason: str) -> Ta
     return _narrowed(tables, lambda rows: eager(rows.select(test)).to_series(), option, option, null_reason)
 
 
-def _narrowed(tables: Tables, test: _RowTest, name_in_note: str, option: str, null_reason: str) -> Tables:
+def _narrowed(tables: Tables, test: RowTest, name_in_note: str, option: str, null_reason: str) -> Tables:
     """Keep the records that meet the test, and note for each run how many did not.
 
     `name_in_note` must not quote a user's text. `option` opens a refusal. `null_reason` is what a row has
@@ -228,7 +235,7 @@ def _narrowed(tables: Tables, test: _RowTest, name_in_note: str, option: str, nu
     return kept
 
 
-def _matches(test: _RowTest, part: Part) -> tuple[Matches, _Tally]:
+def _matches(test: RowTest, part: Part) -> tuple[Matches, _Tally]:
     rows, selection = part[part.format.main], part.format.selection_column
     records = eager(rows.select("record", selected=pl.col(selection) if selection else True))
     selected = records.with_columns(is_met=test(rows)).filter("selected")

@@ -24,6 +24,7 @@ from jsonl_analytics.sources.members import (
 from jsonl_analytics.sources.paths import Input, is_named_as_archive, is_named_as_json, is_named_as_log
 from jsonl_analytics.sources.scanner import Broken, Style, numbered_lines
 from jsonl_analytics.sources.signatures import Signer
+from jsonl_analytics.sources.stores import StoreError
 from jsonl_analytics.sources.streams import Stream
 from jsonl_analytics.validation.issues import Fault, quote
 from jsonl_analytics.validation.rows import RecordFinder, ScannedRecord, repaired
@@ -281,6 +282,8 @@ def peek_at_log(source: Input, options: ReadOptions) -> OpenLog | None:
             if member is None or member.name != source.name:
                 return None  # An archive may hold anything further on.
             return open_log(member, replace(options, chunk_bytes=HEAD_BYTES))
+    except StoreError:
+        raise
     except InputError:
         return None  # Reading it whole tells what is wrong.
 

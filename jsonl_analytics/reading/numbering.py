@@ -31,7 +31,9 @@ def numbered(files: list[File], runner: Runner, merge: bool, first_record: int =
             for index, counted in enumerate(part.segments, at):
                 named = files[index].segment.changed(name=names[index], format=format.name)
                 segments.append(
-                    named.spanning(counted.first_record + shift, counted.records, counted.rejected)
+                    named.spanning(
+                        counted.first_record + shift, counted.records, counted.rejected, counted.pruned
+                    )
                 )
             parts.append(replace(part, format=format, segments=tuple(segments), record_shift=shift))
             record = max(record, parts[-1].end_record)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jsonl_analytics.core.capabilities import Combining, Reconciling
@@ -35,6 +36,7 @@ from jsonl_analytics.sources.members import Advance, ArchiveCutError, Member, is
 from jsonl_analytics.sources.paths import Input
 from jsonl_analytics.sources.scanner import Style, record_line
 from jsonl_analytics.sources.signatures import Signature, signature_of_file
+from jsonl_analytics.sources.stores import StoreError
 from jsonl_analytics.validation.issues import Fault
 
 _SHORT_ROW_BYTES = 1000
@@ -89,7 +91,7 @@ class _Reader:
         first = len(self._files)
         try:
             if source.within and source.size is None:
-                exists = source.path is not None and source.path.exists()
+                exists = isinstance(source.path, Path) and source.path.exists()
                 raise NoJsonError(
                     source.name, "not a regular file" if exists else "it is a link that leads nowhere"
                 )
@@ -97,6 +99,8 @@ class _Reader:
                 yield from self._tasks_of_member(member, self._new_file(member.name, source, member.within))
             if len(self._files) == first:
                 raise NotALogError(source.name, "the archive is empty")
+        except StoreError:
+            raise
         except InputError as error:
             if not isinstance(error, ArchiveCutError):
                 for member_file in self._files[first:]:  # An archive's checksum covers them all.
@@ -155,7 +159,7 @@ class _Reader:
                 )
         except InputError as error:
             # An error starts with the name of what is at fault, which may be the archive around the member.
-            if not str(error).startswith(member.name):
+            if isinstance(error, StoreError) or not str(error).startswith(member.name):
                 raise
             give_up(file, error, options)
             return
@@ -293,7 +297,7 @@ def _batches(inputs: Sequence[Input], options: ReadOptions) -> Iterator[tuple[bo
 
 def _read_batch(inputs: list[Input], options: ReadOptions, _: object) -> tuple[list[File], list[Any]]:
     for source in inputs:
-        if source.path and not os.path.lexists(source.path):
+        if isinstance(source.path, Path) and not os.path.lexists(source.path):
             raise InputError(f"{source.name}: a worker cannot see {source.path}; put it on shared storage")
     files = _Reader(options, LocalRunner(hold=Packed.of, threads=1), lambda _: None).read(inputs)
     all_frames = []

@@ -1,7 +1,7 @@
 """Adds to the parts, as views, what no single chunk can tell: findings that span rows, and files' faults."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +15,8 @@ from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.frames import eager, spans_of
 
 
-def reconciled(run: Tables, assets: Mapping[str, str]) -> list[Part]:
+def reconciled(run: Tables, assets: Mapping[str, str], unlisted_codes: Collection[str] = ()) -> list[Part]:
+    """An export lists the issues between its own rows already, apart from those with `unlisted_codes`."""
     findings, parts = Reconciling.of(run.format).reconcile(run, assets), list(run.parts)
     for table, updates in findings.updates.items():
         for at, rows in _by_part(updates, parts).items():
@@ -30,7 +31,10 @@ def reconciled(run: Tables, assets: Mapping[str, str]) -> list[Part]:
             for at, part in enumerate(parts)
         ]
     if findings.issues:
-        issues = _not_yet_listed(pl.concat(findings.issues, how="vertical_relaxed"), parts)
+        issues = pl.concat(findings.issues, how="vertical_relaxed")
+        issues = issues.filter(
+            ~_is_within_an_export(issues, parts) | pl.col("code").is_in(list(unlisted_codes))
+        )
         for at, rows in _by_part(issues, parts).items():
             parts[at] = _with_issues(parts[at], rows)
     return parts
@@ -43,13 +47,12 @@ def _by_part(rows: pl.DataFrame, parts: list[Part]) -> dict[int, pl.DataFrame]:
     }
 
 
-def _not_yet_listed(issues: pl.DataFrame, parts: list[Part]) -> pl.DataFrame:
-    """Drop the issues between two rows of one export, which lists them already."""
+def _is_within_an_export(issues: pl.DataFrame, parts: list[Part]) -> pl.Series:
     exports = pl.Series([part.export for part in parts], dtype=pl.String)
     starts = [part.first_record for part in parts]
     later, earlier = issues["record"], issues["earlier"].fill_null(issues["record"])
-    is_listed = exports.gather(spans_of(later, starts)) == exports.gather(spans_of(earlier, starts))
-    return issues.filter(~is_listed.fill_null(False))
+    is_within = exports.gather(spans_of(later, starts)) == exports.gather(spans_of(earlier, starts))
+    return is_within.fill_null(False)
 
 
 def _with_issues(part: Part, issues: pl.DataFrame) -> Part:

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import msgspec
 
@@ -14,6 +13,7 @@ from jsonl_analytics import limits
 from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.paths import reason
 from jsonl_analytics.sources.scanner import IsRecord, Scanner, Style, UndecidedError, record_line
+from jsonl_analytics.sources.stores import Location
 from jsonl_analytics.sources.streams import Blocks
 
 HEAD_BYTES = 1 << 16
@@ -169,7 +169,7 @@ class Range:
     Ranges that tile a file give each of its bytes once, without looking at each other.
     """
 
-    path: Path
+    path: Location
     name: str
     file_size: int
     """This was the size when reading began. All ranges must agree on where a growing file ends."""
@@ -190,12 +190,12 @@ class Range:
                     last = self._first_record(file, self.end, self.file_size) or self.file_size
                     file.seek(first)
                     yield from (file.read(min(size, last - at)) for at in range(first, last, size))
-                if os.fstat(file.fileno()).st_size < self.file_size:
+                if file.seek(0, os.SEEK_END) < self.file_size:
                     raise InputError(f"{self.name}: the file shrank while it was being read; read it again")
         except OSError as error:
             raise InputError(f"{self.name}: {reason(error)}") from None
 
-    def _first_record(self, file: BinaryIO, start: int, end: int) -> int | None:
+    def _first_record(self, file: IO[bytes], start: int, end: int) -> int | None:
         for at in range(start, end, HEAD_BYTES):
             file.seek(at)
             window = file.read(min(HEAD_BYTES + self.style.indent + 1, self.file_size - at))

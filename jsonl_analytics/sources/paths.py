@@ -6,24 +6,27 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
+from typing import overload
 
 from jsonl_analytics.errors import InputError
+from jsonl_analytics.sources.stores import Address, Location, location
 
 STDIN = "-"
+MARKS_OF_A_WHOLE = ("manifest.json", "_unfinished")
+"""Only a folder with one of these files can be an export."""
 
 # Rotation adds a number or a date to a name, and compression an ending of its own.
 _AFTER_THE_NAME = r"(?:[.-]\d+|\.(?:gz|gzip|bz2|xz|zst|zstd))*$"
 _LOG_NAME = re.compile(r"\.(?:jsonl|ndjson|jsonlines)" + _AFTER_THE_NAME, re.IGNORECASE)
 _JSON_NAME = re.compile(r"\.json" + _AFTER_THE_NAME, re.IGNORECASE)
 _ARCHIVE_NAME = re.compile(r"\.(?:zip|tar|tgz|tbz2|txz|tzst)" + _AFTER_THE_NAME, re.IGNORECASE)
-_SCHEME = re.compile(r"[a-z][a-z0-9+.:-]+:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Input:
     """An input is a file to read, or a folder that is read as a whole."""
 
-    path: Path | None
+    path: Location | None
     """The path is absolute, to mean the same to every worker. It is None for standard input and `data`."""
     name: str
     """Messages show this name."""
@@ -42,7 +45,9 @@ class Input:
         return self.size is None and not (self.within or self.is_folder)
 
 
-def expand(paths: Iterable[str | os.PathLike[str] | Input], is_whole: Callable[[Path], bool]) -> list[Input]:
+def expand(
+    paths: Iterable[str | os.PathLike[str] | Input], is_whole: Callable[[Location], bool]
+) -> list[Input]:
     """List each file once, in the order of the paths. A folder for which `is_whole` holds is not entered."""
     inputs: dict[str, Input] = {}
     for path in paths:
@@ -60,10 +65,13 @@ def expand(paths: Iterable[str | os.PathLike[str] | Input], is_whole: Callable[[
     return list(inputs.values())
 
 
-def _expand(typed: str, is_whole: Callable[[Path], bool]) -> Iterator[tuple[str, Input]]:
+def _expand(typed: str, is_whole: Callable[[Location], bool]) -> Iterator[tuple[str, Input]]:
     """Give each input that a path or a glob stands for, as a pair of its real path and the input."""
     if typed == STDIN:
         yield STDIN, Input(None, "stdin")
+        return
+    if isinstance(address := location(typed), Address):
+        yield from ((source.name, source) for source in _expand_address(address, is_whole))
         return
     path = Path(typed) if os.path.lexists(typed) else Path(os.path.expanduser(typed))  # noqa: PTH111
     is_named = bool(typed) and os.path.lexists(path)
@@ -74,8 +82,6 @@ def _expand(typed: str, is_whole: Callable[[Path], bool]) -> Iterator[tuple[str,
         # pathlib cannot match an absolute pattern.
         matches = sorted(map(Path, glob.glob(str(path), recursive=True))) if typed else []  # noqa: PTH207
         matches = [match for match in matches if not is_litter(match.name)]
-    if not matches and address_in(path):
-        raise InputError(f"{typed}: only local files can be read; download it first")
     if not matches:
         raise InputError(f"{typed}: " + ("no file matches" if "*" in typed else "no such file or folder"))
     for match in matches:
@@ -89,7 +95,7 @@ def _expand(typed: str, is_whole: Callable[[Path], bool]) -> Iterator[tuple[str,
 
 
 def _walk(
-    folder: Path, prefix: str, is_whole: Callable[[Path], bool], seen: set[str]
+    folder: Path, prefix: str, is_whole: Callable[[Location], bool], seen: set[str]
 ) -> Iterator[tuple[str, Input]]:
     if (real_folder := os.path.realpath(folder)) in seen:
         return
@@ -116,6 +122,44 @@ def _input(path: Path, within: str | None) -> Input:
     if path.is_file():
         return Input(path.absolute(), name, within, path.stat().st_size)
     return Input(path.absolute(), name, within, is_folder=path.is_dir())
+
+
+def _expand_address(address: Address, is_whole: Callable[[Location], bool]) -> list[Input]:
+    is_a_glob = re.search(r"[*?\[]", address.key) is not None
+    if named := address.as_object():
+        return [Input(named, str(named), size=named.size)]
+    inputs = list(_under_prefix(address, is_whole))
+    if is_a_glob and not inputs:
+        for match in (match for match in address.matches() if not is_litter(match.name)):
+            is_prefix = match.size is None
+            inputs += (
+                _under_prefix(match, is_whole)
+                if is_prefix
+                else [Input(match, str(match), match.name, match.size)]
+            )
+    if not inputs:
+        address.require_bucket()
+        raise InputError(f"{address}: " + ("no object matches" if is_a_glob else "no such object or folder"))
+    return inputs
+
+
+def _under_prefix(prefix: Address, is_whole: Callable[[Location], bool]) -> Iterator[Input]:
+    objects = prefix.objects()
+    marked = {address.parent for address in objects if address.name in MARKS_OF_A_WHOLE}
+    wholes = set(filter(is_whole, marked))
+
+    for address in dict.fromkeys(_whole_around(address, wholes) for address in objects):
+        within = address.key.removeprefix(prefix.key).removeprefix("/")
+        if not is_litter(*within.split("/")):
+            yield Input(address, str(address), within or None, address.size, is_folder=address in wholes)
+
+
+def _whole_around(address: Address, wholes: set[Address]) -> Address:
+    """Give the folder that is read as a whole in place of this object, or else the object."""
+    folder = address.parent
+    while folder.key and folder not in wholes:
+        folder = folder.parent
+    return folder if folder.key else address
 
 
 def is_litter(*parts: str) -> bool:
@@ -148,15 +192,13 @@ def printable_name(name: str) -> str:
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
-def address_in(path: Path) -> str | None:
-    """Restore `s3://bucket` from the `s3:/bucket` that `Path` makes of it. A drive's letter is no scheme."""
-    scheme, *rest = path.parts or ("",)
-    return f"{scheme}//{'/'.join(rest)}" if _SCHEME.fullmatch(scheme) else None
-
-
-def real_path(path: Path) -> Path:
+@overload
+def real_path(path: Path) -> Path: ...
+@overload
+def real_path(path: Location) -> Location: ...
+def real_path(path: Location) -> Location:
     """Resolve a path. Unlike `Path.resolve`, do not raise on a link that leads back to itself."""
-    return Path(os.path.realpath(path))
+    return path if isinstance(path, Address) else Path(os.path.realpath(path))
 
 
 def reason(error: OSError) -> str:

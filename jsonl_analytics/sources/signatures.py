@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.chunks import with_lf
 from jsonl_analytics.sources.paths import reason
 from jsonl_analytics.sources.scanner import after_lines
+from jsonl_analytics.sources.stores import Location
 from jsonl_analytics.sources.streams import BLOCK_BYTES, Blocks, Stream
 
 _HEAD_BYTES = 4096
@@ -104,7 +104,7 @@ def _next_block(stream: Stream, size: int) -> bytes:
     return block + stream.read(1) if block.endswith(b"\r") else block
 
 
-def signature_of_file(path: Path, name: str, size: int) -> Signature:
+def signature_of_file(path: Location, name: str, size: int) -> Signature:
     """Sign the first `size` bytes of a plain file, which may be growing."""
     signer = Signer()
     try:

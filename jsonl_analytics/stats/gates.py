@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from jsonl_analytics.core.tables import Counts, Tables
-from jsonl_analytics.errors import UsageError
+from jsonl_analytics.errors import CheckError, UsageError
 from jsonl_analytics.settings import strings_of
 from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.validation.rules import Rules
@@ -80,31 +80,62 @@ def why_incomplete(run: Tables, name: str) -> Iterator[str]:
     yield from (f"in {name}, {message}" for message in contradictions(run))
 
 
+def rejection_limit(max_rejected: int | str | None) -> str | None:
+    limit = None if max_rejected is None else str(max_rejected).strip()
+    if limit is not None and not re.fullmatch(r"\d{1,18}|\d{0,9}\.?\d{1,18} ?%", limit):
+        raise UsageError(
+            f"--max-rejected takes a count such as 10 or a share such as 0.5%, not {max_rejected!r}"
+        )
+    return limit
+
+
+def _most_rejected(limit: str | None, records: int) -> Fraction:
+    if limit and limit.endswith("%"):
+        return Fraction(limit[:-1]) * records / 100
+    return Fraction(limit or 0)
+
+
+def require_few_rejected(
+    all_tables: Sequence[Tables], max_rejected: int | str | None, unread: Collection[str] = ()
+) -> None:
+    """Stop an export whose input has lost too much. `unread` names failed files that the tables omit."""
+    if (limit := rejection_limit(max_rejected)) is None:
+        return
+    parts = [part for tables in all_tables for part in tables.parts]
+    counts, reasons = Counts.of(parts), []
+    if counts.rejected > _most_rejected(limit, counts.records):
+        by_file = Counter[str]()
+        for segment in (segment for part in parts for segment in part.segments if segment.rejected):
+            by_file[segment.file] += segment.rejected
+        files = first_few([f"{count:,} in {file}" for file, count in by_file.most_common()], 3)
+        share = f"{counts.rejected:,} of {counted(counts.records, 'record')}"
+        reasons.append(f"rejected {share}, over the limit of {limit} ({files})")
+    for tables in (tables for tables in all_tables if unread_files(tables.counts.errors)):
+        issues = tables.gather(lambda part: part["issues"].filter(pl.col("code").is_in(FILE_ERRORS)))
+        unread = [*unread, *issues["file"]]
+    if unread:
+        reasons.append(f"{first_few(sorted(set(unread)), 3)} could not be read to the end")
+    if reasons:
+        raise CheckError(f"{'; '.join(reasons)}; nothing was written, and validate lists the faults")
+
+
 class ValidationRules:
     def __init__(self, strict: bool, max_rejected: int | str | None, allowed: set[str]) -> None:
         self._strict = strict
         self._allowed = allowed
-        self._limit = None if max_rejected is None else str(max_rejected).strip()
-        if self._limit is not None and not re.fullmatch(r"\d{1,18}|\d{0,9}\.?\d{1,18} ?%", self._limit):
-            raise UsageError(
-                f"--max-rejected takes a count such as 10 or a share such as 0.5%, not {max_rejected!r}"
-            )
-
-    def _most_rejected(self, records: int) -> Fraction:
-        if self._limit and self._limit.endswith("%"):
-            return Fraction(self._limit[:-1]) * records / 100
-        return Fraction(self._limit or 0)
+        self._limit = rejection_limit(max_rejected)
 
     def judge(self, runs: Sequence[Tables]) -> Gate:
         records, _, rejected, errors, warnings = Counts.of([part for run in runs for part in run.parts])
         not_allowed = Counter({code: count for code, count in warnings.items() if code not in self._allowed})
 
         reasons = []
-        if rejected > self._most_rejected(records):
+        if rejected > _most_rejected(self._limit, records):
             over = f", over the limit of {self._limit}" if self._limit else ""
             reasons.append(counted(rejected, "rejected record") + over)
         else:
-            reasons += [f"no record of {run.name} was accepted" for run in runs if not run.counts.accepted]
+            barren = (run for run in runs if not run.counts.accepted and not run.is_emptied)
+            reasons += (f"no record of {run.name} was accepted" for run in barren)
         if unread := unread_files(errors):
             reasons.append(unread)
         reasons += (f"in {run.name}, {message}" for run in runs for message in contradictions(run))

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import zipfile
+from functools import partial
 
 import polars as pl
 import pytest
@@ -301,13 +302,48 @@ def test_stored_conditions_and_facts_are_used_and_newer_facts_hold_for_all(store
     assert any("no longer holds for 2 stored records" in note for note in notes)
 
 
-def test_a_stored_schema_governs(store):
-    ja.read([{"id": 1, "tags": ["a"]}], schema="infer").write_parquet(store)
+def test_a_stored_schema_of_the_users_governs(store):
+    first = [{"id": 1, "tags": ["a"]}]
+    ja.read(first, schema=ja.infer_schema(first)).write_parquet(store)
     ja.read([{"id": 2, "tags": ["b"], "new": 1}, {"id": "x"}], schema="infer").write_parquet(
         store, append=True
     )
     assert stored(store, "records").select("id", "extra").rows() == [(1, None), (2, '{"new":1}')]
     assert stored(store, "records__tags").height == 2 and ja.read(store).rejected == 1
+
+
+@pytest.mark.usefixtures("in_a_scratch_folder")
+def test_a_night_is_judged_on_its_own_lines(cli, store, tmp_path):
+    ja.append([chat(n) for n in range(200)], folder=store)
+    before, night = contents(store), write(tmp_path / "night.jsonl", [chat("a"), chat("b"), chat("c"), [1]])
+    result = cli("export", "night.jsonl", "-o", store, "--append", "--max-rejected", "24%")
+    assert result.code == 1 and "rejected 1 of 4 records" in result.err and "night.jsonl" in result.err
+    assert contents(store) == before
+    assert ja.append(night, folder=store, max_rejected="25%").changed
+    assert ja.append([chat("d")], folder=store, max_rejected=0).changed
+
+
+def test_a_limit_on_rejects_fails_on_a_file_that_cannot_be_read(store, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    write(logs / "a.jsonl", [chat()])
+    (logs / "b.jsonl").write_text("<html>Bad gateway</html>")
+    for export in (partial(ja.append, logs, folder=store), partial(ja.read(logs).write_parquet, store)):
+        with pytest.raises(ja.CheckError, match=r"b\.jsonl could not be read"):
+            export(max_rejected="50%")
+    assert not store.exists()
+
+
+@pytest.mark.parametrize("to", ["parquet", "csv", "jsonl", "finetune"])
+def test_every_kind_of_export_takes_a_limit_on_rejects(cli, tmp_path, to):
+    words = "export", write(tmp_path / "a.jsonl", [chat(), [1]]), "-o", tmp_path / "out", "--to", to
+    assert cli(*words, "--max-rejected", "0").code == 1 and not (tmp_path / "out").exists()
+    assert cli(*words, "--max-rejected", "1").code == 0
+
+
+def test_an_append_counts_what_it_kept(cli, store, tmp_path):
+    ja.append([chat(0), chat(1)], folder=store, drop_repeats=True)
+    result = cli("export", write(tmp_path / "b.jsonl", [chat(1), chat(2), chat(0)]), "-o", store, "--append")
+    assert ": 1 record; left out 2 more" in result.out
 
 
 @with_unpriced_calls

@@ -239,19 +239,19 @@ def test_a_problem_that_two_exports_share_is_kept_as_a_rejected_line(tmp_path):
 
 @pytest.mark.usefixtures("in_a_scratch_folder")
 @pytest.mark.parametrize(
-    "words",
+    ("words", "cause"),
     [
-        "export LOG -o s3://bucket/out",
-        "export LOG -o gs://bucket/out --append",
-        "export LOG -o s3://bucket/a.jsonl --to jsonl",
-        "export LOG -o s3://bucket/a.jsonl --to finetune",
-        "report LOG -o https://host/a.html",
-        "validate LOG --rejects abfs://box/bad.jsonl",
-        "schema LOG -o s3://bucket/schema.json",
-        "report s3://bucket/logs",
+        ("report LOG -o https://host/a.html", "only local paths, s3://"),
+        ("report ftp://pat:hunter2@host/logs", "only local paths, s3://"),
+        ("report s3://pat:hunter2@bucket/logs", "holds a credential"),
+        ("export LOG -o abfs://box/out?sv=1&sig=hunter2", "holds a credential"),
+        ("export LOG -o gs://bucket/out --append", "keep the export on a disk"),
+        ("prune s3://bucket/out --until 90d", "keep the export on a disk"),
+        ("report gs://bucket/logs", 'pip install ".[gcs]"'),
     ],
 )
-def test_an_address_is_refused(cli, tmp_path, words):
+def test_some_addresses_are_refused_before_any_request(cli, tmp_path, monkeypatch, words, cause):
+    monkeypatch.setitem(sys.modules, "fsspec", None)
     ending = cli(*words.replace("LOG", str(write(tmp_path / "log.jsonl", [chat()]))).split())
-    assert ending.code == 2 and "://" in ending.err and "local" in ending.err
+    assert ending.code == 2 and cause in ending.err and "hunter2" not in ending.err
     assert [path.name for path in tmp_path.iterdir()] == ["log.jsonl"]

@@ -1,7 +1,8 @@
 """The format `custom`, which is made at run time from a schema."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
@@ -13,9 +14,10 @@ from jsonl_analytics.comparing.method import Request
 from jsonl_analytics.comparing.runs import ComparedDataset, runs_of
 from jsonl_analytics.core.capabilities import Configurable, Exporting, Summaries, UserDefined, kept_in_context
 from jsonl_analytics.core.declarations import INT, Column, Table, text
+from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats import options
-from jsonl_analytics.formats.custom import layout, load, profile, report
+from jsonl_analytics.formats.custom import layout, load, profile, report, widening
 from jsonl_analytics.formats.custom.comparison import RecordMeans
 from jsonl_analytics.formats.custom.inference import Seen, add, schema_of, seen_in
 from jsonl_analytics.formats.custom.layout import Node
@@ -43,6 +45,7 @@ class _Definition(msgspec.Struct):
     schema: Any
     references: dict[str, Any]
     layout: Node
+    is_inferred: bool = False
 
 
 class CustomRules(Rules):
@@ -98,6 +101,8 @@ class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
         self.documents = documents
         self.root = root or Node("object")
         self.rules = CustomRules(documents, self.root, slips)
+        self._narrower: Custom | None = None
+        """If the schema was just widened, the stored tables have this format."""
         self.schema_files = documents.paths
         self.tables = layout.tables_of(self.root)
         self.aliases = {path: pl.col(name) for path, name in layout.columns_by_path(self.root).items()}
@@ -143,18 +148,45 @@ class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
     def inferred_schema(self, surveyed: Tables) -> Schema:
         return schema_of(_all_seen(surveyed))
 
+    def inferred_from(self, surveyed: Tables) -> "Custom":
+        format = self.for_schema(self.inferred_schema(surveyed))
+        format.is_inferred = True
+        return format
+
+    def widened(self, surveyed: Tables, read_stored: Callable[[], Tables]) -> "Custom":
+        from jsonl_analytics.formats.custom.schema.planning import layout_of
+
+        new = _all_seen(surveyed)
+        if widening.is_covered(new, self.documents.root):
+            return self
+        documents = documents_of(widening.schema_of_all(self.documents.root, self.root, read_stored(), new))
+        root, _ = layout_of(documents, earlier=self.root, reserved=self.added_columns.keys())
+        wider = Custom(documents, root).with_columns(self.added_columns)
+        wider.is_inferred, wider.changes = True, list(widening.changes(self.root, root))
+        wider._narrower = self if wider.changes else None
+        return wider
+
+    def restore(self, part: Part) -> Frames:
+        if self._narrower is None:
+            return {}
+        return widening.laid_out_anew(replace(part, format=self._narrower), self._narrower.root, self.root)
+
     def has_schema_of(self, definition: Any) -> bool:
         ours = self.definition()
         return all(definition.get(key) == ours[key] for key in ("schema", "references"))
 
     def definition(self) -> Any:
-        return msgspec.to_builtins(_Definition(self.documents.root, self.documents.referenced(), self.root))
+        documents = self.documents
+        return msgspec.to_builtins(
+            _Definition(documents.root, documents.referenced(), self.root, self.is_inferred)
+        )
 
     def for_definition(self, definition: Any) -> "Custom":
         stored = msgspec.convert(definition, _Definition)
-        return Custom(
-            Documents("the export's schema", "", {"": stored.schema} | stored.references), stored.layout
-        )
+        documents = Documents("the export's schema", "", {"": stored.schema} | stored.references)
+        format = Custom(documents, stored.layout)
+        format.is_inferred = stored.is_inferred
+        return format
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]

@@ -216,6 +216,6 @@ def _schema_of_values(seen: Seen, fields: _Fields) -> Schema:
         schema["format"] = min(seen.formats)
     if seen.is_beyond_int64 or (seen.is_beyond_float and "number" in types):
         schema |= AS_JSON  # No column of numbers holds them exactly.
-    if seen.items and seen.items.values:
+    if seen.items and seen.items.types:
         schema["items"] = _schema_of_values(seen.items, fields)
     return schema | _schema_of_keys(seen, fields)

@@ -65,10 +65,16 @@ class RecordLoader(Loader):
         return frames | {"blanks": pl.concat(blanks, how="diagonal")} if self.wants_blanks else frames
 
     def tables_from_rows(self, batches: Iterable[Batch], ledger: Ledger) -> Frames:
-        return _of_rows(batches, self._root, self._wanted, ledger)
+        return tables_of_rows(batches, self._root, self._wanted, ledger.note)
 
 
-def _of_rows(batches: Iterable[Batch], root: Node, wanted: Collection[str], ledger: Ledger) -> Frames:
+def tables_of_rows(
+    batches: Iterable[Batch],
+    root: Node,
+    wanted: Collection[str],
+    note: Callable[[int, int, list[Fault]], None],
+) -> Frames:
+    """`note` takes a record, a line and faults."""
     main = _TableBuilder(wanted)
     records: list[int] = []
     lines: list[int] = []
@@ -81,7 +87,7 @@ def _of_rows(batches: Iterable[Batch], root: Node, wanted: Collection[str], ledg
     def warn(row: int, path: KeyPath, miss: Miss) -> None:
         if miss.code:
             message = f"{miss.cause}; the column is null, and extra has the value"
-            ledger.note(records[row], lines[row], [Fault(miss.code, field_name(path), message)])
+            note(records[row], lines[row], [Fault(miss.code, field_name(path), message)])
 
     columns, misfits = main.typed_columns()
     for misfit in misfits:

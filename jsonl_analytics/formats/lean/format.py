@@ -13,6 +13,7 @@ from jsonl_analytics.core.capabilities import (
     Exporting,
     Findings,
     Reconciling,
+    Redacting,
     Summaries,
     finding,
     later_repeats,
@@ -77,7 +78,7 @@ class LeanRules(Rules):
         return list(_mend_labels(row))
 
 
-class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
+class Lean(Format, Reporting, Comparing, Reconciling, Exporting, Redacting):
     name, title = "lean", "Lean errors"
     rules = LeanRules(schema_in(__package__))
     tables = {"problems": PROBLEMS, "secondary_categories": SECONDARY, "tags": TAGS, "_source": SOURCE}
@@ -94,6 +95,8 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting):
     }
     aliases = ALIASES
     spanning_errors = ("repeated_id",)
+    repeat_warnings = ("repeated_code",)
+    identifiers = ("id",)
 
     def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
         return not load.ProblemLoader().is_mostly_proven(start, chunk_bytes)

@@ -16,6 +16,7 @@ from jsonl_analytics.core.capabilities import (
     Effect,
     Exporting,
     Reconciling,
+    Redacting,
     Summaries,
 )
 from jsonl_analytics.core.format import Format
@@ -55,7 +56,7 @@ def _averaged_by_task(tables: Tables, key: str) -> Tables:
     return tables
 
 
-class LmEval(Format, Reporting, Comparing, Configurable, Combining, Reconciling, Exporting):
+class LmEval(Format, Reporting, Comparing, Configurable, Combining, Reconciling, Exporting, Redacting):
     name, title = "lm-eval", "lm-evaluation-harness"
     rules = LmEvalRules(schema_in(__package__))
     tables = {
@@ -70,6 +71,7 @@ class LmEval(Format, Reporting, Comparing, Configurable, Combining, Reconciling,
     name_column = "run"
     has_separate_runs = True
     row_noun = "sample"
+    never_redacted = ("run", "task", "filter", "metric", "model", "members")
 
     def path_of_run(self, file: PurePath) -> PurePath:
         return names.path_of_run(file)

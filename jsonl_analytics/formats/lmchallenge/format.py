@@ -1,5 +1,6 @@
 """The format `lmchallenge`: a language model's results on a text, one token to a line."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -15,6 +16,7 @@ from jsonl_analytics.core.capabilities import (
     Findings,
     Preparing,
     Reconciling,
+    Redacting,
     Summaries,
 )
 from jsonl_analytics.core.declarations import PROVENANCE, Table, columns_of
@@ -33,6 +35,7 @@ from jsonl_analytics.formats.lmchallenge import (
 from jsonl_analytics.formats.lmchallenge.definitions import ALIASES
 from jsonl_analytics.formats.lmchallenge.load import order_across_chunks
 from jsonl_analytics.formats.lmchallenge.pairing import name_of_single_run
+from jsonl_analytics.formats.lmchallenge.redaction import without_split_details
 from jsonl_analytics.formats.lmchallenge.selection import marked_lines
 from jsonl_analytics.formats.lmchallenge.tables import (
     CANDIDATES,
@@ -68,7 +71,7 @@ class LmChallengeRules(Rules):
     doubtful_warnings = ("positive_logp",)
 
 
-class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Preparing, Exporting):
+class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Preparing, Exporting, Redacting):
     name, title = "lmchallenge", "LM Challenge"
     rules = LmChallengeRules(schema_in(__package__))
     tables = {
@@ -107,6 +110,11 @@ class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Prepa
     name_column = "run"
     has_separate_runs = True
     takes_keys = False
+    identifiers, never_redacted, copies = (
+        ("user_id", "user"),
+        ("run",),
+        ("completions", "candidates", "verbatim"),
+    )
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, wanted)
@@ -138,6 +146,9 @@ class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Prepa
             "run_metrics": partial(metrics.metrics, tables),
             "user_metrics": partial(metrics.metrics, tables, "user"),
         }
+
+    def without_details_that_span_rows(self, tables: Tables) -> tuple[Tables, Counter[str]]:
+        return without_split_details(tables)
 
     def copied_lines(self, tables: Tables, keep: str) -> Iterator[pl.Series]:
         return marked_lines(tables, keep)

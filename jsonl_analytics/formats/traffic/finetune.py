@@ -1,14 +1,14 @@
 """Chooses among the completed chats of some traffic, and writes them as Mistral fine-tuning JSONL."""
 
 import math
-from collections import Counter
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from functools import partial
 from itertools import chain
-from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import polars as pl
 from xxhash import xxh3_128_digest
@@ -22,6 +22,8 @@ from jsonl_analytics.formats.traffic import chat_examples
 from jsonl_analytics.formats.traffic.chat_examples import DIGEST_BYTES, Example, UnusableError
 from jsonl_analytics.formats.traffic.cost import MODEL
 from jsonl_analytics.frames import eager
+from jsonl_analytics.redacting.texts import Redactor, in_words
+from jsonl_analytics.sources.stores import Location
 
 Outcomes = Iterator[tuple[int, int, Example | str]]
 """Each call has its record, its thread, and either its example or the reason to skip it."""
@@ -39,14 +41,15 @@ class ChatChoice(NamedTuple):
 
 def write_finetune(
     tables: Tables,
-    target: Path,
+    target: Location,
     choice: ChatChoice,
     holdout: float | None,
     overwrite: bool,
-    inputs: Collection[Path],
+    inputs: Collection[Location],
+    redact: bool,
 ) -> pl.DataFrame:
     validation = None
-    tally = _Tally()
+    tally, redactor = _Tally(), Redactor()
     with ExitStack() as stack:
         training_file = validation_file = stack.enter_context(staging.new_file(target, inputs, overwrite))
         if holdout:
@@ -55,20 +58,27 @@ def write_finetune(
         outcomes_of = partial(_outcomes, choice, _unfinished_exchanges(tables))
         longest = _longest_of_each_thread(tables, outcomes_of) if choice.whole_threads else None
         held_out = _held_out_threads(tables, holdout) if holdout else set()
-        outcomes = chain.from_iterable(tables.stream(lambda part: list(outcomes_of(part))))
-        for record, thread, outcome in outcomes:
-            if isinstance(outcome, str):
-                tally.skipped[outcome] += 1
-            elif longest is not None and record not in longest:
-                tally.skipped["part_of_a_thread"] += 1
-            elif tally.has(outcome):
-                tally.skipped["same_example"] += 1
-            else:
-                tally.add(outcome, thread in held_out)
-                (validation_file if thread in held_out else training_file).write(outcome.line)
+        for outcomes in tables.stream(lambda part: list(outcomes_of(part))):
+            lines: dict[IO[bytes], list[bytes]] = defaultdict(list)
+            for record, thread, outcome in outcomes:
+                if isinstance(outcome, str):
+                    tally.skipped[outcome] += 1
+                elif longest is not None and record not in longest:
+                    tally.skipped["part_of_a_thread"] += 1
+                elif tally.has(outcome):
+                    tally.skipped["same_example"] += 1
+                else:
+                    tally.add(outcome, thread in held_out)
+                    lines[validation_file if thread in held_out else training_file].append(outcome.line)
+            for file, of_file in lines.items():
+                file.writelines(
+                    redactor.texts(pl.Series(of_file).cast(STRING)).cast(pl.Binary) if redact else of_file
+                )
         if not tally.written["requests"]:
             causes = ", ".join(f"{count:,} {reason}" for reason, count in tally.skipped.most_common())
             raise UsageError(f"no chat to write, so {target} was left alone; skipped: {causes}")
+    if redact:
+        warnings.warn(in_words(redactor.counts), stacklevel=1)
     return tally.frame(validation)
 
 
@@ -180,7 +190,7 @@ class _Tally:
         self.written["with_undefined_tools"] += example.has_undefined_tools
         self.written["held_out"] += is_held_out
 
-    def frame(self, validation: Path | None) -> pl.DataFrame:
+    def frame(self, validation: Location | None) -> pl.DataFrame:
         written = {"outcome": "written", **self.written, "repeating_a_prefix": self._repeating_a_prefix()}
         rows = [written | {"validation_file": validation and str(validation)}]
         for outcome, counts in (("mended", self.mended), ("skipped", self.skipped)):

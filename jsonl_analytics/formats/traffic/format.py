@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from datetime import date
 from functools import partial
 
 import polars as pl
@@ -17,6 +18,7 @@ from jsonl_analytics.core.capabilities import (
     OptionTable,
     Pricing,
     Reconciling,
+    Redacting,
     Summaries,
     with_cost_columns,
 )
@@ -116,7 +118,7 @@ class MistralRules(Rules):
         return ()
 
 
-class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, Exporting):
+class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, Exporting, Redacting):
     name, title = "mistral", "Mistral Data Capture"
     rules = MistralRules(schema_in(__package__))
     tables = {
@@ -127,7 +129,8 @@ class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, 
         "bodies": BODIES,
     }
     export_tables = {"daily_usage": Table("One row for each day, model and endpoint.", _DAILY_USAGE)}
-    linked_columns = ("thread",)
+    linked_columns = ("thread", "is_repeat")
+    repeat_warnings = ("repeated_request",)
     content_columns = {
         "requests": ["request_date", "model", "extra"],
         "bodies": ["raw_request", "raw_response"],
@@ -146,6 +149,16 @@ class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, 
     compared_as, takes_keys = "mistral", False
     aliases = selection.aliases_in(None)
     asset_table: str | None = "files"
+    identifiers = ("custom_id", "key", "conversation_id", "response_id", "previous_response_id", "file_id")
+    never_redacted = (
+        "model",
+        "request_model",
+        "response_model",
+        "result_file",
+        "history_hashes",
+        "answer_hashes",
+    )
+    copies = ("messages", "tool_calls", "system_prompt", "metadata", "error_message")
 
     def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
         return True
@@ -158,6 +171,9 @@ class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, 
 
     def restore(self, part: Part) -> Frames:
         return load.restore(part)
+
+    def is_dated_until(self, tables: Tables, end: str | date) -> pl.Expr:
+        return pl.col("request_date") < selection.end_of(end, selection.zone_of(tables))
 
     def as_frame(self, tables: Tables) -> pl.LazyFrame:
         return selection.with_zone_column(super().as_frame(tables), tables)

@@ -45,8 +45,13 @@ class _Key(NamedTuple):
     subschemas: list[Subschema]
 
 
-def layout_of(documents: Documents) -> tuple[Node, list[str]]:
-    """Give the root of the layout, and the likely slips in the schema."""
+def layout_of(
+    documents: Documents, earlier: Node | None = None, reserved: Collection[str] = ()
+) -> tuple[Node, list[str]]:
+    """Give the root of the layout, and the likely slips in the schema.
+
+    The columns and tables of an `earlier` layout keep their names. No other column gets a `reserved` one.
+    """
     require_a_check(documents.root, documents.name)
     outline = Outline(documents)
     if "object" not in outline.kind_at(()).types:
@@ -55,7 +60,12 @@ def layout_of(documents: Documents) -> tuple[Node, list[str]]:
         )
     planner = _Planner(outline)
     root = planner.plan()
-    _name_columns(root)
+    kept = (
+        {(node.path, node.item is not None): node.name for node in earlier.descendants()} if earlier else {}
+    )
+    for node in (node for node in root.descendants() if node.holds != "object"):
+        node.name = kept.get((node.path, node.item is not None), "")
+    _name_columns(root, reserved)
     return root, planner.slips[:_MOST_SLIPS]
 
 
@@ -171,9 +181,9 @@ def _description(facets: list[Subschema]) -> str:
     return next((" ".join(text.split()) for text in texts if isinstance(text, str)), "")
 
 
-def _name_columns(root: Node) -> None:
+def _name_columns(root: Node, reserved: Collection[str]) -> None:
     ends = list(_with_joined_keys(root, ()))
-    _name([(node, keys) for node, keys in ends if not node.item], OUR_NAMES)
+    _name([(node, keys) for node, keys in ends if not node.item], (*OUR_NAMES, *reserved))
     _name([(node, f"{MAIN}__{keys}") for node, keys in ends if node.item], ())
     for item in (node.item for node, _ in ends if node.item):
         if item.holds == "object":
@@ -190,12 +200,12 @@ def _with_joined_keys(node: Node, keys: tuple[str, ...]) -> Iterator[tuple[Node,
 
 
 def _name(nodes: list[tuple[Node, str]], reserved: Collection[str]) -> None:
-    """A key that needs no change keeps its name, whatever comes before it."""
+    """A key that needs no change keeps its name, whatever comes before it. So does a node that has one."""
     wanted = []
-    for node, keys in nodes:
+    for node, keys in (pair for pair in nodes if not pair[0].name):
         name = column_name(keys).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
         wanted.append((node, f"{name}_" if name in reserved else name))
-    taken, all_wanted = set(reserved), {name for _, name in wanted}
+    taken, all_wanted = {*reserved, *(node.name for node, _ in nodes)}, {name for _, name in wanted}
     unchanged = [(node, name) for node, name in wanted if node.path == name]
     for node, name in unchanged + [(node, name) for node, name in wanted if node.path != name]:
         if name in taken:

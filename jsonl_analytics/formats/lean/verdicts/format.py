@@ -5,7 +5,7 @@ from functools import partial
 
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
-from jsonl_analytics.core.capabilities import Exporting, Findings, Reconciling, Summaries
+from jsonl_analytics.core.capabilities import Exporting, Findings, Reconciling, Redacting, Summaries
 from jsonl_analytics.core.declarations import Table, columns_of
 from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.tables import Tables
@@ -51,13 +51,15 @@ class VerdictRules(Rules):
         return list(load.mend_answer(row))
 
 
-class LeanVerdicts(Format, Reporting, Comparing, Reconciling, Exporting):
+class LeanVerdicts(Format, Reporting, Comparing, Reconciling, Exporting, Redacting):
     name, title = "lean-verdicts", "Lean verdicts"
     rules = VerdictRules(schema_in(__package__))
     tables = {"verdicts": VERDICT_TABLE, "verdict_tags": VERDICT_TAGS}
     export_tables = {"answer_counts": Table("Answers by judge and category.", _ANSWER_COUNTS)}
     name_column = "judge"
-    linked_columns = ("judge",)
+    linked_columns = ("judge", "is_repeat")
+    repeat_warnings = ("repeated_answer",)
+    identifiers = ("id", "judge")
 
     def holds_gil(self, start: Chunk, chunk_bytes: int, wanted: Collection[str]) -> bool:
         return True

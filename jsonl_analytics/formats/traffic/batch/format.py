@@ -57,6 +57,11 @@ class Batch(Mistral, Combining):
     def combine(self, tables: Tables) -> Tables:
         return pairing.paired(tables)
 
+    def lines_of(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        paired = rows.filter(pl.col("result_file").is_not_null(), ~load.IS_A_LONE_RESULT)
+        results = paired.select("record", file="result_file", line="result_line")
+        return pl.concat([super().lines_of(rows), results])
+
     def copies_to_add(self, tables: Tables, copies: Copies) -> list[str]:
         return resubmitted.inputs_sent_again(tables, copies)
 

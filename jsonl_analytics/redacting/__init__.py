@@ -1,0 +1,1 @@
+"""Finds personal details in text, and replaces them by markers."""
