@@ -163,6 +163,16 @@ def facts(path: Path, kind: str) -> Path:
     return target
 
 
+def personal(text: bytes) -> bytes:
+    """Each call gets an email address and a phone number of its own, in its first message."""
+
+    def details(match: re.Match[bytes]) -> bytes:
+        number = random.randrange(10**7)
+        return match[0] + b"I am user%d@example.org, on +44 207 %07d. " % (number, number)
+
+    return re.sub(rb'(?m)^.*?content\\?": ?\\?"', details, text)
+
+
 def nested_key(text: bytes) -> bytes:
     lines = enumerate(text.splitlines())
     return b"".join(line[:-1] + b', "meta": {"seed": %d, "tags": ["a", "b"]}}\n' % at for at, line in lines)

@@ -278,6 +278,21 @@ def timed_append(stored: Path, log: Path) -> float:
         return timed((*OURS, "export", log, "-o", copy, "--append"))
 
 
+def upkeep(folder: Path, options: argparse.Namespace) -> None:
+    heading(f"{options.megabytes:g} MB", "`export`", "With `--redact`", "Peak", "Pruning one record")
+    logs = {f"`{kind}`": inputs.scaled(folder, kind, options.megabytes) for kind in options.kinds}
+    if "mistral" in options.kinds:
+        logs["`mistral`, two details in every call"] = inputs.changed(logs["`mistral`"], inputs.personal)
+    logs["A user's schema"] = inputs.results(folder, options.megabytes)
+    for name, path in logs.items():
+        with tempfile.TemporaryDirectory(dir=folder) as out:
+            plain = (*export(path, Path(out)), *(("--schema", options.schema) if "schema" in name else ()))
+            (seconds, _), (_, ratio) = paired(options.repeats, plain, (*plain, "--redact"))
+            peak = measure((*plain, "--redact")).mebibytes
+            pruning = timed((*OURS, "prune", out, "--where", "record = 1"))
+        row(name, f"{seconds:.1f} s", f"{ratio:.1f}×", f"{peak:.0f} MiB", f"{pruning:.1f} s")
+
+
 def many_runs(folder: Path, options: argparse.Namespace) -> None:
     size = options.megabytes / 6
     heading(f"{RUNS} runs of {size:g} MB", "`report`", "`compare`", "Ratio", "Peak")
@@ -364,6 +379,7 @@ def main() -> None:
             batch,
             notebook,
             append,
+            upkeep,
             many_runs,
             judges,
         )

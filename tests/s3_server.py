@@ -49,6 +49,7 @@ def running(folder):
             "-s3.config=identities.json",
         ),
         *("-master.volumeSizeLimitMB=1024", "-volume.max=100", "-volume.minFreeSpace=0"),
+        "-filer.saveToFilerLimit=4000000",  # A new server has no volume for its first 15 seconds.
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"

@@ -22,7 +22,7 @@ GOLD = "lean/problems.jsonl"
 CHATS, PRICES = "threads/chats.jsonl", "--prices mistral/prices.csv"
 SMALL, LARGE, SCHEMA = "custom/small.jsonl", "custom/large.jsonl", "--schema custom/schema.json"
 PAIRED = f"{SCHEMA} --on id --lower-is-better seconds"
-COMMANDS = ["report", "validate", "export", "compare", "show", "score", "sql", "schema"]
+COMMANDS = ["report", "validate", "export", "prune", "compare", "show", "score", "sql", "schema"]
 
 # Name: (forms, command). Commands run in a copy of the samples, and `&&` separates several.
 # The forms md, tex and json are of the last command; txt has every command, with its messages and exit code.

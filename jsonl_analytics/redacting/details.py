@@ -8,10 +8,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from phonenumbers import PhoneNumber
+from typing import NamedTuple
 
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = rf"\\+(?:u{_HEX}{{4}}|u[g-zG-Z]|[A-Za-tv-z])"
@@ -56,8 +53,8 @@ _CARD_NETWORKS = re.compile(
 _AMERICAN_PHONE = re.compile(r"(?:1[ .-])?(?:\(\d{3}\) *|\d{3}[.-])\d{3}[ .-]\d{4}")
 _DATE = re.compile(r"\+?(?:\d{4}-\d\d-\d\d|\d\d[./-]\d\d[./-]\d{4})(?!\d)")
 _FILE_ENDING = re.compile(r"(?i)\.(?:png|jpe?g|gif|svg|webp)$")
-# Without its country code, a number is tried in these regions.
-_REGIONS = ("US", "GB", "FR", "DE", "IT", "NL", "AU", "IN", "JP")
+# A number that starts with 0, and so has no country code, is tried in these.
+_REGIONS_THAT_DIAL_0 = ("GB", "FR", "DE", "IT", "NL", "AU", "IN", "JP")
 
 
 def _is_api_key(text: str) -> bool:
@@ -82,20 +79,19 @@ def _is_card(text: str) -> bool:
     return _CARD_NETWORKS.fullmatch(digits) is not None and luhn.is_valid(digits)
 
 
-def _is_assigned_phone(text: str) -> bool:
+def _is_world_phone(text: str) -> bool:
+    """The right length for its country is enough, as new ranges of numbers are assigned all the time."""
+    digits = re.sub(r"\D", "", text)
+    splits = ((int(digits[:at]), len(digits[at:].lstrip("0"))) for at in (1, 2, 3))
+    return any(_is_a_phones_length(*split) for split in splits) and not _DATE.match(text)
+
+
+@cache
+def _is_a_phones_length(country_code: int, length: int) -> bool:
     import phonenumbers
 
-    number = _phone_number(text, None)
-    return number is not None and phonenumbers.is_valid_number(number)
-
-
-def _is_possible_phone(text: str) -> bool:
-    """A number of the right length counts too, as ranges are assigned all the time."""
-    import phonenumbers
-
-    number = _phone_number(text, None)
-    possible = phonenumbers.ValidationResult.IS_POSSIBLE
-    return number is not None and phonenumbers.is_possible_number_with_reason(number) == possible
+    number = phonenumbers.PhoneNumber(country_code, int("1" * length or 0))
+    return phonenumbers.is_possible_number_with_reason(number) == phonenumbers.ValidationResult.IS_POSSIBLE
 
 
 def _is_local_phone(text: str) -> bool:
@@ -104,20 +100,15 @@ def _is_local_phone(text: str) -> bool:
     if _AMERICAN_PHONE.fullmatch(text):
         return True
     digits = re.sub(r"\D", "", text)
-    if len(digits) < 10 or (len(digits) > 12 and not digits.startswith("00")):
+    if digits.startswith("00"):
+        return not digits.startswith("000") and len(digits) > 10 and _is_world_phone(digits[2:])
+    if not 10 <= len(digits) <= 12 or _DATE.match(text):
         return False
-    regions = _REGIONS[1:] if digits.startswith("0") else _REGIONS[:1]
-    numbers = (_phone_number(text, region) for region in regions)
-    return any(number is not None and phonenumbers.is_valid_number(number) for number in numbers)
-
-
-def _phone_number(text: str, region: str | None) -> "PhoneNumber | None":
-    import phonenumbers
-
+    regions = _REGIONS_THAT_DIAL_0 if digits.startswith("0") else ("US",)
     try:
-        return None if _DATE.match(text) else phonenumbers.parse(text, region)
+        return any(phonenumbers.is_valid_number(phonenumbers.parse(text, region)) for region in regions)
     except phonenumbers.NumberParseException:
-        return None
+        return False
 
 
 def _is_ip_address(text: str) -> bool:
@@ -143,8 +134,7 @@ class _Shape(NamedTuple):
 _SHAPES = (
     _Shape("API_KEY", _BEFORE_A_WORD, "|".join(_API_KEYS), _is_api_key, "[0-9A-Za-z]"),
     _Shape("EMAIL", _BEFORE_A_WORD, _EMAIL, _is_email, "[A-Za-z]"),
-    _Shape("PHONE", _BEFORE_A_NUMBER, _WORLD_PHONE, _is_assigned_phone),
-    _Shape("PHONE", _BEFORE_A_NUMBER, _WORLD_PHONE, _is_possible_phone),
+    _Shape("PHONE", _BEFORE_A_NUMBER, _WORLD_PHONE, _is_world_phone),
     _Shape("IBAN", _BEFORE_A_WORD, _IBAN, _is_iban),
     _Shape("CARD", _BEFORE_A_NUMBER, _CARD, _is_card),
     _Shape("IP", _BEFORE_A_NUMBER, _IP_ADDRESS, _is_ip_address, r"[0-9A-Za-z]|\.[0-9]"),
@@ -161,12 +151,15 @@ KINDS = {
 
 _REST_OF_A_RUN = rf"(?:[:@._-]{{0,2}}[0-9A-Za-z]|{_GAPS}[0-9])*"
 SUSPECT = "(?:{}){}".format(
-    "|".join(dict.fromkeys(f"{shape.before}(?:{shape.pattern})" for shape in _SHAPES)), _REST_OF_A_RUN
+    "|".join(f"{shape.before}(?:{shape.pattern})" for shape in _SHAPES), _REST_OF_A_RUN
 )
 """Each detail lies in a match of this, with enough around it for `details_in` to judge the match alone."""
-SUSPECT_ANYWHERE = "|".join(dict.fromkeys(shape.pattern for shape in _SHAPES))
+SUSPECT_ANYWHERE = "|".join(shape.pattern for shape in _SHAPES)
 """This is for texts that were run together, where nothing need mark a detail's start."""
 
+# For Python to try each part of a long name as the start of an address would take quadratic time.
+_NOT_WITHIN_A_MAILBOX = r"(?<![._%+\u00c0-\u024f-])(?<!\\u00[c-fC-F].)(?<!\\u01..)"
+_SHORTEST_DETAIL = len("a@b.co")
 _SPELLINGS = re.compile(rf"{_ESCAPED_SPACE}|{_ESCAPED_PLUS}|[\u00a0\u202f\u2011\u2013]")
 
 
@@ -178,10 +171,13 @@ class Detail(NamedTuple):
 
 def details_in(text: str) -> list[Detail]:
     details: list[Detail] = []
-    for shape in _SHAPES:
-        if of_shape := list(_details_of_shape(shape, text)):
+    for shape, pattern, goes_on in _compiled_shapes():
+        # Once a detail is masked, one that touches it has a start of its own.
+        while pattern.search(text) and (of_shape := list(_details_of_shape(shape, pattern, goes_on, text))):
             details += of_shape
             text = replaced(text, [(start, end, "\0" * (end - start)) for start, end, _ in of_shape])
+            if len(text.strip("\0")) < _SHORTEST_DETAIL:
+                return sorted(details)
     return sorted(details)
 
 
@@ -195,26 +191,30 @@ def replaced(text: str, edits: list[tuple[int, int, str]]) -> str:
 
 
 @cache
-def _compiled(shape: _Shape) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    # Trying each letter of a long word as the start of an address would take quadratic time.
-    not_in_a_word = r"(?<![A-Za-z0-9][._%+-])" if shape.kind == "EMAIL" else ""
-    return re.compile(f"{shape.before}{not_in_a_word}({shape.pattern})"), re.compile(shape.goes_on)
+def _compiled_shapes() -> list[tuple[_Shape, re.Pattern[str], re.Pattern[str]]]:
+    compiled = []
+    for shape in _SHAPES:
+        start = _NOT_WITHIN_A_MAILBOX if shape.kind == "EMAIL" else ""
+        pattern = re.compile(f"{shape.before}{start}({shape.pattern})")
+        compiled.append((shape, pattern, re.compile(shape.goes_on)))
+    return compiled
 
 
-def _details_of_shape(shape: _Shape, text: str) -> Iterator[Detail]:
-    pattern, goes_on = _compiled(shape)
+def _details_of_shape(
+    shape: _Shape, pattern: re.Pattern[str], goes_on: re.Pattern[str], text: str
+) -> Iterator[Detail]:
     position = 0
     while match := pattern.search(text, position):
         start, position = match.span(1)
         # The groups after a space may be another number, so the longest valid stretch counts.
-        spaces = (at for at in range(position - 1, start, -1) if text[at] in " :")
+        spaces = [at for at in range(position - 1, start, -1) if text[at] in " :"]
         for end in (position, *spaces):
             if not goes_on.match(text, end) and shape.is_valid(_SPELLINGS.sub(_plainly, text[start:end])):
                 yield Detail(start, end, shape.kind)
                 position = end
                 break
         else:
-            position = start + 1
+            position = min(spaces, default=position)
 
 
 def _plainly(spelling: re.Match[str]) -> str:

@@ -209,7 +209,7 @@ def _without_logprobs(texts: pl.Series) -> pl.Series:
     return _scattered(texts, rows, blank)
 
 
-@lru_cache(maxsize=1 << 14)  # A conversation is sent again with each turn.
+@lru_cache(maxsize=1 << 16)  # A conversation is sent again with each turn.
 def _redacted(text: str) -> tuple[str, list[str]]:
     details = details_in(text)
     edits = [(start, end, f"[{kind}]") for start, end, kind in details]

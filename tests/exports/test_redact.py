@@ -106,6 +106,7 @@ def test_details_among_other_text_at_any_depth_of_json():
         ("2026 4111 1111 1111 1111 123", "2026 [CARD] 123"),
         ("+1 415 555 2671 10 times", "[PHONE] 10 times"),
         ("10.0.0.1:8080 10.0.0.1-10.0.0.9 2001:db8::1", "[IP]:8080 [IP]-[IP] [IP]"),
+        ("pat@example.org_sam@example.org", "[EMAIL][EMAIL]"),
         ("请联系pat@example.org谢谢", "请联系[EMAIL]谢谢"),
         (
             '{"a": "\\u003cpat\\u0040example.org\\u003e \\u002B442079460958"}',
