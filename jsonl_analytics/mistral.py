@@ -18,7 +18,7 @@ from jsonl_analytics.formats.traffic.threads import laid_out
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.settings import strings_of
 from jsonl_analytics.sources.stores import location
-from jsonl_analytics.stats.gates import require_few_rejected
+from jsonl_analytics.stats.gates import require_sound_input
 
 __all__ = [
     "breakdown",
@@ -141,7 +141,7 @@ def write_finetune(
     `max_rejected` and `redact` are as in `Dataset.write_parquet`.
     """
     tables = tables_of(logs, _FORMAT)
-    require_few_rejected([tables], max_rejected)
+    require_sound_input([tables], max_rejected)
     zone = selection.zone_of(tables)
     choice = finetune.ChatChoice(
         strings_of("model", model),

@@ -146,11 +146,11 @@ class Settings:
             setting._replace(value=None) if setting.option.name in names else setting for setting in self
         )
 
-    def without_text(self, has_text: Callable[[str], bool]) -> "Settings":
-        """Forget each condition that has some text. An append must then be given that condition again."""
+    def without_conditions(self, is_private: Callable[[str], bool]) -> "Settings":
+        """Forget each condition whose words are private. An append must then be given it again."""
         return Settings.of(
             Setting(setting.option, LEFT_OUT)
-            if setting.option.is_text and has_text(setting.words)
+            if setting.option.is_text and is_private(setting.words)
             else setting
             for setting in self
         )

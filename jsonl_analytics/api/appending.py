@@ -21,6 +21,7 @@ from jsonl_analytics.api import schemas
 from jsonl_analytics.api.append_settings import AppendSettings, append_settings, tables_of_facts
 from jsonl_analytics.api.applying import (
     PathLike,
+    applies_to,
     settings_of,
     takes_options,
     with_redaction,
@@ -28,7 +29,7 @@ from jsonl_analytics.api.applying import (
 )
 from jsonl_analytics.api.inputs import Progress, Readable, inputs_of, read_files, readable_twice, runner_for
 from jsonl_analytics.api.schemas import ReadRequest, SchemaLike
-from jsonl_analytics.core.capabilities import prepared, priced
+from jsonl_analytics.core.capabilities import Reconciling, prepared, priced
 from jsonl_analytics.core.declarations import VALUES
 from jsonl_analytics.core.quality import require_records
 from jsonl_analytics.core.tables import Tables
@@ -39,6 +40,7 @@ from jsonl_analytics.exports.append_plan import AppendPlan, Planner, look_into
 from jsonl_analytics.exports.read import StoredExport, formats_as_stored, open_unlocked
 from jsonl_analytics.exports.redact import all_redacted, with_linking_ids_redacted
 from jsonl_analytics.exports.shaping import declared_tables, outdated_tables
+from jsonl_analytics.formats.options import DROP_REPEATS
 from jsonl_analytics.formats.registry import FORMATS, known_format
 from jsonl_analytics.reading.assembly import ClassifiedFiles, no_log_error
 from jsonl_analytics.reading.files import File, ReadOptions
@@ -47,7 +49,7 @@ from jsonl_analytics.settings import JOIN, MERGE, REDACT, WHERE, Settings
 from jsonl_analytics.sources.paths import Input, real_path
 from jsonl_analytics.sources.signatures import probe, sizes_by_opening
 from jsonl_analytics.sources.stores import location
-from jsonl_analytics.stats.gates import rejection_limit, require_few_rejected
+from jsonl_analytics.stats.gates import rejection_limit, require_all_read, require_few_rejected
 
 
 class Appended(NamedTuple):
@@ -93,7 +95,7 @@ def append(
     records that this call adds.
     """
     rejection_limit(max_rejected)
-    target = staging.local_export(location(folder), "an append")
+    target = staging.require_local(location(folder), "an append")
     asked, resolved = settings_of(options, "read", "export", "append"), schemas.resolve(schema)
     formats = schemas.formats_under(resolved)
     asked = schemas.with_schema_noted(with_tables_read(asked, formats), schema)
@@ -164,29 +166,25 @@ def _append_logs(
         new, plan = planner.read_new(), planner.plan
         if not new.logs and not plan.skipped:
             raise no_log_error(new)
-        failed = [file.name for file in new.files if file.has_failed]
-        require_few_rejected([], max_rejected, unread=failed)
-        for name in failed:
-            warnings.warn(f"{name} could not be read to its end; fetch it again", stacklevel=1)
+        _heed_unread_files(new, export, is_gated=max_rejected is not None)
         if export and not new.logs and not settings.changes:
             logs = outcomes_of_files(new, plan, [], [])
             return Appended(logs, export.manifest.row_counts(), [], changed=False)
-
-        wider = export and schemas.widened(
-            replace(options, known_logs=plan.known_logs), inputs, new.logs, export, runner
-        )
-        if wider:
-            options = replace(options, formats={**options.formats, wider.name: wider})
-            new = planner.read_by_plan(options)
+        if export:
+            by_plan = replace(options, known_logs=plan.known_logs)
+            if wider := schemas.widened(by_plan, inputs, new.logs, export, runner, settings.redacts):
+                options = replace(options, formats={**options.formats, wider.name: wider})
+                new = planner.read_by_plan(options)
 
         # Step 3: put the new parts after the stored ones, and treat both as any export does.
-        for log in new.logs if settings.redacts else ():
-            log.parts = list(map(with_linking_ids_redacted, log.parts))
+        if settings.redacts:
+            for log in new.logs:
+                log.parts = list(map(with_linking_ids_redacted, log.parts))
         assembled = with_stored(
             new, plan, export, options, runner, _must_read_all_stored(export, settings, new)
         )
         while_reading.close()  # Any worker processes go, with their memory.
-        require_few_rejected([tables.new_only() for tables in assembled], max_rejected)
+        _judge_new_records(assembled, settings.in_force, max_rejected)
         all_tables = [priced(prepared(tables)) for tables in settings.applied_to(assembled)]
         require_records(*all_tables, may_be_pruned=True)
         # The stored parts cannot be read once the new export has taken their place.
@@ -194,13 +192,33 @@ def _append_logs(
         logs = outcomes_of_files(new, plan, assembled, all_tables)
         to_store = settings.in_force
         if settings.redacts:
-            all_tables, note = all_redacted(all_tables)
-            notes, to_store = [*notes, note], with_redaction(to_store)
+            all_tables, on_redaction = all_redacted(all_tables)
+            notes, to_store = notes + on_redaction, with_redaction(to_store)
 
         # Step 4: write what is new or has changed, and link the other files.
         to_write = _what_to_write(target, export, to_store, new, plan)
         written = write.write(all_tables, to_write, [source.path for source in inputs if source.path])
         return Appended(logs, written.row_counts(), notes, changed=True)
+
+
+def _heed_unread_files(new: ClassifiedFiles, export: StoredExport | None, is_gated: bool) -> None:
+    if is_gated:  # A file that an earlier append skipped is no part of this night.
+        skipped_before = export.manifest.skipped_files if export else {}
+        files = (file for file in new.files if file.has_failed or file.name not in skipped_before)
+        require_all_read((file.name, fault.code, fault.message) for file in files for fault in file.faults)
+    for file in (file for file in new.files if file.has_failed):
+        warnings.warn(f"{file.name} could not be read to its end; fetch it again", stacklevel=1)
+
+
+def _judge_new_records(assembled: list[Tables], settings: Settings, max_rejected: int | str | None) -> None:
+    new = [tables.new_only() for tables in assembled]
+    repeats = 0
+    for tables in new:
+        if DROP_REPEATS in settings and applies_to(DROP_REPEATS, [tables.format]):
+            repeats += sum(
+                tables.counts.warnings[code] for code in Reconciling.of(tables.format).repeat_warnings
+            )
+    require_few_rejected(new, max_rejected, repeats)
 
 
 def _read_only_formats(

@@ -275,4 +275,4 @@ def _with_stored_table(
 
 def with_redaction(settings: Settings) -> Settings:
     """Note that an export is redacted. It must then not store a condition that has a personal detail."""
-    return settings.with_value(REDACT, True).without_text(lambda words: bool(details_in(words)))
+    return settings.with_value(REDACT, True).without_conditions(lambda words: bool(details_in(words)))

@@ -41,7 +41,7 @@ from jsonl_analytics.reporting.model import Passages, ReportTable
 from jsonl_analytics.settings import JOIN, REDACT, Settings
 from jsonl_analytics.sources.paths import printable_name
 from jsonl_analytics.sources.stores import Location, location
-from jsonl_analytics.stats.gates import rejection_limit, require_few_rejected
+from jsonl_analytics.stats.gates import rejection_limit, require_sound_input
 from jsonl_analytics.wording import counted, visible
 
 
@@ -189,7 +189,7 @@ class Dataset:
         An LM Challenge log keeps every row and marks `select`, unless `keep` is `message` or `token`.
         `max_rejected` and `redact` are as in `write_parquet`.
         """
-        require_few_rejected([self._as_read], max_rejected)
+        require_sound_input([self._as_read], max_rejected)
         count = write_copy(self._as_read, location(file), keep, overwrite, self._provenance.paths, redact)
         return _written(file, count)
 
@@ -430,16 +430,17 @@ def export(
             raise UsageError("append=True goes with none of overwrite=True, to='csv' and text=False")
         readings = [dataset._provenance.reading for dataset in configured]
         all_tables = [dataset._as_read for dataset in configured]
-        target = staging.local_export(location(folder), "an append")
+        target = staging.require_local(location(folder), "an append")
         return append_datasets(all_tables, readings, settings, target, max_rejected)
-    require_few_rejected([dataset._as_read for dataset in configured], max_rejected)
+    require_sound_input([dataset._as_read for dataset in configured], max_rejected)
     all_tables = [dataset._exported for dataset in configured]
-    require_records(*all_tables)
+    require_records(*all_tables, may_be_pruned=True)
     _warn_of_unpriced_calls(all_tables)
-    if redact:
-        all_tables, note = all_redacted(all_tables)
+    if REDACT in settings:  # Also for a redacted export, as other logs or facts may have come with it.
+        all_tables, notes = all_redacted(all_tables)
         settings = with_redaction(settings)
-        warnings.warn(note, stacklevel=1)
+        for note in notes:
+            warnings.warn(note, stacklevel=1)
     plan = write.WritePlan(location(folder), settings, provenance.skipped_files(text), to, overwrite, text)
     with staging.sole_writer(plan.target):
         return write.write(all_tables, plan, provenance.paths).row_counts()

@@ -1,15 +1,14 @@
 """Takes records out of an export, under the lock and the commit of an append."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
+from jsonl_analytics.api import erasing
 from jsonl_analytics.api.append_settings import stored_facts, tables_of_facts
 from jsonl_analytics.api.applying import PathLike, settings_of, stored_settings, with_stored_context
 from jsonl_analytics.core.capabilities import Combining, Configurable, prepared, priced
@@ -17,20 +16,26 @@ from jsonl_analytics.core.declarations import INT, STRING
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError, UsageError
 from jsonl_analytics.exports import manifest, staging, write
-from jsonl_analytics.exports import prune as stored_rows
-from jsonl_analytics.exports.prune import Choice
+from jsonl_analytics.exports.prune import (
+    PartMatches,
+    count_rejects_with_text,
+    matches_in,
+    with_changes_marked,
+    without_records,
+    without_text_of_rejects,
+)
 from jsonl_analytics.exports.read import StoredExport, formats_as_stored, open_unlocked, read_export
 from jsonl_analytics.formats.options import PRICES
 from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.frames import eager
-from jsonl_analytics.query.facts import Facts
 from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
-from jsonl_analytics.query.join import matched_key
 from jsonl_analytics.query.sql_text import texts_in
 from jsonl_analytics.query.where import RowTest, row_test
 from jsonl_analytics.reading.assembly import ClassifiedFiles, assemble
+from jsonl_analytics.redacting.details import details_in
+from jsonl_analytics.redacting.texts import Redactor
 from jsonl_analytics.running.runners import LocalRunner, Runner
-from jsonl_analytics.settings import JOIN, LEFT_OUT, Settings, strings_of
+from jsonl_analytics.settings import JOIN, LEFT_OUT, REDACT, Settings, strings_of
 from jsonl_analytics.sources.stores import location
 from jsonl_analytics.wording import counted, first_few
 
@@ -51,19 +56,19 @@ class Pruned(NamedTuple):
     changed: bool
 
 
-class _Verdict(NamedTuple):
+class _FormatMatches(NamedTuple):
     """The conditions have chosen among the records of one format, part by part."""
 
     tables: Tables
-    choices: list[Choice]
+    by_part: list[PartMatches]
 
     @property
     def pruned(self) -> int:
-        return sum(len(choice.records) for choice in self.choices)
+        return sum(len(matches.records) for matches in self.by_part)
 
     @property
     def left(self) -> int:
-        return sum(choice.rows for choice in self.choices) - self.pruned
+        return sum(matches.rows for matches in self.by_part) - self.pruned
 
 
 def prune(
@@ -79,19 +84,21 @@ def prune(
     `where` is SQL. `until` is the last day or time of the API calls that go, or days back such as `"90d"`.
     `rejects` blanks the text of all rejected lines, which no condition can judge. `dry_run` only counts.
     """
-    conditions, target = strings_of("where", where), staging.local_export(location(folder), "a prune")
+    conditions, target = strings_of("where", where), staging.require_local(location(folder), "a prune")
     if not (conditions or until is not None or rejects):
         raise UsageError("say what to prune, with --where SQL, --until DATE or --rejects")
     settings_of({"until": until}, "read")  # This refuses a date that cannot be read.
-    if not target.absolute().parent.is_dir():
-        raise InputError(f"{target}: no such export")
+    no_export = InputError(f"{target}: no such export; name the folder with its {manifest.NAME}")
+    if not target.absolute().parent.is_dir():  # Or taking the lock would make that folder.
+        raise no_export
     with staging.sole_writer(target), closing(LocalRunner()) as runner:
         if not manifest.is_export(target):
-            raise InputError(f"{target}: no such export; name the folder with its {manifest.NAME}")
+            raise no_export
         export = open_unlocked(target, str(target))
+        _refuse_redacted_values(export, conditions)
         all_tables = _all_stored(export, runner)
-        verdicts, notes = _verdicts(all_tables, conditions, until)
-        reject_count = sum(map(stored_rows.count_rejects_with_text, all_tables))
+        by_format, notes = _matches_by_format(all_tables, conditions, until)
+        reject_count = sum(map(count_rejects_with_text, all_tables))
         if reject_count and not rejects:
             notes.append(
                 f"the export stores {counted(reject_count, 'rejected line')}, which no condition can judge; "
@@ -99,10 +106,25 @@ def prune(
             )
         changed = False
         if not dry_run:
-            changed = _take_out(export, verdicts, conditions, rejects, notes)
+            left = [_without_matches(of_format, rejects) for of_format in by_format]
+            changed = any(part.stored and part.stored.revised for tables in left for part in tables.parts)
+            if changed:
+                notes += _write(export, all_tables, left, conditions, rejects)
             staging.remove_earlier_states(target)
-        counts = [(verdict.tables.format.name, verdict.pruned, verdict.left) for verdict in verdicts]
+        counts = [(of_format.tables.format.name, of_format.pruned, of_format.left) for of_format in by_format]
         return Pruned(pl.DataFrame(counts, _COUNTS, orient="row"), reject_count, notes, changed)
+
+
+def _refuse_redacted_values(export: StoredExport, conditions: list[str]) -> None:
+    """Such a condition would match nothing, and the customer would seem to be gone."""
+    if REDACT not in stored_settings(export):
+        return
+    for text in sorted(set().union(*map(texts_in, conditions))):
+        if details_in(text):
+            raise UsageError(
+                f"{export.name} is redacted, so no record has {text!r}; choose the records by another key. "
+                f"In an id such as user_id, it reads {Redactor().identifiers(pl.Series([text])).item()!r}"
+            )
 
 
 def _all_stored(export: StoredExport, runner: Runner) -> list[Tables]:
@@ -111,33 +133,35 @@ def _all_stored(export: StoredExport, runner: Runner) -> list[Tables]:
     return [with_stored_context(tables, Settings(), [export])[0] for tables in all_tables]
 
 
-def _verdicts(
+def _matches_by_format(
     all_tables: list[Tables], conditions: list[str], until: str | date | None
-) -> tuple[list[_Verdict], list[str]]:
+) -> tuple[list[_FormatMatches], list[str]]:
     """Judge each format's records, and say which could not be judged. The conditions need fit only one."""
-    verdicts, notes, refusals = [], [], []
+    by_format, notes, refusals = [], [], []
     for tables in all_tables:
         name, tests = tables.format.name, []
         try:
             tests = _tests(tables, conditions, until)
         except UnknownKeyError as error:
             refusals.append(error)
-            notes.append(f"the {name} records all stay: {error}")
-        choices = stored_rows.choices_in(tables, partial(_meets_all, tests))
-        verdicts.append(_Verdict(tables, choices))
-        if undecided := sum(choice.undecided for choice in choices):
+            notes.append(
+                f"the {name} records all stay, as they lack a key or a date that the condition needs"
+            )
+        by_part = matches_in(tables, partial(_meets_all, tests))
+        by_format.append(_FormatMatches(tables, by_part))
+        if undecided := sum(matches.undecided for matches in by_part):
             rows = counted(undecided, f"{name} {Combining.of(tables.format).row_noun}")
             notes.append(f"kept {rows} with a null where the condition needs a value or a date")
     if len(refusals) == len(all_tables):
         raise nearest_miss(refusals)
-    return verdicts, notes
+    return by_format, notes
 
 
 def _tests(tables: Tables, conditions: list[str], until: str | date | None) -> list[RowTest]:
     tests = [row_test(tables, condition) for condition in conditions]
     if until is None:
         return tests
-    is_old = Configurable.of(tables.format).is_dated_until(tables, until)
+    is_old = Configurable.of(tables.format).until_condition(tables, until)
     if is_old is None:
         dates = [name for name, dtype in tables.schema.items() if dtype.is_temporal()]
         remedy = f"; use --where \"{dates[0]} < '2026-03-01'\" with your date" if dates else "; use --where"
@@ -153,71 +177,42 @@ def _meets_all(tests: list[RowTest], rows: pl.LazyFrame) -> pl.Series:
     return is_met
 
 
-def _take_out(
-    export: StoredExport, verdicts: list[_Verdict], conditions: list[str], rejects: bool, notes: list[str]
-) -> bool:
-    """Write the export without the chosen records, if that changes it. Add to the notes."""
-    left = [stored_rows.without_records(*verdict) for verdict in verdicts]
-    if rejects:
-        left = list(map(stored_rows.without_text_of_rejects, left))
-    left = list(map(stored_rows.with_changes_marked, left))
-    if not any(part.stored and part.stored.revised for tables in left for part in tables.parts):
-        return False
+def _without_matches(of_format: _FormatMatches, rejects: bool) -> Tables:
+    tables = without_records(*of_format)
+    return with_changes_marked(without_text_of_rejects(tables) if rejects else tables)
 
-    # A condition that is about someone names them, so nothing that it quotes should stay.
-    texts = set().union(*map(texts_in, conditions)) if any(verdict.pruned for verdict in verdicts) else set()
-    stored = stored_settings(export)
-    settings = stored.without_text(partial(_has_any, texts))
-    all_facts = (stored_facts(export) or []) if conditions and JOIN in stored else []
-    kept_facts = [_without_unused_rows(facts, verdicts, left) for facts in all_facts]
+
+def _write(
+    export: StoredExport, before: list[Tables], left: list[Tables], conditions: list[str], rejects: bool
+) -> list[str]:
+    """Write what is left, and say what else went and what could not."""
+    stored, skipped = stored_settings(export), export.manifest.skipped_files
+    settings, all_facts = stored, []
+    # To age out is no reason to forget a customer. A condition may be about someone, though.
+    if conditions:
+        settings = stored.without_conditions(partial(erasing.names_pruned_text, before, left))
+        all_facts = (stored_facts(export) or []) if JOIN in stored else []
+    kept_facts = [erasing.without_unused_rows(facts, before, left) for facts in all_facts]
     plan = write.WritePlan(
         export.folder,
         settings,
-        export.manifest.skipped_files,
+        dict.fromkeys(skipped, "skipped") if rejects else skipped,  # A reason can quote its file.
         more_tables=tables_of_facts(kept_facts),
         covered_logs=export.manifest.covered_logs,
         earlier=export,
     )
     written = write.write([priced(prepared(tables)) for tables in left], plan, inputs=())
 
+    notes = []
     for facts, kept in zip(all_facts, kept_facts, strict=True):
         if gone := len(facts.keys) - len(kept.keys):
-            notes.append(
-                f"took {counted(gone, 'row')} out of the stored {facts}; take them out of that file too"
-            )
+            notes.append(f"took {counted(gone, 'row')} out of the stored {facts}; edit that file too")
     for option in (option for option, words, _ in settings if words == LEFT_OUT):
-        notes.append(f"the export does not store its {option.flag}, so each append must be given one")
+        notes.append(f"the export does not store its {option.flag}, so the next append must be given one")
     if PRICES in stored and PRICES.name not in written.tables:
         notes.append("this older export does not hold its prices; append with --prices to have costs again")
-    notes += _what_stays(export, written, texts)
-    return True
-
-
-def _has_any(texts: set[str], words: str) -> bool:
-    return any(re.search(rf"(?i)(?<![^\W_]){re.escape(text)}(?![^\W_])", words) for text in texts)
-
-
-def _without_unused_rows(facts: Facts, verdicts: list[_Verdict], left: list[Tables]) -> Facts:
-    """Take out the facts that were joined to pruned records and to no other."""
-    used_before: set[str] = set()
-    used_now: set[str] = set()
-    for verdict, tables in zip(verdicts, left, strict=True):
-        if tables.format.added_columns.keys() >= set(facts.columns.columns):
-            key = matched_key(verdict.tables, facts)
-            used_before.update(_distinct(key, verdict.tables))
-            used_now.update(_distinct(key, tables))
-    is_kept = ~facts.keys.is_in(list(used_before - used_now))
-    return replace(facts, keys=facts.keys.filter(is_kept), columns=facts.columns.filter(is_kept))
-
-
-def _distinct(value: pl.Expr, tables: Tables) -> pl.Series:
-    return tables.gather(lambda part: part[part.format.main].select(value.unique().drop_nulls())).to_series()
-
-
-def _what_stays(export: StoredExport, written: manifest.Manifest, texts: set[str]) -> Iterator[str]:
-    names = [log.file for log in written.inputs]
-    names += (column.path for table in written.tables.values() for column in table.columns if column.path)
-    if named := sorted({name for name in names if _has_any(texts, name)}):
-        yield f"the names of logs and keys stay in the manifest, such as {first_few(named, 3)}"
+    if names := erasing.names_that_mention(conditions, written):
+        notes.append(f"the names of logs and keys stay in the manifest, such as {first_few(names, 3)}")
     if others := write.other_files(export.folder, written.paths()):
-        yield f"files that are not part of the export were not pruned: {first_few(others, 3)}"
+        notes.append(f"files that are not part of the export were not pruned: {first_few(others, 3)}")
+    return notes

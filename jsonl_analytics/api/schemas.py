@@ -94,7 +94,12 @@ def for_append(
 
 
 def widened(
-    options: ReadOptions, inputs: list[Input], new: list[File], export: StoredExport, runner: Runner
+    options: ReadOptions,
+    inputs: list[Input],
+    new: list[File],
+    export: StoredExport,
+    runner: Runner,
+    redacts: bool,
 ) -> UserDefined | None:
     """Give the stored format, widened for the new logs, or None if they leave it as it is."""
     stored = options.formats[_NAME]
@@ -111,7 +116,7 @@ def widened(
     logs = [
         log for log in assembly.classify_files(files, runner).logs if log.format and log.format.name == _NAME
     ]
-    wider = stored.widened(numbered(logs, runner, merge=False), read_stored)
+    wider = stored.widened(numbered(logs, runner, merge=False), read_stored, redacts)
     return None if wider is stored else wider
 
 

@@ -124,9 +124,9 @@ def export(
         **for_reading,
     )
     ja.check_options(max_rejected=max_rejected)
-    guards: dict[str, Any] = {"max_rejected": max_rejected, "redact": redact}
+    for_writing: dict[str, Any] = {"max_rejected": max_rejected, "redact": redact}
     if append:
-        with work_on(**for_export, **guards) as work:
+        with work_on(**for_export, **for_writing) as work:
             appended = work.append(paths, output)
         _tell_of_logs(appended, output)
         raise typer.Exit(1 if "failed" in appended.logs["outcome"] else 0)
@@ -144,7 +144,7 @@ def export(
                 whole_threads=whole_threads,
                 holdout=holdout,
                 overwrite=overwrite,
-                **guards,
+                **for_writing,
             )
         print_counts(counts.select("outcome", "reason", "requests"))
         _tell_of_examples(counts.row(0, named=True), output, is_split=bool(holdout))
@@ -153,7 +153,7 @@ def export(
         ja.check_options(copy=output, overwrite=overwrite)
         with work_on(tables=(), source_text=True) as work:
             written = work.read_only(paths).write_jsonl(
-                output, keep=keep.value, overwrite=overwrite, **guards
+                output, keep=keep.value, overwrite=overwrite, **for_writing
             )
     else:
         ja.check_options(folder=output, overwrite=overwrite)
@@ -167,7 +167,7 @@ def export(
                 overwrite=overwrite,
                 text=not no_text,
                 **for_export,
-                **guards,
+                **for_writing,
             )
     print_counts(written)
     tell(f"wrote {output}")
@@ -240,9 +240,10 @@ def prune(
     """
     with Work():
         pruned = ja.prune(folder, where=where or (), until=until, rejects=rejects, dry_run=dry_run)
-    for format, gone, left in pruned.records.iter_rows() if where or until else ():
-        records = f"{format} record{'' if gone + left == 1 else 's'}"
-        emit(f"{'would prune' if dry_run else 'pruned'} {gone:,} of {gone + left:,} {records}\n")
+    if where or until:
+        for format, gone, left in pruned.records.iter_rows():
+            records = f"{format} record{'' if gone + left == 1 else 's'}"
+            emit(f"{'would prune' if dry_run else 'pruned'} {gone:,} of {gone + left:,} {records}\n")
     if rejects:
         lines = f"{pruned.rejects:,} rejected line{'' if pruned.rejects == 1 else 's'}"
         emit(f"{'would blank' if dry_run else 'blanked'} {lines}\n")

@@ -112,7 +112,7 @@ class Configurable(Capability):
     argument_checks: Mapping[str, Callable[[Any], object]] = {}
     """`check_options` runs these on the arguments of the format's analyses, by name."""
 
-    def is_dated_until(self, tables: Tables, end: str | date) -> pl.Expr | None:
+    def until_condition(self, tables: Tables, end: str | date) -> pl.Expr | None:
         """Test whether a record's date is `end` or earlier. Give None if the format has no dates."""
         return None
 
@@ -203,6 +203,8 @@ class Exporting(Capability):
     """`export_rows` and `export_summaries` fill these tables."""
     content_columns: Mapping[str, Collection[str]] = {}
     """These columns, by table, tell whether two records are the same. By default all that were logged do."""
+    changes_stored_rows = False
+    """If so, `restore` gives rows that differ from the stored ones, and an append writes them again."""
 
     def export_rows(self, part: Part) -> dict[str, pl.LazyFrame]:
         return {}
@@ -245,8 +247,6 @@ class UserDefined(Format, ABC):
 
     schema_files: Sequence[Path] = ()
     is_inferred = False
-    changes: Sequence[str] = ()
-    """If an append has just widened the schema, these phrases say how its tables changed."""
 
     @abstractmethod
     def for_schema(self, schema: object) -> "UserDefined":
@@ -264,10 +264,11 @@ class UserDefined(Format, ABC):
         """Make the format of an inferred schema. Unlike a user's own, an append may widen it."""
 
     @abstractmethod
-    def widened(self, surveyed: Tables, read_stored: Callable[[], Tables]) -> "UserDefined":
+    def widened(self, surveyed: Tables, read_stored: Callable[[], Tables], redacts: bool) -> "UserDefined":
         """Give the format that holds the stored records and the surveyed ones, which may be this one.
 
-        Its `restore` puts the stored records into its tables.
+        Its `restore` puts the stored records into its tables. If the export `redacts`, a key that is a
+        personal detail gets no column.
         """
 
     @abstractmethod

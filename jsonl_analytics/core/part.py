@@ -35,9 +35,7 @@ class Group(Struct):
     parts: list[PartEntry]
 
 
-class Witness(Struct, frozen=True):
-    """A digest of one pruned record tells a log again that has no signature, and too few rows left."""
-
+class RecordDigest(Struct, frozen=True):
     record: int
     digest: str
 
@@ -65,7 +63,8 @@ class LogSegment(Struct, frozen=True):
     added_at: datetime | None = None
     pruned: int = 0
     """This many of the records were pruned. They keep their numbers, so `records` still counts them."""
-    witness: Witness | None = None
+    last_pruned: RecordDigest | None = None
+    """A log without a signature is recognised by this when too few of its rows are left to compare."""
     last_reject_bytes: int = 0
     """If the last record was rejected, and its stored text was then changed, it had this size."""
 

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import polars as pl
 
-from jsonl_analytics.core.capabilities import Combining, Exporting, Pricing, UserDefined
+from jsonl_analytics.core.capabilities import Combining, Exporting, Pricing
 from jsonl_analytics.core.declarations import INT, STRING
 from jsonl_analytics.core.part import LogSegment, Part
 from jsonl_analytics.core.quality import losses
@@ -17,11 +17,9 @@ from jsonl_analytics.reading.assembly import ClassifiedFiles, assemble
 from jsonl_analytics.reading.files import File, Growth, ReadOptions
 from jsonl_analytics.reading.numbering import MERGED, name_new_runs
 from jsonl_analytics.running.runners import Runner
-from jsonl_analytics.wording import first_few
 
 _CODES_OF_AN_UNREAD_FILE = ("unreadable_log", "skipped_log")
 _IS_OF_AN_UNREAD_FILE = pl.col("code").is_in(_CODES_OF_AN_UNREAD_FILE)
-_MOST_CHANGES = 20
 _OUTCOMES = {
     "file": STRING,
     "outcome": STRING,
@@ -202,9 +200,5 @@ def notes_on_new_records(all_tables: list[Tables]) -> list[str]:
             notes += Exporting.of(tables.format).export_notes(tables)
         else:
             notes += (f"{run}: {note}" for run, note in tables.notes)
-        if isinstance(tables.format, UserDefined) and tables.format.changes:
-            notes.append(
-                f"the inferred schema was widened: {first_few(tables.format.changes, _MOST_CHANGES)}"
-            )
         notes += Pricing.of(tables.format).cost_notes(tables)
     return notes

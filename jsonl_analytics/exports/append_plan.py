@@ -359,7 +359,10 @@ def _look_into_members(
 
 @contextmanager
 def _passing_over_bad_files() -> Iterator[None]:
-    """Reading a file for its records tells what is wrong with it. A store might then answer, though."""
+    """Reading a file for its records tells what is wrong with it.
+
+    A store's error is raised: that second reading could succeed, and the log would be added twice.
+    """
     try:
         yield
     except StoreError:

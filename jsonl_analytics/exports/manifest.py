@@ -26,12 +26,12 @@ from jsonl_analytics.core.declarations import (
 from jsonl_analytics.core.part import Group, LogSegment
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import InputError
-from jsonl_analytics.sources.paths import MARKS_OF_A_WHOLE
+from jsonl_analytics.sources.paths import MANIFEST_NAME, UNFINISHED_NAME
 from jsonl_analytics.sources.signatures import Signature
 from jsonl_analytics.sources.stores import Address, Location
 from jsonl_analytics.sources.streams import read_blocks
 
-NAME, UNFINISHED = MARKS_OF_A_WHOLE
+NAME = MANIFEST_NAME
 MARK = "jsonl-analytics export"
 FORMAT_VERSION = 3
 TYPE_NAMES = {STRING: "string", INT: "int64", FLOAT: "float64", BOOL: "bool", DATE: "date", TIME: "timestamp"}
@@ -147,7 +147,7 @@ def checksum(file: IO[bytes]) -> int:
 def is_export(folder: Location) -> bool:
     """In a store, an unfinished export counts too, so that it is refused and not searched for logs."""
     if isinstance(folder, Address) and not (folder / NAME).as_object():
-        return (folder / UNFINISHED).as_object() is not None
+        return (folder / UNFINISHED_NAME).as_object() is not None
     try:
         with (folder / NAME).open("rb") as file:
             return f'"{MARK}"'.encode() in file.read(1 << 26)
@@ -208,7 +208,7 @@ def joined_segments(tables: Tables, groups: Mapping[int, Group], now: datetime |
                     records=last.records + segment.records,
                     rejected=last.rejected + segment.rejected,
                     pruned=last.pruned + segment.pruned,
-                    witness=segment.witness or last.witness,
+                    last_pruned=segment.last_pruned or last.last_pruned,
                     last_reject_bytes=segment.last_reject_bytes,
                 )
             else:

@@ -76,7 +76,10 @@ def hashed_logs(tables: Tables, key: Callable[[LogSegment], str]) -> dict[str, H
 
 
 def overlap_of(stored: HashedLog, new: HashedLog, is_twin: bool) -> Overlap | None:
-    """Give None unless one log starts with all the records of the other. A twin is its `.json` form."""
+    """Give None unless one log starts with all the records of the other.
+
+    `is_twin` says that the new log is the `.json` copy of the stored one.
+    """
     common = min(stored.records, new.records)
     if not common or _any_row_differs(stored.start, new.start, common - 1):
         return None
@@ -86,7 +89,8 @@ def overlap_of(stored: HashedLog, new: HashedLog, is_twin: bool) -> Overlap | No
     matches = stored_rows.join(new_rows, on=["index", "hash"]).height
     if stored.was_pruned:
         # What is left may be no more than a heading that every log has.
-        if not (is_twin or 2 * matches > common or _has_the_witness(stored, new)):
+        most_rows_match = 2 * matches > common
+        if not (is_twin or most_rows_match or _has_the_last_pruned_record(stored, new)):
             return None
     elif not matches:
         return None
@@ -99,11 +103,11 @@ def overlap_of(stored: HashedLog, new: HashedLog, is_twin: bool) -> Overlap | No
     return Overlap(kept, is_mended, next_line) if next_line > last_line else None
 
 
-def _has_the_witness(stored: HashedLog, new: HashedLog) -> bool:
+def _has_the_last_pruned_record(stored: HashedLog, new: HashedLog) -> bool:
     first, _ = stored.segments[0]
-    if first.witness is None:
+    if first.last_pruned is None:
         return False
-    return new.digest_at(first.witness.record - first.first_record) == first.witness.digest
+    return new.digest_at(first.last_pruned.record - first.first_record) == first.last_pruned.digest
 
 
 def _any_row_differs(stored: pl.DataFrame, new: pl.DataFrame, last_index: int) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 
 from jsonl_analytics.core import privacy
 from jsonl_analytics.core.capabilities import Combining, Reconciling
-from jsonl_analytics.core.part import LogSegment, Part, Witness
+from jsonl_analytics.core.part import LogSegment, Part, RecordDigest
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.exports.overlap import digest_of_record
 from jsonl_analytics.exports.rejects import with_sizes_of_last_rejects
@@ -19,7 +19,7 @@ from jsonl_analytics.reading.reconciling import reconciled
 _RECORD = pl.col("record")
 
 
-class Choice(NamedTuple):
+class PartMatches(NamedTuple):
     """A prune has chosen these of one part's rows."""
 
     records: pl.Series
@@ -29,27 +29,27 @@ class Choice(NamedTuple):
     """The test gave null for this many, which stay."""
 
 
-def choices_in(tables: Tables, test: Callable[[pl.LazyFrame], pl.Series]) -> list[Choice]:
-    def of_part(part: Part) -> Choice:
+def matches_in(tables: Tables, test: Callable[[pl.LazyFrame], pl.Series]) -> list[PartMatches]:
+    def of_part(part: Part) -> PartMatches:
         rows = part[part.format.main]
         is_chosen = test(rows)
         records = eager(rows.select("record"))["record"].filter(is_chosen)
-        return Choice(records, len(is_chosen), is_chosen.null_count())
+        return PartMatches(records, len(is_chosen), is_chosen.null_count())
 
     return list(tables.stream(of_part))
 
 
-def without_records(tables: Tables, choices: Sequence[Choice]) -> Tables:
+def without_records(tables: Tables, by_part: Sequence[PartMatches]) -> Tables:
     """Take the chosen records out, and apply the rules that span rows to those that are left."""
-    if not any(len(choice.records) for choice in choices):
+    if not any(len(matches.records) for matches in by_part):
         return tables
-    parts = [_without(choice.records, part) for part, choice in zip(tables.parts, choices, strict=True)]
+    parts = [_without(matches.records, part) for part, matches in zip(tables.parts, by_part, strict=True)]
     left = replace(tables, parts=parts)
     if not isinstance(tables.format, Combining):
         return _reconciled_again(left)
     # An issue can be about a row's other record, which may lie in any part.
     lines = pl.concat(
-        _lines_of(choice.records, part) for part, choice in zip(tables.parts, choices, strict=True)
+        _lines_of(matches.records, part) for part, matches in zip(tables.parts, by_part, strict=True)
     )
     return _reconciled_again(left.with_view("issues", partial(_issues_of_other_lines, lines)))
 
@@ -80,7 +80,7 @@ def _counted_as_pruned(segment: LogSegment, lines: pl.DataFrame, part: Part) -> 
     if segment.signature or not lines.height:
         return segment
     last = int(lines["record"][-1])
-    return segment.changed(witness=Witness(last, digest_of_record(part, last)))
+    return segment.changed(last_pruned=RecordDigest(last, digest_of_record(part, last)))
 
 
 def _issues_of_other_lines(lines: pl.DataFrame, part: Part) -> pl.LazyFrame:

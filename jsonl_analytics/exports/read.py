@@ -282,7 +282,7 @@ def _restored(part: Part) -> Part:
     heights |= {name: frame.height for name, frame in with_rows.items()}
     frames = {name: with_rows[name] if name in with_rows else part.frames[name] for name in heights}
     part = replace(part, frames=frames, heights=heights)
-    if isinstance(part.format, UserDefined) and part.format.changes:
+    if Exporting.of(part.format).changes_stored_rows:
         part = part.with_revised(*part.format.public_tables)
     if "issues" in heights:
         part = replace(part, issue_counts=count_codes(eager(part["issues"].select("code"))))

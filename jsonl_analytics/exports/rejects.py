@@ -1,4 +1,4 @@
-"""Changes the stored text of rejected lines, and still lets a cut last line give way to its whole form."""
+"""Remembers the size of a log's last rejected line, so an append can replace it once its text is changed."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from jsonl_analytics.exports import manifest
 from jsonl_analytics.running.storage import writing_to_temporary_files
+from jsonl_analytics.sources.paths import UNFINISHED_NAME
 from jsonl_analytics.sources.stores import Address
 
 _ENDINGS = (".parquet", ".csv")
@@ -28,9 +29,9 @@ def uploading(prefix: Address) -> Iterator[Path]:
 
 def is_unfinished(paths: list[str]) -> bool:
     """Tell whether these paths under a prefix are only what an export left that broke off."""
-    others = (path for path in paths if path != manifest.UNFINISHED)
+    others = (path for path in paths if path != UNFINISHED_NAME)
     are_parts = all(path.count("/") == 1 and path.endswith(_ENDINGS) for path in others)
-    return manifest.UNFINISHED in paths and are_parts
+    return UNFINISHED_NAME in paths and are_parts
 
 
 def paths_under(prefix: Address) -> list[str]:
@@ -41,10 +42,10 @@ def paths_under(prefix: Address) -> list[str]:
 def new_export(prefix: Address) -> Iterator[Path]:
     """Give a local folder for the manifest and the small tables. The caller may replace what is there."""
     with uploading(prefix) as folder:
-        (folder / manifest.UNFINISHED).touch()
-    earlier = (path for path in paths_under(prefix) if path != manifest.UNFINISHED)
+        (folder / UNFINISHED_NAME).touch()
+    earlier = (path for path in paths_under(prefix) if path != UNFINISHED_NAME)
     # Without its manifest, the earlier export is no longer taken for whole.
     prefix.remove([prefix / path for path in sorted(earlier, key=lambda path: path != manifest.NAME)])
     with uploading(prefix) as folder:
         yield folder
-    prefix.remove([prefix / manifest.UNFINISHED])
+    prefix.remove([prefix / UNFINISHED_NAME])

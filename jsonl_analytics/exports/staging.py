@@ -24,10 +24,10 @@ if sys.platform != "win32":
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def local_export(target: Location, work: str) -> Path:
+def require_local(target: Location, action: str) -> Path:
     if isinstance(target, Address):
         raise UsageError(
-            f"{target}: {work} needs a rename, which an object store lacks; keep the export on a disk, "
+            f"{target}: {action} needs a rename, which an object store lacks; keep the export on a disk, "
             f"and publish it with: export FOLDER -o {target} --overwrite"
         )
     return target

@@ -23,6 +23,7 @@ from jsonl_analytics.exports.read import StoredExport
 from jsonl_analytics.exports.shaping import Shaper, SingleTable, single_tables
 from jsonl_analytics.redacting.texts import Redactor
 from jsonl_analytics.settings import REDACT, Settings
+from jsonl_analytics.sources.paths import UNFINISHED_NAME
 from jsonl_analytics.sources.stores import Address, Location
 from jsonl_analytics.version import __version__
 
@@ -91,22 +92,24 @@ def check_target(target: Location, overwrite: bool) -> None:
             f"{target}: exists and is not an export, so even --overwrite leaves it; choose another target"
         )
     if not overwrite:
+        or_append = ", or --append to add to it" if isinstance(target, Path) else ""
         raise OutputError(
-            f"{target}: already exists; pass --overwrite (overwrite=True) to replace it, "
-            "or --append to add to it"
+            f"{target}: already exists; pass --overwrite (overwrite=True) to replace it{or_append}"
         )
     try:
         ours = manifest.load(target, str(target)).paths()
     except InputError as error:
         raise OutputError(f"{error}; it is not replaced") from None
-    for path in other_files(target, ours):
-        raise OutputError(f"{target}: {path} is not part of the export, and would be lost; move it first")
+    if others := other_files(target, ours):
+        raise OutputError(
+            f"{target}: {others[0]} is not part of the export, and would be lost; move it first"
+        )
 
 
 def other_files(folder: Location, ours: Collection[str]) -> list[str]:
     """List the files that the user has put in an export's folder."""
     if isinstance(folder, Address):
-        return sorted(set(remote.paths_under(folder)) - {*ours, manifest.UNFINISHED})
+        return sorted(set(remote.paths_under(folder)) - {*ours, UNFINISHED_NAME})
     present = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     paths = (path.relative_to(folder).as_posix() for path in present if path.name not in _DESKTOP_LITTER)
     return sorted(path for path in paths if path not in ours)

@@ -25,7 +25,6 @@ from jsonl_analytics.wording import counted, suggestion
 RowTest = Callable[[pl.LazyFrame], pl.Series]
 """A test says whether each row of the main table meets it, or gives null where it cannot tell."""
 
-LACKS_A_VALUE = "a null where it needs a value"
 _ONE_ROW_AT_A_TIME = "a condition looks at one row at a time; the sql command has aggregates and subqueries"
 
 
@@ -105,7 +104,8 @@ class _Condition(NamedTuple):
 def where(tables: Tables, text: str) -> Tables:
     """Keep the records that meet a condition in SQL."""
     condition = _condition_on(tables, text)
-    kept = _narrowed(tables, condition.test, "the condition", f"--where {text}", LACKS_A_VALUE)
+    null_reason = "a null where it needs a value"
+    kept = _narrowed(tables, condition.test, "the condition", f"--where {text}", null_reason)
     return replace(kept, condition_names=tables.condition_names | condition.names())
 
 

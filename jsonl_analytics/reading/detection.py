@@ -26,7 +26,7 @@ from jsonl_analytics.sources.scanner import Broken, Style, numbered_lines
 from jsonl_analytics.sources.signatures import Signer
 from jsonl_analytics.sources.stores import StoreError
 from jsonl_analytics.sources.streams import Stream
-from jsonl_analytics.validation.issues import Fault, quote
+from jsonl_analytics.validation.issues import EMPTY_FILE, Fault, quote
 from jsonl_analytics.validation.rows import RecordFinder, ScannedRecord, repaired
 from jsonl_analytics.validation.rules import Row
 
@@ -211,7 +211,7 @@ def _refusal(name: str, head: bytes, first: ScannedRecord | None, options: ReadO
     if cause := foreign_content(head):
         return NoJsonError(name, cause)
     if first is None or first.value == []:
-        return NotALogError(name, "the file is empty")
+        return NotALogError(name, EMPTY_FILE)
     if isinstance(first.value, dict):
         keys = quote(repaired(list(first.value), []))
         if similar := options.format_of(first.value):

@@ -12,8 +12,8 @@ from jsonl_analytics.errors import InputError
 from jsonl_analytics.sources.stores import Address, Location, location
 
 STDIN = "-"
-MARKS_OF_A_WHOLE = ("manifest.json", "_unfinished")
-"""Only a folder with one of these files can be an export."""
+MANIFEST_NAME, UNFINISHED_NAME = "manifest.json", "_unfinished"
+"""Only a folder with a file of one of these names can be an export."""
 
 # Rotation adds a number or a date to a name, and compression an ending of its own.
 _AFTER_THE_NAME = r"(?:[.-]\d+|\.(?:gz|gzip|bz2|xz|zst|zstd))*$"
@@ -46,16 +46,16 @@ class Input:
 
 
 def expand(
-    paths: Iterable[str | os.PathLike[str] | Input], is_whole: Callable[[Location], bool]
+    paths: Iterable[str | os.PathLike[str] | Input], is_export: Callable[[Location], bool]
 ) -> list[Input]:
-    """List each file once, in the order of the paths. A folder for which `is_whole` holds is not entered."""
+    """List each file once, in the order of the paths. A folder for which `is_export` holds is not entered."""
     inputs: dict[str, Input] = {}
     for path in paths:
         if isinstance(path, Input):
             inputs[path.name] = path
             continue
         try:
-            for real, source in _expand(os.fspath(path), is_whole):
+            for real, source in _expand(os.fspath(path), is_export):
                 if first := inputs.get(real):
                     inputs[real] = replace(first, other_names=(*first.other_names, source.name))
                 else:
@@ -65,13 +65,13 @@ def expand(
     return list(inputs.values())
 
 
-def _expand(typed: str, is_whole: Callable[[Location], bool]) -> Iterator[tuple[str, Input]]:
+def _expand(typed: str, is_export: Callable[[Location], bool]) -> Iterator[tuple[str, Input]]:
     """Give each input that a path or a glob stands for, as a pair of its real path and the input."""
     if typed == STDIN:
         yield STDIN, Input(None, "stdin")
         return
     if isinstance(address := location(typed), Address):
-        yield from ((source.name, source) for source in _expand_address(address, is_whole))
+        yield from ((source.name, source) for source in _expand_address(address, is_export))
         return
     path = Path(typed) if os.path.lexists(typed) else Path(os.path.expanduser(typed))  # noqa: PTH111
     is_named = bool(typed) and os.path.lexists(path)
@@ -85,8 +85,8 @@ def _expand(typed: str, is_whole: Callable[[Location], bool]) -> Iterator[tuple[
     if not matches:
         raise InputError(f"{typed}: " + ("no file matches" if "*" in typed else "no such file or folder"))
     for match in matches:
-        if match.is_dir() and not is_whole(match):
-            files = list(_walk(match, "", is_whole, set()))
+        if match.is_dir() and not is_export(match):
+            files = list(_walk(match, "", is_export, set()))
             if is_named and not files:
                 raise InputError(f"{typed}: the folder is empty")
             yield from files
@@ -95,7 +95,7 @@ def _expand(typed: str, is_whole: Callable[[Location], bool]) -> Iterator[tuple[
 
 
 def _walk(
-    folder: Path, prefix: str, is_whole: Callable[[Location], bool], seen: set[str]
+    folder: Path, prefix: str, is_export: Callable[[Location], bool], seen: set[str]
 ) -> Iterator[tuple[str, Input]]:
     if (real_folder := os.path.realpath(folder)) in seen:
         return
@@ -111,8 +111,8 @@ def _walk(
                 f"{real_folder}{os.sep}{entry.name}",
                 Input(absolute / entry.name, name, within, entry.stat().st_size),
             )
-        elif (path := folder / entry.name).is_dir() and not is_whole(path):
-            yield from _walk(path, f"{within}/", is_whole, seen)
+        elif (path := folder / entry.name).is_dir() and not is_export(path):
+            yield from _walk(path, f"{within}/", is_export, seen)
         else:
             yield os.path.realpath(path), _input(path, within)
 
@@ -124,16 +124,16 @@ def _input(path: Path, within: str | None) -> Input:
     return Input(path.absolute(), name, within, is_folder=path.is_dir())
 
 
-def _expand_address(address: Address, is_whole: Callable[[Location], bool]) -> list[Input]:
+def _expand_address(address: Address, is_export: Callable[[Location], bool]) -> list[Input]:
     is_a_glob = re.search(r"[*?\[]", address.key) is not None
     if named := address.as_object():
         return [Input(named, str(named), size=named.size)]
-    inputs = list(_under_prefix(address, is_whole))
+    inputs = list(_under_prefix(address, is_export))
     if is_a_glob and not inputs:
         for match in (match for match in address.matches() if not is_litter(match.name)):
             is_prefix = match.size is None
             inputs += (
-                _under_prefix(match, is_whole)
+                _under_prefix(match, is_export)
                 if is_prefix
                 else [Input(match, str(match), match.name, match.size)]
             )
@@ -143,21 +143,21 @@ def _expand_address(address: Address, is_whole: Callable[[Location], bool]) -> l
     return inputs
 
 
-def _under_prefix(prefix: Address, is_whole: Callable[[Location], bool]) -> Iterator[Input]:
+def _under_prefix(prefix: Address, is_export: Callable[[Location], bool]) -> Iterator[Input]:
     objects = prefix.objects()
-    marked = {address.parent for address in objects if address.name in MARKS_OF_A_WHOLE}
-    wholes = set(filter(is_whole, marked))
+    marked = {address.parent for address in objects if address.name in (MANIFEST_NAME, UNFINISHED_NAME)}
+    exports = set(filter(is_export, marked))
 
-    for address in dict.fromkeys(_whole_around(address, wholes) for address in objects):
+    for address in dict.fromkeys(_enclosing_export(address, exports) for address in objects):
         within = address.key.removeprefix(prefix.key).removeprefix("/")
         if not is_litter(*within.split("/")):
-            yield Input(address, str(address), within or None, address.size, is_folder=address in wholes)
+            yield Input(address, str(address), within or None, address.size, is_folder=address in exports)
 
 
-def _whole_around(address: Address, wholes: set[Address]) -> Address:
-    """Give the folder that is read as a whole in place of this object, or else the object."""
+def _enclosing_export(address: Address, exports: set[Address]) -> Address:
+    """Give the export that an object lies in, or else the object."""
     folder = address.parent
-    while folder.key and folder not in wholes:
+    while folder.key and folder not in exports:
         folder = folder.parent
     return folder if folder.key else address
 

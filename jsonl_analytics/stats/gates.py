@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import polars as pl
 from jsonl_analytics.core.tables import Counts, Tables
 from jsonl_analytics.errors import CheckError, UsageError
 from jsonl_analytics.settings import strings_of
-from jsonl_analytics.validation.issues import FILE_ERRORS
+from jsonl_analytics.validation.issues import EMPTY_FILE, FILE_ERRORS
 from jsonl_analytics.validation.rules import Rules
 from jsonl_analytics.wording import counted, first_few
 
@@ -21,6 +21,7 @@ LEAST_SHARE = 0.8
 UNPRICED = "unpriced_requests"
 """A budget can allow this, as if it were a warning."""
 _MOST_CONTRADICTIONS = 3
+_NOT_WRITTEN = "nothing was written, and validate lists the faults"
 
 
 class Gate(NamedTuple):
@@ -95,28 +96,38 @@ def _most_rejected(limit: str | None, records: int) -> Fraction:
     return Fraction(limit or 0)
 
 
+def require_sound_input(all_tables: Sequence[Tables], max_rejected: int | str | None) -> None:
+    """Judge all the input of an export that has a limit on rejected records."""
+    if max_rejected is None:
+        return
+    require_few_rejected(all_tables, max_rejected)
+    for tables in all_tables:
+        faults = tables.gather(lambda part: part["issues"].filter(pl.col("record").is_null()))
+        require_all_read(faults.select("file", "code", "message").rows())
+
+
 def require_few_rejected(
-    all_tables: Sequence[Tables], max_rejected: int | str | None, unread: Collection[str] = ()
+    all_tables: Sequence[Tables], max_rejected: int | str | None, repeats: int = 0
 ) -> None:
-    """Stop an export whose input has lost too much. `unread` names failed files that the tables omit."""
+    """Stop an export whose input has lost too much. The `repeats` that it drops do not dilute the share."""
     if (limit := rejection_limit(max_rejected)) is None:
         return
     parts = [part for tables in all_tables for part in tables.parts]
-    counts, reasons = Counts.of(parts), []
-    if counts.rejected > _most_rejected(limit, counts.records):
+    counts = Counts.of(parts)
+    if counts.rejected > _most_rejected(limit, counts.records - repeats):
         by_file = Counter[str]()
         for segment in (segment for part in parts for segment in part.segments if segment.rejected):
             by_file[segment.file] += segment.rejected
         files = first_few([f"{count:,} in {file}" for file, count in by_file.most_common()], 3)
-        share = f"{counts.rejected:,} of {counted(counts.records, 'record')}"
-        reasons.append(f"rejected {share}, over the limit of {limit} ({files})")
-    for tables in (tables for tables in all_tables if unread_files(tables.counts.errors)):
-        issues = tables.gather(lambda part: part["issues"].filter(pl.col("code").is_in(FILE_ERRORS)))
-        unread = [*unread, *issues["file"]]
-    if unread:
-        reasons.append(f"{first_few(sorted(set(unread)), 3)} could not be read to the end")
-    if reasons:
-        raise CheckError(f"{'; '.join(reasons)}; nothing was written, and validate lists the faults")
+        share = f"{counts.rejected:,} of {counted(counts.records - repeats, 'record')}"
+        raise CheckError(f"rejected {share}, over the limit of {limit} ({files}); {_NOT_WRITTEN}")
+
+
+def require_all_read(faults: Iterable[tuple[str, str, str]]) -> None:
+    """Stop an export if a log's lines could not be counted. A fault has a file, a code and a cause."""
+    for file, code, message in faults:
+        if code in FILE_ERRORS or (code == "skipped_log" and message != EMPTY_FILE):
+            raise CheckError(f"{file} could not be read: {message}; {_NOT_WRITTEN}")
 
 
 class ValidationRules:

@@ -29,6 +29,7 @@ ERRORS = {
     "invalid_value": "a value breaks another rule of the schema",
 }
 FILE_ERRORS = ("cut_file", "nested_archive", "unreadable_log")
+EMPTY_FILE = "the file is empty"
 WARNINGS = {
     "skipped_log": "a file named as a log is empty or of no known format",
     "lone_surrogate": "half a surrogate pair was replaced by U+FFFD",

@@ -457,3 +457,16 @@ def test_csv_warns_of_a_cell_that_excel_cannot_hold(cli, tmp_path, text, is_long
         ["sql", "SELECT * FROM records", path, "-o", "a.csv"],
     ):
         assert ("1 cell of note" in cli(*words, "--schema", "infer").err) == is_long
+
+
+def test_a_night_of_other_records_or_of_repeats_does_not_pass_the_limit(store, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    write(logs / "a.jsonl", map(chat, range(50)))
+    write(logs / "quiet.jsonl", [])
+    ja.append(logs, folder=store, drop_repeats=True, max_rejected=0)
+    write(logs / "b.jsonl", [{"error": "denied"}])
+    with pytest.raises(ja.CheckError, match=r"b\.jsonl could not be read: no known format"):
+        ja.append(logs, folder=store, max_rejected=0)
+    write(logs / "b.jsonl", [chat("new"), *map(chat, range(50)), [1]])
+    with pytest.raises(ja.CheckError, match="rejected 1 of 2 records"):
+        ja.append(logs, folder=store, max_rejected="10%")

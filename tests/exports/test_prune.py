@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -239,6 +240,7 @@ def test_an_export_can_be_emptied_and_used_again(cli, store, logs):
     ja.prune(store, where="TRUE")
     assert cli("sql", f"SELECT COUNT(*) AS n FROM {main}", store, "--json").json["rows"] == [{"n": 0}]
     assert "all its records were pruned" in cli("report", store).err
+    assert cli("export", store, "-o", "copy").code == 0 and stored(Path("copy"), main).is_empty()
     assert not ja.append(logs, folder=store).changed
     ja.append([call("bob")], folder=store)
     assert ja.read(store).accepted == 1
@@ -274,7 +276,7 @@ def test_the_stored_condition_the_facts_and_a_readers_copy_go_too(store):
     where = "metadata.customer IN ('quillon', 'bob', 'cy')"
     ja.append([call("quillon"), call("bob")], folder=store, join=facts, where=where)
     reader = ja.read(store)
-    ja.prune(store, where="metadata.customer = 'quillon'")
+    ja.prune(store, where="record = 1")
     assert "quillon" not in all_text(store.parent) and "gilded" not in all_text(store.parent)
     with pytest.raises(ja.InputError, match="read it again"):
         reader["requests"].collect()
@@ -282,6 +284,12 @@ def test_the_stored_condition_the_facts_and_a_readers_copy_go_too(store):
         ja.append([call("cy")], folder=store)
     ja.append([call("cy"), call("dee")], folder=store, where="metadata.customer IN ('bob', 'cy')")
     assert stored(store, "requests")["plan"].to_list() == ["free", "free"]
+
+
+def test_a_stored_condition_that_names_no_pruned_text_stays(store):
+    ja.append([call("ann"), call("bob")], folder=store, where="model = 'm'")
+    assert ja.prune(store, where="metadata.customer = 'ann' AND model = 'm'").notes == []
+    assert ja.append([call("cy"), call("dee", model="n")], folder=store).logs["left_out"].item() == 1
 
 
 def test_days_are_those_of_the_export_and_costs_follow(store):
@@ -341,3 +349,20 @@ def test_every_fixture_can_be_pruned(store, name):
     assert ja.prune(store, where="line % 2 = 1").changed
     assert {main: stored(store, main)["record"].to_list() for main in mains} == expected
     assert ja.report(*ja.read_all(store)).to_dict()["datasets"]
+
+
+def test_the_fixture_of_version_3_remembers_what_was_pruned_redacted_and_inferred(store, tmp_path):
+    shutil.copytree(DATA / "export-v3" / "export", store)
+    logs = shutil.copytree(DATA / "export-v3" / "logs", tmp_path / "logs")
+    assert [(dataset.format, dataset.accepted, dataset.rejected) for dataset in ja.read_all(store)] == [
+        ("custom", 2, 0),
+        ("mistral", 2, 1),
+    ]
+    assert not ja.append(logs, folder=store).changed
+    with (logs / "calls.jsonl").open("a") as file:
+        file.write("}\n")
+    write(logs / "results-3.jsonl", [{"id": "three"}])
+    ja.append(logs, folder=store)
+    assert stored(store, "requests")["record"].to_list() == [2, 3, 4] and stored(store, "rejects").is_empty()
+    assert stored(store, "records")["id"].to_list() == ["1", "2", '"three"']
+    assert "example.org" not in all_text(store) and "quillon" not in all_text(store)

@@ -81,10 +81,15 @@ def redact(*texts):
 
 def test_details_among_other_text_at_any_depth_of_json():
     chance, texts, expected = random.Random(0), [], []
-    gaps = [" and ", ", ", "\n", "\t", '" "', " (x) ", ". ", "，", " é ", "<>", "; "]
+    gaps = [" and ", ", ", "\n", "\t", '" "', " (x) ", ". ", "，", " é ", "<>", "; ", " \\", " \\\\"]
     for _ in range(1500):
         chosen = [chance.choice([*ALL, *((None, text) for text in HARMLESS)]) for _ in range(3)]
         between = [chance.choice(gaps) for _ in chosen]
+        if any(
+            gap.endswith("\\") and text[0] in "bfnrt"
+            for gap, (_, text) in zip(between, chosen[1:], strict=False)
+        ):
+            continue  # That is an escape.
         texts.append("".join(text + gap for (_, text), gap in zip(chosen, between, strict=True)))
         expected.append(
             "".join(
@@ -107,6 +112,9 @@ def test_details_among_other_text_at_any_depth_of_json():
         ("+1 415 555 2671 10 times", "[PHONE] 10 times"),
         ("10.0.0.1:8080 10.0.0.1-10.0.0.9 2001:db8::1", "[IP]:8080 [IP]-[IP] [IP]"),
         ("pat@example.org_sam@example.org", "[EMAIL][EMAIL]"),
+        ("415-555-2671/415-555-2672 Phone-415-555-2671", "[PHONE]/[PHONE] Phone-[PHONE]"),
+        ("4111111111111111-12/27 and'pat@example.org'", "[CARD]-12/27 and'[EMAIL]'"),
+        ("[note] card: 4111111111111111, gain +1.2345678901", "[note] card: [CARD], gain +1.2345678901"),
         ("请联系pat@example.org谢谢", "请联系[EMAIL]谢谢"),
         (
             '{"a": "\\u003cpat\\u0040example.org\\u003e \\u002B442079460958"}',
@@ -119,6 +127,11 @@ def test_details_among_other_text_at_any_depth_of_json():
 )
 def test_details_beside_other_things(text, expected):
     assert redact(text, None) == [expected, None]
+
+
+def test_keys_stay_apart():
+    (text,) = redact('{"pat@example.org": "sam@example.org", "sam@example.org": 2}')
+    assert list(json.loads(text).values()) == ["[EMAIL]", 2] and "example" not in text
 
 
 def pieces(text, size):
@@ -160,8 +173,10 @@ def test_the_streams_of_other_providers():
     anthropic = [{"type": "content_block_delta", "index": 0, "delta": {"text": part}} for part in parts]
     responses = [{"type": "response.output_text.delta", "output_index": 0, "delta": part} for part in parts]
     gemini = [{"candidates": [{"content": {"parts": [{"text": part}]}}]} for part in parts]
-    for text in redact(events(*anthropic), events(*responses), events(*gemini), json.dumps(gemini, indent=1)):
-        assert "".join(re.findall(r'"(?:text|delta)": "([^"]*)"', text)) == REDACTED
+    chunks = [{"choices": [{"index": 0, "delta": {"content": part}}]} for part in parts]
+    streams = [events(*anthropic), events(*responses), events(*gemini).replace(": {", ":  {")]
+    for text in redact(*streams, json.dumps(gemini, indent=1), json.dumps(chunks)):
+        assert "".join(re.findall(r'"(?:text|delta|content)": "([^"]*)"', text)) == REDACTED
 
 
 def test_log_probabilities_do_not_spell_the_answer_out():
@@ -310,3 +325,25 @@ def test_what_an_append_cannot_store_or_make_good(tmp_path):
     assert (
         "example" not in all_text(tmp_path / "again") and stored(tmp_path / "again", "requests").height == 2
     )
+
+
+def test_what_comes_with_a_redacted_export_is_redacted_too(tmp_path):
+    ja.append([chat(0)], folder=tmp_path / "store", redact=True)
+    ja.read(tmp_path / "store", [chat(SENTENCE)]).write_parquet(tmp_path / "both")
+    assert "example" not in all_text(tmp_path / "both")
+
+
+def test_a_prune_says_that_a_redacted_value_cannot_be_found(tmp_path):
+    ja.append(
+        [token(user="pat@example.org"), token(user="sam@example.org")], folder=tmp_path / "store", redact=True
+    )
+    with pytest.raises(ja.UsageError, match="is redacted") as refusal:
+        ja.prune(tmp_path / "store", where="user = 'pat@example.org'")
+    marker = str(refusal.value).rpartition("it reads ")[2]
+    assert ja.prune(tmp_path / "store", where=f"user = {marker}").records.rows() == [("lmchallenge", 1, 1)]
+
+
+def test_a_new_key_that_is_a_detail_gets_no_column_and_a_column_of_cards_a_note(tmp_path):
+    ja.append([{"seen": {"a": 1}}], folder=tmp_path / "store", schema="infer", redact=True)
+    done = ja.append([{"seen": {"pat@example.org": 1}, "card": 4111111111111111}], folder=tmp_path / "store")
+    assert "example" not in all_text(tmp_path) and "records.card seems to hold card numbers" in done.notes[1]

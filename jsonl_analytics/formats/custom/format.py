@@ -33,11 +33,13 @@ from jsonl_analytics.validation.issues import WARNINGS
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rules import Row, Rules, has_most
 from jsonl_analytics.validation.schema import Checker, Schema
+from jsonl_analytics.wording import first_few
 
 _WARNINGS = {
     "wrong_format": "a string does not have its format, so it went to extra",
     "unfit_value": "a valid value does not fit its column, so it went to extra",
 }
+_MOST_CHANGES = 20
 _ANY_OBJECT = Documents("any object", "urn:any-object", {"urn:any-object": {}})
 
 
@@ -96,13 +98,16 @@ class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
     }
 
     def __init__(
-        self, documents: Documents = _ANY_OBJECT, root: Node | None = None, slips: Sequence[str] = ()
+        self,
+        documents: Documents = _ANY_OBJECT,
+        root: Node | None = None,
+        slips: Sequence[str] = (),
+        is_inferred: bool = False,
     ) -> None:
         self.documents = documents
         self.root = root or Node("object")
         self.rules = CustomRules(documents, self.root, slips)
-        self._narrower: Custom | None = None
-        """If the schema was just widened, the stored tables have this format."""
+        self.is_inferred = is_inferred
         self.schema_files = documents.paths
         self.tables = layout.tables_of(self.root)
         self.aliases = {path: pl.col(name) for path, name in layout.columns_by_path(self.root).items()}
@@ -149,27 +154,21 @@ class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
         return schema_of(_all_seen(surveyed))
 
     def inferred_from(self, surveyed: Tables) -> "Custom":
-        format = self.for_schema(self.inferred_schema(surveyed))
-        format.is_inferred = True
-        return format
+        planned = self.for_schema(self.inferred_schema(surveyed))
+        return Custom(planned.documents, planned.root, is_inferred=True)
 
-    def widened(self, surveyed: Tables, read_stored: Callable[[], Tables]) -> "Custom":
+    def widened(self, surveyed: Tables, read_stored: Callable[[], Tables], redacts: bool) -> "Custom":
         from jsonl_analytics.formats.custom.schema.planning import layout_of
 
         new = _all_seen(surveyed)
         if widening.is_covered(new, self.documents.root):
             return self
-        documents = documents_of(widening.schema_of_all(self.documents.root, self.root, read_stored(), new))
+        schema = widening.schema_of_all(self.documents.root, self.root, read_stored(), new)
+        documents = documents_of(widening.without_personal_keys(schema) if redacts else schema)
         root, _ = layout_of(documents, earlier=self.root, reserved=self.added_columns.keys())
-        wider = Custom(documents, root).with_columns(self.added_columns)
-        wider.is_inferred, wider.changes = True, list(widening.changes(self.root, root))
-        wider._narrower = self if wider.changes else None
-        return wider
-
-    def restore(self, part: Part) -> Frames:
-        if self._narrower is None:
-            return {}
-        return widening.laid_out_anew(replace(part, format=self._narrower), self._narrower.root, self.root)
+        has_changed = any(widening.changes(self.root, root))
+        wider = _Widened(documents, root, self) if has_changed else Custom(documents, root, is_inferred=True)
+        return wider.with_columns(self.added_columns)
 
     def has_schema_of(self, definition: Any) -> bool:
         ours = self.definition()
@@ -184,9 +183,7 @@ class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
     def for_definition(self, definition: Any) -> "Custom":
         stored = msgspec.convert(definition, _Definition)
         documents = Documents("the export's schema", "", {"": stored.schema} | stored.references)
-        format = Custom(documents, stored.layout)
-        format.is_inferred = stored.is_inferred
-        return format
+        return Custom(documents, stored.layout, is_inferred=stored.is_inferred)
 
     def report(self, tables: Tables, by: By, has_text: bool) -> list[Section]:
         return [report.section(tables, by, has_text)]
@@ -204,6 +201,23 @@ def _root_slot(uri: str, documents_json: str, layout_json: bytes) -> Slot:
 
     documents = Documents("the schema", uri, json.loads(documents_json))
     return root_slot(documents, msgspec.json.decode(layout_json, type=Node))
+
+
+class _Widened(Custom):
+    """An append has just widened the schema, and the stored tables still have the `narrower` format."""
+
+    changes_stored_rows = True
+
+    def __init__(self, documents: Documents, root: Node, narrower: Custom) -> None:
+        super().__init__(documents, root, is_inferred=True)
+        self._narrower = narrower
+
+    def restore(self, part: Part) -> Frames:
+        return widening.laid_out_anew(replace(part, format=self._narrower), self._narrower.root, self.root)
+
+    def export_notes(self, tables: Tables) -> list[str]:
+        changes = list(widening.changes(self._narrower.root, self.root))
+        return [f"the inferred schema was widened: {first_few(changes, _MOST_CHANGES)}"]
 
 
 class _Surveyor(Custom):

@@ -29,7 +29,17 @@ def records_in(part: Part, root: Node) -> Batch:
             for record, items in _lists(eager(part[node.name]), node.item, blanks).items():
                 _put(by_record[record], keys, items)
     _merge_extra(main, rows)
-    return Batch(records, main["line"].to_list(), rows)
+    return Batch(records, main["line"].to_list(), [_in_order(row, root) for row in rows])
+
+
+def _in_order(value: Any, node: Node) -> Any:
+    """Put the keys in the layout's order, which shows if their object becomes JSON text."""
+    if node.item and isinstance(value, list):
+        return [_in_order(item, node.item) for item in value]
+    if node.keys and isinstance(value, dict):
+        listed = {key: _in_order(value.pop(key), inner) for key, inner in node.keys.items() if key in value}
+        return listed | value
+    return value
 
 
 def _nodes_under(node: Node, keys: _Keys = ()) -> Iterator[tuple[_Keys, Node]]:

@@ -14,6 +14,7 @@ from jsonl_analytics.formats.custom.layout import AS_JSON, MAIN, Node
 from jsonl_analytics.formats.custom.load import tables_of_rows
 from jsonl_analytics.formats.custom.stored_records import records_in
 from jsonl_analytics.frames import Frames, eager
+from jsonl_analytics.redacting.details import details_in
 from jsonl_analytics.validation.schema import Schema
 
 _MISFITS = ("wrong_format", "unfit_value")
@@ -94,6 +95,17 @@ def _allowed_by(schema: Schema) -> Seen:
         seen.items = _allowed_by(schema["items"])
     seen.keys = {key: _allowed_by(inner) for key, inner in schema.get("properties", {}).items()}
     return seen
+
+
+def without_personal_keys(schema: Schema) -> Schema:
+    """A key that is not listed goes to `extra`, where it is redacted."""
+    listed = {
+        key: without_personal_keys(inner)
+        for key, inner in schema.get("properties", {}).items()
+        if not details_in(key)
+    }
+    schema = schema | {"items": without_personal_keys(schema["items"])} if "items" in schema else schema
+    return schema | {"properties": listed} if "properties" in schema else schema
 
 
 def changes(earlier: Node, later: Node) -> Iterator[str]:

@@ -110,11 +110,9 @@ class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Prepa
     name_column = "run"
     has_separate_runs = True
     takes_keys = False
-    identifiers, never_redacted, copies = (
-        ("user_id", "user"),
-        ("run",),
-        ("completions", "candidates", "verbatim"),
-    )
+    identifiers = ("user_id", "user")
+    never_redacted = ("run",)
+    copies = ("completions", "candidates", "verbatim")
 
     def load(self, ledger: Ledger, wanted: Collection[str]) -> Frames:
         return load.load(ledger, wanted)

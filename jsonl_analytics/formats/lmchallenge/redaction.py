@@ -13,7 +13,7 @@ from jsonl_analytics.core.declarations import INT, STRING
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.frames import detached, eager
-from jsonl_analytics.redacting.details import SUSPECT, details_in
+from jsonl_analytics.redacting.details import POSSIBLE_DETAIL, details_in
 
 _COLUMNS = ("record", "run", "user_id", "message", "character", "target")
 _MESSAGE = ("run", "user_id", "message")
@@ -62,7 +62,7 @@ def _search(tokens: pl.DataFrame) -> pl.DataFrame:
     follows_directly = (pl.col("character") == end.shift()).over(_MESSAGE).fill_null(False)
     spaced = pl.when(follows_directly).then("target").otherwise(" " + pl.col("target"))
     messages = tokens.with_columns(spaced=spaced).group_by(_MESSAGE).agg("record", "spaced")
-    suspects = messages.filter(pl.col("spaced").list.join("").str.contains(SUSPECT))
+    suspects = messages.filter(pl.col("spaced").list.join("").str.contains(POSSIBLE_DETAIL))
     rows = (
         row
         for records, pieces in suspects.select("record", "spaced").iter_rows()

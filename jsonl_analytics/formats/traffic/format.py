@@ -172,7 +172,7 @@ class Mistral(Format, Reporting, Comparing, Configurable, Reconciling, Pricing, 
     def restore(self, part: Part) -> Frames:
         return load.restore(part)
 
-    def is_dated_until(self, tables: Tables, end: str | date) -> pl.Expr:
+    def until_condition(self, tables: Tables, end: str | date) -> pl.Expr:
         return pl.col("request_date") < selection.end_of(end, selection.zone_of(tables))
 
     def as_frame(self, tables: Tables) -> pl.LazyFrame:
