@@ -1,4 +1,4 @@
-"""Analyses of records read with `schema=`. Each takes a dataset, or its `records` after any filter."""
+"""Analyses of records read with `schema=`. Each takes a dataset, or its `records` frame after any filter."""
 
 from collections.abc import Sequence
 
@@ -43,9 +43,10 @@ def _averaged(
 
 
 def profile(records: Data) -> pl.DataFrame:
-    """Describe each column: path, type, share present, distinct and commonest values, range and quartiles.
+    """Describe each column of the `records`: its type, nulls, distinct and commonest values, and quartiles.
 
-    `approximate` names the figures that are estimates, which only a long table has.
+    >>> ja.custom.profile(ja.read([{"a": 1}, {"a": 3}], schema="infer"))["median"].item()
+    2.0
     """
     return profiles.profile(profiles.all_summaries(_tables(records)))
 
@@ -58,11 +59,15 @@ def metrics(
     macro: str | None = None,
     pass_at: int | Sequence[int] = (),
 ) -> pl.DataFrame:
-    """Give the mean of each number and boolean, overall or by group.
+    """Return the mean of each number and boolean in the `records`, with a 95% interval.
 
-    `NAME_low` and `NAME_high` bound a 95% interval. `by` is a column, a path, a key in `extra`, an
-    expression, or a list of those. The rows with the same `item` are tries at one question, and are averaged
-    first. `pass_at` adds pass@k of those tries. `macro` averages the means of that key's groups.
+    - `by`: gives a row for each group: a key, a path, a list, an expression, or several of these.
+    - `item`: the key that names a question. Its rows are tries, and are averaged first.
+    - `pass_at`: adds pass@k of those tries, for one k or a list.
+    - `macro`: averages the means of this key's groups, so that each group counts once.
+
+    >>> ja.custom.metrics(ja.read([{"a": 1}, {"a": 3}], schema="infer"))["a"].item()
+    2.0
     """
     tables = with_mixed_fields_as_numbers(_tables(_averaged(records, item, macro, pass_at)))
     return means(tables, by, metrics_of(tables))
@@ -81,11 +86,15 @@ def compare(
     macro: str | None = None,
     pass_at: int | Sequence[int] = (),
 ) -> pl.DataFrame:
-    """Give one row a metric: both means, candidate minus baseline, its interval, a p-value and a verdict.
+    """Return a row for each metric: the `baseline`, the `candidate`, their difference and its paired test.
 
-    Rows are paired by the keys in `on`. Those without a partner are refused, unless `common` is set.
-    `by` gives those rows for each group of the baseline, with `p_adjusted` for the number of groups.
-    `item`, `macro` and `pass_at` are as in `metrics`. With `item` and no `on`, the items are paired.
+    `on`, `lower_is_better`, `higher_is_better`, `common` and `by` are as in `ja.compare`. `item`, `macro` and
+    `pass_at` are as in `metrics`. With `item` and no `on`, the items are paired.
+
+    >>> small = ja.read("data/samples/custom/small.jsonl", schema="infer")
+    >>> large = ja.read("data/samples/custom/large.jsonl", schema="infer")
+    >>> ja.custom.compare(small, large, on="id")["verdict"][0]
+    'better'
     """
     old, new = _tables(_averaged(baseline, item, macro, pass_at)), _tables(candidate)
     request = request_of(
@@ -107,10 +116,15 @@ def leaderboard(
     macro: str | None = None,
     pass_at: int | Sequence[int] = (),
 ) -> pl.DataFrame:
-    """Give one row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
+    """Return a row for each run, best first, with its test against the `baseline` and every metric.
 
-    Each file of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
-    `rank_by` is the lead metric. By default it is one named like a score, or the first that differs.
+    Each file among the `candidates` is a run. `on`, `runs`, `rank_by`, `lower_is_better`, `higher_is_better`,
+    `common`, `item`, `macro` and `pass_at` are as in `ja.compare`.
+
+    >>> small = ja.read("data/samples/custom/small.jsonl", schema="infer")
+    >>> large = ja.read("data/samples/custom/large.jsonl", schema="infer")
+    >>> ja.custom.leaderboard(small, large, on="id")["run"][0]
+    'large.jsonl'
     """
     request = request_of(
         on=on,
@@ -141,10 +155,15 @@ def compare_report(
     macro: str | None = None,
     pass_at: int | Sequence[int] = (),
 ) -> Report:
-    """Give `compare` and `leaderboard` as a report. `candidate` may be a list, or hold many files.
+    """Return the report that compares a `candidate`, or a list of them, with a `baseline`.
 
-    `fail_if_worse` takes `KEY` or `KEY:TOLERANCE`, and sets `passed`. `allow` names warnings that do not
-    fail it. A key that reads like a cost must be in `lower_is_better` or `higher_is_better` to be guarded.
+    `on`, `lower_is_better`, `higher_is_better`, `common`, `text`, `fail_if_worse`, `allow`, `by`, `runs`,
+    `rank_by`, `item`, `macro` and `pass_at` are as in `ja.compare`.
+
+    >>> small = ja.read("data/samples/custom/small.jsonl", schema="infer")
+    >>> large = ja.read("data/samples/custom/large.jsonl", schema="infer")
+    >>> ja.custom.compare_report(small, large, on="id", fail_if_worse="result.score").passed
+    True
     """
     request = request_of(
         on=on,
@@ -162,6 +181,9 @@ def compare_report(
 
 
 def show(records: Data, *, limit: int | None = 20) -> TokenView:
-    """Give the first `limit` records, with a line for each value."""
+    """Return the first `limit` of the `records`, with a line for each value.
+
+    >>> view = ja.custom.show(ja.read("data/samples/custom/small.jsonl", schema="infer"), limit=2)
+    """
     require_limit(limit)
     return TokenView(records_for_reading(_tables(records), limit))

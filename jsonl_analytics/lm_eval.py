@@ -32,9 +32,12 @@ def _tables(output: Dataset) -> Tables:
 
 
 def scores(output: Dataset, by: By = None) -> pl.DataFrame:
-    """Give one row for each run, task, filter and metric, with its `value` and a 95% interval.
+    """Return a row for each run, task, filter and metric of the harness's `output`, with a 95% interval.
 
-    A group of tasks has rows too. `by` splits each score by more keys, such as `doc.level`.
+    `by` splits each score by more keys, such as `doc.level`.
+
+    >>> ja.lm_eval.scores(ja.read("data/samples/lm-eval"))["run"].n_unique()
+    3
     """
     return lm_eval.scores(_tables(output), by)
 
@@ -48,10 +51,12 @@ def compare(
     higher_is_better: str | Sequence[str] = (),
     runs: str | None = None,
 ) -> pl.DataFrame:
-    """Give one row for each candidate, task, filter and metric: both scores, their difference and its test.
+    """Return a row for each `candidate`, task, filter and metric, with its test against the `baseline`.
 
-    Documents are paired by `doc_id`. Those without a partner are refused, unless `common` is set.
-    Without a candidate, the dataset holds all the runs, and `runs="run=FOLDER"` names the baseline.
+    Without a candidate, `runs` names the baseline's folder. `common`, `lower_is_better` and
+    `higher_is_better` are as in `ja.compare`.
+
+    >>> by_task = ja.lm_eval.compare(ja.read("data/samples/lm-eval"), runs="run=acme__small")
     """
     request = request_of(
         common=common, lower_is_better=lower_is_better, higher_is_better=higher_is_better, runs=runs
@@ -75,10 +80,12 @@ def compare_report(
     runs: str | None = None,
     rank_by: str | None = None,
 ) -> Report:
-    """Give `compare` as a report, with a table of runs by task.
+    """Return the report that compares a `candidate` with a `baseline`, with a table of runs by task.
 
-    `fail_if_worse` takes `METRIC` or `METRIC:TOLERANCE`, judges each task that has it, and sets `passed`.
-    `rank_by` is the metric to average over the tasks. `by` gives that average for each group of documents.
+    `common`, `lower_is_better`, `higher_is_better`, `text`, `fail_if_worse`, `allow`, `by` and `runs` are as
+    in `ja.compare`. `rank_by` is the metric to average over the tasks.
+
+    >>> report = ja.lm_eval.compare_report(ja.read("data/samples/lm-eval"), runs="run=acme__small")
     """
     request = request_of(
         common=common,
@@ -97,9 +104,11 @@ def compare_report(
 def show(
     output: Dataset, *, against: Dataset | None = None, limit: int | None = 20, common: bool = False
 ) -> TokenView:
-    """Give the first `limit` samples, or those whose values changed `against` a baseline.
+    """Return the first `limit` samples of one model's `output`, or those that changed `against` a baseline.
 
-    The samples that went from right to wrong come first.
+    The samples that went from right to wrong come first. `common` is as in `compare`.
+
+    >>> view = ja.lm_eval.show(ja.read("data/samples/lm-eval/acme__small"), limit=2)
     """
     require_limit(limit)
     if against is None:

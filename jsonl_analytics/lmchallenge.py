@@ -1,4 +1,4 @@
-"""Analyses of LM Challenge logs. Each takes a dataset, or its `tokens` table after any filter."""
+"""Analyses of LM Challenge logs. Each takes a dataset, or its `tokens` frame after any filter."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -31,10 +31,13 @@ def __dir__() -> list[str]:
 
 
 def metrics(log: Data, by: By = None, *, completion_choices: int = USUAL_CHOICES) -> pl.DataFrame:
-    """Give one row for each run, or each group within it. `NAME_low` and `NAME_high` bound a 95% interval.
+    """Return a row of metrics for each run of a `log`. `NAME_low` and `NAME_high` are a 95% interval.
 
-    `by` is `user`, `target`, `length`, `position`, any column, key in `extra` or expression, or a list.
-    `completion_choices` is how many completions a user is taken to see.
+    - `by`: gives a row for each group: `user`, `target`, `length`, `position`, any key or an expression.
+    - `completion_choices`: how many completions a user is taken to see.
+
+    >>> ja.lmchallenge.metrics(ja.read("data/samples/lmchallenge/3gram.wc.jsonl.gz"), by="user").height
+    3
     """
     if completion_choices != USUAL_CHOICES:
         if not isinstance(log, Dataset):
@@ -44,10 +47,13 @@ def metrics(log: Data, by: By = None, *, completion_choices: int = USUAL_CHOICES
 
 
 def compare(baseline: Data, candidate: Data, *, common: bool = False, by: By = None) -> pl.DataFrame:
-    """Give one row a metric: both values, candidate minus baseline, its interval, a p-value and a verdict.
+    """Return a row for each metric: the `baseline`, the `candidate`, their difference and its paired test.
 
-    Runs of different text are refused, unless `common` asks to compare the part that they share.
-    `by` gives those rows for each group, with `p_adjusted` for the number of groups.
+    `by` gives those rows for each group. `common` compares the shared part of runs whose text differs.
+
+    >>> baseline = ja.read("data/samples/lmchallenge/2gram.we.jsonl.gz")
+    >>> ja.lmchallenge.compare(baseline, ja.read("data/samples/lmchallenge/3gram.we.jsonl.gz"))["verdict"][0]
+    'better'
     """
     old, new = tables_for_analysis(baseline, _FORMAT), tables_for_analysis(candidate, _FORMAT)
     return driver.differences(PairedTokens(Runs(old, [new], [old, new]), request_of(common=common, by=by)))
@@ -60,10 +66,13 @@ def leaderboard(
     rank_by: str | None = None,
     common: bool = False,
 ) -> pl.DataFrame:
-    """Give one row a run, best first: its test against the baseline, `tied_with_best`, and every metric.
+    """Return a row for each run, best first, with its test against the baseline and every metric.
 
-    Each run of each dataset is a candidate. With `runs="KEY=BASELINE"`, one dataset is split by that key.
-    `rank_by` is the lead metric, if not `mean_logp`, `mrr` or `reranking_heldout_accuracy`.
+    `baseline`, `candidates`, `runs`, `rank_by` and `common` are as in `ja.compare`.
+
+    >>> baseline = ja.read("data/samples/checkpoints/step-200.jsonl.gz")
+    >>> ja.lmchallenge.leaderboard(baseline, ja.read("data/samples/checkpoints"))["run"][0]
+    'step-4000.jsonl.gz'
     """
     return leaderboard_of(
         _FORMAT, baseline, candidates, request_of(runs=runs, rank_by=rank_by, common=common)
@@ -71,7 +80,13 @@ def leaderboard(
 
 
 def changes(baseline: Data, candidate: Data, by: By = "target", *, common: bool = False) -> pl.DataFrame:
-    """Show where the difference arose: each group's contribution to it, from largest gain to largest loss."""
+    """Split the difference between a `baseline` and a `candidate` among the groups of `by`.
+
+    The largest gain comes first. `common` is as in `compare`.
+
+    >>> baseline = ja.read("data/samples/lmchallenge/2gram.we.jsonl.gz")
+    >>> words = ja.lmchallenge.changes(baseline, ja.read("data/samples/lmchallenge/3gram.we.jsonl.gz"))
+    """
     old, new = (
         Run(tables_for_analysis(baseline, _FORMAT), "baseline"),
         Run(tables_for_analysis(candidate, _FORMAT), "candidate"),
@@ -92,11 +107,14 @@ def compare_report(
     runs: str | None = None,
     rank_by: str | None = None,
 ) -> Report:
-    """Give `compare`, `changes` and `leaderboard` as a report. `candidate` may be a list, or hold many runs.
+    """Return the report that compares a `candidate`, or a list of them, with a `baseline`.
 
-    When `runs` splits one input into several runs, pass `candidate=[]`.
-    `fail_if_worse` takes `METRIC` or `METRIC:TOLERANCE`, and sets the report's `passed` and `reasons`.
-    `allow` names warnings that do not fail it. `text=False` leaves users' text out.
+    `common`, `text`, `fail_if_worse`, `allow`, `by`, `runs` and `rank_by` are as in `ja.compare`. When `runs`
+    splits one input into several runs, pass `candidate=[]`.
+
+    >>> baseline = ja.read("data/samples/lmchallenge/2gram.we.jsonl.gz")
+    >>> candidate = ja.read("data/samples/lmchallenge/3gram.we.jsonl.gz")
+    >>> report = ja.lmchallenge.compare_report(baseline, candidate)
     """
     request = request_of(
         common=common, text=text, fail_if_worse=fail_if_worse, allow=allow, by=by, runs=runs, rank_by=rank_by
@@ -113,10 +131,13 @@ def show(
     common: bool = False,
     challenge: str | None = None,
 ) -> TokenView:
-    """Give at most `limit` messages, each token marked by its outcome or by its change `against` a baseline.
+    """Return the first `limit` messages of a `log`, with each token marked by its outcome.
 
-    `worst` puts first the messages with the lowest mean score, or with the largest loss.
-    `challenge` chooses among those of a mixed log: `entropy`, `completion` or `reranking`.
+    - `against`: a baseline. Each token is then marked by its change. `common` is as in `compare`.
+    - `worst`: puts first the messages with the lowest mean score, or the largest loss.
+    - `challenge`: `entropy`, `completion` or `reranking`, in a log that has several.
+
+    >>> view = ja.lmchallenge.show(ja.read("data/samples/lmchallenge/3gram.wc.jsonl.gz"), worst=True, limit=2)
     """
     require_limit(limit)
     tables = tables_for_analysis(log, _FORMAT)

@@ -1,4 +1,4 @@
-"""Analyses of Mistral extracts and batch jobs. Each takes a dataset, or its `requests` after any filter."""
+"""Analyses of API calls and batch jobs. Each takes a dataset, or its `requests` frame after any filter."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -25,6 +25,7 @@ __all__ = [
     "compare",
     "compare_report",
     "largest",
+    "metrics",
     "percentiles",
     "show",
     "threads",
@@ -44,36 +45,54 @@ def _with_prices(tables: Tables, prices: PriceTable) -> Tables:
     return tables if prices is None else cost.with_prices(tables, read_prices(prices))
 
 
-def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
-    """Give requests, tokens, failures and cost, overall or for each group.
+def metrics(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
+    """Return the requests, tokens, failures and cost of some `logs`.
 
-    `by` is `hour`, `day`, `week`, `month`, `hour_of_day`, `thread`, `system_prompt`, any other column, key in
-    `extra`, path such as `metadata.team` or expression, or a list of these.
-    `prices` is a CSV or TOML file, a frame with the same columns, or LiteLLM's JSON file.
-    An export brings its own.
+    - `by`: gives a row for each group: `hour`, `day`, `week`, `month`, `hour_of_day`, `model`, `thread`,
+      `system_prompt`, any key, a path such as `metadata.team`, an expression, or a list of these.
+    - `prices`: a CSV or TOML price table, a frame, or LiteLLM's JSON file. An export brings its own.
+
+    >>> ja.mistral.metrics(ja.read("data/samples/bills"), by="month")["requests"].sum()
+    495
     """
     return measures.usage(_with_prices(tables_for_analysis(logs, _FORMAT), prices), by)
 
 
+def usage(logs: Data, by: By = None, *, prices: PriceTable = None) -> pl.DataFrame:
+    """An older name for `metrics`."""
+    return metrics(logs, by, prices=prices)
+
+
 def breakdown(logs: Data, by: By = None, *, of: str = "finish_reason") -> pl.DataFrame:
-    """Give counts and shares of each `finish_reason`, `error_type` or `tool`."""
+    """Count the calls in `logs` for each group of `by`. `of` is `finish_reason`, `error_type` or `tool`.
+
+    >>> tools = ja.mistral.breakdown(ja.read("data/samples/threads"), of="tool")
+    """
     return measures.breakdown(tables_for_analysis(logs, _FORMAT), by, of)
 
 
 def percentiles(logs: Data, by: By = None) -> pl.DataFrame:
-    """Give exact percentiles of the prompt, completion and total tokens in a request."""
+    """Return exact percentiles of the tokens in a request of `logs`, overall or for each group of `by`.
+
+    >>> sizes = ja.mistral.percentiles(ja.read("data/samples/threads"), by="model")
+    """
     return measures.percentiles(tables_for_analysis(logs, _FORMAT), by)
 
 
 def largest(logs: Data, *, limit: int = 10, prices: PriceTable = None) -> pl.DataFrame:
-    """Give the calls with the most tokens, each with its file and line."""
+    """Return the `limit` calls in `logs` with the most tokens. `prices` is as in `metrics`.
+
+    >>> ja.mistral.largest(ja.read("data/samples/threads"), limit=3).height
+    3
+    """
     return measures.largest(_with_prices(tables_for_analysis(logs, _FORMAT), prices), limit)
 
 
 def threads(logs: Data, *, prices: PriceTable = None) -> pl.DataFrame:
-    """Give one row a thread, with its requests, tokens and cost.
+    """Return a row for each conversation in `logs`: the costliest first or, without `prices`, the largest.
 
-    The costliest come first, or else the largest.
+    >>> ja.mistral.threads(ja.read("data/samples/threads")).height
+    40
     """
     return measures.threads(_with_prices(tables_for_analysis(logs, _FORMAT), prices))
 
@@ -86,10 +105,13 @@ def compare(
     runs: str | None = None,
     prices: PriceTable = None,
 ) -> pl.DataFrame:
-    """Give each `metric` of two bills with its `baseline`, `candidate` and `difference`, overall or by group.
+    """Return each metric of a `baseline` and a `candidate` bill, with the difference.
 
-    In place of a candidate, `runs` is `day`, `week` or `month`, for the latest that has ended against the one
-    before. `runs="week=2026-03-02"` names the baseline.
+    - `runs`: in place of a candidate, `day`, `week` or `month` compares the latest period that has ended with
+      the one before. `"week=2026-03-02"` names the baseline.
+    - `by`, `prices`: as in `metrics`.
+
+    >>> change = ja.mistral.compare(ja.read("data/samples/bills"), runs="month")
     """
     candidates = [] if candidate is None else [candidate]
     comparison.check(comparing.request_of(runs=runs), len(candidates))
@@ -106,7 +128,13 @@ def compare_report(
     prices: PriceTable = None,
     text: bool = True,
 ) -> Report:
-    """Give the report of `compare`, which splits the change in cost into its causes."""
+    """Return the report that splits the change from a `baseline` to a `candidate` bill into its causes.
+
+    `by`, `runs` and `prices` are as in `compare`. If `text` is false, users' text is left out.
+
+    >>> logs = ja.read("data/samples/bills")
+    >>> report = ja.mistral.compare_report(logs, runs="month", prices="data/samples/bills/prices.csv")
+    """
     candidates = [] if candidate is None else [candidate]
     return comparing.compare(
         dataset_of(baseline, _FORMAT), candidates, by=by, runs=runs, prices=prices, text=text
@@ -116,7 +144,10 @@ def compare_report(
 def show(
     logs: Dataset, *, worst: bool = False, limit: int | None = 20, prices: PriceTable = None
 ) -> TokenView:
-    """Give at most `limit` threads, with their tool calls. `worst` puts them in the order of `threads`."""
+    """Return the first `limit` conversations in `logs`. `worst` orders them as `threads` does by `prices`.
+
+    >>> view = ja.mistral.show(ja.read("data/samples/threads"), worst=True, limit=1)
+    """
     require_limit(limit)
     return TokenView(laid_out(_with_prices(tables_of(logs, _FORMAT), prices), worst, limit))
 
@@ -134,11 +165,15 @@ def write_finetune(
     max_rejected: int | str | None = None,
     redact: bool = False,
 ) -> pl.DataFrame:
-    """Write the completed chats as fine-tuning JSONL. It gives what was written, mended and skipped.
+    """Write the completed chats in `logs` to a fine-tuning `file`, and count what was written and skipped.
 
-    `since` and `until` are as in `read`. `whole_threads` writes one example a thread. `holdout` is a share of
-    the threads, such as `"10%"`, for `NAME.validation.jsonl`. The row `written` has more counts beside it.
-    `max_rejected` and `redact` are as in `Dataset.write_parquet`.
+    - `model`, `since`, `until`: choose the calls, as in `read`.
+    - `whole_threads`: writes one example for each conversation, and not one for each call.
+    - `holdout`: a share of the conversations, such as `"10%"`, which goes to `NAME.validation.jsonl`.
+    - `overwrite`, `max_rejected`, `redact`: as in `Dataset.write_parquet`.
+
+    >>> ja.mistral.write_finetune(ja.read("data/samples/threads"), "train.jsonl")["outcome"][0]
+    'written'
     """
     tables = tables_of(logs, _FORMAT)
     require_sound_input([tables], max_rejected)

@@ -80,7 +80,7 @@ JOIN = Option[list[Any]](
     is_repeatable=True,
     commands=("report", "export", "compare", "show", "score", "sql"),
 )
-WHERE = Option[list[str]](
+WHERE = Option[list[Any]](
     "where",
     "a condition",
     "Count only records that meet this condition. Repeat for 'and'.",

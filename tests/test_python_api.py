@@ -65,7 +65,7 @@ def test_a_misspelt_keyword_is_a_type_error():
 
 
 def test_labels_refuse_the_keys_of_a_comparison():
-    with pytest.raises(ja.UsageError, match="--on does not apply to the lean format"):
+    with pytest.raises(ja.UsageError, match="on= does not apply to the lean format"):
         ja.compare(ja.read(GOLD), ja.read(GOLD), on="id")
 
 

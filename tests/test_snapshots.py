@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, SAMPLES
+from support import ROOT, SAMPLES, rows_of, write
 
 import jsonl_analytics as ja
 
@@ -87,6 +87,20 @@ CASES = {
     "help": ("words", "--help"),
     **{f"help-{command}": ("words", f"{command} --help") for command in COMMANDS},
 }
+# These run at 80 columns, where no number or interval may be broken over lines.
+NARROW = {
+    "leaderboard": f"compare {FIRST} checkpoints",
+    "compare": f"compare {WE2} {WE3}",
+    "compare-own": f"compare {SMALL} {LARGE} {PAIRED} --by task",
+    "lm-eval": "compare lm-eval/acme__small lm-eval",
+    "score": f"score {GOLD} lean/judge-careful.jsonl --by source --full",
+    "tags": f"report {GOLD} --by tag",
+    "largest-calls": f"report batch {CHATS} {PRICES} --full",
+    "faults": "report faults && validate faults",
+    "runs": "compare both.jsonl --runs model=step-200",
+    "sql": f"sql 'SELECT * FROM daily_usage LIMIT 2' {CHATS}",
+}
+CASES |= {f"narrow-{name}": ("txt", command) for name, command in NARROW.items()}
 ENDINGS = {"manifest": "manifest.json", "rejects": "rejects.txt", "words": "txt"}
 # Times, the version, and what depends on the Parquet writer or on where a file lies.
 VOLATILE = {"tool_version", "added_at", "bytes", "crc32", "log", "signature"}
@@ -101,6 +115,14 @@ def samples(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     third = Path(LARGE).read_bytes().replace(b'"correct": false', b'"correct": true', 5)
     Path("third.jsonl").write_bytes(third.replace(b'"score": 1.0', b'"score": 0.7', 20))
+    Path("faults").mkdir()
+    shutil.copy(FIRST, "faults/a.jsonl.gz")
+    Path("faults/b.jsonl").write_text("<html>")
+    shutil.copy(BAD_ROWS, "faults/c.jsonl")
+    models = {"step-200": FIRST, "step-4000": LAST}
+    write(
+        Path("both.jsonl"), [row | {"model": name} for name in models for row in rows_of(Path(models[name]))]
+    )
     labels = Path(GOLD).read_bytes()
     Path("relabelled.jsonl").write_bytes(
         labels.replace(b'primary": "specification_error', b'primary": "formalization_error', 2)
@@ -133,8 +155,8 @@ def steady_json(text, without=()):
 
 
 def words_of(text):
-    """Without the colours, boxes, line breaks and marks of types, which are Typer's and Rich's to choose."""
-    words = " ".join(re.sub(r"\x1b\[[\d;]*m|[\u2500-\u257f{}]|<[a-z\[\]]+>", "", text).split())
+    """Without the colours, boxes and line breaks, which are Typer's and Rich's to choose."""
+    words = " ".join(re.sub(r"\x1b\[[\d;]*m|[\u2500-\u257f]", "", text).split())
     return re.sub(r"(?<=[.:\]]) ", "\n", words) + "\n"
 
 
@@ -179,7 +201,11 @@ def test_output_is_as_recorded(cli, samples, monkeypatch, name):
     forms, commands = CASES[name]
     if forms == "words":
         monkeypatch.setenv("COLUMNS", "1000")  # A wrapped table would mix the words of its columns.
+    if name.startswith("narrow-"):
+        monkeypatch.setenv("COLUMNS", "80")
     found = outputs(cli, forms.split(), commands)
+    if name.startswith("narrow-"):
+        assert not re.search(r"\([-+\d.,]+( to)?$", found["txt"], re.M)
     for form in forms.split():
         file, text = snapshot(name, form), steady_text(found[form])
         if os.environ.get("UPDATE_SNAPSHOTS") == "1":

@@ -11,6 +11,7 @@ from jsonl_analytics.api.applying import (
     apply_where_it_fits,
     check_for_append,
     in_order_of_application,
+    require_storable_conditions,
     stored_settings,
     stored_table,
     table_of_option,
@@ -66,6 +67,7 @@ def append_settings(
     The tables that `asked` names have been read. Only those can replace what the export stores.
     """
     check_for_append(asked)
+    require_storable_conditions(asked)
     if REDACT in asked or (export and REDACT in stored_settings(export)):
         _require_facts_without_details(asked.get(JOIN) or ())
     if not export:
@@ -132,7 +134,7 @@ def _require_same_options(
     if REDACT in asked and REDACT not in stored:
         raise UsageError(
             f"{export} was made without --redact, so its rows have their personal details; "
-            f"run export {export} --redact -o NEW, and append to that"
+            "export it to a new folder with --redact, and append to that"
         )
     for name, value in asked.as_json().items():
         option = OPTIONS[name]
@@ -179,7 +181,8 @@ def _as_flags(option: Option[Any], value: Any) -> str:
     if option is JOIN:
         value = [f"of {', '.join(join['columns'])} by {join['key']}" for join in value]
     items = value if option.is_repeatable else [value]
-    return "with " + " ".join(f"{option.flag} {item}" for item in items)
+    words = (f'"{item}"' if " " in str(item) else item for item in items)
+    return "with " + " ".join(f"{option.flag} {word}" for word in words)
 
 
 def _facts_table(at: int) -> str:

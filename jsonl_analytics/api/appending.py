@@ -53,13 +53,12 @@ from jsonl_analytics.stats.gates import rejection_limit, require_all_read, requi
 
 
 class Appended(NamedTuple):
-    """This tells what an append did.
+    """The result of `append`.
 
-    `logs` has a row for each `file`: its `outcome` (`added`, `grown`, `skipped` or `failed`), its new
-    `records`, how many of them were `rejected`, a `detail` in words, and how many were `left_out` as
-    repeats or by a filter. A file that failed could not be read to its end, and Python gets a warning too.
-    `tables` has the rows that each table has now.
-    `notes` are as from `Dataset.notes`, about what was added. `changed` is false if nothing was written.
+    - `logs`: a row for each `file`, with its `outcome` (`added`, `grown`, `skipped` or `failed`), its new
+      `records`, how many were `rejected` or `left_out` by a filter, and a `detail` in words.
+    - `tables`: the number of rows that each table has now.
+    - `notes`: remarks on what was added. `changed` is false if nothing was written.
     """
 
     logs: pl.DataFrame
@@ -88,11 +87,16 @@ def append(
     progress: Progress | None = None,
     **options: Any,
 ) -> Appended:
-    """Add to an export whatever it lacks of these logs, and decode nothing else. It is made if there is none.
+    """Add to a Parquet export whatever it lacks of some logs, and return an `Appended`.
 
-    The options are as in `read_all` and `export`. Those that the export stores are used, and others refused.
-    New `prices`, or a newer table to `join`, hold for the stored rows too. `max_rejected` judges only the
-    records that this call adds.
+    - `paths`, `format`, `schema`, `executor`, `processes`, `progress` and the other options: as in
+      `read_all`. An append reuses the options saved with the export. Passing a different value is an error,
+      except for `prices` and `join`, which then apply to the stored rows too.
+    - `folder`: the export. It is made if there is none.
+    - `max_rejected`, `redact`: as in `Dataset.write_parquet`. Only the new records are judged.
+
+    >>> ja.append("data/samples/threads", folder="warehouse").logs["outcome"].to_list()
+    ['added']
     """
     rejection_limit(max_rejected)
     target = staging.require_local(location(folder), "an append")

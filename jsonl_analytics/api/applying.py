@@ -30,6 +30,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 PathLike = str | os.PathLike[str]
 FactTable = Any
 """A path, or a frame of Polars or pandas."""
+Conditions = str | pl.Expr | Sequence[str | pl.Expr]
 PriceTable = PathLike | pl.DataFrame | None
 
 _COMMON_EFFECTS: dict[Option[Any], Effect[Any]] = {
@@ -78,6 +79,14 @@ def settings_of(keywords: Mapping[str, Any], *functions: str) -> Settings:
     return settings
 
 
+def require_storable_conditions(settings: Settings) -> None:
+    conditions = settings.get(WHERE)
+    if WHERE in settings and (conditions is None or _has_an_expression(conditions)):
+        raise UsageError(
+            "an append stores its condition, so give that in SQL, and not as a Polars expression"
+        )
+
+
 def check_for_append(settings: Settings) -> None:
     for option, _, value in settings:
         for check in {effect.check_for_append for effect in _effects_of(option) if effect.check_for_append}:
@@ -93,11 +102,25 @@ def _value_of(option: Option[Any], argument: Any) -> Any:
     """None stands for an option that is not set."""
     if option.value_type is bool:
         return True if argument else None
+    if option is WHERE:
+        return conditions_of(argument) or None
     if _takes_strings(option):
         return strings_of(option.name, argument) or None
     if option.is_repeatable and argument is not None:
         return (list(argument) if isinstance(argument, list | tuple) else [argument]) or None
     return argument
+
+
+def conditions_of(argument: Any) -> list[str | pl.Expr]:
+    items = list(argument) if isinstance(argument, list | tuple) else [argument]
+    if items and all(isinstance(item, str | pl.Expr) for item in items):
+        return items
+    return [*strings_of("where", argument)]
+
+
+def _has_an_expression(value: Any) -> bool:
+    """An export can store a condition in SQL, but not an expression."""
+    return isinstance(value, list) and any(isinstance(item, pl.Expr) for item in value)
 
 
 def effect_of(option: Option[T], format: Format) -> Effect[T] | None:
@@ -182,9 +205,11 @@ def after_applying(setting: Setting, earlier: Settings, tables: Tables) -> Setti
     """
     option, _, value = setting
     earlier_value, effect = earlier.get(option), effect_of(option, tables.format)
-    if option.changes_rows and option in earlier and earlier_value is None:
+    if _has_an_expression(value) or (option.changes_rows and option in earlier and earlier_value is None):
         values = value if option.is_repeatable else [value]
-        return earlier.with_value(option, values).without_values([option.name])
+        # A prune could not find an erased value in the printed form of an expression.
+        words = ["a Polars expression" if isinstance(item, pl.Expr) else item for item in values]
+        return earlier.with_value(option, words).without_values([option.name])
     if option.invalidates and not option.is_same(value, earlier_value or option.usual):
         earlier = earlier.without_values(option.invalidates)
     if effect and effect.combine and earlier_value is not None:

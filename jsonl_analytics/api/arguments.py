@@ -1,6 +1,7 @@
 """Checks what is passed to an analysis, and gives what it works on."""
 
 from collections.abc import Sequence
+from typing import Any
 from weakref import WeakSet
 
 import polars as pl
@@ -14,8 +15,8 @@ from jsonl_analytics.formats.registry import FORMATS
 Data = Dataset | pl.DataFrame | pl.LazyFrame
 
 
-def flattened(arguments: Sequence[Data | Sequence[Data]]) -> list[Data]:
-    flat: list[Data] = []
+def flattened(arguments: Sequence[Any]) -> list[Any]:
+    flat: list[Any] = []
     for argument in arguments:
         flat += argument if isinstance(argument, Sequence) and not isinstance(argument, str) else [argument]
     return flat

@@ -35,10 +35,13 @@ def check_options(
     rank_by: str | None = None,
     **options: Any,
 ) -> None:
-    """Refuse misspelt options and a folder that may not be replaced, before a long read.
+    """Refuse a misspelt option, or a target that may not be replaced, before a long read.
 
-    `output` is the file for `Report.save`, `folder` the one for `export`, `copy` the file for
-    `Dataset.write_jsonl`, and `rows` the one for `sql`.
+    - `output`, `folder`, `copy`, `rows`: the targets of `Report.save`, `export`, `write_jsonl` and `sql`.
+    - `overwrite`, `max_rejected`, `allow`, `fail_if_worse`, `holdout`, `runs`, `rank_by` and the options of
+      `read`: as in the functions that take them.
+
+    >>> ja.check_options(output="report.html", since="2026-03-01")
     """
     if output is not None:
         check_report_name(location(output))

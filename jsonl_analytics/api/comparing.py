@@ -41,13 +41,24 @@ def compare(
     rank_by: str | None = None,
     **options: Any,
 ) -> Report:
-    """Give the report of the `compare` command, for datasets of one format. The keywords are its flags.
+    """Return the report of the `compare` command, for datasets of any one format.
 
-    `candidates` is a dataset or a list of them, and each may hold many runs.
-    A dataset that is listed twice counts once. With `runs="KEY=BASELINE"`,
-    the baseline is split by that key instead. `fail_if_worse` sets the report's `passed` and `reasons`.
-    Two sets of Lean labels give `ja.lean.agreement_report`, and API traffic `ja.mistral.compare_report`.
-    `text=False` leaves users' text out.
+    - `baseline`: the dataset or frame to beat. `candidates` is another, or a list; each may hold many runs.
+    - `runs`: `"KEY=BASELINE"` splits the baseline dataset into runs. For API calls it is `day`, `week` or
+      `month`.
+    - `on`: the keys that pair records under a schema. `item`, `macro` and `pass_at` are as in
+      `ja.custom.metrics`.
+    - `common`: compares what the runs share, where they would otherwise be refused for differing.
+    - `by`: adds the difference within each group. `rank_by` is the metric that ranks the runs.
+    - `lower_is_better`, `higher_is_better`: give the direction of metrics.
+    - `fail_if_worse`: `METRIC` or `METRIC:TOLERANCE`, which sets `passed`. `allow` names warnings that it
+      accepts.
+    - `text`: if false, users' text is left out. `prices` is a price table.
+
+    >>> baseline = ja.read("data/samples/lmchallenge/2gram.we.jsonl.gz")
+    >>> candidate = ja.read("data/samples/lmchallenge/3gram.we.jsonl.gz")
+    >>> ja.compare(baseline, candidate, fail_if_worse="entropy").passed
+    True
     """
     request = request_of(
         on=on,

@@ -46,7 +46,7 @@ from jsonl_analytics.wording import counted, visible
 
 
 class UnknownTableError(UsageError, KeyError):
-    __str__ = Exception.__str__  # KeyError would quote the message.
+    __str__ = UsageError.__str__  # KeyError would quote the message.
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,10 @@ class Provenance:
 
 
 class Dataset:
-    """A dataset holds the tables of some logs of one format, and an account of their bad rows.
+    """The tables of some logs of one format, with an account of their bad rows.
 
-    `read` makes one.
-    Tables beyond a memory budget wait in a temporary folder. That is removed by `close`, at the end of a
-    `with` block, once the dataset and its frames are no longer used, or at exit.
+    `dataset["NAME"]` is a `pl.LazyFrame` of any table of the format, summary tables included. Tables
+    that do not fit in memory wait in a temporary folder, which is removed by `close` or at exit.
     """
 
     def __init__(self, tables: Tables, provenance: Provenance, unloaded: WeakSet[Passages]) -> None:
@@ -89,50 +88,51 @@ class Dataset:
 
     @property
     def format(self) -> str:
-        """This is the name of the format, as `format=` takes it."""
+        """The name of the format, as `format=` takes it."""
         return self._as_read.format.name
 
     @property
     def tables(self) -> list[str]:
-        """These are the names that `dataset[name]` takes."""
+        """The names of the tables that were read. The first is the main table, with a row for each record."""
         return [name for name in self._as_read.format.public_tables if self._as_read.has_table(name)]
 
     @property
     def records(self) -> int:
-        """This is always `accepted + rejected`."""
+        """The number of records, which is always `accepted + rejected`."""
         return self._as_read.counts.records
 
     @property
     def accepted(self) -> int:
-        """This counts the records that are in the tables."""
+        """The number of valid records."""
         return self._as_read.counts.accepted
 
     @property
     def rejected(self) -> int:
-        """This counts the records with an error."""
+        """The number of records with an error."""
         return self._as_read.counts.rejected
 
     @property
     def warnings(self) -> int:
-        """This counts the issues that reject nothing."""
+        """The number of issues that rejected no record."""
         return self._as_read.counts.warnings.total()
 
     @property
     def skipped_files(self) -> dict[str, str]:
-        """These are the files in folders and archives that were not read, each with the reason."""
+        """The files in folders and archives that were not read, each with the reason."""
         return dict(self._provenance.skipped)
 
     @cached_property
     def issues(self) -> pl.DataFrame:
-        """This has every error and warning, in file order. `dataset["issues"]` is the same, lazily."""
+        """A frame of every error and warning, in file order."""
         return self._as_read.scan("issues").collect()
 
     def __getitem__(self, table: str) -> pl.LazyFrame:
-        if table not in self._as_read.format.public_tables:
-            raise UnknownTableError(
-                f"no table {table!r}; this {self.format} dataset has {', '.join(self.tables)}"
-            )
         format = self._as_read.format
+        if table in Exporting.of(format).export_tables:
+            return queries.scan_table(self._exported, table)
+        if table not in format.public_tables:
+            names = ", ".join(self._table_names())
+            raise UnknownTableError(f"no table {table!r}; this {self.format} dataset has {names}")
         return (
             Configurable.of(format).as_frame(self._prepared)
             if table == format.main
@@ -142,38 +142,63 @@ class Dataset:
     def __iter__(self) -> Iterator[str]:
         return iter(self.tables)
 
+    def __contains__(self, table: str) -> bool:
+        return table in self._table_names()
+
     def _ipython_key_completions_(self) -> list[str]:
-        return self.tables
+        return self._table_names()
+
+    def _table_names(self) -> list[str]:
+        return [*self.tables, *Exporting.of(self._as_read.format).export_tables]
 
     def notes(self, *, for_export: bool = False, text: bool = True) -> list[str]:
-        """Give what the command line says on standard error: how rows or values were left out."""
+        """Return the remarks on rows or values that were left out.
+
+        `for_export` adds the remarks that matter to an export. If `text` is false, no remark quotes a record.
+
+        >>> ja.read("data/samples/lmchallenge/bad-rows.we.jsonl").notes()[0]
+        'bad-rows.we.jsonl: left out 5 rejected records; see validate'
+        """
         notes = [note for run in self._as_read.runs() for note in losses(run, text)]
         if for_export:
             notes += Exporting.of(self._as_read.format).export_notes(self._as_read)
         return notes
 
     def select(self, *patterns: str) -> "Dataset":
-        """Give the same LM Challenge rows. Only those that match every `lmc grep` pattern are selected."""
+        """Return an LM Challenge dataset in which only the tokens that match all `patterns` are selected.
+
+        >>> words = ja.read("data/samples/lmchallenge/3gram.we.jsonl.gz").select("$alpha")
+        """
         return with_keywords([self], {"select": patterns}, "read")[0]
 
-    def where(self, *conditions: str) -> "Dataset":
-        """Give the records that meet every condition, in SQL, with their rows in the other tables.
+    def where(self, *conditions: str | pl.Expr) -> "Dataset":
+        """Return the records that meet all `conditions`, each in SQL or as a Polars expression.
 
-        LM Challenge tokens stay, and are unselected. The issues and the counts of records stay as they are.
+        LM Challenge tokens are unselected, and stay in their table. A condition on `run` alone picks runs.
+
+        >>> labels = ja.read("data/samples/lean/problems.jsonl")
+        >>> labels.where(pl.col("source") == "ProofNet")["problems"].collect().height
+        12
         """
         return with_keywords([self], {"where": conditions}, "read")[0]
 
     def join(self, table: FactTable) -> "Dataset":
-        """Give a dataset whose main table has the columns of a CSV, JSONL or Parquet file or of a frame.
+        """Add the columns of a `table` to the main table. It is a CSV, JSONL or Parquet file, or a frame.
 
-        Its first column names the key, which is matched as text or as an equal number. A record without
-        a row gets nulls.
+        The table's first column is the key. A record without a matching row gets nulls.
+
+        >>> run = ja.read("data/samples/lmchallenge/3gram.we.jsonl.gz")
+        >>> with_books = run.join("data/samples/lmchallenge/books.csv")
         """
         return with_keywords([self], {"join": [table]}, "read")[0]
 
-    def sql(self, query: str | None = None) -> pl.DataFrame:
-        """Give the rows that a query gives, as from `ja.sql`. Without one, the tables and their columns."""
-        return sql(query, self)
+    def sql(self, query: str | None = None, *, prices: PriceTable = None) -> pl.DataFrame:
+        """Run a `query` and return its rows. Without one, list the columns. `prices` adds each call's `cost`.
+
+        >>> ja.read("data/samples/lean/problems.jsonl").sql("SELECT COUNT(*) FROM problems").item()
+        32
+        """
+        return sql(query, self, prices=prices)
 
     def write_jsonl(
         self,
@@ -184,10 +209,15 @@ class Dataset:
         max_rejected: int | str | None = None,
         redact: bool = False,
     ) -> pl.DataFrame:
-        """Write the source text of the remaining records, compressed as the name says, and count them.
+        """Write the original lines of the remaining records, and return their count.
 
-        An LM Challenge log keeps every row and marks `select`, unless `keep` is `message` or `token`.
-        `max_rejected` and `redact` are as in `write_parquet`.
+        - `file`: the target. It is compressed if its name ends in `.gz`, `.zst`, `.bz2` or `.xz`.
+        - `keep`: for LM Challenge, `all` rows, each `message` with a selected token, or each selected
+          `token`.
+        - `overwrite`, `max_rejected`, `redact`: as in `write_parquet`.
+
+        >>> ja.read("data/samples/lmchallenge/bad-rows.we.jsonl").write_jsonl("clean.jsonl").rows()
+        [('clean.jsonl', 286)]
         """
         require_sound_input([self._as_read], max_rejected)
         count = write_copy(self._as_read, location(file), keep, overwrite, self._provenance.paths, redact)
@@ -204,12 +234,17 @@ class Dataset:
         max_rejected: int | str | None = None,
         redact: bool = False,
     ) -> pl.DataFrame:
-        """Export for BI tools and for `read`. It gives the rows that each table has.
+        """Write a folder of Parquet tables, and return the number of rows in each.
 
-        `overwrite` replaces an earlier export, and nothing else. `text=False` leaves users' text out.
-        `prices` gives API calls their `cost`. `append` hands the dataset's logs and options to `ja.append`.
-        If more records were rejected than `max_rejected`, a count or a share such as `"1%"`, it raises
-        `CheckError`. `redact` replaces personal details by markers, and a warning says how many.
+        - `folder`: the target. For one Parquet file, use `ja.sql` with `output=`.
+        - `overwrite`: replaces an earlier export. `append` adds to it, as `ja.append` does.
+        - `prices`: adds each API call's `cost`.
+        - `max_rejected`: a count, or a share such as `"1%"`. With more rejected records it raises
+          `CheckError`.
+        - `redact`: replaces personal details by markers. If `text` is false, users' text is left out.
+
+        >>> ja.read("data/samples/lean/problems.jsonl").write_parquet("tables").row(0)
+        ('problems', 32)
         """
         return export(
             self,
@@ -232,7 +267,13 @@ class Dataset:
         max_rejected: int | str | None = None,
         redact: bool = False,
     ) -> pl.DataFrame:
-        """Do as `write_parquet` does, for spreadsheets. It cannot be read back."""
+        """Write a `folder` of CSV tables for spreadsheets. It cannot be read back.
+
+        `overwrite`, `text`, `prices`, `max_rejected` and `redact` are as in `write_parquet`.
+
+        >>> ja.read("data/samples/lean/problems.jsonl").write_csv("sheets").row(0)
+        ('problems', 32)
+        """
         return export(
             self,
             folder=folder,
@@ -245,13 +286,16 @@ class Dataset:
         )
 
     def write_rejects(self, file: PathLike) -> None:
-        """Write the rejected lines, byte for byte."""
+        """Write the rejected lines to a `file`, byte for byte.
+
+        >>> ja.read("data/samples/lmchallenge/bad-rows.we.jsonl").write_rejects("rejected.jsonl")
+        """
         write_rejects([self._as_read], self._provenance.paths, location(file))
 
     def close(self) -> None:
-        """Remove any temporary files now. Selections made from this dataset share them.
+        """Remove any temporary files now, as the end of a `with` block does. Reports stay usable.
 
-        Reports stay usable. Tables that were in those files then raise `UsageError`.
+        >>> ja.read("data/samples/lean/problems.jsonl").close()
         """
         try:
             while self._unloaded:
@@ -377,10 +421,16 @@ def sql(
     output: PathLike | None = None,
     **options: Any,
 ) -> pl.DataFrame:
-    """Run Polars' SQL over the tables that an export of the datasets would hold. None lists their columns.
+    """Run a query in Polars' SQL on the tables that an export would have, and return its rows.
 
-    `limit` is the most rows to give. With `output`, the rows stream to a `.csv`, `.jsonl` or `.parquet`
-    file, and the result is their count.
+    - `query`: the SQL. None lists the tables and their columns.
+    - `datasets`: one dataset of each format. `prices` adds each API call's `cost`.
+    - `limit`: the most rows to return.
+    - `output`: a `.csv`, `.jsonl` or `.parquet` file to stream the rows to. The result is then their count.
+
+    >>> labels = ja.read("data/samples/lean/problems.jsonl")
+    >>> ja.sql("SELECT * FROM problems", labels, output="problems.parquet").rows()
+    [('problems.parquet', 32)]
     """
     if query is not None and not isinstance(query, str):
         raise UsageError(f"sql() takes the query first, and got {type(query).__name__}")
@@ -418,7 +468,13 @@ def export(
     redact: bool = False,
     **options: Any,
 ) -> pl.DataFrame:
-    """Do as `Dataset.write_parquet` does, for one dataset of each format. `to` is `parquet` or `csv`."""
+    """Write `datasets` of several formats to one `folder`. `to` is `parquet` or `csv`.
+
+    `overwrite`, `text`, `append`, `prices`, `max_rejected` and `redact` are as in `Dataset.write_parquet`.
+
+    >>> ja.export(*ja.read_all("data/samples/lean"), folder="both").row(0)
+    ('verdicts', 384)
+    """
     configured = _one_of_each_format("export", datasets, options)
     if to not in ("parquet", "csv"):
         raise UsageError(f"to= takes parquet or csv, not {to!r}")
@@ -443,4 +499,14 @@ def export(
             warnings.warn(note, stacklevel=1)
     plan = write.WritePlan(location(folder), settings, provenance.skipped_files(text), to, overwrite, text)
     with staging.sole_writer(plan.target):
-        return write.write(all_tables, plan, provenance.paths).row_counts()
+        written = write.write(all_tables, plan, provenance.paths)
+    if plan.target.suffix.lower() in (".parquet", ".csv"):
+        warnings.warn(_how_to_get_one_file(plan.target, all_tables[0].format.main), stacklevel=1)
+    return written.row_counts()
+
+
+def _how_to_get_one_file(target: Location, table: str) -> str:
+    return (
+        f"{target} is a folder of tables, and not one file. For one file, use the sql command with -o, or "
+        f'ja.sql("SELECT * FROM {table}", dataset, output="{table}{target.suffix}")'
+    )

@@ -43,11 +43,11 @@ _COUNTS = {"format": STRING, "pruned": INT, "left": INT}
 
 
 class Pruned(NamedTuple):
-    """This tells what a prune did, or in a dry run what it would do.
+    """The result of `prune`.
 
-    `records` has a row for each `format`, with the records that were `pruned` and those that are `left`.
-    `rejects` counts the rejected lines that had their text. `notes` say what a prune could not judge or take
-    out. `changed` is false if nothing was written.
+    - `records`: a row for each `format`, with the records that were `pruned` and those that are `left`.
+    - `rejects`: the number of rejected lines that still had their text.
+    - `notes`: what could not be judged or removed. `changed` is false if nothing was written.
     """
 
     records: pl.DataFrame
@@ -79,10 +79,16 @@ def prune(
     rejects: bool = False,
     dry_run: bool = False,
 ) -> Pruned:
-    """Take out of an export the records that meet every condition, with their rows in all its tables.
+    """Remove from an export the records that meet every condition, and return a `Pruned`.
 
-    `where` is SQL. `until` is the last day or time of the API calls that go, or days back such as `"90d"`.
-    `rejects` blanks the text of all rejected lines, which no condition can judge. `dry_run` only counts.
+    - `folder`: the export.
+    - `where`: a condition in SQL, or a list of them.
+    - `until`: the last day or time of the API calls to remove, or days back, such as `"90d"`.
+    - `rejects`: blanks the text of all rejected lines. `dry_run` only counts.
+
+    >>> _ = ja.append("data/samples/lean/problems.jsonl", folder="labels")
+    >>> ja.prune("labels", where="source = 'ProofNet'").records.rows()
+    [('lean', 12, 20)]
     """
     conditions, target = strings_of("where", where), staging.require_local(location(folder), "a prune")
     if not (conditions or until is not None or rejects):

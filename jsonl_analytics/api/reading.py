@@ -59,19 +59,22 @@ def read(
     source_text: bool | None = None,
     **options: Any,
 ) -> Dataset:
-    """Read and validate files, folders, globs, archives or exports; `-` is standard input.
+    """Read and validate some logs of one format, and return a `Dataset`.
 
-    A frame of Polars or pandas, or a list of dicts, is read as the records of a file.
-    `format` overrides detection for a named file, and picks that format's files from a folder.
-    `merge` pools files into one run, as its shards. `select` takes `lmc grep` patterns.
-    `drop_repeats` leaves out Mistral requests that repeat an earlier one.
-    `executor` is a Dask client, a Dask scheduler's address or a `concurrent.futures.Executor`.
-    `tables` names the [optional tables](columns.md) to build: by default all, as an export needs them.
-    A report needs none. `source_text` keeps what `write_jsonl` needs: by default, unless `tables` is given.
-    `where` and `join` are as the methods of `Dataset`, and take one or several.
-    `schema` reads any records, as the format `custom`: it is a JSON Schema's path, a dict or `"infer"`.
-    `since`, `until` and `model` choose API calls; both ends are included. `tz` is the time zone of those
-    dates, and of days and hours.
+    - `paths`: files, folders, globs, archives, exports or `s3://` addresses. `-` is standard input. A list of
+      dicts, or a Polars or pandas frame, is read as the records of a file.
+    - `format`: the format of a named file, in place of detection. In a folder it picks that format's files.
+    - `schema`: reads any records. It is the path of a JSON Schema, a dict, or `"infer"`.
+    - `where`, `join`, `select`: as the methods of `Dataset`. Each takes one value or a list.
+    - `merge`: pools the files into one run.
+    - `since`, `until`, `model`, `drop_repeats`: choose API calls. `tz` is the time zone of their days and
+      hours.
+    - `tables`: the optional tables to build. By default all are built; a report needs none.
+    - `source_text`: keeps the lines for `write_jsonl`. It is on unless `tables` is given.
+    - `executor`: a Dask client, a scheduler's address, or a `concurrent.futures.Executor`.
+
+    >>> ja.read("data/samples/lmchallenge/bad-rows.we.jsonl").rejected
+    5
     """
     require_known(options, "read")  # It takes none of the other arguments of `read_all`.
     datasets = read_all(
@@ -107,15 +110,18 @@ def read_all(
     progress: Progress | None = None,
     **options: Any,
 ) -> list[Dataset]:
-    """Do as `read` does, with a dataset for each format. They share their storage, so closing one closes all.
+    """Read logs of several formats, and return a dataset for each. Closing one dataset closes all.
 
-    `for_query` is SQL that will be run: it is checked first, and the tables that it names are built too.
-    `only_issues` is for `validate`: it can be faster, and leaves no table but `issues` and `rejects`.
-    `expect` names a format whose keys alone make a file one of its own, while other formats are read too.
-    `apart_from` is a dataset whose files are not read again, unless there are no others.
-    `processes` lets a large input be decoded in worker processes, as `read` always does.
-    `progress` is called with the bytes that are done and their total, which is 0 if it is not known.
-    It starts again from 0 where the input is read twice, as for an inferred schema.
+    - `paths`, `format`, `schema`, `executor`, `tables`, `source_text` and the other options: as in `read`.
+    - `for_query`: SQL that will be run. It is checked first, and the tables that it names are built.
+    - `only_issues`: builds only `issues` and `rejects`, which is faster for `validate`.
+    - `expect`: a format that is recognised by its keys alone, whatever their values.
+    - `apart_from`: a dataset whose files are not read again, unless there are no other files.
+    - `processes`: decodes a large input in worker processes, as `read` always does.
+    - `progress`: a function that is called with the bytes done and their total, which is 0 if unknown.
+
+    >>> [dataset.format for dataset in ja.read_all("data/samples/lean")]
+    ['lean-verdicts', 'lean']
     """
     settings, resolved = settings_of(options, "read", "read_all"), schemas.resolve(schema)
     read_options = ReadOptions(
@@ -234,10 +240,14 @@ def infer_schema(
     executor: Any = None,
     processes: bool = False,
 ) -> dict[str, Any]:
-    """Give a JSON Schema that accepts every record of the inputs.
+    """Return a JSON Schema that accepts every record of some logs.
 
-    With `format` alone, that format's own schema.
-    `output` is a file to write it to, laid out for editing. The other options are as in `read_all`.
+    - `paths`, `executor`, `processes`: as in `read_all`.
+    - `format`: returns the schema of that built-in format, in place of reading any logs.
+    - `output`: a file to write the schema to, laid out for editing.
+
+    >>> ja.infer_schema([{"score": 1}, {"score": 0.5}])["properties"]
+    {'score': {'type': 'number'}}
     """
     if bool(paths) == bool(format):
         raise UsageError("give the logs to infer a schema from, or else --format NAME")

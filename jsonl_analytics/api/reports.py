@@ -19,6 +19,7 @@ from jsonl_analytics.formats.registry import all_rules
 from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.query.grouping import By, listed, resolved
 from jsonl_analytics.reporting import as_json, budget, latex, markdown
+from jsonl_analytics.reporting.as_frames import frames_by_name
 from jsonl_analytics.reporting.model import Document, MarkedText, Reporting, Section
 from jsonl_analytics.reporting.run_table import run_table_of
 from jsonl_analytics.settings import strings_of
@@ -32,7 +33,7 @@ _MOST_LISTED_ISSUES = 1000
 
 
 class Report:
-    """A report displays itself in Jupyter, and `print` gives the terminal's version."""
+    """The result of `report`, `validate` or `compare`. It displays itself in Jupyter, and prints as text."""
 
     def __init__(self, document: Document, datasets: Sequence[Dataset], text: bool) -> None:
         provenance = joint_provenance(datasets)
@@ -48,10 +49,7 @@ class Report:
 
     @property
     def passed(self) -> bool | None:
-        """This is the outcome of `validate`, of a report with `fail_if`, or of one with `fail_if_worse`.
-
-        It is None for any other report.
-        """
+        """Whether the report passed its check, or None if it had none. A failed report is also false."""
         return None if self._document.gate is None else self._document.gate.passed
 
     def __bool__(self) -> bool:
@@ -60,17 +58,17 @@ class Report:
 
     @property
     def reasons(self) -> list[str]:
-        """These say why the report failed. There are none if it did not."""
+        """The reasons why the check failed."""
         return [] if self._document.gate is None else list(self._document.gate.reasons)
 
     @property
     def outcome(self) -> str | None:
-        """This line says passed or failed, and why."""
+        """One line that says passed or failed, and why."""
         return None if self._document.gate is None else self._document.gate.sentence
 
     @property
     def charts(self) -> "dict[str, alt.TopLevelMixin]":
-        """This has every chart by name, as an Altair object."""
+        """Every chart by name, as an Altair object."""
         from jsonl_analytics.reporting.vega import to_altair
 
         charts: dict[str, alt.TopLevelMixin] = {}
@@ -80,12 +78,26 @@ class Report:
                 charts[name] = to_altair(chart).properties(title=chart.title)
         return charts
 
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """Every table by name, as a frame."""
+        return frames_by_name(self._document)
+
     def to_dict(self) -> dict[str, Any]:
-        """Give what `--json` prints."""
+        """Return what `--json` prints.
+
+        >>> ja.report(ja.read("data/samples/lean/problems.jsonl")).to_dict()["datasets"][0]["metrics"]
+        {'problems': 32, 'errors': 27, 'clean': 5}
+        """
         return as_json.document(self._document)
 
     def save(self, file: PathLike) -> None:
-        """Write one `.html`, `.md` or `.json` file, or a `.csv` or `.tex` table of the runs."""
+        """Write the report to a `file`.
+
+        It ends in `.html`, `.md` or `.json`, or for a table of runs `.csv` or `.tex`.
+
+        >>> ja.report(ja.read("data/samples/lean/problems.jsonl")).save("labels.md")
+        """
         check_report_name(location(file))
         ending = location(file).suffix.lower()
         if ending == ".csv":
@@ -112,7 +124,11 @@ class Report:
             out.write(text.encode())
 
     def to_text(self, *, for_terminal: bool = False, full: bool = False) -> str:
-        """Give what `print` gives. `full` adds every table, and `for_terminal` fits standard output."""
+        """Return the report as text. `full` adds every table, and `for_terminal` uses its width and colours.
+
+        >>> ja.report(ja.read("data/samples/lean/problems.jsonl")).to_text().splitlines()[1]
+        'Of 32 problems, 27 have a semantic error.'
+        """
         from jsonl_analytics.reporting import terminal
 
         return terminal.document(self._document, terminal.console(for_terminal), full)
@@ -127,13 +143,17 @@ class Report:
 
 
 class TokenView:
-    """A view of marked tokens, threads or records displays itself in Jupyter, and prints as text."""
+    """The result of any `show`. It displays itself in Jupyter, and prints as text."""
 
     def __init__(self, shown: MarkedText) -> None:
         self._shown = shown
 
     def to_text(self, *, for_terminal: bool = False) -> str:
-        """Do as `Report.to_text` does."""
+        """Return the view as text. `for_terminal` uses the terminal's width and colours.
+
+        >>> ja.custom.show(ja.read([{"a": 1}], schema="infer")).to_text()
+        'records:1\\na: 1\\n'
+        """
         from jsonl_analytics.reporting import terminal
 
         return terminal.marked_text(self._shown, terminal.console(for_terminal))
@@ -161,13 +181,17 @@ def report(
     allow: str | Sequence[str] = (),
     **options: Any,
 ) -> Report:
-    """Give the report of one or more datasets, or of their main tables after any filter.
+    """Return the report of some datasets, as the `report` command does.
 
-    `by` adds a table grouped by those keys. `prices` is a price table. `text=False` leaves
-    users' text out. `completion_choices` is how many completions a user is taken to see, if not 2.
-    Under a schema, `item`, `macro` and `pass_at` are as in `ja.custom.metrics`.
-    `fail_if` is a condition on the metrics, such as `"cost > 50"`. It sets `passed` and `reasons`, and with
-    `by` it judges each group. `allow="unpriced_requests"` lets a cost pass that leaves calls out.
+    - `datasets`: datasets, or frames of their main tables.
+    - `by`: adds a table grouped by a key, an expression, or a list of these.
+    - `fail_if`: a condition on the metrics, such as `"cost > 50"`, which sets `passed`.
+    - `allow`: warning codes that do not fail `fail_if`.
+    - `text`: if false, users' text is left out.
+    - `prices`, `completion_choices`, `item`, `macro`, `pass_at`: as in the format's `metrics`.
+
+    >>> ja.report(ja.read("data/samples/threads"), fail_if="requests > 1000").passed
+    True
     """
     conditions, allowed = strings_of("fail_if", fail_if), allowed_codes(allow, all_rules(), UNPRICED)
     checked = checked_datasets("report", [dataset_of(data) for data in datasets])
@@ -200,10 +224,15 @@ def validate(
     allow: str | Sequence[str] = (),
     rejects: PathLike | None = None,
 ) -> Report:
-    """Tell whether the datasets pass, as a report with `passed` and `reasons`. Any error fails them.
+    """Check some datasets, and return a report with `passed` and `reasons`. Any error fails the check.
 
-    `max_rejected` tolerates a count of rejected records, or a share such as `"0.5%"`. `strict` fails on
-    warnings too, apart from the codes in `allow`. `rejects` is a file to write the rejected lines to.
+    - `datasets`: what `read` or `read_all` returned.
+    - `max_rejected`: tolerates a count of rejected records, or a share such as `"0.5%"`.
+    - `strict`: fails on warnings too, apart from the codes in `allow`.
+    - `rejects`: a file to write the rejected lines to.
+
+    >>> ja.validate(ja.read("data/samples/lmchallenge/bad-rows.we.jsonl")).reasons
+    ['5 rejected records']
     """
     all_tables = [dataset._as_read for dataset in checked_datasets("validate", datasets)]
     rules = ValidationRules(strict, max_rejected, allowed_codes(allow, all_rules()))

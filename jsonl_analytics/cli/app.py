@@ -55,5 +55,6 @@ def build_app() -> typer.Typer:
         data.schema,
     ]
     for command in commands:
-        app.command(cls=GroupedCommand)(with_declared_options(command))
+        summary = (command.__doc__ or "").splitlines()[0]  # Typer would cut it to one line.
+        app.command(cls=GroupedCommand, short_help=summary)(with_declared_options(command))
     return app

@@ -54,7 +54,9 @@ def export(
     ] = False,
     max_rejected: Annotated[
         str | None,
-        Option(metavar="N|P%", help="Write nothing, and exit 1, if more of the new records are rejected."),
+        Option(
+            metavar="N|P%", help="Write nothing, and exit 1, if more than this many new records are rejected."
+        ),
     ] = None,
     no_text: options.NoText = False,
     redact: Annotated[
@@ -337,7 +339,11 @@ def schema(
     output: Annotated[
         str | None,
         Option(
-            "--output", "-o", metavar="FILE", help="Write it to this file.", rich_help_panel=options.OUTPUT
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the schema to this file.",
+            rich_help_panel=options.OUTPUT,
         ),
     ] = None,
     format: Annotated[

@@ -45,9 +45,12 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         sys.exit(_SIGNAL_BASE + signal.SIGINT)
     except ja.CheckError as error:
-        printing.tell(f"failed: {error}")
+        printing.tell(f"failed: {error.for_command_line}")
         sys.exit(1)
-    except (ja.Error, OSError, MemoryError) as error:
+    except ja.Error as error:
+        printing.tell(f"error: {error.for_command_line}")
+        sys.exit(2)
+    except (OSError, MemoryError) as error:
         printing.tell(f"error: {'out of memory' if isinstance(error, MemoryError) else error}")
         sys.exit(2)
     finally:

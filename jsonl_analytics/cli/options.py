@@ -48,7 +48,7 @@ NoText = Annotated[
     bool, Option("--no-text", help="Leave users' text out, for sharing.", rich_help_panel=OUTPUT)
 ]
 Common = Annotated[
-    bool, Option("--common", help="Where the runs' text differs, use the part that they share.")
+    bool, Option("--common", help="If the runs differ in text or items, use the part that they share.")
 ]
 Allow = Annotated[
     list[str] | None,
@@ -77,7 +77,7 @@ By = Annotated[
     Option(
         "--by",
         metavar="KEY",
-        help="Add a table by a column, a key in extra or a path (metadata.team). Repeat to cross.",
+        help="Group by a column or a key, such as metadata.team. Repeat to cross keys.",
         rich_help_panel=CHOOSING,
     ),
 ]
@@ -174,10 +174,21 @@ def heading_of(parameter: Any) -> str:
     return getattr(parameter, "rich_help_panel", None) or GENERAL
 
 
+def _help_record(parameter: Any, ctx: Any) -> tuple[str, str] | None:
+    """Typer would add an argument's Python type to its placeholder."""
+    if heading_of(parameter) == ARGUMENTS:
+        return parameter.metavar, parameter.help
+    record: tuple[str, str] | None = parameter.get_help_record(ctx)
+    return record
+
+
 class GroupedCommand(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(argument.metavar for argument in parameters_under(ARGUMENTS, self.params))]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         for heading in headings():
             parameters = parameters_under(heading, self.get_params(ctx))
-            if records := [record for parameter in parameters if (record := parameter.get_help_record(ctx))]:
+            if records := [record for parameter in parameters if (record := _help_record(parameter, ctx))]:
                 with formatter.section(heading):
                     formatter.write_dl(records)

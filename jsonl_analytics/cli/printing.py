@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import sys
 import textwrap
 from contextlib import suppress
@@ -83,15 +84,38 @@ def _print_table(headings: list[str], is_number: list[bool], rows: list[list[str
 
     widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
 
-    def line(cells: list[str]) -> str:
+    def line(cells: list[str], columns: list[int]) -> str:
         padded = []
-        for cell, width, is_right in zip(cells, widths, is_number, strict=True):
-            gap = " " * (width - cell_len(cell))
-            padded.append(gap + cell if is_right else cell + gap)
+        for at in columns:
+            gap = " " * (widths[at] - cell_len(cells[at]))
+            padded.append(gap + cells[at] if is_number[at] else cells[at] + gap)
         return "  ".join(padded)
 
-    lines = [line(headings), "─" * cell_len(line(headings)), *map(line, rows)]
-    emit("".join(text.rstrip(" ") + "\n" for text in lines))
+    blocks = []
+    for columns in _columns_abreast(widths):
+        heading = line(headings, columns)
+        lines = [heading, "─" * cell_len(heading), *(line(row, columns) for row in rows)]
+        blocks.append("".join(text.rstrip(" ") + "\n" for text in lines))
+    emit("\n".join(blocks))
+
+
+def _terminal_width() -> int | None:
+    """Give the terminal's width. A file or a pipe has none."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else None
+
+
+def _columns_abreast(widths: list[int]) -> list[list[int]]:
+    """Split a table that is too wide into several. Each starts with the first column, if that is narrow."""
+    room = _terminal_width()
+    if room is None or not widths:
+        return [list(range(len(widths)))]
+    label = [0] if widths[0] <= room // 2 else []
+    blocks = [[0]]
+    for at in range(1, len(widths)):
+        if sum(widths[column] + 2 for column in blocks[-1]) + widths[at] > room and blocks[-1] != label:
+            blocks.append([*label])
+        blocks[-1].append(at)
+    return blocks
 
 
 def print_rows(rows: "pl.DataFrame") -> None:
@@ -110,7 +134,12 @@ def print_columns(all_columns: "pl.DataFrame") -> None:
     """Print a paragraph for each table."""
     for (table,), columns in all_columns.group_by("table", maintain_order=True):
         names = printable(", ".join(columns["column"]))
-        paragraph = textwrap.fill(names, _PARAGRAPH_WIDTH, initial_indent="  ", subsequent_indent="  ")
+        paragraph = textwrap.fill(
+            names,
+            min(_terminal_width() or _PARAGRAPH_WIDTH, _PARAGRAPH_WIDTH),
+            initial_indent="  ",
+            subsequent_indent="  ",
+        )
         emit(f"{table}\n{paragraph}\n")
 
 

@@ -22,9 +22,7 @@ def report(
     by: options.By = None,
     fail_if: Annotated[
         list[str] | None,
-        Option(
-            metavar="SQL", help="Exit 1 if this holds of the metrics, or of a group's, or cannot be told."
-        ),
+        Option(metavar="SQL", help="Exit 1 if this condition on the metrics holds, or cannot be judged."),
     ] = None,
     allow: options.Allow = None,
     no_text: options.NoText = False,
@@ -114,7 +112,7 @@ def compare(
     baseline: Annotated[str, Argument(metavar="BASELINE", help="The run to beat.")],
     candidates: Annotated[
         list[str] | None,
-        Argument(metavar="CANDIDATE...", help="Runs on the same text or items: files, folders or globs."),
+        Argument(metavar="[CANDIDATE...]", help="Runs on the same text or items: files, folders or globs."),
     ] = None,
     output: options.Output = None,
     json: options.Json = False,
@@ -123,7 +121,7 @@ def compare(
         list[str] | None,
         Option(
             metavar="METRIC[:TOLERANCE]",
-            help="Exit 1 if this is significantly worse, beyond any tolerance, or untestable. Repeatable.",
+            help="Exit 1 if this metric is significantly worse, or cannot be tested. May be repeated.",
         ),
     ] = None,
     by: options.By = None,
@@ -145,7 +143,7 @@ def compare(
     ] = None,
     higher_is_better: Annotated[
         list[str] | None,
-        Option(metavar="KEY", help="This metric only reads like a cost. May be repeated."),
+        Option(metavar="KEY", help="This metric is named like a cost, but is a score. May be repeated."),
     ] = None,
     allow: options.Allow = None,
     common: options.Common = False,
@@ -213,6 +211,7 @@ def score(
     output: options.Output = None,
     json: options.Json = False,
     full: options.Full = False,
+    by: options.By = None,
     single_label: options.SingleLabel = False,
     answered_only: Annotated[
         bool, Option("--answered-only", help="Score each judge on the problems that it has an answer for.")
@@ -226,7 +225,7 @@ def score(
     \b
     Examples:
       jsonl-analytics score gold.jsonl judge.jsonl
-      jsonl-analytics score gold.jsonl judge.jsonl --where "source = 'ProofNet'"
+      jsonl-analytics score gold.jsonl judge.jsonl --where "source = 'ProofNet'" --by tag
       jsonl-analytics score gold.jsonl batch-output.jsonl --answered-only
       jsonl-analytics score gold.jsonl answers/ -o judges.html
     """
@@ -236,6 +235,7 @@ def score(
         result = ja.lean.score_report(
             labels,
             work.read_judges(verdicts),
+            by=options.keys_of(by),
             text=not no_text,
             single_label=single_label,
             answered_only=answered_only,
@@ -249,11 +249,12 @@ def show(
         str, Argument(metavar="LOG", help="An LM Challenge log, Lean labels, API traffic, or any records.")
     ],
     verdicts: Annotated[
-        list[str] | None, Argument(metavar="[VERDICTS]...", help="With Lean labels: judges' answers.")
+        list[str] | None, Argument(metavar="[VERDICTS...]", help="With Lean labels: judges' answers.")
     ] = None,
     against: Annotated[str | None, Option(metavar="BASELINE", help="Mark the change from this run.")] = None,
     worst: Annotated[
-        bool, Option("--worst", help="First the worst messages, most disputed labels or costliest threads.")
+        bool,
+        Option("--worst", help="Start with the worst messages, most disputed labels or costliest threads."),
     ] = False,
     limit: Annotated[int, Option(metavar="N", min=0, help="Show at most this many; 0 shows all.")] = 20,
     challenge: Annotated[

@@ -1,6 +1,7 @@
 """What every command does around its work: reading with a progress bar, notes, and the result."""
 
 import json
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -32,6 +33,9 @@ class Work(ExitStack):
         self._options: dict[str, Any] = {"source_text": False} | options
         self._bar: Progress | None = None
         self._notes: list[str] = []
+        # A report in the terminal says these itself: the notes on bad rows, and those on files that it names.
+        self._notes_on_data: set[str] = set()
+        self._skipped_file_by_note: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         self.callback(self.finish)
@@ -46,10 +50,11 @@ class Work(ExitStack):
         self.enter_context(datasets[0])
         self._show("Computing", 0, None)
         skipped = list(datasets[0].skipped_files.items())
-        self._notes += [
-            f"skipped {name}: {why}" if self._text else f"skipped {name}"
-            for name, why in skipped[:_MOST_SKIPPED]
-        ]
+        for name, why in skipped[:_MOST_SKIPPED]:
+            note = f"skipped {name}: {why}" if self._text else f"skipped {name}"
+            if note not in self._skipped_file_by_note:
+                self._skipped_file_by_note[note] = name
+                self._notes.append(note)
         if len(skipped) > _MOST_SKIPPED:
             self._notes.append(f"skipped {len(skipped) - _MOST_SKIPPED:,} more files; --json lists them all")
         return datasets
@@ -100,7 +105,11 @@ class Work(ExitStack):
 
     def note(self, datasets: "Sequence[ja.Dataset]", for_export: bool = False) -> None:
         for dataset in datasets:
-            self._notes += dataset.notes(for_export=for_export, text=self._text)
+            for note in dataset.notes(for_export=for_export, text=self._text):
+                is_told = any(f"({name})" in note for name in self._skipped_file_by_note.values())
+                if not is_told and note not in self._notes_on_data:
+                    self._notes_on_data.add(note)
+                    self._notes.append(note)
 
     def _advance(self, done: int, total: int) -> None:
         if self._bar is None and sys.stderr.isatty() and not 0 < total < _LONG_WORK_BYTES:
@@ -132,11 +141,18 @@ class Work(ExitStack):
         if output:
             report.save(output)
             self._notes.append(f"wrote {output}")
+        shown = "" if as_json or output else report.to_text(for_terminal=True, full=is_full)
+        if shown:
+            named = {note for note, name in self._skipped_file_by_note.items() if _names(shown, name)}
+            self._notes = [note for note in self._notes if note not in self._notes_on_data | named]
         self.finish()
         if as_json:
             emit(json.dumps(report.to_dict(), indent=2, allow_nan=False) + "\n")
-        elif not output:
-            emit(report.to_text(for_terminal=True, full=is_full))
+        emit(shown)
         if report.outcome and (as_json or output):
             tell(report.outcome)
         return bool(report)
+
+
+def _names(text: str, file: str) -> bool:
+    return re.search(rf"{re.escape(file)}(?![\w./-])", text) is not None

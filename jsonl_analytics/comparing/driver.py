@@ -103,7 +103,9 @@ def _each_candidate(method: Method[C], keys: Keys, with_details: bool) -> dict[s
         except UsageError as error:
             if len(runs.candidates) == 1:
                 raise
-            raise UsageError(f"{candidate.name} against {runs.baseline.name}: {error}") from None
+            raise UsageError(
+                f"{candidate.name} against {runs.baseline.name}: {error.for_command_line}"
+            ) from None
     return comparisons
 
 

@@ -141,9 +141,9 @@ def _require_distinct_keys(rows: pl.DataFrame, names: Sequence[str], on: Sequenc
         first, second = twins["place"].head(2)
         as_items = " ".join(f"--item {name}" for name in names)
         raise UsageError(
-            f"--on {', '.join(on)} does not tell the rows apart: {first_keys(names, repeated)} stands at "
-            f"{first} and at {second}; if they are tries at one question, give {as_items} in place of --on; "
-            "otherwise repeat --on to add a key, or narrow the rows with --where"
+            f"--on {', '.join(on)}: it does not tell the rows apart, as {first_keys(names, repeated)} stands "
+            f"at {first} and at {second}; if they are tries at one question, give {as_items} in place of "
+            "--on; otherwise add a key to --on, or narrow the rows with --where"
         )
 
 

@@ -136,9 +136,9 @@ class Pairing(ABC):
         """Suggest `--common`. Where little is shared, the common part is seldom what was meant."""
         share = self.tally.paired / (self.tally.paired + self.tally.unpaired)
         if share >= _NEARLY_ALL:
-            return "--common (common=True) compares the common part"
+            return "--common compares the common part"
         return (
-            f"only {share:.0%} is in both. If one run stopped early, --common (common=True) compares that "
+            f"only {share:.0%} is in both. If one run stopped early, --common compares that "
             "part; if a file is one shard of a run, give the run's folder with --merge"
         )
 

@@ -74,7 +74,7 @@ def _runs_of_logs(inputs: Sequence[ComparedDataset]) -> Runs:
     if surplus:
         raise UsageError(
             f"the baseline holds {counted(len(surplus) + 1, 'run')}; give one or, if they are shards of one "
-            "run, pool them with --merge (merge=True)"
+            "run, pool them with --merge"
         )
     logs = [run for candidate in inputs[1:] for run in _single_runs(candidate)]
     require_records(*logs)
@@ -138,7 +138,10 @@ def _runs_of_key(tables: Tables, split: str) -> Runs:
 def key_and_baseline(split: str) -> tuple[str, str]:
     key, _, baseline = (piece.strip() for piece in split.partition("="))
     if not key or not baseline:
-        raise UsageError(f"--runs {split}: give a key and the baseline's value, as in --runs model=small")
+        raise UsageError(
+            f"--runs {split}: give a key and the baseline's value, as in --runs model=small, "
+            "or for API calls day, week or month"
+        )
     return key, baseline
 
 
@@ -152,9 +155,13 @@ def _spelt_as_in(names: Collection[str], wanted: str) -> str:
     return wanted
 
 
+def key_of_runs(name: str, tables: Tables) -> pl.Expr:
+    return field(name, tables, "--runs: there is no column or key")
+
+
 def _split_by_key(tables: Tables, name: str) -> list[Tables]:
     """Name each run by its value. It gets the issues of its records, and those that belong to no run."""
-    key = field(name, tables, "--runs: there is no column or key")
+    key = key_of_runs(name, tables)
     (dtype,) = tables.schema.to_frame().select(key).dtypes
     parts_by_run: dict[str, list[Part]] = defaultdict(list)
     all_portions = tables.stream(partial(_portions, name, as_text(key, dtype)))

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Self
+from typing import NamedTuple, Self
 
 import polars as pl
 
@@ -14,6 +14,13 @@ from jsonl_analytics.sources.chunks import Chunk
 from jsonl_analytics.validation.columns import columns
 from jsonl_analytics.validation.ledger import Ledger
 from jsonl_analytics.validation.rules import Rules
+
+
+class ListKey(NamedTuple):
+    """A key with any number of values for a record, such as its tags. They lie in a child table."""
+
+    table: str
+    value: pl.Expr
 
 
 class Format:
@@ -29,6 +36,8 @@ class Format:
     """The first is the main table, with a row for each accepted record. A name with `_` first is internal."""
     aliases: Mapping[str, pl.Expr] = {}
     """Users can group, filter and join by these names, as they can by the main table's columns."""
+    list_keys: Mapping[str, ListKey] = {}
+    """Users can group and filter by these names too, unless a column or a key in `extra` has the name."""
     added_columns: Mapping[str, Column] = {}
     """These columns of the main table came from a join, a price table or a user's frame."""
     name_column: str | None = None

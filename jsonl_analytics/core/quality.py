@@ -1,7 +1,8 @@
 """Gives an account of the records that were rejected or left out, for reports and for standard error."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,11 +11,22 @@ from jsonl_analytics.core.capabilities import Combining
 from jsonl_analytics.core.declarations import INT, ISSUES, STRING
 from jsonl_analytics.core.tables import Counts, Tables
 from jsonl_analytics.errors import InputError
-from jsonl_analytics.validation.issues import FILE_ERRORS
+from jsonl_analytics.validation.issues import FILE_ERRORS, UNREAD_FILE_CODES
 from jsonl_analytics.wording import counted, first_few, shortened, visible
 
+UNREAD_FILES = "Files that were not read"
 _MOST_EXAMPLES = 20
 _LONGEST_CAUSE = 300
+_NOT_READ = {"cut_file": "not read to the end", "skipped_log": "skipped"}
+
+
+class Doubt(NamedTuple):
+    """A doubt tells of issues that change the numbers without rejecting a record."""
+
+    code: str
+    subject: str
+    """This names the run or, where that would mislead, the files that have the issues."""
+    text: str
 
 
 @dataclass(frozen=True)
@@ -30,8 +42,7 @@ class Quality:
     codes: pl.DataFrame
     examples: pl.DataFrame
     notes: Sequence[str] = ()
-    doubts: Sequence[str] = ()
-    """These sentences tell of issues that change the numbers without rejecting a record."""
+    doubts: Sequence[Doubt] = ()
 
 
 def quality(tables: Tables, has_text: bool = True) -> Quality:
@@ -67,18 +78,43 @@ def _parts_with_issues(tables: Tables) -> Tables:
     return replace(tables, parts=[part for part in tables.parts if part.issue_counts])
 
 
-def _doubts(run: Tables, examples: pl.DataFrame) -> Iterator[str]:
-    def such_as(*codes: str) -> str:
-        return first_few(examples.filter(pl.col("code").is_in(codes))["file"].to_list(), 2)
+def _doubts(run: Tables, examples: pl.DataFrame) -> Iterator[Doubt]:
+    rules, counts = run.format.rules, run.counts.errors + run.counts.warnings
+    for code in (code for code in (*FILE_ERRORS, "skipped_log") if counts[code]):
+        faults = examples.filter(code=code)
+        if counts[code] == 1:
+            yield Doubt(code, faults["file"][0], f"{_NOT_READ.get(code, 'not read')}: {faults['message'][0]}")
+        else:
+            files = first_few(faults["file"].to_list(), 2)
+            yield Doubt(code, counted(counts[code], "file"), f"{_NOT_READ.get(code, 'not read')} ({files})")
+    for code in (code for code in (*rules.nulling_warnings, *rules.doubtful_warnings) if counts[code]):
+        subject = _subject(run, examples.filter(code=code)["file"])
+        yield Doubt(code, subject, f"{rules.warnings[code]} ({counted(counts[code], f'{code} warning')})")
 
-    format, counts = run.format, run.counts
-    if unread := sum(counts.errors[code] for code in FILE_ERRORS):
-        yield f"{counted(unread, 'file')} could not be read to the end ({such_as(*FILE_ERRORS)})"
-    if skipped := counts.warnings["skipped_log"]:
-        yield f"skipped {counted(skipped, 'log')} as empty or of no known format ({such_as('skipped_log')})"
-    for code in (*format.rules.nulling_warnings, *format.rules.doubtful_warnings):
-        if counts.warnings[code]:
-            yield f"{format.rules.warnings[code]} ({counted(counts.warnings[code], f'{code} warning')})"
+
+def _subject(run: Tables, files: Iterable[str]) -> str:
+    """Pooled files are named for the first of them, which may not be the one at fault."""
+    return run.name if len(run.files) == 1 else first_few(list(dict.fromkeys(files)), 2)
+
+
+def with_unread_files_apart(logs: Sequence[Quality]) -> list[Quality]:
+    """The issue of a file that was not read is stored with some log, and is shown apart from it."""
+    is_unread = pl.col("code").is_in(UNREAD_FILE_CODES)
+    codes = pl.concat(log.codes.filter(is_unread) for log in logs)
+    if not codes.height:
+        return list(logs)
+    codes = codes.group_by("severity", "code", maintain_order=True).agg(pl.sum("issues"), pl.first("meaning"))
+    examples = pl.concat(log.examples.filter(is_unread) for log in logs)
+    apart = [
+        replace(
+            log,
+            warnings=log.warnings - int(log.codes.filter(code="skipped_log")["issues"].sum()),
+            codes=log.codes.filter(~is_unread),
+            examples=log.examples.filter(~is_unread),
+        )
+        for log in logs
+    ]
+    return [*apart, Quality(UNREAD_FILES, logs[0].format, 0, 0, 0, 0, codes, examples)]
 
 
 def _notes_of(run: Tables) -> list[str]:
@@ -110,17 +146,18 @@ def losses(run: Tables, has_text: bool) -> Iterator[str]:
     counts = run.counts
     yield from (f"{run.name}: {note}" for note in _notes_of(run))
     if counts.rejected and counts.accepted:
-        yield f"{run.name}: left out {counted(counts.rejected, 'rejected record')}; see validate"
+        files = (segment.file for part in run.parts for segment in part.segments if segment.rejected)
+        yield f"{_subject(run, files)}: left out {counted(counts.rejected, 'rejected record')}; see validate"
     if any(counts.errors[code] for code in FILE_ERRORS):
         unread = quality(run, has_text).examples.filter(pl.col("code").is_in(FILE_ERRORS))["file"]
         names = first_few(unread.to_list(), 2)
-        yield f"{run.name}: part of the input could not be read ({names}); validate says why"
+        yield f"part of the input could not be read ({names}); validate says why"
     if nulling := [code for code in run.format.rules.nulling_warnings if counts.warnings[code]]:
         examples = quality(run, has_text).examples
         for code in nulling:
             ((place, _, _, cause),) = issue_lines(examples.filter(code=code).head(1))
             warnings = counted(counts.warnings[code], f"{code} warning")
-            yield f"{run.name}: {warnings}, the first at {place}: {cause}"
+            yield f"{warnings}, the first at {place}: {cause}"
 
 
 def first_issues(tables: Tables, limit: int) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Writes the Parquet files of an export. `docs/export.md` gives the reasons for their profile."""
+"""Writes the Parquet files of an export. `docs/export-format.md` gives the reasons for their profile."""
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress

@@ -28,7 +28,7 @@ def require_local(target: Location, action: str) -> Path:
     if isinstance(target, Address):
         raise UsageError(
             f"{target}: {action} needs a rename, which an object store lacks; keep the export on a disk, "
-            f"and publish it with: export FOLDER -o {target} --overwrite"
+            "and export it to the store with --overwrite after each change"
         )
     return target
 
@@ -41,7 +41,7 @@ def check_file(target: Location, overwrite: bool) -> None:
     if is_folder:
         raise OutputError(f"{target}: is a folder; name a file")
     if exists and not overwrite:
-        raise OutputError(f"{target}: already exists; pass --overwrite (overwrite=True) to replace it")
+        raise OutputError(f"{target}: already exists; pass --overwrite to replace it")
 
 
 @contextmanager

@@ -93,13 +93,11 @@ def check_target(target: Location, overwrite: bool) -> None:
         )
     if not overwrite:
         or_append = ", or --append to add to it" if isinstance(target, Path) else ""
-        raise OutputError(
-            f"{target}: already exists; pass --overwrite (overwrite=True) to replace it{or_append}"
-        )
+        raise OutputError(f"{target}: already exists; pass --overwrite to replace it{or_append}")
     try:
         ours = manifest.load(target, str(target)).paths()
     except InputError as error:
-        raise OutputError(f"{error}; it is not replaced") from None
+        raise OutputError(f"{error.for_command_line}; it is not replaced") from None
     if others := other_files(target, ours):
         raise OutputError(
             f"{target}: {others[0]} is not part of the export, and would be lost; move it first"

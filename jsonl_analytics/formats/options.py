@@ -25,7 +25,7 @@ SELECT = Option[list[str]](
 COMPLETION_CHOICES = Option[int](
     "completion_choices",
     "the number of completion choices",
-    "How many completions a user is taken to see, if not 2.",
+    "How many completions a user sees. The default is 2.",
     value_type=int,
     metavar="N",
     least=1,
@@ -50,7 +50,7 @@ PRICES = Option[Any](
 DROP_REPEATS = Option[bool](
     "drop_repeats",
     "dropping repeats",
-    "Leave out Mistral requests that repeat an earlier one.",
+    "Leave out API calls that are duplicates of an earlier call.",
     value_type=bool,
     **_OF_TRAFFIC,
 )
@@ -73,7 +73,11 @@ SINCE = Option[str | date](
     **_OF_TRAFFIC,
 )
 UNTIL = Option[str | date](
-    "until", "a range of dates", "Only those up to and including this one.", metavar="DATE", **_OF_TRAFFIC
+    "until",
+    "a range of dates",
+    "Only API calls up to and including this date or time.",
+    metavar="DATE",
+    **_OF_TRAFFIC,
 )
 MODEL = Option[list[str]](
     "model",

@@ -60,7 +60,11 @@ def field(name: str, tables: Tables, refusal: str) -> pl.Expr:
         prefix = "" if column == "extra" else f"{column}."
         known += [prefix + path for path in _sampled_paths(column, tables)]
     hint = tables.format.hint_for(name) if isinstance(tables.format, UserDefined) else None
-    error = UnknownKeyError(f"{refusal} {name!r}; {hint or suggestion(name, known)}")
+    if name in tables.format.list_keys:
+        hint = "it is a list, so use it in an SQL condition, or to group a report or a score"
+    error = UnknownKeyError(
+        f"{refusal} {name!r}; {hint or suggestion(name, [*known, *tables.format.list_keys])}"
+    )
     error.is_near_miss = nearest(name, known) is not None
     raise error
 

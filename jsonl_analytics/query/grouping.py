@@ -76,7 +76,7 @@ def resolved(by: By, tables: Tables) -> By:
     """Look up each name that takes a pass over the rows, so that several analyses can share that pass."""
     if by is None:
         return None
-    declared = {*tables.format.aliases, *tables.schema}
+    declared = {*tables.format.aliases, *tables.schema, *tables.format.list_keys}
     return [
         field(key, tables, _REFUSAL) if isinstance(key, str) and key not in declared else key
         for key in listed(by)

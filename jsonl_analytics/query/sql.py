@@ -36,7 +36,7 @@ def plan(query: str, all_tables: Sequence[Tables]) -> pl.LazyFrame:
     named |= {name: [rows.lazy()] for name, (_, rows) in single_tables(all_tables, entries).items()}
     for tables in all_tables:
         for name in declared_tables(tables.format).keys() & sql_text.names_in(query):
-            named.setdefault(name, []).append(_scan(tables, name))
+            named.setdefault(name, []).append(scan_table(tables, name))
     return _planned(query, {name: pl.concat(frames) for name, frames in named.items()})
 
 
@@ -53,7 +53,7 @@ def _planned(query: str, frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
     return pl.SQLContext(frames, eager=False).execute(query)
 
 
-def _scan(tables: Tables, name: str) -> pl.LazyFrame:
+def scan_table(tables: Tables, name: str) -> pl.LazyFrame:
     if name in tables.format.public_tables:
         return tables.scan(name)
     table, summaries = Exporting.of(tables.format).export_tables[name], summaries_of(tables)
@@ -68,7 +68,7 @@ def _export_rows(name: str, part: Part) -> pl.LazyFrame:
 
 
 def check_before_reading(
-    formats: Sequence[Format], all_facts: Sequence[Facts], where: Sequence[str], query: str | None
+    formats: Sequence[Format], all_facts: Sequence[Facts], where: Sequence[str | pl.Expr], query: str | None
 ) -> None:
     """Refuse, before reading, a join, condition or query that fits no format that the input may have."""
     wider, refusals = [], []
@@ -76,7 +76,7 @@ def check_before_reading(
         try:
             for facts in all_facts:
                 format = widened(format, facts)
-            for condition in where:
+            for condition in (condition for condition in where if isinstance(condition, str)):
                 check_condition(condition, format)
         except UsageError as error:
             refusals.append(error)

@@ -19,12 +19,16 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query import sql_text
 from jsonl_analytics.query.fields import UnknownKeyError, declared_field, field, is_hidden
+from jsonl_analytics.query.lists import with_list_tests
 from jsonl_analytics.query.sql_casts import MisleadingSqlError, with_casts
-from jsonl_analytics.wording import counted, suggestion
+from jsonl_analytics.validation.issues import UNREAD_FILE_CODES
+from jsonl_analytics.wording import counted, first_few, suggestion
 
 RowTest = Callable[[pl.LazyFrame], pl.Series]
 """A test says whether each row of the main table meets it, or gives null where it cannot tell."""
 
+_EXPRESSION = "the expression"
+_NOT_A_TEST = "it is neither true nor false; compare it with something"
 _ONE_ROW_AT_A_TIME = "a condition looks at one row at a time; the sql command has aggregates and subqueries"
 
 
@@ -101,12 +105,71 @@ class _Condition(NamedTuple):
         )
 
 
-def where(tables: Tables, text: str) -> Tables:
-    """Keep the records that meet a condition in SQL."""
-    condition = _condition_on(tables, text)
-    null_reason = "a null where it needs a value"
-    kept = _narrowed(tables, condition.test, "the condition", f"--where {text}", null_reason)
-    return replace(kept, condition_names=tables.condition_names | condition.names())
+def where(tables: Tables, condition: str | pl.Expr) -> Tables:
+    """Keep the records that meet a condition in SQL, or a Polars expression."""
+    test: RowTest
+    if isinstance(condition, str):
+        parsed = _condition_on(tables, condition)
+        test, names, option = parsed.test, parsed.names(), f"--where {condition}"
+        columns = names.intersection([*tables.schema, *parsed.fields])
+    else:
+        test, names = _test_of_expression(tables, condition)
+        columns, option = names, f"{_EXPRESSION} {condition}"
+    # An append must store every log that it reads, or it would read it again each night.
+    if tables.format.has_separate_runs and columns == {tables.format.name_column} and not tables.is_appending:
+        kept = _picked_runs(tables, test, option)
+    else:
+        kept = _narrowed(tables, test, "the condition", option, "a null where it needs a value")
+    return replace(kept, condition_names=tables.condition_names | names)
+
+
+def _picked_runs(tables: Tables, test: RowTest, option: str) -> Tables:
+    runs = tables.runs()
+    names = pl.Series(tables.format.name_column, [run.name for run in runs])
+    rows = names.to_frame().lazy().with_columns(record=pl.int_range(pl.len()))
+    picked = set(names.filter(test(rows)))
+    if not picked:
+        raise UsageError(f"{option}: no run meets it; the runs are {first_few(names.to_list())}")
+    for run in (run for run in runs if run.name not in picked):
+        # The issue of a file without records is kept with some run, and a gate must see it.
+        if any(run.counts.errors[code] or run.counts.warnings[code] for code in UNREAD_FILE_CODES):
+            raise UsageError(f"{option}: a file could not be read; see validate, or name the runs' own files")
+
+    def only_picked(every_run: Tables) -> Tables:
+        return replace(every_run, parts=[part for part in every_run.parts if part.run_name in picked])
+
+    return replace(only_picked(tables), unfiltered=only_picked(tables.unfiltered or tables))
+
+
+def _test_of_expression(tables: Tables, expression: pl.Expr) -> tuple[RowTest, set[str]]:
+    """Also name the keys and the columns that the expression looks at."""
+    condition = _Condition(str(expression), "", {}, _EXPRESSION)
+    if expression.meta.has_multiple_outputs():
+        raise condition.refusal("it stands for several columns; name each column")
+    if not expression.meta.is_row_separable():
+        raise condition.refusal("a condition looks at one row at a time; filter the frame instead")
+    refusal = f"{_EXPRESSION} {expression}: no column or key"
+    fields = {name: field(name, tables, refusal) for name in expression.meta.root_names()}
+    names = set(fields).union(*(value.meta.root_names() for value in fields.values()))
+    _refuse_prepared_columns(condition, names, tables.format)
+
+    def test(rows: pl.LazyFrame) -> pl.Series:
+        try:
+            return eager(rows.with_columns(**fields).select("record", expression.alias(":is_met")))[":is_met"]
+        except sql_text.SQL_FAULTS as error:
+            raise condition.fault(error) from None
+
+    if test(pl.LazyFrame(schema=tables.schema)).dtype != pl.Boolean:
+        raise condition.refusal(_NOT_A_TEST)
+    return test, names
+
+
+def _refuse_prepared_columns(condition: _Condition, names: set[str], format: Format) -> None:
+    if prepared := names.intersection(Preparing.of(format).prepared_columns):
+        raise condition.refusal(
+            f"{min(prepared)} is worked out from the rows that are left, so it cannot choose them; "
+            "use the sql command, or filter the frame"
+        )
 
 
 def row_test(tables: Tables, text: str) -> RowTest:
@@ -114,13 +177,20 @@ def row_test(tables: Tables, text: str) -> RowTest:
 
 
 def _condition_on(tables: Tables, text: str) -> _Condition:
+    def test_of_values(sql: str, no_rows: pl.LazyFrame) -> RowTest:
+        return _checked(_Condition(text, sql, {}), no_rows, pl.col).test
+
+    sql, list_tests = with_list_tests(text, tables, test_of_values)
+
     def look_up(name: str) -> pl.Expr:
+        if name in list_tests:
+            return list_tests[name]
         refusal = f"--where {text}: no column or key"
         if f'"{name}"' in text:
             refusal = f"--where {text}: text goes in single quotes, and there is no column or key"
         return field(name, tables, refusal=refusal)
 
-    return _parsed(text, tables.format, look_up)
+    return _parsed(text, sql, tables.format, look_up)
 
 
 def check_condition(text: str, format: Format) -> None:
@@ -133,22 +203,18 @@ def check_condition(text: str, format: Format) -> None:
         return value
 
     with suppress(UnknownKeyError):
-        _parsed(text, format, declared)
+        _parsed(text, text, format, declared)
 
 
-def _parsed(text: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Condition:
+def _parsed(text: str, sql: str, format: Format, look_up: Callable[[str], pl.Expr]) -> _Condition:
     hiding = (name for name in sql_text.names_in(text) if is_hidden(name, format.aliases))
-    sql = sql_text.with_names_quoted(text, format.aliases)
+    sql = sql_text.with_names_quoted(sql, format.aliases)
     condition = _Condition(text, sql, {name: format.aliases[name] for name in hiding})
     if not text.strip():
         raise UsageError('--where needs a condition, such as "line > 10"')
     no_rows = format.tables[format.main].frame([]).lazy()
     condition = _checked(condition, no_rows, look_up)
-    if prepared := condition.names().intersection(Preparing.of(format).prepared_columns):
-        raise condition.refusal(
-            f"{min(prepared)} is worked out from the rows that are left, so it cannot choose them; "
-            "use the sql command, or filter the frame"
-        )
+    _refuse_prepared_columns(condition, condition.names(), format)
     return condition
 
 
@@ -176,7 +242,7 @@ def _checked(condition: _Condition, no_rows: pl.LazyFrame, look_up: Callable[[st
     if sql_text.looks_across_rows(text):
         raise condition.refusal(_ONE_ROW_AT_A_TIME)
     if _trial(condition, no_rows, look_up).dtype != pl.Boolean:
-        raise condition.refusal("it is neither true nor false; compare it with something")
+        raise condition.refusal(_NOT_A_TEST)
     try:
         exact = with_casts(condition.sql, lambda variant: condition._replace(sql=variant).run(no_rows))
     except MisleadingSqlError as error:
@@ -224,7 +290,8 @@ def _narrowed(tables: Tables, test: RowTest, name_in_note: str, option: str, nul
     kept = replace(tables, parts=parts, unfiltered=tables.unfiltered or tables)
     for run, tally in tested.items():
         if tally.rows and not tally.met and run not in spared:
-            raise UsageError(f"{option}: no record of {run} meets it")
+            hint = "; to pick runs, give a condition on run by itself" if len(tested) > 1 else ""
+            raise UsageError(f"{option}: no record of {run} meets it{hint}")
         kept = kept.with_note(run, f"{name_in_note} {_what_it_left_out(format, tally, null_reason)}")
     for run, tally in spared.items():
         if tally.met < tally.rows:

@@ -44,9 +44,6 @@ class NotALogError(InputError):
     def __init__(self, name: str, cause: str) -> None:
         super().__init__(name, cause)
 
-    def __str__(self) -> str:
-        return ": ".join(self.args)
-
 
 class NoJsonError(NotALogError):
     """The file holds something, and it is not JSON records."""
@@ -234,7 +231,7 @@ def _refusal(name: str, head: bytes, first: ScannedRecord | None, options: ReadO
 
 def give_up(file: File, error: InputError, options: ReadOptions) -> None:
     """Mark a file as not read. One that is damaged, or whose name promises records, gets an issue too."""
-    file.format, file.skipped = None, str(error).removeprefix(f"{file.name}: ")
+    file.format, file.skipped = None, error.for_command_line.removeprefix(f"{file.name}: ")
     if code := _issue_code(file, error, options):
         file.faults = [Fault(code, None, file.skipped)]
 

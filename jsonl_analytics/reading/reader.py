@@ -159,7 +159,7 @@ class _Reader:
                 )
         except InputError as error:
             # An error starts with the name of what is at fault, which may be the archive around the member.
-            if isinstance(error, StoreError) or not str(error).startswith(member.name):
+            if isinstance(error, StoreError) or not error.for_command_line.startswith(member.name):
                 raise
             give_up(file, error, options)
             return

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from jsonl_analytics.core.declarations import Glossary
-from jsonl_analytics.core.quality import Quality
+from jsonl_analytics.core.quality import Quality, with_unread_files_apart
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.cells import Grid, spelt
 from jsonl_analytics.reporting.model import Chart, Document, Entry, Figure, ReportTable, Section
@@ -41,7 +41,7 @@ def for_people(report: Document) -> list[tuple[Opening, Section]]:
             section = _with_entries_in_rows(section, report.entry_noun)
         # The opening counts every log, so it comes before they are condensed.
         opening = _opening(section, report.settings)
-        section.quality = _condensed(section.quality)
+        section.quality = _condensed(with_unread_files_apart(section.quality))
         section.notes = [note for note in section.notes if note not in section.summary]
         section.charts = [
             chart for chart in section.charts if chart.frame.height and chart is not opening.chart
@@ -108,7 +108,12 @@ def _caveats(section: Section, settings: Mapping[str, str]) -> list[str]:
 
 
 def _remarks_on_logs(section: Section) -> list[str]:
-    remarks = once_each({log.name: [*log.doubts, *log.notes] for log in section.quality})
+    by_subject: dict[str, list[str]] = {log.name: [] for log in section.quality}
+    for log in section.quality:
+        for doubt in log.doubts:
+            by_subject.setdefault(doubt.subject, []).append(doubt.text)
+        by_subject[log.name] += log.notes
+    remarks = once_each({subject: dict.fromkeys(texts) for subject, texts in by_subject.items()})
     return [f"Data: {remark}." for remark in remarks]
 
 

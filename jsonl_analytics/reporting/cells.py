@@ -6,7 +6,7 @@ from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from jsonl_analytics.core.declarations import P_VALUES, Glossary
-from jsonl_analytics.core.quality import Quality
+from jsonl_analytics.core.quality import UNREAD_FILES, Quality
 from jsonl_analytics.reporting.model import CrossTable, Document, ReportTable, Section
 from jsonl_analytics.reporting.prose import money
 from jsonl_analytics.version import __version__
@@ -36,6 +36,8 @@ class Grid(NamedTuple):
     is_main: bool = False
     bold: Collection[tuple[int, int]] = ()
     """These cells, by the numbers of their row and column, are in bold."""
+    key_count: int = 0
+    """The user grouped by this many of the first columns."""
 
 
 def spelt(value: Any, name: str = "", kind: str = "", signed: bool = False) -> str:
@@ -111,8 +113,19 @@ def grid(table: ReportTable, terms: Glossary | None = None) -> Grid:
     bold = {(at, names.index(name)) for at, name in table.bold}
     is_number = [frame.schema[name].is_numeric() for name in names]
     is_main = table.is_main or bool(table.keys)
+    key_count = max((names.index(key) + 1 for key in table.keys if key in names), default=0)
     title, note = visible(table.title), visible(note.strip())
-    return Grid(headings, is_number, rows, title, note, is_detail=table.is_detail, is_main=is_main, bold=bold)
+    return Grid(
+        headings,
+        is_number,
+        rows,
+        title,
+        note,
+        is_detail=table.is_detail,
+        is_main=is_main,
+        bold=bold,
+        key_count=key_count,
+    )
 
 
 def _label(value: Any) -> Cell:
@@ -159,6 +172,8 @@ def grids_of(section: Section) -> list[Grid]:
 
 
 def quality_line(log: Quality) -> str:
+    if log.name == UNREAD_FILES and not log.records:
+        return UNREAD_FILES
     records, warnings = counted(log.records, "record"), counted(log.warnings, "warning")
     lost = f"{log.rejected:,} rejected and left out" if log.rejected else "0 rejected"
     counts = f"{log.name}: {records}, {log.accepted:,} accepted, {lost}, {warnings}"

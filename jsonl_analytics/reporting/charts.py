@@ -65,7 +65,8 @@ def spread_chart(name: str, noun: str, points: pl.DataFrame, term: Term) -> Char
     """Chart a metric with a point for each key, such as a user, or by percentile if there are many."""
     title = f"Spread across {noun}s"
     if points["key"].n_unique() <= _MOST_POINTS:
-        return metric_chart(name, title, "intervals", points, f"One point a {noun}.", term)
+        note = f"Each point is a {noun}" + (", with a 95% interval." if "low" in points else ".")
+        return metric_chart(name, title, "intervals", points, note, term)
     by_series = points.group_by("series", maintain_order=True)
     quantiles = pl.concat(
         by_series.agg(key=pl.lit(percent, INT), value=pl.col("value").quantile(percent / 100))

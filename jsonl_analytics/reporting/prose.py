@@ -64,7 +64,8 @@ def leader(by_name: dict[str, Estimate], term: Term, direction: int = 1) -> str:
     second, runner_up = others[0]
     if not close:
         return f"{start}, clear of {second} at {with_interval(runner_up, term)}."
-    rivals = second if close == [second] else f"{len(close)} of the other {len(others)}"
+    count = "any" if len(close) == len(others) else len(close)
+    rivals = second if close == [second] else f"{count} of the other {len(others)}"
     return f"{start}, but the intervals do not tell it from {rivals}."
 
 

@@ -11,6 +11,7 @@ from jsonl_analytics.core.format import Format
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
 from jsonl_analytics.query.grouping import By, Keys, listed
+from jsonl_analytics.query.lists import with_a_row_for_each_value
 from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.charts import estimates
 from jsonl_analytics.reporting.model import Chart, CrossTable, ReportTable, Section
@@ -76,7 +77,7 @@ def grouped_table(
     tables: Tables, by: By, has_text: bool, frame: pl.DataFrame, shown: Sequence[str]
 ) -> ReportTable:
     """Show the keys, with which `frame` starts, and those of the `shown` columns that it has."""
-    keys = Keys.of(by, tables)
+    keys = Keys.of(by, with_a_row_for_each_value(tables, by))
     if not has_text and not keys.columns.isdisjoint(_private_columns(tables.format)):
         raise UsageError("grouping by users or their text would show them; leave out --by or --no-text")
     names = [key if isinstance(key, str) else key.meta.output_name() for key in listed(by)]

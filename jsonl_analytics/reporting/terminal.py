@@ -1,10 +1,13 @@
 """Draws reports as text. Users' text only ever goes into `Text`, in which Rich reads no markup."""
 
 import io
+import operator
 import os
+import re
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, repeat
+from itertools import accumulate, repeat, takewhile
 
 import polars as pl
 from rich import box
@@ -13,11 +16,12 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from jsonl_analytics.core.quality import Quality, issue_lines
+from jsonl_analytics.core.quality import Quality, issue_lines, with_unread_files_apart
 from jsonl_analytics.reporting import cells
 from jsonl_analytics.reporting.arranging import Opening, for_people, key_metrics
 from jsonl_analytics.reporting.cells import Cell, Grid
 from jsonl_analytics.reporting.model import Document, MarkedText, MarkedWord, Section
+from jsonl_analytics.validation.issues import FILE_ERRORS
 from jsonl_analytics.wording import visible
 
 # Blue against orange stays apart for colour-blind readers.
@@ -34,7 +38,11 @@ _TONES = {
     "speaker": ("bold", "{}"),
 }
 _LABEL_WIDTH, _VALUE_WIDTH = 26, 27
-_PIPE_WIDTH, _BRIEF_EXAMPLES = 120, 3
+_LONGEST_WHOLE_WORD = 32
+# Rich breaks a line at any kind of space, so this blank character stands in for one until the text is drawn.
+_GLUE = "\u2800"
+_INTERVAL = re.compile(r"\([-+]?\d[^\s()]* to [-+]?\d[^\s()]*\)")
+_PIPE_WIDTH, _BRIEF_EXAMPLES, _MOST_LABELS = 120, 3, 3
 
 
 def console(for_terminal: bool) -> Console:
@@ -47,9 +55,16 @@ def console(for_terminal: bool) -> Console:
 
 
 def document(report: Document, out: Console, is_full: bool) -> str:
-    lines = _rendered(_items(report, out.width, is_full), out).replace("\xa0", " ").splitlines()
+    text = _rendered(_items(report, out.width, is_full), out).replace(_GLUE, " ")
+    lines = text.splitlines()
+    if report.kind != "validation" and not is_full:
+        brackets = "Brackets hold 95% intervals. " if _INTERVAL.search(text) else ""
+        footer = Text(f"{brackets}--full (full=True) shows the method and all tables.", "dim")
+        lines += ["", *_rendered([footer], out).splitlines()]
     if report.gate:
-        lines += ["", visible(report.gate.sentence)]
+        outcome = visible(report.gate.sentence)  # In a log it stays one line, for scripts.
+        wrapped = textwrap.wrap(outcome, out.width, break_on_hyphens=False)
+        lines += ["", *(wrapped if out.is_terminal else [outcome])]
     return "".join(line.rstrip(" ") + "\n" for line in lines)
 
 
@@ -83,34 +98,39 @@ def _rendered(items: Iterable[RenderableType], out: Console) -> str:
 def _items(report: Document, width: int, is_full: bool) -> Iterator[RenderableType]:
     if report.kind == "validation":
         (section,) = report.sections
-        yield from (Text(visible(sentence), "bold") for sentence in section.summary)
+        yield from (_prose(visible(sentence), "bold") for sentence in section.summary)
         yield Text()
-        yield from _quality(section.quality, width)
+        yield from _quality(with_unread_files_apart(section.quality), width)
         return
     for opening, section in for_people(report):
         yield from _section(opening, section, width, is_full)
-    if not is_full:
-        yield Text(
-            "Any brackets hold 95% intervals. --full (full=True) has the method and every table.", "dim"
-        )
+
+
+def _prose(sentence: str, style: str = "") -> Text:
+    return Text(_INTERVAL.sub(lambda interval: _glued(interval[0]), sentence), style)
+
+
+def _glued(text: str) -> str:
+    return text.replace(" ", _GLUE)
 
 
 def _section(opening: Opening, section: Section, width: int, is_full: bool) -> Iterator[RenderableType]:
     yield Text(visible(section.title), "bold underline")
-    yield from (Text(alert, _BAD) for alert in opening.alerts)
-    yield from (Text(sentence, "bold") for sentence in opening.summary)
+    yield from (_prose(alert, _BAD) for alert in opening.alerts)
+    yield from (_prose(sentence, "bold") for sentence in opening.summary)
     yield Text()
-    yield Text(opening.quality, no_wrap=True)
+    yield Text(opening.quality)
     if not is_full:
         errors = pl.concat(log.examples for log in section.quality).filter(severity="error")
+        errors = errors.filter(~pl.col("code").is_in(FILE_ERRORS))  # The remarks below name those files.
         yield from _issue_lines(errors.head(_BRIEF_EXAMPLES))
-    yield from map(Text, opening.caveats)
+    yield from map(_prose, opening.caveats)
     yield Text()
     yield from _figures(opening, section, width, is_full)
     if is_full:
-        yield from (Text(visible(note)) for note in section.notes)
+        yield from (_prose(visible(note)) for note in section.notes)
         yield Text()
-        yield from _quality(section.quality, width)
+        yield from _quality(section.quality, width, has_counts=len(section.quality) > 1)
     for grid in cells.grids_of(section):
         if is_full or grid.is_main:
             yield from _table(grid, width)
@@ -130,36 +150,57 @@ def _figures(opening: Opening, section: Section, width: int, is_full: bool) -> I
             yield from _table(cells.headline(side_by_side, metrics), width)
 
 
-def _quality(logs: Sequence[Quality], width: int) -> Iterator[RenderableType]:
+def _quality(logs: Sequence[Quality], width: int, has_counts: bool = True) -> Iterator[RenderableType]:
     for log in logs:
-        yield Text(cells.quality_line(log), "bold" if log.rejected else "", no_wrap=True)
+        if has_counts:
+            yield Text(cells.quality_line(log), "bold" if log.rejected else "")
         if log.codes.height:
-            yield Text()
+            if has_counts:
+                yield Text()
             yield from _table(cells.code_grid(log), width)
             yield from _issue_lines(log.examples)
             if more := log.codes["issues"].sum() - log.examples.height:
                 yield Text(f"… and {more:,} more", "dim")
             yield Text()
-    if not logs[-1].codes.height:
+    if has_counts and not logs[-1].codes.height:
         yield Text()
 
 
 def _issue_lines(issues: pl.DataFrame) -> Iterator[Text]:
-    for place, severity, code, cause in issue_lines(issues):
+    for place, severity, code, cause in issue_lines(issues.sort("file", "line", maintain_order=True)):
         marked = severity, _VERDICT_STYLES.get(severity, "")
         yield Text.assemble(f"{place}  ", marked, f"  {code}  {cause}", no_wrap=True)
 
 
 def _table(grid: Grid, width: int) -> Iterator[RenderableType]:
-    """Draw a table. Where even its words cannot stand side by side, its numbers go on in another below."""
-    widths = _widths(grid, lambda cell: f"{cell.text} {cell.interval}".split())
-    labels = grid.is_number.index(True) if any(grid.is_number) else 0
-    fitting = sum(total <= width + 2 for total in accumulate(each + 2 for each in widths))
-    if not 0 < labels < fitting < len(widths):
+    """Draw a table. The columns that do not fit go on in another below, after the rows' labels."""
+    widths, labels = _least_widths(grid), _label_count(grid)
+    fitting = max(sum(total <= width + 2 for total in accumulate(each + 2 for each in widths)), labels + 1)
+    if fitting >= len(widths):
         yield from _whole_table(grid, width)
         return
     yield from _whole_table(_only(grid, range(fitting))._replace(note=""), width)
-    yield from _table(_only(grid, [*range(labels), *range(fitting, len(widths))])._replace(title=""), width)
+    rest = _only(grid, [*range(labels), *range(fitting, len(widths))])
+    yield from _table(rest._replace(title="", key_count=labels), width)
+
+
+def _label_count(grid: Grid) -> int:
+    """Count the columns that name a row: its keys, or its first names, as in `Task  Metric`."""
+    ranks = int(grid.is_number[:2] == [True, False])
+    names = len(list(takewhile(operator.not_, grid.is_number[ranks:])))
+    if names > _MOST_LABELS or ranks + names == len(grid.is_number):
+        names = 1  # The others are what the table says of a row.
+    return max(grid.key_count, ranks + names, 1)
+
+
+def _least_widths(grid: Grid) -> list[int]:
+    """A column can wrap between words, and before an interval, but never inside a number or an interval."""
+    words = _widths(grid, lambda cell: [word[:_LONGEST_WHOLE_WORD] for word in cell.text.split()])
+    unbroken = (
+        max((cell_len(text) for cell in column for text in cell), default=0) if is_number else 0
+        for is_number, *column in zip(grid.is_number, *grid.rows, strict=True)
+    )
+    return list(map(max, words, unbroken))
 
 
 def _only(grid: Grid, columns: Sequence[int]) -> Grid:
@@ -182,7 +223,7 @@ def _whole_table(grid: Grid, width: int) -> Iterator[RenderableType]:
     room = width - 2 * (len(grid.headings) - 1)
     in_one_line = _widths(grid, lambda cell: [f"{cell.text} {cell.interval}" if cell.interval else cell.text])
     is_beside = not grid.rows or sum(in_one_line) <= room
-    widths = [None] * len(grid.headings) if is_beside else _column_widths(grid, room)
+    widths: Sequence[int | None] = [None] * len(grid.headings) if is_beside else _column_widths(grid, room)
     for heading, is_number, column_width in zip(grid.headings, grid.is_number, widths, strict=True):
         drawn.add_column(
             Text(heading), justify="right" if is_number else "left", overflow="fold", width=column_width
@@ -206,23 +247,17 @@ def _cell(cell: Cell, interval_width: int, is_beside: bool) -> Text:
     text = Text.assemble((cell.text, _VERDICT_STYLES.get(cell.text, "")))
     if is_beside and interval_width:
         # Padding the intervals to one width lines the values up.
-        return text.append(f" {cell.interval:\xa0>{interval_width}}", "dim")
-    return text.append(f"\n{cell.interval}", "dim") if cell.interval else text
+        return text.append(f" {_glued(cell.interval):{_GLUE}>{interval_width}}", "dim")
+    return text.append(f"\n{_glued(cell.interval)}", "dim") if cell.interval else text
 
 
-def _column_widths(grid: Grid, room: int) -> Sequence[int | None]:
-    """Share out the room so that no word is broken, and if possible no interval.
-
-    None leaves it to Rich, which narrows the widest column first even if that breaks a name.
-    """
-    words = _widths(grid, lambda cell: f"{cell.text} {cell.interval}".split())
-    widths = list(map(max, words, _widths(grid, lambda cell: [cell.interval] if cell.interval else [])))
-    if sum(widths) > room:
-        widths = words
-    spare = room - sum(widths)
-    if spare < 0:
-        return [None] * len(widths)
-    wanted = _widths(grid, lambda cell: [cell.text])
+def _column_widths(grid: Grid, room: int) -> list[int]:
+    """Share out the room. Left to itself, Rich narrows the widest column even if that breaks a number."""
+    widths = _least_widths(grid)
+    texts = [at for at, is_number in enumerate(grid.is_number) if not is_number]
+    while sum(widths) > room and any(widths[at] > 1 for at in texts):
+        widths[max(texts, key=widths.__getitem__)] -= 1
+    spare, wanted = max(room - sum(widths), 0), _widths(grid, lambda cell: [cell.text])
     for at in sorted(range(len(widths)), key=lambda at: wanted[at] - widths[at]):
         more = min(max(wanted[at] - widths[at], 0), spare)
         widths[at] += more

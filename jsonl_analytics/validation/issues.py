@@ -29,6 +29,8 @@ ERRORS = {
     "invalid_value": "a value breaks another rule of the schema",
 }
 FILE_ERRORS = ("cut_file", "nested_archive", "unreadable_log")
+UNREAD_FILE_CODES = ("nested_archive", "unreadable_log", "skipped_log")
+"""A file with one of these gives no record at all."""
 EMPTY_FILE = "the file is empty"
 WARNINGS = {
     "skipped_log": "a file named as a log is empty or of no known format",

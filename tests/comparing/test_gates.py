@@ -82,7 +82,7 @@ def test_only_a_mapped_id_makes_a_log_an_asset(tmp_path):
 )
 def test_keys_alone_make_no_format_unless_the_user_says_so(tmp_path, row, format):
     path = write(tmp_path / "log.jsonl", [row])
-    with pytest.raises(ja.InputError, match=f"no known format.*--format {format}"):
+    with pytest.raises(ja.InputError, match=f"no known format.*format=.{format}"):
         ja.read(path)
     assert ja.read(path, format=format).accepted == ja.read(tmp_path, format=format).accepted == 1
 
@@ -196,7 +196,7 @@ def test_a_tolerance_is_in_the_metrics_unit(tmp_path):
 
     assert (passes("entropy:0.11"), passes("entropy:0.09"), passes("perplexity:0.11")) == (True, False, False)
     for guarded in ("entropy:", "entropy:-1", "entropy:nan", "entropy:1%", "hit1:5", "entrpy"):
-        with pytest.raises(ja.UsageError, match="--fail-if-worse"):
+        with pytest.raises(ja.UsageError, match="fail_if_worse="):
             passes(guarded)
 
 
@@ -275,7 +275,7 @@ def test_a_gate_on_tokens_needs_most_of_the_selected_ones():
 @pytest.mark.parametrize("key", ["perplexity", "eval.loss", "latencyMs", "wall_seconds", "Time"])
 def test_a_gate_on_a_cost_needs_its_direction(key):
     old, new = (inferred([{"id": n, key: n % 2 * shift + shift} for n in range(20)]) for shift in (1, 2))
-    with pytest.raises(ja.UsageError, match="--higher-is-better"):
+    with pytest.raises(ja.UsageError, match="higher_is_better="):
         ja.custom.compare_report(old, new, "id", fail_if_worse=key)
     with pytest.raises(ja.UsageError, match="give one"):
         ja.custom.compare(old, new, "id", lower_is_better=key, higher_is_better=key)

@@ -215,7 +215,7 @@ def test_a_stray_string_does_not_remove_a_mean_in_silence():
 
 def test_a_list_or_an_object_as_a_key_says_what_to_do():
     dataset = read([{"tags": [{"a": 1}], "o": {"k": 1}}])
-    for key, words in (("tags", "records__tags"), ("tags.a", "records__tags"), ("o", "such as o.k")):
+    for key, words in (("tags", "records__tags"), ("tags", "such as tags.a"), ("o", "such as o.k")):
         with pytest.raises(ja.UsageError, match=words):
             ja.custom.metrics(dataset, key)
 

@@ -249,7 +249,7 @@ def test_a_misspelt_choice_does_not_send_the_blame_to_another_branch():
     ],
 )
 def test_a_likely_slip_in_the_schema_is_told(schema, words):
-    assert words in str(ja.validate(ja.read([{"s": "x"}], schema=schema)))
+    assert words in " ".join(str(ja.validate(ja.read([{"s": "x"}], schema=schema))).split())
 
 
 @pytest.mark.parametrize("union", ["oneOf", "anyOf"])

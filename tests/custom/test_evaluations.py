@@ -113,7 +113,7 @@ def test_an_item_whose_tries_lie_in_several_groups_is_paired_within_each(runs):
     ("options", "cause"),
     [
         ({"item": "problem", "pass_at": 6}, 'problem "arrays-0" has fewer than 6 tries'),
-        ({"pass_at": 1}, "--item"),
+        ({"pass_at": 1}, "item="),
         ({"item": "problem", "pass_at": 0}, "from 1 up"),
         ({"item": "problme"}, "did you mean 'problem'"),
     ],

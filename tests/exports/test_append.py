@@ -261,16 +261,16 @@ def test_an_export_brings_its_prices_and_time_zone(store):
     assert ja.sql("SELECT cost FROM requests", direct, prices=PRICES).equals(
         stored(store, "requests").select("cost")
     )
-    with pytest.raises(ja.UsageError, match="--prices"):
+    with pytest.raises(ja.UsageError, match="prices="):
         direct.sql("SELECT cost FROM requests")
 
 
 @pytest.mark.parametrize(
     ("first", "then", "says"),
     [
-        ({}, {"drop_repeats": True}, "without --drop-repeats"),
-        ({"tz": "Asia/Tokyo"}, {"tz": "UTC"}, "with --tz Asia/Tokyo"),
-        ({"where": "line > 1"}, {"where": "line > 2"}, "with --where line > 1"),
+        ({}, {"drop_repeats": True}, "without drop_repeats=True"),
+        ({"tz": "Asia/Tokyo"}, {"tz": "UTC"}, 'with tz="Asia/Tokyo"'),
+        ({"where": "line > 1"}, {"where": "line > 2"}, 'with where="line > 1"'),
         ({"schema": "infer"}, {"schema": {"type": "object"}}, "another schema"),
     ],
 )
@@ -387,7 +387,7 @@ def test_an_export_of_version_1_is_matched_by_its_rows_and_keeps_all_it_has(stor
     fixture = DATA / "export-v1-with-logs"
     shutil.copytree(fixture / "export", store)
     logs = shutil.copytree(fixture / "logs", tmp_path / "logs")
-    with pytest.raises(ja.UsageError, match=r"--prices prices\.csv"):
+    with pytest.raises(ja.UsageError, match=r"prices=.prices\.csv"):
         ja.append(logs, folder=store)
     assert {own for own, _ in outcomes(ja.append(logs, folder=store, prices=PRICES)).values()} == {"skipped"}
 

@@ -185,7 +185,7 @@ def test_overwrite_replaces_only_our_own_export(tmp_path, monkeypatch, can_swap)
         monkeypatch.setattr(staging, "_exchange", lambda *_: False)
     gold, target = ja.read(GOLD), tmp_path / "out"
     gold.write_parquet(target)
-    with pytest.raises(ja.OutputError, match="--overwrite"):
+    with pytest.raises(ja.OutputError, match="overwrite=True"):
         gold.write_parquet(target)
     gold.write_csv(target, overwrite=True)
     gold.write_parquet(target, overwrite=True)

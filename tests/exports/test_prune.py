@@ -280,7 +280,7 @@ def test_the_stored_condition_the_facts_and_a_readers_copy_go_too(store):
     assert "quillon" not in all_text(store.parent) and "gilded" not in all_text(store.parent)
     with pytest.raises(ja.InputError, match="read it again"):
         reader["requests"].collect()
-    with pytest.raises(ja.UsageError, match="give --where again"):
+    with pytest.raises(ja.UsageError, match="give where= again"):
         ja.append([call("cy")], folder=store)
     ja.append([call("cy"), call("dee")], folder=store, where="metadata.customer IN ('bob', 'cy')")
     assert stored(store, "requests")["plan"].to_list() == ["free", "free"]

@@ -312,7 +312,7 @@ def test_what_an_append_cannot_store_or_make_good(tmp_path):
     calls, where = [chat(metadata={"to": "pat@example.org"})], "metadata.to = 'pat@example.org'"
     ja.append(calls, folder=tmp_path / "store", redact=True, where=where)
     assert "example" not in all_text(tmp_path) and stored(tmp_path / "store", "requests").height == 1
-    with pytest.raises(ja.UsageError, match="give --where again"):
+    with pytest.raises(ja.UsageError, match="give where= again"):
         ja.append([chat(1)], folder=tmp_path / "store")
     facts = pl.DataFrame({"metadata.to": ["pat@example.org"], "plan": ["free"]})
     with pytest.raises(ja.UsageError, match="has personal details"):

@@ -226,7 +226,7 @@ def test_other_documents_and_missing_tasks_are_refused(tmp_path):
     with pytest.raises(ja.UsageError, match="doc_hash of doc_id 3"):
         ja.lm_eval.compare(ja.read(SMALL), other, common=True)
     fewer = ja.read(copied(LARGE, tmp_path / "fewer", tasks=["lastword"]))
-    with pytest.raises(ja.UsageError, match="--common"):
+    with pytest.raises(ja.UsageError, match="common=True"):
         ja.lm_eval.compare(ja.read(SMALL), fewer)
     assert "no acc on agree" in str(
         ja.compare(ja.read(SMALL), fewer, common=True, fail_if_worse="acc").reasons

@@ -41,7 +41,7 @@ REPORTS = {
         lambda folder: ja.lmchallenge.compare_report(*(changed(folder, logp) for logp in (-1, -5))),
     ),
     "lean": (4, lambda folder: ja.report(gold(folder))),
-    "judges": (3, lambda folder: ja.lean.score_report(gold(folder), ja.read(JUDGES))),
+    "judges": (5, lambda folder: ja.lean.score_report(gold(folder), ja.read(JUDGES))),
     "mistral": (
         5,
         lambda folder: ja.report(

@@ -130,7 +130,7 @@ def test_impossible_scores_are_named_before_the_verdict():
 def test_an_unreadable_log_stands_in_the_opening(cli, tmp_path):
     write(tmp_path / "a.jsonl", [token()])
     (tmp_path / "b.jsonl").write_text("<html>")
-    assert "1 file could not be read to the end" in cli("report", tmp_path).out.partition("Mean logp")[0]
+    assert "it is an HTML page" in " ".join(cli("report", tmp_path).out.partition("Mean logp")[0].split())
     assert cli("validate", tmp_path, "--json").json["summary"][1] == "Found 1 error: 1 unreadable_log."
 
 

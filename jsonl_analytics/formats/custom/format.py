@@ -111,6 +111,7 @@ class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
         self.schema_files = documents.paths
         self.tables = layout.tables_of(self.root)
         self.aliases = {path: pl.col(name) for path, name in layout.columns_by_path(self.root).items()}
+        self.list_keys = layout.list_keys(self.root)
 
     def with_columns(self, added: Mapping[str, Column]) -> Self:
         # A frame has lost its paths, so they are told from the names.
@@ -125,7 +126,9 @@ class Custom(UserDefined, Reporting, Comparing, Configurable, Exporting):
     def hint_for(self, name: str) -> str | None:
         for node in self.root.descendants():
             if node.item and f"{name}.".startswith((f"{node.path}.", f"{node.path}[")):
-                return f"{node.path} is a list; in sql, join its table {node.name} on record"
+                keys = [path for path, key in self.list_keys.items() if key.table == node.name]
+                advice = f"name a key in it, such as {keys[-1]}, or " if keys else ""
+                return f"{node.path} is a list; {advice}use sql to join its table {node.name} on record"
             if node.keys and node.path == name:
                 return f"it is an object; name a key in it, such as {next(node.ends()).path}"
         return None

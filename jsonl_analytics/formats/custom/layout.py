@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+import polars as pl
 from msgspec import Struct
 
 from jsonl_analytics.core.declarations import (
@@ -19,6 +20,7 @@ from jsonl_analytics.core.declarations import (
     Column,
     Table,
 )
+from jsonl_analytics.core.format import ListKey
 
 MAIN = "records"
 OUR_NAMES = ("record", "records", "file", "line", "extra")
@@ -133,6 +135,16 @@ def path_to(parent: str, key: str) -> str:
     if not _PLAIN_KEY.fullmatch(key):
         return f"{parent}[{json.dumps(key, ensure_ascii=False)}]"
     return f"{parent}.{key}" if parent else key
+
+
+def list_keys(root: Node) -> dict[str, ListKey]:
+    """Give the values in lists by path, with and without brackets: `tags`, `turns[].role`, `turns.role`."""
+    keys = {}
+    for node in root.ends():
+        for value in node.item.ends() if node.item else ():
+            if value.holds not in ("json", "array"):  # JSON text would never equal a plain value.
+                keys[value.path] = keys[value.path.replace("[]", "")] = ListKey(node.name, pl.col(value.name))
+    return keys
 
 
 def columns_by_path(node: Node, keys: tuple[str, ...] = ()) -> dict[str, str]:

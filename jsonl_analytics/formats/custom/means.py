@@ -23,6 +23,7 @@ from jsonl_analytics.query.averaging import (
     results_among,
 )
 from jsonl_analytics.query.grouping import By, Keys, map_rows_with_keys
+from jsonl_analytics.query.lists import with_a_row_for_each_value
 from jsonl_analytics.stats import intervals, sums
 from jsonl_analytics.wording import visible
 
@@ -34,6 +35,7 @@ _MapUnits = Callable[[Callable[[pl.DataFrame], pl.DataFrame]], Iterable[pl.DataF
 
 def means(tables: Tables, by: By, metrics: list[Metric]) -> pl.DataFrame:
     """Give `records`, any `items`, and each metric with its interval, overall or by group."""
+    tables = with_a_row_for_each_value(tables, by)
     averaging, keys = Averaging.of(tables), Keys.of(by, tables)
     # A group's own key has no mean worth giving.
     metrics = [

@@ -34,6 +34,7 @@ from jsonl_analytics.formats.custom.unmeasured import (
 )
 from jsonl_analytics.query.averaging import Averaging, key_columns
 from jsonl_analytics.query.grouping import By
+from jsonl_analytics.query.lists import caveats_on_lists
 from jsonl_analytics.reporting.cells import brief_number, brief_percent, spelt
 from jsonl_analytics.reporting.charts import histogram, share_chart, value_bars
 from jsonl_analytics.reporting.model import Chart, Entry, MarkedText, MarkedWord, ReportTable, Section
@@ -86,6 +87,7 @@ def section(as_read: Tables, by: By, has_text: bool) -> Section:
     section.caveats += caveats_on(fields_without_a_mean(tables, has_text))
     if by is not None:
         table = grouped_table(tables, by, True, means(tables, by, metrics), ())
+        section.caveats += caveats_on_lists(tables, by, "record")
         _add_groups(section, table, counts[-1], {name: bounds[name] for name in by_interest}, averaging)
     entry.tables.append(_column_table(summaries, by is None and len(summaries) <= _MOST_COLUMNS_IN_BRIEF))
     section.charts += _column_charts(summaries, next(iter(by_interest), None))

@@ -135,7 +135,9 @@ def document(old: Tables, new: Tables, by: By, has_text: bool) -> Document:
     if by is not None:
         entry.tables.append(grouped_table(old, by, has_text, agreement(old, new, by), list(_TERMS)))
     entry.tables.append(
-        confusion_table(counts, "Confusion matrix", "The first set's label, by the second's.")
+        confusion_table(
+            counts, "Confusion matrix", "A row is the first set's label, and a column is the second's."
+        )
     )
     entry.tables += _listings(pairs, has_text)
     section = Section(f"{new.name} against {old.name}", [entry], list(_TERMS), _TERMS, notes=[_NOTE])

@@ -10,6 +10,7 @@ from jsonl_analytics.errors import UsageError
 from jsonl_analytics.formats.lean.tables import CATEGORIES, VERDICTS
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.grouping import By, Keys
+from jsonl_analytics.query.lists import with_a_row_for_each_value
 from jsonl_analytics.stats import intervals, sums
 
 ALIASES = {"verdict": pl.col("expected_verdict"), "primary": pl.col("error_primary")}
@@ -44,11 +45,12 @@ def _secondary(gold: Tables) -> pl.DataFrame:
     return eager(_list_table(gold, "secondary_categories").select("record", "category")).unique()
 
 
-def counts(gold: Tables) -> dict[str, int]:
-    totals = gold.scan("problems").select(
-        problems=pl.len(), errors=_HAS_ERROR.sum(), clean=(~_HAS_ERROR).sum()
-    )
-    return totals.collect().row(0, named=True)
+def counts(gold: Tables, by: By = None) -> pl.DataFrame:
+    gold = with_a_row_for_each_value(gold, by)
+    keys = Keys.of(by, gold)
+    problems = eager(keys.added_to(gold.scan("problems")))
+    values = {"problems": sums.one(), "errors": _HAS_ERROR, "clean": ~_HAS_ERROR}
+    return keys.labelled(sums.total([sums.of_part(problems, keys.names, values)], keys.names))
 
 
 def labels(gold: Tables, view: str) -> pl.DataFrame:
@@ -80,8 +82,9 @@ def confusion(pairs: pl.DataFrame) -> pl.DataFrame:
 
 
 def breakdown(gold: Tables, by: By = None, of: str = "primary") -> pl.DataFrame:
-    keys = Keys.of(by, gold)
     rows, always_listed, among_errors = _subject(gold, of)
+    gold = with_a_row_for_each_value(gold, by)
+    keys = Keys.of(by, gold)
     label = rows.columns[1:]
     group = ["_all", *keys.names]  # The constant makes one group where there are no keys.
     problems = keys.added_to(gold.scan("problems"))

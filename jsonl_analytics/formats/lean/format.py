@@ -19,7 +19,7 @@ from jsonl_analytics.core.capabilities import (
     later_repeats,
 )
 from jsonl_analytics.core.declarations import PROVENANCE, SOURCE, Column, Table, columns_of
-from jsonl_analytics.core.format import Format
+from jsonl_analytics.core.format import Format, ListKey
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.errors import UsageError
@@ -94,6 +94,17 @@ class Lean(Format, Reporting, Comparing, Reconciling, Exporting, Redacting):
         "meta_tag_counts": _counts("meta tag", TAGS.columns_named("tag")),
     }
     aliases = ALIASES
+    list_keys = {
+        "tag": ListKey("tags", pl.col("tag")),
+        "detail_tag": ListKey("tags", pl.when(kind="detail").then("tag")),
+        "meta_tag": ListKey("tags", pl.when(kind="meta").then("tag")),
+        "secondary": ListKey("secondary_categories", pl.col("category")),
+    }
+    list_keys |= {
+        "error_tags": list_keys["detail_tag"],
+        "meta_tags": list_keys["meta_tag"],
+        "error_secondary": list_keys["secondary"],
+    }
     spanning_errors = ("repeated_id",)
     repeat_warnings = ("repeated_code",)
     identifiers = ("id",)

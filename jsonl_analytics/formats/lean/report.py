@@ -6,15 +6,17 @@ import polars as pl
 
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lean.analysis import breakdown, counts, has_lists
-from jsonl_analytics.formats.lean.tables import TERMS
+from jsonl_analytics.formats.lean.tables import CATEGORIES, TERMS
 from jsonl_analytics.query.grouping import By
+from jsonl_analytics.query.lists import caveats_on_lists
 from jsonl_analytics.reporting.cells import spelt
 from jsonl_analytics.reporting.charts import count_chart, estimates, heat_chart, share_chart
 from jsonl_analytics.reporting.model import Chart, Entry, ReportTable, Section
-from jsonl_analytics.reporting.tables import crossed, share_table, tables_by
+from jsonl_analytics.reporting.tables import crossed, share_table, shown_as, tables_by
 from jsonl_analytics.wording import counted
 
 _BY_GROUP = ("category", "problems", "total", "share")
+_HEADINGS = ("prob", "spec", "form", "dom", "def", "quant")
 _MOST_SOURCES, _MOST_LABELS = 10, 40
 _NOTE = "In brackets: 95% Wilson intervals. A set chosen for its errors gives no benchmark's error rate."
 
@@ -26,10 +28,28 @@ def section(gold: Tables, by: By, has_text: bool) -> Section:
         more_tables, more_charts = _of_secondary_labels_and_tags(gold)
         tables += more_tables
         charts = [chart for pair in zip(charts, more_charts, strict=True) for chart in pair]
-    groups = tables_by(gold, by, has_text, breakdown, _BY_GROUP)
-    entry = Entry.of_run(gold, has_text, counts(gold), groups + tables)
+    groups = [_shortened(table) for table in tables_by(gold, by, has_text, breakdown, _BY_GROUP)]
+    entry = Entry.of_run(gold, has_text, counts(gold).row(0, named=True), groups + tables)
+    if groups:
+        entry.groups = replace(groups[0], frame=counts(gold, by))
     summary = _summary(entry, primary)
-    return Section(gold.format.title, [entry], terms=TERMS, summary=summary, notes=[_NOTE], charts=charts)
+    caveats = list(caveats_on_lists(gold, by, "problem"))
+    return Section(
+        gold.format.title,
+        [entry],
+        terms=TERMS,
+        summary=summary,
+        caveats=caveats,
+        notes=[_NOTE],
+        charts=charts,
+    )
+
+
+def _shortened(table: ReportTable) -> ReportTable:
+    if table.frame.height <= table.rows:
+        return table
+    noted = replace(table, note="A category without a problem is left out.")
+    return shown_as(noted, table.frame.filter(pl.col("problems") > 0))
 
 
 def _summary(entry: Entry, primary: pl.DataFrame) -> list[str]:
@@ -110,8 +130,10 @@ def confusion_chart(name: str, counts: pl.DataFrame, title: str) -> Chart:
 
 
 def _category_matrix(table: ReportTable, cells: pl.DataFrame) -> ReportTable:
-    """Cross two columns of categories. Only a category's first word fits a heading."""
-    return crossed(table, cells.with_columns(short(cells.columns[1]).str.extract(r"^(\w+)")))
+    """Cross two columns of categories, with headings so short that the table fits 80 columns."""
+    down, across, _ = cells.columns
+    table = replace(table, note=f"{table.note} The columns are in the order of the rows.")
+    return crossed(table, cells.with_columns(short(down), pl.col(across).replace(CATEGORIES, _HEADINGS)))
 
 
 def short(column: str) -> pl.Expr:

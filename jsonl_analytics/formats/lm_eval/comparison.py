@@ -97,7 +97,7 @@ class SamplePairing(KeyPairing):
         return super().map(partial(_on_the_same_documents, function))
 
     def common_hint(self) -> str:
-        return "--common (common=True) compares the tasks and documents that both have"
+        return "--common compares the tasks and documents that both have"
 
 
 def _with_values(part: Part) -> pl.LazyFrame:

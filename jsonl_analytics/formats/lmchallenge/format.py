@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
 from jsonl_analytics.comparing.driver import Comparing
 from jsonl_analytics.comparing.method import Request
-from jsonl_analytics.comparing.runs import ComparedDataset, runs_of
+from jsonl_analytics.comparing.runs import ComparedDataset, key_and_baseline, key_of_runs, runs_of
 from jsonl_analytics.core.capabilities import (
     Configurable,
     Effect,
@@ -134,6 +135,8 @@ class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Prepa
     ) -> comparison.PairedTokens:
         if request.runs is None:
             name_of_single_run(inputs[0].tables, "baseline")  # Its refusal knows whether files are shards.
+        else:
+            inputs = [_with_order_rechecked(log, request.runs) for log in inputs]
         return comparison.PairedTokens(runs_of(inputs, request.runs), request)
 
     def export_rows(self, part: Part) -> dict[str, pl.LazyFrame]:
@@ -150,3 +153,9 @@ class LmChallenge(Format, Reporting, Comparing, Configurable, Reconciling, Prepa
 
     def copied_lines(self, tables: Tables, keep: str) -> Iterator[pl.Series]:
         return marked_lines(tables, keep)
+
+
+def _with_order_rechecked(log: ComparedDataset, split: str) -> ComparedDataset:
+    key = key_of_runs(key_and_baseline(split)[0], log.tables)
+    parts = [part for file in log.tables.runs() for part in load.with_order_checked_by(key, file).parts]
+    return log._replace(tables=replace(log.tables, parts=parts))

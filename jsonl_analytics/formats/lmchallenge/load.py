@@ -1,10 +1,13 @@
 """Turns a chunk of an LM Challenge log into tables, and checks the order of its rows."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from jsonl_analytics.core.capabilities import Findings, finding
+from jsonl_analytics.core.ingest import count_codes
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lmchallenge.tables import PLACE, RIVALS, USUAL_CHOICES
@@ -153,10 +156,45 @@ def _order_in_chunk(tokens: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def order_across_chunks(run: Tables) -> Findings:
-    edges = run.gather(lambda part: part["_edges"]).sort("record")
-    openers = edges["record"].filter(edges["is_first"])
-    late = _out_of_order(_grouped_by_user(edges)).filter(pl.col("record").is_in(openers.implode()))
+    late = _late_openers(run.gather(lambda part: part["_edges"]))
     return Findings([finding(late, "out_of_order", "token", _OUT_OF_ORDER)])
+
+
+def with_order_checked_by(key: pl.Expr, log: Tables) -> Tables:
+    """Check the order again within each value of a key, as every run in one log starts the text anew."""
+    if not log.counts.warnings["out_of_order"]:
+        return log
+
+    def of_part(part: Part) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+        user_of_run = pl.struct(run=key, user="user_id").struct.json_encode()
+        tokens = eager(part["tokens"].with_columns(user_id=user_of_run).select(PLACE))
+        return *_order_in_chunk(tokens), eager(part["issues"].filter(pl.col("code") != "out_of_order"))
+
+    checked = list(log.stream(of_part))
+    across = _late_openers(pl.concat(edges for _, edges, _ in checked))
+    parts = []
+    for part, (within, _, others) in zip(log.parts, checked, strict=True):
+        late = pl.concat([within, flag(across, "out_of_order", "token", _OUT_OF_ORDER)])
+        of_files = (
+            late.filter(segment.holds_record()).with_columns(file=pl.lit(segment.file))
+            for segment in part.segments
+        )
+        issues = pl.concat([others, *of_files], how="diagonal").with_columns(log.format.rules.severity())
+        part = part.with_view("issues", partial(_in_record_order, issues))
+        parts.append(replace(part, issue_counts=count_codes(issues)))
+    return replace(log, parts=parts)
+
+
+def _in_record_order(issues: pl.DataFrame, _: Part) -> pl.LazyFrame:
+    return issues.lazy().sort("record", nulls_last=True, maintain_order=True)
+
+
+def _late_openers(edges: pl.DataFrame) -> pl.DataFrame:
+    """Give each user's first row in a chunk, where it does not follow their last row in the chunks before."""
+    openers = edges["record"].filter(edges["is_first"])
+    return _out_of_order(_grouped_by_user(edges.sort("record"))).filter(
+        pl.col("record").is_in(openers.implode())
+    )
 
 
 def _grouped_by_user(rows: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from jsonl_analytics.formats.lmchallenge.definitions import (
     RATIOS,
     terms_of_breakdowns,
 )
-from jsonl_analytics.formats.lmchallenge.tally import Clusters, TokenSums, tally
+from jsonl_analytics.formats.lmchallenge.tally import MOST_CHARTED_USERS, Clusters, TokenSums, tally
 from jsonl_analytics.query.grouping import By
 from jsonl_analytics.stats import intervals, sums
 
@@ -101,6 +101,14 @@ def breakdowns_of(run: TokenSums, challenges: list[str]) -> dict[str, pl.DataFra
     if "ranks" in frames:
         frames["ranks"] = _hit_curve(frames["ranks"])
     return frames
+
+
+def users_with_intervals(run: TokenSums, metric: str) -> pl.DataFrame | None:
+    """Give each user's interval of a metric, clustered by message, unless there are many users."""
+    if not 0 < run.clusters.users.height <= MOST_CHARTED_USERS:
+        return None
+    users = _estimates(run.clusters.by_user(), [":user"])
+    return users.select(pl.col(":user").alias("user_id"), f"{metric}_low", f"{metric}_high")
 
 
 def _hit_curve(ranks: pl.DataFrame) -> pl.DataFrame:

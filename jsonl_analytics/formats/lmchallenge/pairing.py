@@ -143,7 +143,7 @@ def name_of_single_run(tables: Tables, role: str) -> str:
     if len(names) > 1:
         raise UsageError(
             f"the {role} holds {len(names)} runs; give one or, if they are all one model's, pool them "
-            "with --merge (merge=True)"
+            "with --merge"
         )
     return names[0]
 

@@ -27,6 +27,7 @@ from jsonl_analytics.formats.lmchallenge.metrics import (
     hardness,
     metrics,
     metrics_of,
+    users_with_intervals,
 )
 from jsonl_analytics.formats.lmchallenge.pairing import files_of_same_text
 from jsonl_analytics.formats.lmchallenge.passages import laid_out
@@ -38,6 +39,7 @@ from jsonl_analytics.reporting.arranging import MOST_ABREAST
 from jsonl_analytics.reporting.charts import (
     FramesByRun,
     entry_charts,
+    estimates,
     metric_chart,
     of_a_few_runs,
     series_of,
@@ -116,13 +118,18 @@ def _measured(run: Tables, by: By, has_text: bool, salt: bytes | None) -> _Run:
     profile: Frames = {}
     if challenges:
         profile = breakdowns_of(sums, list(challenges))
+        lead = CHALLENGES[challenges[0]].lead
+        if (bounds := users_with_intervals(sums, lead)) is not None:
+            profile["users"] = profile["users"].join(
+                bounds, on="user_id", nulls_equal=True, maintain_order="left"
+            )
         if has_text:
             entry.passages = Passages(f"Example messages: {run.name}", partial(_examples, run))
         else:
             numbers = pl.format("user {}", pl.int_range(1, pl.len() + 1))
             profile["users"] = profile["users"].with_columns(user_id=numbers)
             del profile["words"]
-        entry.tables += _profile_tables(profile, CHALLENGES[challenges[0]].lead)
+        entry.tables += _profile_tables(profile, lead)
     completes_midway = "completion" in challenges and sums.clusters.users["completed_midway"].sum() > 0
     return _Run(entry, challenges, profile, completes_midway, files_of_same_text(run))
 
@@ -208,9 +215,9 @@ def _of_runs(entries: list[Entry], metric: str) -> str:
     if len(alike) == 1:
         return f"The {len(entries)} runs scored different tokens, so they cannot be ranked."
     names = short_names([entry.name for entry in alike])
-    estimates = {name: entry.estimate(metric) for name, entry in zip(names, alike, strict=True)}
+    by_name = {name: entry.estimate(metric) for name, entry in zip(names, alike, strict=True)}
     among = "" if len(alike) == len(entries) else f"Among the {len(alike)} runs that scored the same tokens: "
-    return among + leader(estimates, TERMS[metric], direction(metric))
+    return among + leader(by_name, TERMS[metric], direction(metric))
 
 
 def interval_note(unit: str, clusters: int) -> str:
@@ -292,9 +299,19 @@ def _profile_charts(profiles: FramesByRun, lead: str) -> Iterator[Chart]:
         note = "What mixing in the language model does to the error model's choice."
         frame = series_of(profiles, "corrections", "bin", share)
         yield share_chart("reranking", "Before and after reranking", "bars", frame, note, of="tokens")
-    yield spread_chart(f"users_{lead}", "user", series_of(profiles, "users", "user_id", lead), TERMS[lead])
+    yield spread_chart(f"users_{lead}", "user", _points_of_users(profiles, lead), TERMS[lead])
     if "words" in first:
         yield _words_chart(profiles, hardest_words(first["words"], lead).select(key="target"), lead)
+
+
+def _points_of_users(profiles: FramesByRun, lead: str) -> pl.DataFrame:
+    if not all(f"{lead}_low" in profile["users"] for profile in profiles.values()):
+        return series_of(profiles, "users", "user_id", lead)
+    points = (
+        estimates(profile["users"], "user_id", lead).with_columns(series=pl.lit(run))
+        for run, profile in profiles.items()
+    )
+    return pl.concat(points).drop_nulls("value")
 
 
 def _words_chart(profiles: FramesByRun, hardest: pl.DataFrame, lead: str) -> Chart:

@@ -23,6 +23,8 @@ from jsonl_analytics.frames import Frames, detached, eager
 from jsonl_analytics.query.grouping import By, Keys, listed, map_rows_with_keys
 from jsonl_analytics.stats import intervals, sums
 
+MOST_CHARTED_USERS = 15
+"""The messages of up to this many users are kept, for each user's interval. It is above `MIN_USERS`."""
 _BUCKETS = 16
 _COLUMNS = ("user_id", "message", "token", "target", "target_length", "selected", "candidate_count")
 # The tokens that each fingerprint covers, and the sum that it is printed from.
@@ -41,7 +43,7 @@ class Clusters:
     def add(self, messages: pl.DataFrame) -> None:
         users = sums.coarsened(messages.drop("message"), [*self._keys, "user_id"])
         self._users.add(users)
-        few = users.group_by(self._keys).len().filter(pl.col("len") < MIN_USERS)
+        few = users.group_by(self._keys).len().filter(pl.col("len") <= MOST_CHARTED_USERS)
         self._waiting.append(messages.join(few, on=self._keys, how="semi", nulls_equal=True))
         if sum(frame.height for frame in self._waiting) > limits.MESSAGES_IN_MEMORY:
             self._put_aside()
@@ -64,6 +66,13 @@ class Clusters:
         for frames in self._aside if self._aside.handles else [self._waiting]:
             # The empty frame brings the sums of any challenge that this bucket lacks.
             yield sums.total([*frames, self.users.clear()], self._keys + CLUSTER)
+
+    def by_user(self) -> "Clusters":
+        """Make each user a group, under the key `:user`. The run must have `MOST_CHARTED_USERS` at most."""
+        clusters = Clusters([":user"])
+        for messages in self._whole_messages():
+            clusters.add(messages.drop(self._keys).with_columns(pl.col("user_id").alias(":user")))
+        return clusters
 
     def errors(self, ratios: Mapping[str, tuple[pl.Expr, pl.Expr]]) -> pl.DataFrame:
         """Give `clustered_by` and `clusters` by group, with each ratio's `NAME:error` and `NAME:clusters`."""

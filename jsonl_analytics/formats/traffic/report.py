@@ -61,7 +61,7 @@ def section(logs: Tables, by: By, has_text: bool) -> Section:
         ReportTable(
             "token_percentiles", "Tokens in a request", percentiles, "By nearest rank.", _PERCENTILES
         ),
-        example_table("largest_calls", "Largest calls", largest, (*_OF_A_CALL, *cost, "line")),
+        example_table("largest_calls", "Largest calls", largest, (*_OF_A_CALL, *cost, "file", "line")),
         share_table("finish_reasons", "Finish reasons", reasons),
         share_table("failures", "Failures", failures),
         share_table("tools", "Tool use", tools),

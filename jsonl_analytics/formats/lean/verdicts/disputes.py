@@ -58,7 +58,7 @@ def _lenient_cells(answers: Answers, judge: str) -> pl.DataFrame:
 
 
 def confusion_of(answers: Answers, judge: str) -> pl.DataFrame:
-    """Give the confusion matrix of a single-label judge."""
+    """Count the problems by their `label` and the judge's `answer`, which may be `several` or `none`."""
     counts = (
         answers.cells(judge, "category")
         .group_by("record")

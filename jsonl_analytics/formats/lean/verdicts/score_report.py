@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from jsonl_analytics.core.quality import quality
+from jsonl_analytics.core.quality import Quality, quality
 from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lean.analysis import has_lists
 from jsonl_analytics.formats.lean.report import confusion_chart, confusion_table, short
@@ -22,10 +23,12 @@ from jsonl_analytics.formats.lean.verdicts.scoring import (
 )
 from jsonl_analytics.formats.lean.verdicts.tables import TERMS
 from jsonl_analytics.frames import Frames
+from jsonl_analytics.query.grouping import By, listed
+from jsonl_analytics.query.lists import caveats_on_lists
 from jsonl_analytics.reporting.charts import MOST_SERIES, estimates, metric_chart
 from jsonl_analytics.reporting.model import Chart, Document, Entry, ReportTable, Section, most_alike
 from jsonl_analytics.reporting.prose import Estimate, with_interval
-from jsonl_analytics.reporting.tables import example_table, shown_as
+from jsonl_analytics.reporting.tables import example_table, grouped_table, shown_as
 from jsonl_analytics.stats.intervals import SIGNIFICANT, TOO_FEW
 from jsonl_analytics.wording import first_few
 
@@ -39,6 +42,7 @@ _TEXT_COLUMNS = ("explanation", "gold_explanation", "answer")
 _MOST_DIFFERENCES = 30
 _NOTES = (
     "In brackets: 95% intervals that keep each problem's cells together.",
+    "The category view asks six questions about each problem: one for each category of error.",
     "A missing or unreadable answer counts as wrong.",
 )
 _OUTCOMES = {
@@ -51,7 +55,7 @@ _OUTCOMES = {
 _COMPARISONS = {"better": "above", "worse": "below"}
 
 
-def scores(answers: Answers, inputs: Sequence[Tables], has_text: bool) -> Document:
+def scores(answers: Answers, inputs: Sequence[Tables], by: By, has_text: bool) -> Document:
     """Score every judge. `inputs` are the gold labels, and then the datasets of the answers."""
     judges, baselines = _judges_and_baselines(answers, view=None)
     views = [view for view in VIEWS if view != "lenient" or has_lists(answers.gold)]
@@ -65,6 +69,8 @@ def scores(answers: Answers, inputs: Sequence[Tables], has_text: bool) -> Docume
         "disagreements": scoring.disagreements(answers),
     }
     entries = [_entry(row, details, answers, has_text) for row in judges.iter_rows(named=True)]
+    if by is not None:
+        _add_groups(entries, answers, by, has_text)
     contests = {
         judge: contests_with_baselines(answers, judge, answers.natural_view(judge))
         for judge in answers.judges
@@ -77,16 +83,32 @@ def scores(answers: Answers, inputs: Sequence[Tables], has_text: bool) -> Docume
         TERMS,
         key_metrics=(*_MAIN_METRICS, "missing"),
         directions=dict.fromkeys((*_MAIN_METRICS, "macro_f1"), 1),
-        quality=[quality(tables, has_text) for tables in inputs],
+        quality=[_quality(tables, has_text) for tables in inputs],
         summary=_summary(entries, contests, differences),
         alerts=list(alerts(answers)),
-        caveats=list(caveats(answers, has_text)),
+        caveats=[*caveats(answers, has_text), *caveats_on_lists(answers.gold, by, "problem")],
         notes=[*(_against_baselines(judge, contests[judge]) for judge in contests), *_NOTES],
         charts=list(_charts(entries, judges, baselines, details["by_category"])),
         tables=list(_shared_tables(answers, differences, baselines, pl.concat(baselines_by_view))),
     )
     settings = {name: "yes" for name, is_set in answers.options._asdict().items() if is_set}
+    if by is not None:
+        settings["by"] = ", ".join(map(str, listed(by)))
     return Document("How good are the judges?", "judges", [section], settings=settings)
+
+
+def _quality(tables: Tables, has_text: bool) -> Quality:
+    """A caveat tells of the unreadable answers already."""
+    account = quality(tables, has_text)
+    return replace(account, doubts=[doubt for doubt in account.doubts if doubt.code != "unreadable_verdict"])
+
+
+def _add_groups(entries: list[Entry], answers: Answers, by: By, has_text: bool) -> None:
+    groups, gold = scoring.score(answers, by), scoring.with_category(answers.gold)
+    for entry in entries:
+        frame = groups.filter(judge=entry.name).drop("judge").select(pl.exclude("view"), "view")
+        table = grouped_table(gold, by, has_text, frame, ("problems", "f1", "accuracy"))
+        entry.tables = [table, *(other for other in entry.tables if other.name != table.name)]
 
 
 def _judges_and_baselines(answers: Answers, view: str | None) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -109,9 +131,12 @@ def _entry(row: dict[str, Any], details: Frames, answers: Answers, has_text: boo
     entry = Entry.of_row(judge, row)
     entry.bases = dict.fromkeys(RATES, (row["view"], answers.problems_digest(judge)))
     entry.tables = list(_tables_of_judge(frames))
-    if answers.is_single_label(judge):
-        counts = disputes.confusion_of(answers, judge)
-        entry.tables.append(confusion_table(counts, "Confusion matrix", "The label, by the judge's answer."))
+    if row["view"] == "category":
+        note = "A row is the gold label, and a column is the judge's answer."
+        table = confusion_table(disputes.confusion_of(answers, judge), "Confusion matrix", note)
+        # It is the main result only for a judge that gives one label.
+        pieces = [replace(piece, is_main=answers.is_single_label(judge)) for piece in table.pieces]
+        entry.tables.append(replace(table, pieces=pieces))
     return entry
 
 
@@ -171,7 +196,8 @@ def _summary(
     entries: list[Entry], by_judge: dict[str, list[Contest]], differences: pl.DataFrame
 ) -> list[str]:
     if len(entries) == 1:
-        return [_against_baselines(entries[0].name, by_judge[entries[0].name])]
+        sentence = _against_baselines(entries[0].name, by_judge[entries[0].name])
+        return [f"In the {entries[0].metrics['view']} view, {sentence}"]
     by_outcome: dict[str, list[str]] = {}
     for judge, contests in by_judge.items():
         by_outcome.setdefault(outcome(contests), []).append(judge)
@@ -180,7 +206,9 @@ def _summary(
         for key, words in _OUTCOMES.items()
         if (judges := by_outcome.get(key))
     ]
-    return [*_best_judge(entries, differences), f"In F1 and accuracy, {'; '.join(clauses)}."]
+    views = {entry.metrics["view"] for entry in entries}
+    view = f"the {views.pop()} view" if len(views) == 1 else "each judge's own view"
+    return [*_best_judge(entries, differences), f"In the F1 and accuracy of {view}, {'; '.join(clauses)}."]
 
 
 def _against_baselines(judge: str, contests: list[Contest]) -> str:
@@ -204,7 +232,8 @@ def _best_judge(entries: list[Entry], differences: pl.DataFrame) -> list[str]:
     best, *others = sorted(alike, key=lambda entry: -entry.metrics["f1"])
     rivals = [other.name for other in others]
     among = "" if len(alike) == len(entries) else f" of the {len(alike)} judges on the same questions"
-    start = f"{best.name} has the highest F1{among}, {best.in_words('f1', TERMS)}"
+    view, f1 = best.metrics["view"], best.in_words("f1", TERMS)
+    start = f"In the {view} view, {best.name} has the highest F1{among}, {f1}"
     if ties := _tied_with(best.name, rivals, differences):
         return [f"{start}, but cannot be told from {first_few(ties, 3)}."]
     return [f"{start}, clearly above that of {first_few(rivals, 3)}."]

@@ -12,10 +12,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jsonl_analytics.core.declarations import FLOAT, INT, STRING, Column
+from jsonl_analytics.core.tables import Tables
 from jsonl_analytics.formats.lean.tables import CATEGORIES
 from jsonl_analytics.formats.lean.verdicts.cells import BASELINES, Answers
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.grouping import By, Keys
+from jsonl_analytics.query.lists import with_a_row_for_each_value
 from jsonl_analytics.stats import intervals
 from jsonl_analytics.stats.intervals import TOO_FEW
 
@@ -95,13 +97,16 @@ def _entrants(
             yield name, judge_view, answers.baseline_cells(name, judge_view, answers.judges)
 
 
+def with_category(gold: Tables) -> Tables:
+    return gold.with_format(gold.format.with_columns({"category": Column(STRING, "")}))
+
+
 def _keys_of_cells(answers: Answers, by: By) -> tuple[Keys, pl.DataFrame]:
     """A key may come from the problem or from the cell's `category`, which is null in the binary view."""
     categories = pl.LazyFrame({"category": [] if by is None else [None, *CATEGORIES]}, {"category": STRING})
-    problems = answers.gold.scan("problems").drop("category", strict=False)
-    cells = problems.join(categories, how="cross")
-    gold = answers.gold.with_format(answers.gold.format.with_columns({"category": Column(STRING, "")}))
-    keys = Keys.of(by, gold)
+    gold = with_a_row_for_each_value(answers.gold, by)
+    cells = gold.scan("problems").drop("category", strict=False).join(categories, how="cross")
+    keys = Keys.of(by, with_category(gold))
     return keys, eager(keys.added_to(cells).select("record", "category", *keys.names))
 
 
