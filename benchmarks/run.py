@@ -319,10 +319,10 @@ def against_commit(folder: Path, options: argparse.Namespace) -> None:
     paths = {kind: inputs.scaled(folder, kind, options.megabytes) for kind in options.kinds}
     by_model = ("--by", "model", "--schema", options.schema)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        earlier, to_export = Path(scratch, "earlier"), ("-o", Path(scratch, "export"), "--overwrite")
+        earlier, export = Path(scratch, "earlier"), Path(scratch, "export")
         _check_out(options.against, earlier)
         commands = {f"`report` on `{kind}`": ("report", "--json", path) for kind, path in paths.items()}
-        commands |= {f"`export` on `{kind}`": ("export", *to_export, path) for kind, path in paths.items()}
+        commands |= {f"`export` on `{kind}`": ("export", "-o", export, path) for kind, path in paths.items()}
         commands["`report` on `custom`"] = (
             "report",
             "--json",
@@ -334,12 +334,14 @@ def against_commit(folder: Path, options: argparse.Namespace) -> None:
             commands["`compare` on `we`"] = ("compare", "--json", paths["we"], paths["we"])
         commands["A report on a sample"] = ("report", inputs.SAMPLES / "mistral" / "extract.zip")
 
+        def measure_in(tree: Path, words: Command) -> Reading:
+            # An earlier commit refuses to overwrite an export of a later format.
+            shutil.rmtree(export, ignore_errors=True)
+            return measure(_command_in(tree, words))
+
         heading("Command", "Time", f"Against {options.against}", "Peak", f"Against {options.against}")
         for name, words in commands.items():
-            rounds = [
-                [measure(_command_in(tree, words)) for tree in (earlier, ROOT)]
-                for _ in range(options.repeats)
-            ]
+            rounds = [[measure_in(tree, words) for tree in (earlier, ROOT)] for _ in range(options.repeats)]
             seconds = statistics.median(new.seconds for _, new in rounds)
             time_ratio = statistics.median(new.seconds / old.seconds for old, new in rounds)
             peak = statistics.median(new.mebibytes for _, new in rounds)
