@@ -18,6 +18,7 @@ from jsonl_analytics.exports.shaping import declared_tables
 from jsonl_analytics.formats.registry import FORMATS
 
 GENERATED = "<!-- Written by docs/reference.py from the definitions in the code. -->"
+_USUAL = ("record", "file", "line")
 
 
 def _mark(column: Column) -> str:
@@ -37,14 +38,19 @@ def _table(name: str, table: Table, export_only: bool = False, like: tuple[str, 
     if like:
         about += f" It has the columns of `{like[0]}`, and:"
         columns = {name: column for name, column in columns.items() if name not in like[1].columns}
+    usual = [
+        column for column in _USUAL if name != "rejects" and columns.get(column) == REJECTS.columns[column]
+    ]
     with_interval = [column for column in columns if f"{column}_low" in columns]
     ends = {f"{column}_{end}" for column in with_interval for end in ("low", "high")}
     rows = (
         f"| `{column}`{' ±' if column in with_interval else _mark(declared)} | "
         f"{TYPE_NAMES[declared.dtype]} | {declared.description} |"
         for column, declared in columns.items()
-        if column not in ends
+        if column not in ends and column not in usual
     )
+    if usual:
+        about += f" It has the usual {', '.join(f'`{column}`' for column in usual)}."
     return f"### `{name}`\n\n{about}\n\n| Column | Type | Meaning |\n|---|---|---|\n" + "\n".join(rows)
 
 
@@ -62,7 +68,8 @@ def columns() -> str:
     blocks = [
         GENERATED,
         "# Tables and columns",
-        "Frames and exports have the same names and types. Timestamps are in UTC.",
+        "Frames and exports have the same names and types. Timestamps are in UTC.\n"
+        "The usual columns `record`, `file` and `line` are described once, under [`rejects`](#rejects).",
     ]
     blocks += [
         "`--no-text` leaves out the columns marked †, and puts pseudonyms in those marked ‡.\n"
@@ -92,55 +99,62 @@ def columns() -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def _is_an_older_name(member: object) -> bool:
+    return (inspect.getdoc(member) or "").startswith("An older name")
+
+
+def members() -> Iterator[tuple[str, object]]:
+    """Give everything public that the manual describes, in its order."""
+    functions = (
+        *("read", "read_all", "report", "validate", "compare", "sql", "export", "append", "Appended"),
+        *("prune", "Pruned", "infer_schema", "check_options"),
+    )
+    yield from ((f"ja.{name}", getattr(ja, name)) for name in functions)
+    for kind in (ja.Dataset, ja.Report, ja.TokenView):
+        yield f"ja.{kind.__name__}", kind
+        yield from ((f"{kind.__name__}.{name}", m) for name, m in vars(kind).items() if name[0] != "_")
+    for module in (ja.lmchallenge, ja.lean, ja.mistral, ja.lm_eval, ja.custom):
+        prefix = module.__name__.replace("jsonl_analytics", "ja")
+        yield prefix, module
+        for name in dir(module):
+            if not _is_an_older_name(getattr(module, name)):
+                yield f"{prefix}.{name}", getattr(module, name)
+
+
+def _signature(function: Any) -> str:
+    """Spell the parameters without their types, and without the defaults that only mean "not set"."""
+    parameters = []
+    for parameter in inspect.signature(function).parameters.values():
+        is_unset = parameter.default in (None, False, ())
+        if parameter.kind is parameter.KEYWORD_ONLY and not any(word[0] == "*" for word in parameters):
+            parameters.append("*")
+        if parameter.name != "self":
+            parameter = parameter.replace(annotation=parameter.empty)
+            parameters.append(f"{parameter.name}=" if is_unset else str(parameter))
+    return f"({', '.join(parameters)})"
+
+
 def _entry(name: str, member: object) -> str:
+    about = (inspect.getdoc(member) or "").partition("\n\n>>>")[0]
     if inspect.isfunction(member):
-        parameters = [
-            p.replace(annotation=p.empty)
-            for p in inspect.signature(member).parameters.values()
-            if p.name != "self"
-        ]
-        name += str(inspect.Signature(parameters))
-    return f"### `{name}`\n\n{inspect.getdoc(member)}"
+        return f"### `{name}{_signature(member)}`\n\n{about}"
+    if inspect.ismodule(member) or (inspect.isclass(member) and not issubclass(member, tuple)):
+        return f"## `{name}`\n\n{about}"
+    return f"**`{name}`**: {about}"
 
 
 def api() -> str:
     blocks = [GENERATED, "# Python API"]
     blocks += [
-        "With `import jsonl_analytics as ja`, this page is the whole public API. It stays compatible.\n"
-        "Other modules, and the constructors of these classes, are internal.",
-        "`dataset[name]` is a `pl.LazyFrame` of a [table](columns.md). Analyses return a `pl.DataFrame`.\n"
-        "For pandas, call `.to_pandas()` on that, after `.collect()` on a lazy one.",
-    ]
-    functions = (
-        ja.read,
-        ja.read_all,
-        ja.infer_schema,
-        ja.report,
-        ja.validate,
-        ja.compare,
-        ja.export,
-        ja.append,
-        ja.sql,
-        ja.check_options,
-    )
-    blocks += [
-        "## Reading and reporting",
-        *(_entry(f"ja.{function.__name__}", function) for function in functions),
-    ]
-    for kind in (ja.Dataset, ja.Report, ja.TokenView):
-        blocks.append(f"## `ja.{kind.__name__}`\n\n{inspect.getdoc(kind)}")
-        blocks += [_entry(f"{kind.__name__}.{name}", m) for name, m in vars(kind).items() if name[0] != "_"]
-    blocks.append(_entry("ja.Appended", ja.Appended))
-    for module in (ja.lmchallenge, ja.lean, ja.mistral, ja.lm_eval, ja.custom):
-        prefix = module.__name__.replace("jsonl_analytics", "ja")
-        blocks += [
-            f"## `{prefix}`\n\n{module.__doc__}",
-            *(_entry(f"{prefix}.{n}", getattr(module, n)) for n in dir(module)),
-        ]
-    blocks += [
+        "This is the whole public API, after `import jsonl_analytics as ja`. `help(ja.read)` and the like\n"
+        "also show an example. An argument that ends in `=` is optional. Analyses return a `pl.DataFrame`.",
+        "The older names `mistral.usage`, `lean.agreement` and `lean.agreement_report` still work. They are\n"
+        "now `metrics`, `compare` and `compare_report`.",
+        *(_entry(name, member) for name, member in members()),
         "## Errors",
-        *(_entry(f"ja.{e.__name__}", e) for e in (ja.Error, ja.InputError, ja.OutputError, ja.UsageError)),
     ]
+    errors = (ja.Error, ja.InputError, ja.OutputError, ja.UsageError, ja.CheckError)
+    blocks.append("\n".join(f"- `ja.{error.__name__}`: {inspect.getdoc(error)}" for error in errors))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -167,7 +181,8 @@ def commands() -> str:
         blocks += [f"## `{name}`", about, f"```sh\n{inspect.cleandoc(chr(10) + examples)}\n```"]
         blocks.append(_options(parameter for parameter in command.params if parameter.help not in shared))
         also = ", ".join(f"`{parameter.opts[0]}`" for parameter in command.params if parameter.help in shared)
-        blocks.append(f"It takes these [shared options](#shared-options): {also}.")
+        if also:
+            blocks.append(f"It takes these [shared options](#shared-options): {also}.")
     blocks.append("## Shared options")
     for heading in headings()[2:]:
         blocks += [f"### {heading}", _options(parameters_under(heading, shared.values()))]

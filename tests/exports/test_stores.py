@@ -218,9 +218,9 @@ def test_a_store_that_fails_midway_ends_an_append(s3, prefix, tmp_path, monkeypa
 
 @with_unpriced_calls
 def test_the_nightly_job_of_the_manual(cli, s3, prefix, tmp_path):
-    script = re.search(r"```sh\n#!/bin/sh\n(.*?)```", (ROOT / "docs" / "append.md").read_text("utf-8"), re.S)[
-        1
-    ]
+    script = re.search(
+        r"```sh\n#!/bin/sh\n(.*?)```", (ROOT / "docs/guides/append.md").read_text("utf-8"), re.S
+    )[1]
     commands = [
         shlex.split(line) for line in script.replace("\\\n", "").splitlines() if line.startswith("jsonl-")
     ]
