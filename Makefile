@@ -8,7 +8,7 @@ demo: $(VENV)/with-core
 	@$(BIN)/python docs/tour.py
 
 test: $(VENV)/with-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

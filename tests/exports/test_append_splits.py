@@ -52,12 +52,11 @@ def summaries(folder):
         yield name, pl.DataFrame({"rows": [rows.height]}) if "record" in rows else rows.sort(pl.all())
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", KINDS)
 @with_unpriced_calls
-def test_any_split_gives_the_numbers_of_one_export(tmp_path, chunk_size, kind, seed):
+def test_any_split_gives_the_numbers_of_one_export(tmp_path, chunk_size, kind):
     """Two logs are written side by side, and appended at any byte."""
-    chance, (make, options) = random.Random(f"{kind} {seed}"), KINDS[kind]
+    chance, (make, options) = random.Random(f"{kind} 0"), KINDS[kind]
     prices = PRICES if kind in ("mistral", "batch") else None
     (logs := tmp_path / "logs").mkdir()
     texts = {

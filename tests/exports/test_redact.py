@@ -318,7 +318,7 @@ def test_what_an_append_cannot_store_or_make_good(tmp_path):
     with pytest.raises(ja.UsageError, match="has personal details"):
         ja.append(calls, folder=tmp_path / "joined", redact=True, join=facts)
     ja.append(calls, folder=tmp_path / "plain")
-    with pytest.raises(ja.UsageError, match="made without --redact"):
+    with pytest.raises(ja.UsageError, match="made without redact=True"):
         ja.append([chat(1)], folder=tmp_path / "plain", redact=True)
     ja.read(tmp_path / "plain").write_parquet(tmp_path / "again", redact=True)
     ja.append(calls, [chat(SENTENCE)], folder=tmp_path / "again")

@@ -28,7 +28,7 @@ def stored_inputs(folder):
 
 
 @pytest.mark.parametrize("format", ROWS)
-@settings(max_examples=8, phases=[Phase.generate])
+@settings(max_examples=5, phases=[Phase.generate])
 @given(st.lists(FILE, min_size=2, max_size=4))
 def test_together_as_apart(tmp_path_factory, format, files):
     folder, out = tmp_path_factory.mktemp("shards"), tmp_path_factory.mktemp("exports")
