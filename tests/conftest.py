@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -23,6 +24,12 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull),
 }
+
+
+def pytest_collection_finish():
+    # Otherwise the garbage collector searches every imported module and collected test again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 class Result(NamedTuple):

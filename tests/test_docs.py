@@ -41,6 +41,8 @@ def test_examples_run_and_links_resolve(cli, path, tmp_path, monkeypatch):
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.S | re.M):
         if language == "python":
             exec(code, names)
+        elif language == "json":
+            (tmp_path / "sample.jsonl").write_text(code, "utf-8")
         elif language == "sql":
             assert all(duckdb.sql(statement).fetchall() for statement in code.split(";") if statement.strip())
         elif language == "console":
@@ -48,7 +50,7 @@ def test_examples_run_and_links_resolve(cli, path, tmp_path, monkeypatch):
                 result = cli(*shlex.split(command))
                 assert result.code == ("Failed:" in shown), result.err
                 assert all(
-                    line.split() in map(str.split, result.out.splitlines())
+                    line.split() in map(str.split, (result.out + result.err).splitlines())
                     for line in shown.splitlines()
                     if line != "…"
                 )
