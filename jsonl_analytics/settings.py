@@ -155,6 +155,9 @@ class Settings:
             for setting in self
         )
 
+    def forgotten_conditions(self) -> list[Option[Any]]:
+        return [option for option, words, _ in self if words == LEFT_OUT]
+
     def in_words(self, has_text: bool = True) -> dict[str, str]:
         if has_text:
             return {option.name: words for option, words, _ in self}

@@ -26,7 +26,7 @@ from jsonl_analytics.exports.shaping import SingleTable
 from jsonl_analytics.formats.options import OPTIONS
 from jsonl_analytics.query.facts import Facts
 from jsonl_analytics.redacting.texts import Redactor
-from jsonl_analytics.settings import JOIN, LEFT_OUT, REDACT, WHERE, Option, Setting, Settings
+from jsonl_analytics.settings import JOIN, REDACT, WHERE, Option, Setting, Settings
 
 _KEY = "join_key"
 
@@ -68,11 +68,12 @@ def append_settings(
     """
     check_for_append(asked)
     require_storable_conditions(asked)
-    if REDACT in asked or (export and REDACT in stored_settings(export)):
+    stored = stored_settings(export) if export else Settings()
+    if REDACT in asked or REDACT in stored:
         _require_facts_without_details(asked.get(JOIN) or ())
     if not export:
         return AppendSettings(asked)
-    stored = _with_forgotten_conditions(stored_settings(export), asked, export.name)
+    stored = _with_forgotten_conditions(stored, asked, export.name)
     check_for_append(stored)
     stored_formats = [formats[name] for name in {segment.format for segment in export.manifest.inputs}]
     _require_same_options(asked, stored, export.name, stored_formats)
@@ -111,7 +112,7 @@ def _require_facts_without_details(all_facts: Sequence[Facts]) -> None:
 
 
 def _with_forgotten_conditions(stored: Settings, asked: Settings, export: str) -> Settings:
-    for option in (option for option, words, _ in stored if words == LEFT_OUT):
+    for option in stored.forgotten_conditions():
         if option not in asked:
             raise UsageError(
                 f"{export} was made with {option.flag}, and does not store its value, which named "

@@ -30,12 +30,12 @@ from jsonl_analytics.formats.registry import FORMATS
 from jsonl_analytics.frames import eager
 from jsonl_analytics.query.fields import UnknownKeyError, nearest_miss
 from jsonl_analytics.query.sql_text import texts_in
-from jsonl_analytics.query.where import RowTest, row_test
+from jsonl_analytics.query.where import RowTest, as_row_test, row_test
 from jsonl_analytics.reading.assembly import ClassifiedFiles, assemble
 from jsonl_analytics.redacting.details import details_in
 from jsonl_analytics.redacting.texts import Redactor
 from jsonl_analytics.running.runners import LocalRunner, Runner
-from jsonl_analytics.settings import JOIN, LEFT_OUT, REDACT, Settings, strings_of
+from jsonl_analytics.settings import JOIN, REDACT, Settings, strings_of
 from jsonl_analytics.sources.stores import location
 from jsonl_analytics.wording import counted, first_few
 
@@ -172,7 +172,7 @@ def _tests(tables: Tables, conditions: list[str], until: str | date | None) -> l
         dates = [name for name, dtype in tables.schema.items() if dtype.is_temporal()]
         remedy = f"; use --where \"{dates[0]} < '2026-03-01'\" with your date" if dates else "; use --where"
         raise UnknownKeyError(f"--until goes by the dates of API calls{remedy}")
-    return [*tests, lambda rows: eager(rows.select(is_old)).to_series()]
+    return [*tests, as_row_test(is_old)]
 
 
 def _meets_all(tests: list[RowTest], rows: pl.LazyFrame) -> pl.Series:
@@ -213,7 +213,7 @@ def _write(
     for facts, kept in zip(all_facts, kept_facts, strict=True):
         if gone := len(facts.keys) - len(kept.keys):
             notes.append(f"took {counted(gone, 'row')} out of the stored {facts}; edit that file too")
-    for option in (option for option, words, _ in settings if words == LEFT_OUT):
+    for option in settings.forgotten_conditions():
         notes.append(f"the export does not store its {option.flag}, so the next append must be given one")
     if PRICES in stored and PRICES.name not in written.tables:
         notes.append("this older export does not hold its prices; append with --prices to have costs again")

@@ -98,8 +98,9 @@ class Report:
 
         >>> ja.report(ja.read("data/samples/lean/problems.jsonl")).save("labels.md")
         """
-        check_report_name(location(file))
-        ending = location(file).suffix.lower()
+        target = location(file)
+        check_report_name(target)
+        ending = target.suffix.lower()
         if ending == ".csv":
             # The file has no room for them.
             for caveat in (
@@ -108,7 +109,7 @@ class Report:
                 for caveat in (*section.alerts, *section.caveats)
             ):
                 warnings.warn(caveat, stacklevel=1)
-            single_files.write_rows(run_table_of(self._document).frame.lazy(), location(file), self._inputs)
+            single_files.write_rows(run_table_of(self._document).frame.lazy(), target, self._inputs)
             return
         if ending == ".tex":
             text = latex.document(run_table_of(self._document).papers)
@@ -120,7 +121,7 @@ class Report:
             from jsonl_analytics.reporting import html
 
             text = html.page(self._document)
-        with staging.new_file(location(file), self._inputs) as out:
+        with staging.new_file(target, self._inputs) as out:
             out.write(text.encode())
 
     def to_text(self, *, for_terminal: bool = False, full: bool = False) -> str:

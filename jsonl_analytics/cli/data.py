@@ -177,10 +177,14 @@ def export(
         tell(f"{output} is a folder of Parquet; --to jsonl writes a copy of the log")
 
 
+def _counted(count: int, noun: str) -> str:
+    """The command line uses only the public API, which `wording.counted` is no part of."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _tell_of_logs(appended: "ja.Appended", output: str) -> None:
     for file, outcome, records, rejected, detail, left_out in appended.logs.iter_rows():
-        kept = records - left_out
-        counts = f"{kept:,} record{'' if kept == 1 else 's'}"
+        counts = _counted(records - left_out, "record")
         counts += f", {rejected:,} of them rejected" if rejected else ""
         counts += f"; left out {left_out:,} more" if left_out else ""
         if outcome == "skipped":
@@ -244,10 +248,10 @@ def prune(
         pruned = ja.prune(folder, where=where or (), until=until, rejects=rejects, dry_run=dry_run)
     if where or until:
         for format, gone, left in pruned.records.iter_rows():
-            records = f"{format} record{'' if gone + left == 1 else 's'}"
-            emit(f"{'would prune' if dry_run else 'pruned'} {gone:,} of {gone + left:,} {records}\n")
+            records = _counted(gone + left, f"{format} record")
+            emit(f"{'would prune' if dry_run else 'pruned'} {gone:,} of {records}\n")
     if rejects:
-        lines = f"{pruned.rejects:,} rejected line{'' if pruned.rejects == 1 else 's'}"
+        lines = _counted(pruned.rejects, "rejected line")
         emit(f"{'would blank' if dry_run else 'blanked'} {lines}\n")
     for note in pruned.notes:
         tell(note)

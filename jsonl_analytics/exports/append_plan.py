@@ -135,17 +135,16 @@ class Planner:
 
         # A part may hold several files, so none can be cut out of it, and a changed plan is read anew.
         self._asset_ids = self._asset_ids.union(*(file.asset_ids for file in new.files))
-        return (
-            self.read_by_plan(self._options) if plan.known_logs != known_by_text or self._sent_again else new
-        )
+        if plan.known_logs != known_by_text or self._sent_again:
+            return self.read_by_plan(self._options)
+        return new
 
     def read_by_plan(self, options: ReadOptions) -> ClassifiedFiles:
         files = self._read(replace(options, known_logs=self.plan.known_logs, known_asset_ids=self._asset_ids))
         new = classify_files(files, self._runner)
         for log in new.logs:
-            if (
-                log.name in self._sent_again
-            ):  # With a new key, it is not taken for a stored log that has grown.
+            if log.name in self._sent_again:
+                # With a new key, it is not taken for a stored log that has grown.
                 log.segment = log.segment.changed(log=secrets.token_hex(8))
         return new
 

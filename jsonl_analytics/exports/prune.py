@@ -43,15 +43,18 @@ def without_records(tables: Tables, by_part: Sequence[PartMatches]) -> Tables:
     """Take the chosen records out, and apply the rules that span rows to those that are left."""
     if not any(len(matches.records) for matches in by_part):
         return tables
-    parts = [_without(matches.records, part) for part, matches in zip(tables.parts, by_part, strict=True)]
+    parts, combined_lines = [], []
+    for part, matches in zip(tables.parts, by_part, strict=True):
+        if len(matches.records):
+            lines = _lines_of(matches.records, part)
+            part = _without(matches.records, lines, part)
+            if isinstance(tables.format, Combining):
+                combined_lines.append(lines)
+        parts.append(part)
     left = replace(tables, parts=parts)
-    if not isinstance(tables.format, Combining):
-        return _reconciled_again(left)
-    # An issue can be about a row's other record, which may lie in any part.
-    lines = pl.concat(
-        _lines_of(matches.records, part) for part, matches in zip(tables.parts, by_part, strict=True)
-    )
-    return _reconciled_again(left.with_view("issues", partial(_issues_of_other_lines, lines)))
+    if combined_lines:  # An issue can be about a row's other record, which may lie in any part.
+        left = left.with_view("issues", partial(_issues_of_other_lines, pl.concat(combined_lines)))
+    return _reconciled_again(left)
 
 
 def _lines_of(records: pl.Series, part: Part) -> pl.DataFrame:
@@ -59,10 +62,7 @@ def _lines_of(records: pl.Series, part: Part) -> pl.DataFrame:
     return eager(Combining.of(part.format).lines_of(rows))
 
 
-def _without(records: pl.Series, part: Part) -> Part:
-    if not len(records):
-        return part
-    lines = _lines_of(records, part)
+def _without(records: pl.Series, lines: pl.DataFrame, part: Part) -> Part:
     segments = tuple(
         _counted_as_pruned(segment, lines.filter(segment.holds_record()), part) for segment in part.segments
     )
@@ -102,12 +102,12 @@ def _is_of_a_row(part: Part) -> pl.Expr:
 def _reconciled_again(tables: Tables) -> Tables:
     """A repeat whose original has gone is the original now, and a thread may have another first call."""
     codes = list(Reconciling.of(tables.format).repeat_warnings)
-    if codes:
-        unflagged = tables.with_view("issues", partial(_issues_without, codes))
-        if "is_repeat" in tables.schema:
-            unflagged = unflagged.with_view(tables.format.main, _without_repeat_flags)
-        tables = replace(tables, parts=reconciled(unflagged, {}, unlisted_codes=codes))
-    return tables
+    if not codes:
+        return tables
+    unflagged = tables.with_view("issues", partial(_issues_without, codes))
+    if "is_repeat" in tables.schema:
+        unflagged = unflagged.with_view(tables.format.main, _without_repeat_flags)
+    return replace(tables, parts=reconciled(unflagged, {}, unlisted_codes=codes))
 
 
 def _issues_without(codes: list[str], part: Part) -> pl.LazyFrame:

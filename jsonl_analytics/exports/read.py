@@ -61,8 +61,7 @@ class PinnedFile:
 
     def verify(self) -> None:
         with self.opened() as file:
-            if manifest.checksum(file) != self.stored.crc32:
-                raise _changed(self.export, self.stored)
+            _require_checksum(file, self.export, self.stored)
 
     def frame(self) -> pl.DataFrame:
         self.verify()
@@ -79,8 +78,7 @@ class RemoteFile:
 
     def frame(self) -> pl.DataFrame:
         file = io.BytesIO((self.folder / self.stored.path).read_bytes())
-        if manifest.checksum(file) != self.stored.crc32:
-            raise _changed(self.export, self.stored)
+        _require_checksum(file, self.export, self.stored)
         return pl.read_parquet(file.getvalue())
 
     def lazy(self) -> pl.LazyFrame:
@@ -173,6 +171,11 @@ def _pinned(folder: Location, name: str, file: StoredFile) -> PinnedFile | Remot
     if status.st_size != file.bytes:
         raise _changed(name, file)
     return PinnedFile(folder, name, file, status.st_mtime_ns)
+
+
+def _require_checksum(file: IO[bytes], name: str, stored: StoredFile) -> None:
+    if manifest.checksum(file) != stored.crc32:
+        raise _changed(name, stored)
 
 
 def _changed(name: str, file: StoredFile) -> InputError:

@@ -176,6 +176,10 @@ def row_test(tables: Tables, text: str) -> RowTest:
     return _condition_on(tables, text).test
 
 
+def as_row_test(test: pl.Expr) -> RowTest:
+    return lambda rows: eager(rows.select(test)).to_series()
+
+
 def _condition_on(tables: Tables, text: str) -> _Condition:
     def test_of_values(sql: str, no_rows: pl.LazyFrame) -> RowTest:
         return _checked(_Condition(text, sql, {}), no_rows, pl.col).test
@@ -264,7 +268,7 @@ def _trial(condition: _Condition, no_rows: pl.LazyFrame, look_up: Callable[[str]
 
 def filtered(tables: Tables, test: pl.Expr, option: str, null_reason: str) -> Tables:
     """Keep the records that meet the test of an option such as `--since`."""
-    return _narrowed(tables, lambda rows: eager(rows.select(test)).to_series(), option, option, null_reason)
+    return _narrowed(tables, as_row_test(test), option, option, null_reason)
 
 
 def _narrowed(tables: Tables, test: RowTest, name_in_note: str, option: str, null_reason: str) -> Tables:

@@ -90,18 +90,20 @@ class Redactor:
 
 @lru_cache(maxsize=1 << 16)  # A conversation is sent again with each turn.
 def _redacted(text: str) -> tuple[str, list[str]]:
-    if text.endswith(":"):  # Two keys of one object must stay apart.
-        return _tagged(text)
-    details = details_in(text)
-    edits = [(start, end, f"[{kind}]") for start, end, kind in details]
-    return replaced(text, edits), [detail.kind for detail in details]
+    return _with_markers(text, has_digests=text.endswith(":"))  # Two keys of one object must stay apart.
 
 
 def _tagged(text: str) -> tuple[str, list[str]]:
+    return _with_markers(text, has_digests=True)
+
+
+def _with_markers(text: str, has_digests: bool) -> tuple[str, list[str]]:
     details, edits = details_in(text), []
     for start, end, kind in details:
-        digest = hashlib.blake2b(text[start:end].encode(), digest_size=6).hexdigest()
-        edits.append((start, end, f"[{kind}-{digest}]"))
+        marker = kind
+        if has_digests:
+            marker += "-" + hashlib.blake2b(text[start:end].encode(), digest_size=6).hexdigest()
+        edits.append((start, end, f"[{marker}]"))
     return replaced(text, edits), [detail.kind for detail in details]
 
 

@@ -223,10 +223,8 @@ class _Ranges(io.RawIOBase):
             ahead = min(2 * len(self._held), _MOST_READ_AHEAD) if self._position == end else 0
             with self._address.errors_explained():
                 self._file.seek(self._position)
-                self._start, self._held = (
-                    self._position,
-                    self._file.read(max(len(buffer), ahead, _LEAST_READ)),
-                )
+                self._held = self._file.read(max(len(buffer), ahead, _LEAST_READ))
+            self._start = self._position
         data = memoryview(self._held)[self._position - self._start :][: len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)

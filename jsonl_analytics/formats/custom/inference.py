@@ -5,6 +5,7 @@
 
 import re
 from collections import Counter, defaultdict, deque
+from collections.abc import Collection
 from itertools import chain
 from typing import Any
 
@@ -207,6 +208,11 @@ def _schema_of_keys(seen: Seen, fields: _Fields) -> Schema:
     return schema
 
 
+def has_too_large_numbers(seen: Seen, types: Collection[str]) -> bool:
+    """Tell whether no column of these types holds the numbers exactly."""
+    return seen.is_beyond_int64 or (seen.is_beyond_float and "number" in types)
+
+
 def _schema_of_values(seen: Seen, fields: _Fields) -> Schema:
     types = [name for name in TYPE_WORDS if name in seen.types]
     if "number" in types and "integer" in types:
@@ -214,8 +220,8 @@ def _schema_of_values(seen: Seen, fields: _Fields) -> Schema:
     schema: Schema = {"type": types[0] if len(types) == 1 else types}
     if "string" in types and seen.formats:
         schema["format"] = min(seen.formats)
-    if seen.is_beyond_int64 or (seen.is_beyond_float and "number" in types):
-        schema |= AS_JSON  # No column of numbers holds them exactly.
+    if has_too_large_numbers(seen, types):
+        schema |= AS_JSON
     if seen.items and seen.items.types:
         schema["items"] = _schema_of_values(seen.items, fields)
     return schema | _schema_of_keys(seen, fields)

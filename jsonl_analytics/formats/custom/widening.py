@@ -9,7 +9,7 @@ import polars as pl
 from jsonl_analytics.core.declarations import VALUES
 from jsonl_analytics.core.part import Part
 from jsonl_analytics.core.tables import Tables
-from jsonl_analytics.formats.custom.inference import Seen, add, schema_of, seen_in
+from jsonl_analytics.formats.custom.inference import Seen, add, has_too_large_numbers, schema_of, seen_in
 from jsonl_analytics.formats.custom.layout import AS_JSON, MAIN, Node
 from jsonl_analytics.formats.custom.load import tables_of_rows
 from jsonl_analytics.formats.custom.stored_records import records_in
@@ -41,8 +41,7 @@ def _is_covered(seen: Seen, inferred: Schema, stored: Schema) -> bool:
         return False
     if "string" in seen.types and "format" in stored and stored["format"] not in seen.formats:
         return False
-    is_too_large = seen.is_beyond_int64 or (seen.is_beyond_float and "number" in types)
-    if is_too_large and not _is_kept_as_json(stored):
+    if has_too_large_numbers(seen, types) and not _is_kept_as_json(stored):
         return False
     items = seen.items
     if items and items.values and not _is_covered(items, inferred.get("items", {}), stored.get("items", {})):
